@@ -1,0 +1,1 @@
+"""Suites, model files and input tensors."""

@@ -1,0 +1,1 @@
+"""The history: schema, migrations, writes and queries."""

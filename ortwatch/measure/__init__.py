@@ -1,0 +1,1 @@
+"""Runs cases on agents: placement, outputs and rounds of timing."""

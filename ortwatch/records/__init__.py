@@ -1,0 +1,1 @@
+"""The frozen records that the other packages pass around."""

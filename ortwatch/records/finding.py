@@ -1,0 +1,49 @@
+"""What ortwatch has to say, and the errors that end a command early."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+    fix: str | None = None
+    cases: tuple[str, ...] = ()
+    """The titles of the cases that it is about; none when it is about the whole run."""
+    evidence: str | None = None
+    """The target's own words: a log line, or the last output before a crash."""
+
+
+class OrtwatchError(Exception):
+    """A failure with a known cause and fix. It is shown as a finding, never as a traceback."""
+
+    exit_code: ClassVar[int] = 3
+
+    def __init__(self, code: str, message: str, fix: str | None = None, evidence: str | None = None) -> None:
+        super().__init__(code, message, fix, evidence)
+        self.finding = Finding(code, "error", message, fix, evidence=evidence)
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.finding.message, self.finding.fix]))
+
+
+class TargetError(OrtwatchError):
+    """The target has a problem."""
+
+    exit_code = 1
+
+
+class InputError(OrtwatchError):
+    """A flag, suite, model or tensor file is wrong."""
+
+    exit_code = 2
+
+
+class MeasureError(OrtwatchError):
+    """ortwatch couldn't measure or save."""
+
+    exit_code = 3

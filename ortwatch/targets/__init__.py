@@ -1,0 +1,1 @@
+"""Starts the agent in a target and talks to it."""

@@ -1,0 +1,1 @@
+"""Pure judging: records in, verdicts out."""
