@@ -1,0 +1,44 @@
+"""A case: one model on one provider, with everything else that shapes its timing."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+Mode = Literal["host", "device", "cuda-graph", "alternating"]
+Optimisation = Literal["none", "basic", "extended", "all"]
+
+PROVIDERS = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "webgpu": "WebGpuExecutionProvider",
+    "openvino": "OpenVINOExecutionProvider",
+}
+NVIDIA_PROVIDERS = ("cuda", "tensorrt")
+
+
+@dataclass(frozen=True)
+class Case:
+    suite: str
+    model: str
+    provider: str
+    batch: int
+    mode: Mode = "host"
+    threads: int | None = None
+    optimisation: Optimisation = "all"
+    options: dict[str, str] = field(default_factory=dict)
+    dims: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        """The case's identity in the history. Histories store it, so a new field must stay out of it by default."""
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+
+    @property
+    def title(self) -> str:
+        return f"{self.provider} {self.model} batch {self.batch}" + ("" if self.mode == "host" else f" {self.mode}")
+
+    @property
+    def ort_provider(self) -> str:
+        return PROVIDERS.get(self.provider, self.provider)

@@ -1,0 +1,85 @@
+"""A run and its results, as the history keeps them."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from ortwatch.records.case import Case
+from ortwatch.records.environment import Build, Change, Environment
+from ortwatch.records.finding import Finding
+
+Purpose = Literal["tracked", "candidate", "matrix", "imported"]
+Verdict = Literal["pass", "fail", "error"]
+Status = Literal["ok", "failed", "skipped"]
+Outputs = Literal["match", "differ", "unchecked"]
+Speed = Literal["same", "slower", "faster", "inconclusive", "no-baseline"]
+FirstValue = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class OperatorChange:
+    op: str
+    delta_ms: float
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    status: Status
+    hardware: str | None = None
+    model_hash: str | None = None
+    inputs_hash: str | None = None
+    load_ms: float | None = None
+    first_ms: float | None = None
+    p50_ms: float | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+    spread: float | None = None
+    """The interquartile range, as a share of the median."""
+    items_per_s: float | None = None
+    host_mb: float | None = None
+    gpu_mb: float | None = None
+    together: bool = False
+    """Whether the suite's other models were loaded too, and so count in the memory."""
+    device_share: float | None = None
+    cpu_operators: dict[str, int] = field(default_factory=dict)
+    """The compute that another provider left on the CPU: operator to count."""
+    first_values: dict[str, FirstValue] = field(default_factory=dict)
+    outputs: Outputs = "unchecked"
+    max_abs_error: float | None = None
+    speed: Speed | None = None
+    ratio: float | None = None
+    ratio_interval: tuple[float, float] | None = None
+    compared_by: Literal["pairs", "history"] | None = None
+    operators: tuple[OperatorChange, ...] = ()
+    baseline_run: int | None = None
+    baseline_p50_ms: float | None = None
+    """The baseline build's own time during this run, when it was started."""
+    samples: bytes = field(default=b"", repr=False)
+    """Milliseconds, as little-endian float32."""
+    sketch: bytes = field(default=b"", repr=False)
+    """The outputs, bounded in size; see `verdicts.sketch`."""
+
+
+@dataclass(frozen=True)
+class Run:
+    uuid: str
+    started: datetime
+    finished: datetime
+    purpose: Purpose
+    suite: str
+    target: str
+    track: str
+    host: str
+    verdict: Verdict
+    build: Build = field(default_factory=Build)
+    environment: Environment = field(default_factory=Environment)
+    changes: tuple[Change, ...] = ()
+    results: tuple[Result, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    number: int | None = None
+    """None until the history has it."""
+
+    @property
+    def exit_code(self) -> int:
+        return {"pass": 0, "fail": 1, "error": 3}[self.verdict]

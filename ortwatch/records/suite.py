@@ -1,0 +1,65 @@
+"""What to measure."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ortwatch.records.case import Mode, Optimisation
+
+Preload = Literal["preload_dlls", "torch"]
+Source = bool | int | float | Path
+"""Where a tensor's values come from: a constant, or a file of samples."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A value matches when |value - reference| <= atol + rtol * |reference|. None leaves a part to the default."""
+
+    atol: float | None = None
+    rtol: float | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A suite's model, with the suite's settings and the run's flags folded in."""
+
+    suite: str
+    origin: str
+    """The file to name in a message about these settings."""
+    name: str
+    path: str
+    in_target: bool = False
+    inputs: dict[str, Source] = field(default_factory=dict)
+    expected: dict[str, Source] = field(default_factory=dict)
+    dims: dict[str, int] = field(default_factory=dict)
+    batches: tuple[int, ...] = (1, 8, 32)
+    providers: tuple[str, ...] = ()
+    options: dict[str, dict[str, str]] = field(default_factory=dict)
+    modes: tuple[Mode, ...] = ("host",)
+    threads: int | None = None
+    optimisation: Optimisation = "all"
+    tolerance: Tolerance = Tolerance()
+    timeout: float = 600
+    """Seconds that one load, one inference or one block of timing may take."""
+    seconds: float = 0.15
+    samples: int = 20
+    """A case is timed for `seconds`, and until it has this many samples."""
+    together: bool = False
+
+
+@dataclass(frozen=True)
+class SpeedSettings:
+    threshold: float = 0.03
+    floor_us: float = 5
+    budget: float = 120
+    gate: tuple[str, ...] | None = None
+    """The providers whose speed can fail a run; None is all of them."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    models: tuple[Model, ...]
+    preload: Preload | None = None
+    speed: SpeedSettings = SpeedSettings()
+    notes: tuple[str, ...] = ()
