@@ -1,0 +1,26 @@
+"""Reads the failure signatures that ship with ortwatch."""
+
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from ortwatch.records.signature import Signature
+
+
+@cache
+def load_signatures() -> tuple[Signature, ...]:
+    """Every signature, root causes first."""
+    document = tomllib.loads(files("ortwatch.data").joinpath("signatures.toml").read_text(encoding="utf-8"))
+    return tuple(_signature(entry, document) for entry in document["signature"])
+
+
+def _signature(entry: dict[str, Any], document: dict[str, Any]) -> Signature:
+    patterns = entry.pop("patterns", [])
+    for key, forms in document["forms"].items():
+        if value := entry.pop(key, None):
+            patterns += [form.replace("@", f"(?:{value})") for form in forms]
+    entry["patterns"] = [re.sub(r"<<(\w+)>>", lambda term: document["terms"][term[1]], each) for each in patterns]
+    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
+    return Signature(**fields)

@@ -1,0 +1,87 @@
+"""Strips what terminals, log collectors and chat windows add to a program's own words."""
+
+import json
+import re
+from collections.abc import Iterator
+
+_LOOKALIKES = {
+    "\0": "",  # ONNX Runtime writes wide characters to a narrow stream on Windows.
+    "\ufeff": "",
+    "\u200b": "",
+    "\r\n": "\n",
+    "\r": "\n",
+    "\xa0": " ",
+    "\u2018": "'",
+    "\u2019": "'",
+    "\u201c": '"',
+    "\u201d": '"',
+    "\u2502": " ",  # The sides of Rich's boxes.
+}
+_ESCAPES = {"\\r": "", "\\n": "\n", "\\t": " ", '\\"': '"', "\\'": "'", "\\/": "/", "\\u0000": "", "\\x00": ""}
+_ESCAPE_SPELLINGS = ("\\u001b", "\\u001B", "\\x1b", "\\033", "#033", "^[", "\u241b")
+_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)?")
+_ORPHAN_COLOUR = re.compile(r"\[(?:\d\d?(?:;\d{1,3}){0,5})?m(?![a-z]*\])")
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+_PREFIX = re.compile(
+    rf"""\n(?:[ \t]*+(?:
+        \[?\d{{4}}[-/]\d\d[-/]\d\d[T ]{_TIME}\]?(?:\ std(?:out|err)\ [FP]|\ [\w.-]+\ [\w.@-]+\[\d+\]:)?  # ISO, CRI
+      | [A-Z][a-z][a-z]\ [ \d]\d\ {_TIME}\ [\w.-]+\ [^\s:]+:    # journald, syslog
+      | \[{_TIME}\] | \[pod/[^\]\n]+\]                          # CI, kubectl --prefix
+      | [\w.-]{{1,80}}+\ ++\|                                   # compose
+      | \#\d+\ \d+\.\d+ | >                                     # BuildKit, a quotation
+      | [^\t\n]{{1,80}}+\t[^\t\n]{{1,80}}+\t(?=\d{{4}}-)        # GitHub Actions
+    )(?:\ |(?=\d{{4}}-)|(?=\n))){{1,6}}""",
+    re.VERBOSE,
+)
+_JSON_LINE = re.compile(r'\n(\{ ?"[^\n]*\}),? *(?=\n)')
+_LEVEL_KEYS = frozenset({"level", "levelname", "severity", "log.level"})
+_ENVELOPE_KEYS = frozenset({"time", "timestamp", "@timestamp", "ts", "asctime", "stream", "logger", "kubernetes"})
+
+
+def clean(text: str) -> str:
+    """Whole lines without their colours, prefixes and JSON envelopes, each with a newline at its end."""
+    text = _plain(f"\n{text}\n")
+    text, envelopes = _JSON_LINE.subn(_unwrap, text)
+    if "\\" in text:
+        text = re.sub(r"(?<![A-Za-z]:)\\+(?:[nr](?![a-z]{2,}\\)|[\"'/]|u0000|x00)", _unescape, text)
+    elif not envelopes:
+        return text[1:-1]
+    return _plain(text)[1:-1]
+
+
+def _plain(text: str) -> str:
+    for old, new in _LOOKALIKES.items():
+        if old[0] in text:
+            text = text.replace(old, new)
+    for spelling in _ESCAPE_SPELLINGS:
+        if spelling[0] in text:
+            text = text.replace(spelling, "\x1b")
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    return _PREFIX.sub("\n", _ORPHAN_COLOUR.sub("", text))
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    return _ESCAPES["\\" + escape[0].lstrip("\\")]
+
+
+def _unwrap(line: re.Match[str]) -> str:
+    try:
+        return "\n" + " ".join(_strings(json.loads(line[1], strict=False))).removesuffix("\n")
+    except (ValueError, RecursionError):
+        return line[0]
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if key in _LEVEL_KEYS:
+                if str(item).upper() in ("ERROR", "FATAL", "CRITICAL"):
+                    yield str(item).upper()
+            elif key not in _ENVELOPE_KEYS:
+                yield from _strings(item)
