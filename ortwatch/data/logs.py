@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
 
-BLOCK_BYTES = 1 << 18
+BLOCK_BYTES = 1 << 17
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
 
 
 def read_log(stream: BinaryIO) -> Iterator[str]:
     """The log's text in blocks of whole lines. Only a line longer than a block is cut."""
     rest = ""
     for text in _decode(stream):
-        rest += text
+        rest += text.replace("\0", "")
         end = rest.rfind("\n") + 1 or (len(rest) if len(rest) > BLOCK_BYTES else 0)
         if end:
             yield rest[:end]
@@ -23,7 +30,7 @@ def read_log(stream: BinaryIO) -> Iterator[str]:
 
 def _decode(stream: BinaryIO) -> Iterator[str]:
     head = b""
-    while len(head) < 512 and (chunk := stream.read(512)):
+    while len(head) < 4 and (chunk := stream.read(4)):
         head += chunk
     decoder = codecs.getincrementaldecoder(_encoding(head))(errors="replace")
     yield decoder.decode(head)
@@ -32,4 +39,6 @@ def _decode(stream: BinaryIO) -> Iterator[str]:
 
 
 def _encoding(head: bytes) -> str:
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    # Unmarked UTF-16 is read as UTF-8 too, and loses only what isn't ASCII once its NULs are gone. Guessing
+    # would lose more: on Windows, ONNX Runtime mixes wide and narrow text in one stream.
+    return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), "utf-8")

@@ -21,6 +21,11 @@ def _signature(entry: dict[str, Any], document: dict[str, Any]) -> Signature:
     for key, forms in document["forms"].items():
         if value := entry.pop(key, None):
             patterns += [form.replace("@", f"(?:{value})") for form in forms]
-    entry["patterns"] = [re.sub(r"<<(\w+)>>", lambda term: document["terms"][term[1]], each) for each in patterns]
-    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
-    return Signature(**fields)
+    entry["patterns"] = patterns
+    return Signature(**{key: _expand(value, document["terms"]) for key, value in entry.items()})
+
+
+def _expand(value: Any, terms: dict[str, str]) -> Any:
+    if isinstance(value, list):
+        return tuple(_expand(item, terms) for item in value)
+    return re.sub(r"<<(\w+)>>", lambda term: terms[term[1]], value) if isinstance(value, str) else value

@@ -18,3 +18,6 @@ class Signature:
     details: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
     explains: tuple[str, ...] = ()
+    near: str | None = None
+    unless: str | None = None
+    vague: bool = False

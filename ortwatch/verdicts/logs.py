@@ -1,24 +1,73 @@
 """Names a failure from its error text."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from ortwatch.records.finding import Finding
 from ortwatch.records.signature import Signature
+from ortwatch.verdicts.log_search import CONTEXT, Passage, Search, Sighting
 from ortwatch.verdicts.log_text import clean
+
+_BATCH_CHARACTERS = 1 << 17
 
 
 def explain(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
-    """The findings that a log supports, likeliest first. An item of `lines` may hold many lines."""
-    found: dict[Signature, str] = {}
-    for block in lines:
-        for line in clean(block).splitlines():
-            for signature in signatures:
-                if any(re.search(pattern, line, re.IGNORECASE) for pattern in signature.patterns):
-                    found.setdefault(signature, line[:500])
-    explained = {code for signature in found for code in signature.explains}
-    return [
-        Finding(each.code, each.severity, each.messages[-1], each.fixes[-1], evidence=found[each])
-        for each in signatures
-        if each in found and each.code not in explained
-    ]
+    """The findings that a log supports, likeliest first. An item of `lines` may hold many lines, and is raw text."""
+    search = Search(signatures)
+    seen: dict[Signature, Sighting] = {}
+    for passage in _passages(lines):
+        seen.update(search.sightings(passage, skip=seen))
+    return [_finding(signature, seen[signature]) for signature in _causes([s for s in signatures if s in seen])]
+
+
+def _passages(lines: Iterable[str]) -> Iterator[Passage]:
+    """Overlapping stretches of the cleaned log, so that each match has its context in one of them."""
+    text = ""
+    for batch in _batches(lines):
+        if len(text) > 4 * CONTEXT:
+            yield Passage(text, end=len(text) - CONTEXT)
+            start = text.rfind("\n", -3 * CONTEXT, -2 * CONTEXT)
+            text = text[start + 1 if start >= 0 else -2 * CONTEXT :]
+        text += clean(batch)
+    yield Passage(text)
+
+
+def _batches(lines: Iterable[str]) -> Iterator[str]:
+    batch: list[str] = []
+    size = 0
+    for line in lines:
+        batch.append(line.removesuffix("\n"))
+        size += len(line) + 1
+        if size >= _BATCH_CHARACTERS:
+            yield "\n".join(batch)
+            batch, size = [], 0
+    if batch:
+        yield "\n".join(batch)
+
+
+def _causes(seen: list[Signature]) -> list[Signature]:
+    """One signature a code, errors first, without the consequences of the others."""
+    explained = {code for signature in seen for code in signature.explains}
+    causes: dict[str, Signature] = {}
+    for signature in sorted(seen, key=lambda each: (each.severity != "error", each.vague)):
+        named = any(cause.severity == "error" for cause in causes.values())
+        if signature.code not in explained and not (signature.vague and named):
+            causes.setdefault(signature.code, signature)
+    return list(causes.values())
+
+
+def _finding(signature: Signature, sighting: Sighting) -> Finding:
+    message = _fill(signature.messages, sighting.values)
+    if signature.causes:
+        message += "".join(
+            ["\nThe log alone can't tell which of these it is:", *(f"\n- {c}" for c in signature.causes)]
+        )
+    fix = _fill(signature.fixes, sighting.values)
+    return Finding(signature.code, signature.severity, message, fix, evidence=sighting.evidence)
+
+
+def _fill(templates: tuple[str, ...], values: dict[str, str]) -> str:
+    for template in templates[:-1]:
+        with suppress(KeyError):
+            return template.format_map(values)
+    return templates[-1].format()

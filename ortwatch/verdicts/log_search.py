@@ -1,0 +1,147 @@
+"""Finds signatures in cleaned text, however its lines were wrapped."""
+
+import re
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from ortwatch.records.signature import Signature
+
+CONTEXT = 2000
+"""How many characters on each side of a match may belong to the same message."""
+_LINE_REACH = 1000
+_EVIDENCE = 500
+_WORD = 8  # the bytes in memoryview's format "Q"
+_WHITESPACE = b" \t\n\r\v\f"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    evidence: str
+    values: dict[str, str]
+
+
+class Passage:
+    """A stretch of a log. A match counts only if it starts before `end`; what follows is its context."""
+
+    def __init__(self, text: str, end: int | None = None) -> None:
+        self.text = text
+        self.end = len(text) if end is None else end
+        self.folded = text.encode("ascii", "replace").lower()  # a byte a character, so offsets agree
+
+    @cached_property
+    def _joined(self) -> tuple[str, bytes]:
+        return self.text.replace("\n", ""), self.folded.replace(b"\n", b"")
+
+    def matches(self, pattern: str) -> Iterator[tuple[int, int, dict[str, str]]]:
+        """Where the pattern occurs and what it captures: first as written, then with the lines joined."""
+        for match in _compile(pattern).finditer(self.folded):
+            if match.start() >= self.end:
+                break
+            yield *match.span(), _captured(match, self.text)
+        text, folded = self._joined
+        at = breaks = 0
+        for match in _compile(pattern).finditer(folded):
+            span = []
+            for offset in (match.start(), match.end() - 1):
+                while more := self.text.count("\n", at, offset + breaks + 1):
+                    at, breaks = offset + breaks + 1, breaks + more
+                span.append(offset + breaks)
+            if span[0] >= self.end:
+                break
+            yield span[0], span[1] + 1, _captured(match, text)
+
+    def first(self, pattern: str) -> dict[str, str] | None:
+        return next((values for _, _, values in self.matches(pattern)), None)
+
+
+class Search:
+    """Runs a pattern only on passages that hold its longest literal."""
+
+    def __init__(self, signatures: Sequence[Signature]) -> None:
+        self._signatures = signatures
+        self._short: set[bytes] = set()
+        self._by_word: dict[int, set[bytes]] = {}
+        # A literal of 15 bytes or more covers a whole aligned 8-byte word wherever it lies. So one
+        # pass over a passage's words rules out hundreds of literals at once.
+        for literal in {_literal(pattern) for signature in signatures for pattern in signature.patterns}:
+            if len(literal) < 2 * _WORD - 1:
+                self._short.add(literal)
+                continue
+            for shift in range(_WORD):
+                self._by_word.setdefault(_words(literal[-_WORD - shift :])[0], set()).add(literal)
+        self._words = frozenset(self._by_word)
+
+    def sightings(self, passage: Passage, skip: Container[Signature]) -> Iterator[tuple[Signature, Sighting]]:
+        squeezed = passage.folded.translate(None, _WHITESPACE)
+        likely = self._short.union(*(self._by_word[word] for word in self._words.intersection(_words(squeezed))))
+        present = {literal for literal in likely if literal in squeezed}
+        for signature in self._signatures if present else ():
+            patterns = [pattern for pattern in signature.patterns if _literal(pattern) in present]
+            if patterns and signature not in skip and (sighting := _sight(signature, patterns, passage)):
+                yield signature, sighting
+
+
+def _sight(signature: Signature, patterns: list[str], passage: Passage) -> Sighting | None:
+    for pattern in patterns:
+        for start, end, values in passage.matches(pattern):
+            before, match, after = _line(passage.text, start, end)
+            line = Passage(before + match + after)
+            if signature.unless and line.first(signature.unless) is not None:
+                continue
+            context = Passage(passage.text[max(0, start - CONTEXT) : end + CONTEXT])
+            if signature.near and context.first(signature.near) is None:
+                continue
+            for detail in signature.details:
+                values = (line.first(detail) or context.first(detail) or {}) | values
+            return Sighting(_shorten(before, match, after), values)
+    return None
+
+
+def _line(text: str, start: int, end: int) -> tuple[str, str, str]:
+    before = text[max(0, start - _LINE_REACH) : start].rpartition("\n")[2]
+    after = text[end - 1 : end + _LINE_REACH].partition("\n")[0][1:]
+    return before, text[start:end], after
+
+
+def _shorten(before: str, match: str, after: str) -> str:
+    room = max(_EVIDENCE - len(match), 0)
+    keep_before = max(room // 2, room - len(after))
+    if len(before) > keep_before:
+        before = "…" + before[len(before) - keep_before :]
+    line = " ".join((before + match + after).split())
+    return "".join(filter(str.isprintable, line if len(line) <= _EVIDENCE else line[: _EVIDENCE - 1] + "…"))
+
+
+def _captured(match: re.Match[bytes], text: str) -> dict[str, str]:
+    spans = {name: match.span(name) for name, value in match.groupdict().items() if value}
+    return {name: "".join(filter(str.isprintable, text[start:end])) for name, (start, end) in spans.items()}
+
+
+def _words(data: bytes) -> memoryview:
+    return memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
+
+
+@cache
+def _compile(pattern: str) -> re.Pattern[bytes]:
+    # Lowering both sides is several times faster than IGNORECASE, which can't skip ahead to a literal.
+    lowered = re.sub(r"(\\.|\(\?P)|[A-Z]", lambda part: part[1] or part[0].lower(), pattern)
+    return re.compile(lowered.replace(" ", r"\s*+").encode(), re.MULTILINE)
+
+
+@cache
+def _literal(pattern: str) -> bytes:
+    """The longest text that every match contains, lowered and without spaces."""
+    outline = re.sub(r"\\(\W)|\\\w|\[(?:\\.|[^\]])+\]", lambda part: _hide(part[1]), pattern)
+    groups = 1
+    while groups:
+        outline, groups = re.subn(r"\([^()]*\)", ".", outline)
+    if "|" in outline:
+        return b""
+    runs = re.split(r".(?:[?*]|\{[\d,]+\})[?+]?|[.+^$]", outline.replace(" ", "").lower())
+    return bytes(ord(character) & 0x7F for character in max(runs, key=len))
+
+
+def _hide(escaped: str | None) -> str:
+    """An escaped character moves out of ASCII, so that it isn't read as syntax; a class becomes a dot."""
+    return chr(ord(escaped) + 0xE000) if escaped else "."
