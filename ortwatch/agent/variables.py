@@ -1,0 +1,43 @@
+"""The environment variables that can change how a model runs. They are stored and shown, so no others are read."""
+
+from __future__ import annotations
+
+import re
+from typing import Mapping
+
+PREFIXES = (
+    *("ORT_", "ONNXRUNTIME_", "MLAS_"),
+    *("CUDA_", "CUBLAS_", "CUBLASLT_", "CUDNN_", "TENSORRT_", "TRT_"),
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_"),
+    *("OPENVINO_", "OV_", "VK_"),
+    *("MALLOC_", "TCMALLOC_", "MIMALLOC_"),
+)
+NAMES = {
+    *("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES", "NVIDIA_DISABLE_REQUIRE", "NVIDIA_TF32_OVERRIDE"),
+    *("LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "GLIBC_TUNABLES"),
+    *("DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES"),
+    *("PYTHONPATH", "PYTHONMALLOC"),
+}
+OURS = {"ORT_DISABLE_TELEMETRY"}
+SECRET = re.compile(r"TOKEN|SECRET|PASS|PWD|KEY|CRED|AUTH|PRIVATE|COOKIE|SIGNATURE|LICEN[CS]E|DSN|CONNECTION_?STRING")
+
+
+def relevant(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        _text(name): _without_credentials(_text(environment[name])) for name in sorted(environment) if _wanted(name)
+    }
+
+
+def _wanted(name: str) -> bool:
+    return (name in NAMES or name.startswith(PREFIXES)) and name not in OURS and not SECRET.search(name.upper())
+
+
+def _text(value: str) -> str:
+    """Bytes that aren't UTF-8 arrive as lone surrogates, which a database refuses."""
+    return value.encode(errors="replace").decode()
+
+
+def _without_credentials(value: str) -> str:
+    # Up to the last "@", since a password may hold an unescaped "/" or "@". A signed URL has its secret in the query.
+    value = re.sub(r"://\S*@", "://", value)
+    return re.sub(r"(://[^\s?#]*)[?#]\S*", r"\1", value)
