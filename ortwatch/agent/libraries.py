@@ -1,0 +1,81 @@
+"""The NVIDIA libraries that this process really loaded, and those that pip installed for it."""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import os
+import re
+import sys
+from typing import Any
+
+from . import native, procfs
+
+# auditwheel adds a hash to the name of a library that it bundles. NVML is left out, as it is the agent that loads it.
+NVIDIA_LIBRARY = re.compile(
+    r"(?P<name>lib(cuda|cudart|cudla|cublas(Lt)?|cudnn\w*|cufftw?|curand|cusolver|cusparse(Lt)?|cupti|nccl"
+    r"|nvrtc(-builtins)?|nvJitLink|nvinfer\w*|nvonnxparser|nvidia-ptxjitcompiler))"
+    r"(-[0-9a-f]{8})?\.so(\.(?P<version>\d+(\.\d+)*))?"
+)
+
+
+def loaded() -> dict[str, Any]:
+    """Call this after the first inference: cuDNN may load only then, and asking its version can load part of it."""
+    matches = ((NVIDIA_LIBRARY.fullmatch(os.path.basename(path)), path) for path in procfs.mapped_files())
+    paths = dict(sorted((match["name"], path) for match, path in matches if match))
+    return {
+        "cuda": _cuda(paths["libcudart"]) if "libcudart" in paths else None,
+        "cudnn": _cudnn(paths) if "libcudnn" in paths else None,
+        "tensorrt": _tensorrt(paths["libnvinfer"]) if "libnvinfer" in paths else None,
+        "libraries": paths,
+    }
+
+
+def pip_folders() -> list[str]:
+    """In the order of `sys.path`. NVIDIA's wheels put their libraries where the loader doesn't look."""
+    folders = [
+        os.path.abspath(folder)
+        for entry in sys.path
+        for pattern in ("nvidia/*/lib", "tensorrt_libs")
+        for folder in sorted(glob.glob(os.path.join(glob.escape(entry), pattern)))
+    ]
+    return [folder for folder in dict.fromkeys(folders) if glob.glob(os.path.join(glob.escape(folder), "*.so*"))]
+
+
+def _cuda(path: str) -> str | None:
+    number = ctypes.c_int()
+    if native.call(_mapped(path), "cudaRuntimeGetVersion", ctypes.byref(number)) == 0 and number.value > 0:
+        return f"{number.value // 1000}.{number.value % 1000 // 10}"
+    version = _named_version(path)
+    # Every CUDA 11 has the name libcudart.so.11.0.
+    return "11" if version == ["11", "0"] else ".".join(version[:2]) or None
+
+
+def _cudnn(paths: dict[str, str]) -> str | None:
+    path = paths["libcudnn"]
+    version = _named_version(path)
+    # libcudnn hands the question to another library, and aborts the process if it can't find it. So ask that one.
+    core = "libcudnn_ops_infer" if version[:1] == ["8"] else "libcudnn_graph"
+    beside = os.path.join(os.path.dirname(path), ".".join([core, "so", *version[:1]]))
+    library = native.load(paths.get(core, beside))
+    return _decode(native.call(library, "cudnnGetVersion")) or ".".join(version[:3]) or None
+
+
+def _tensorrt(path: str) -> str | None:
+    return _decode(native.call(_mapped(path), "getInferLibVersion")) or ".".join(_named_version(path)[:3]) or None
+
+
+def _decode(number: int | None) -> str | None:
+    """The major version counts 1,000 up to cuDNN 8 and TensorRT 8, and 10,000 after them."""
+    if number is None or number <= 0:
+        return None
+    major, rest = divmod(number, 1000 if number < 10000 else 10000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def _mapped(path: str) -> ctypes.CDLL | None:
+    return native.load(path, os.RTLD_NOLOAD)
+
+
+def _named_version(path: str) -> list[str]:
+    return re.findall(r"\d+", path.rpartition(".so")[2])

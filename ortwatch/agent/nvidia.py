@@ -1,0 +1,82 @@
+"""The NVIDIA driver, the GPUs that CUDA can use, and how much of one this process has taken.
+
+CUDA says which GPUs count and in what order. NVML ignores CUDA_VISIBLE_DEVICES and has an order of its own.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Iterable
+
+from . import procfs
+from .libcuda import NO_DEVICE, Cuda, CudaError
+from .nvml import Nvml
+
+
+def describe() -> dict[str, Any]:
+    """Call this in a process that is thrown away: it starts CUDA, which can't be undone."""
+    nvml = Nvml()
+    try:
+        gpus, reason = Cuda().gpus(), None
+        known = nvml.devices()
+        for gpu in gpus:
+            gpu["uuid"] = _match(gpu["uuid"], known) or gpu["uuid"]
+    except CudaError as error:
+        gpus, reason = _without_cuda(error, nvml)
+    return {"driver": nvml.driver() or _kernel_module_version(), "gpus": gpus, "no_gpu_reason": reason}
+
+
+def _without_cuda(error: CudaError, nvml: Nvml) -> tuple[list[dict[str, Any]], str | None]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    hidden = visible in ("", "-1")
+    # A GPU that CUDA fails on is still listed, so that it is tried and the run fails instead of skipping it.
+    gpus = [] if hidden or error.code == NO_DEVICE else [nvml.describe(gpu) for gpu in nvml.gpus()]
+    if gpus:
+        return gpus, None
+    if hidden and (error.code == NO_DEVICE or nvml.gpus()):
+        return [], f"CUDA_VISIBLE_DEVICES is {visible or 'empty'}"
+    if visible and error.code == NO_DEVICE and nvml.gpus():
+        return [], "CUDA_VISIBLE_DEVICES matches no GPU"
+    return [], str(error)
+
+
+def _match(uuid: str | None, known: Iterable[str]) -> str | None:
+    """NVML's name for a device of CUDA's. CUDA gives only the digits, and NVML puts "GPU-" or "MIG-" before them."""
+    return next((name for name in known if uuid and name[4:] == uuid[4:]), None)
+
+
+def _kernel_module_version() -> str | None:
+    match = re.search(r"^NVRM version:.*?\s(\d+(\.\d+)+)\s", procfs.read("/proc/driver/nvidia/version"))
+    return match[1] if match else None
+
+
+class GpuMemory:
+    """This process's memory on the GPU that CUDA calls `device_id`. Make it before any session."""
+
+    def __init__(self, device_id: int) -> None:
+        self._device_id = device_id
+        self._nvml = Nvml()
+        self._devices = self._nvml.devices()
+        # Only CUDA knows which device is meant, and starting it here would take its cost out of the first load's time.
+        self._before = {uuid: self._nvml.used_bytes(device) for uuid, device in self._devices.items()}
+
+    def used_mb(self) -> float | None:
+        uuid = self._uuid()
+        if uuid is None:
+            return None
+        used = self._nvml.process_bytes(self._devices[uuid], os.getpid())
+        if used is None:  # in a container, NVML lists the host's process ids or none
+            used = self._growth(uuid)
+        return None if used is None else used / 2**20
+
+    def _uuid(self) -> str | None:
+        try:
+            return _match(Cuda().gpu(self._device_id)["uuid"], self._devices) if self._devices else None
+        except CudaError:
+            return None
+
+    def _growth(self, uuid: str) -> int | None:
+        before, now = self._before[uuid], self._nvml.used_bytes(self._devices[uuid])
+        # Less than before means that another process freed memory, which hides ours.
+        return None if before is None or now is None or now < before else now - before

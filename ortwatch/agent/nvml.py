@@ -1,0 +1,107 @@
+"""NVML's view of the GPUs. Signatures and records are those of nvml.h.
+
+Any query may be refused, as many are under MIG. That makes the answer unknown, and is no fault.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from . import native
+
+INSUFFICIENT_SIZE = 7
+EXCLUSIVE_PROCESS = 3
+NOT_AVAILABLE = 2**64 - 1
+TEXT_SIZE = 96
+
+
+class Memory(ctypes.Structure):
+    _fields_ = (("total", ctypes.c_ulonglong), ("free", ctypes.c_ulonglong), ("used", ctypes.c_ulonglong))
+
+
+class ProcessV1(ctypes.Structure):
+    _fields_ = (("pid", ctypes.c_uint), ("used", ctypes.c_ulonglong))
+
+
+class ProcessV2(ctypes.Structure):
+    _fields_ = (*ProcessV1._fields_, ("gpu_instance", ctypes.c_uint), ("compute_instance", ctypes.c_uint))
+
+
+# The third version comes last because one release of nvml.h gave its record a fifth field.
+PROCESS_CALLS = (
+    ("nvmlDeviceGetComputeRunningProcesses_v2", ProcessV2),
+    ("nvmlDeviceGetComputeRunningProcesses", ProcessV1),
+    ("nvmlDeviceGetComputeRunningProcesses_v3", ProcessV2),
+)
+
+
+class Nvml:
+    """Without a working NVML, this knows of no driver and no device."""
+
+    def __init__(self) -> None:
+        library = native.load("libnvidia-ml.so.1")
+        self._library = library if native.call(library, "nvmlInit_v2") == 0 else None
+
+    def driver(self) -> str | None:
+        return self._text("nvmlSystemGetDriverVersion")
+
+    def gpus(self) -> list[ctypes.c_void_p]:
+        return self._handles("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2")
+
+    def devices(self) -> dict[str, ctypes.c_void_p]:
+        """Every GPU and MIG instance, by its UUID."""
+        handles = self.gpus()
+        for gpu in list(handles):
+            handles += self._handles("nvmlDeviceGetMaxMigDeviceCount", "nvmlDeviceGetMigDeviceHandleByIndex", gpu)
+        named = ((self._text("nvmlDeviceGetUUID", handle), handle) for handle in handles)
+        return {uuid: handle for uuid, handle in named if uuid}
+
+    def describe(self, device: ctypes.c_void_p) -> dict[str, Any]:
+        major, minor, mode = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        self._ask("nvmlDeviceGetCudaComputeCapability", device, ctypes.byref(major), ctypes.byref(minor))
+        self._ask("nvmlDeviceGetComputeMode", device, ctypes.byref(mode))
+        memory = self._memory(device)
+        return {
+            "name": self._text("nvmlDeviceGetName", device) or "NVIDIA GPU",
+            "uuid": self._text("nvmlDeviceGetUUID", device),
+            "capability": f"{major.value}.{minor.value}" if major.value else None,
+            "memory_mb": memory.total // 2**20 if memory else None,
+            "exclusive": mode.value == EXCLUSIVE_PROCESS,
+        }
+
+    def used_bytes(self, device: ctypes.c_void_p) -> int | None:
+        memory = self._memory(device)
+        return memory.used if memory else None
+
+    def process_bytes(self, device: ctypes.c_void_p, pid: int) -> int | None:
+        sizes = [size for owner, size in self._processes(device) if owner == pid and size != NOT_AVAILABLE]
+        return sum(sizes) if sizes else None
+
+    def _processes(self, device: ctypes.c_void_p) -> list[tuple[int, int]]:
+        for function, record in PROCESS_CALLS:
+            count = ctypes.c_uint(0)
+            if native.call(self._library, function, device, ctypes.byref(count), None) != INSUFFICIENT_SIZE:
+                continue
+            count.value += 16  # for processes that start meanwhile
+            records = (record * (2 * count.value))()  # twice the room, lest a driver's records be larger than ours
+            if self._ask(function, device, ctypes.byref(count), records):
+                return [(process.pid, process.used) for process in records[: count.value]]
+        return []
+
+    def _memory(self, device: ctypes.c_void_p) -> Memory | None:
+        memory = Memory()
+        return memory if self._ask("nvmlDeviceGetMemoryInfo", device, ctypes.byref(memory)) else None
+
+    def _handles(self, count_with: str, get_with: str, *parent: ctypes.c_void_p) -> list[ctypes.c_void_p]:
+        count = ctypes.c_uint()
+        self._ask(count_with, *parent, ctypes.byref(count))
+        handles = [ctypes.c_void_p() for _ in range(count.value)]
+        return [handle for at, handle in enumerate(handles) if self._ask(get_with, *parent, at, ctypes.byref(handle))]
+
+    def _text(self, function: str, *device: ctypes.c_void_p) -> str | None:
+        text = ctypes.create_string_buffer(TEXT_SIZE + 1)
+        return text.value.decode(errors="replace") if self._ask(function, *device, text, TEXT_SIZE) else None
+
+    def _ask(self, function: str, *arguments: object) -> bool:
+        return native.call(self._library, function, *arguments) == 0
