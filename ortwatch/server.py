@@ -1,0 +1,188 @@
+"""The embedded Prefect server: a child on loopback that lives as long as one command.
+
+`embedded_server` runs in the command and imports no Prefect. `python -m ortwatch.server` is the child.
+"""
+
+import base64
+import ctypes
+import fcntl
+import gc
+import http.client
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.home import home
+from ortwatch.records.progress import Progress, silent
+
+LOOPBACK = "127.0.0.1"
+NO_TELEMETRY = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+START_SECONDS = 300
+"""A first start compiles Prefect and migrates its database, perhaps on a busy machine."""
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Server:
+    process: subprocess.Popen[bytes]
+    port: int
+    folder: Path
+    log: IO[bytes]
+    auth: str = field(repr=False)
+    """`USER:PASSWORD`. It is never written to disk."""
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}/api"
+
+    def wait_until_ready(self) -> None:
+        """The socket listens from the start, so one request waits until the child answers it or dies."""
+        connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=START_SECONDS)
+        try:
+            authorization = f"Basic {base64.b64encode(self.auth.encode()).decode()}"
+            connection.request("GET", "/api/health", headers={"Authorization": authorization})
+            connection.getresponse().read()
+        except (OSError, http.client.HTTPException) as error:
+            self.log.seek(0)
+            last_lines = self.log.read().decode(errors="replace").strip().splitlines()[-5:]
+            raise MeasureError(
+                "prefect-server-failed",
+                f"The embedded Prefect server didn't start, with its data in {self.folder}.",
+                "Remove that folder, which holds no measurements, or run with --direct.",
+                "\n".join(last_lines) or str(error),
+            ) from error
+        finally:
+            connection.close()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take all CPU time from the server, whose event loop ticks even when it is idle."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def embedded_server(progress: Progress = silent) -> Iterator[Server]:
+    """Spawn the server and return at once, so that its start-up overlaps the caller's.
+
+    A home has one server at a time, and other commands wait. So none starts up while another's cases are timed, none
+    races on the migrations, and a paused one blocks nobody's writes.
+    """
+    folder = home() / "prefect"
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            log = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+            lock = stack.enter_context((folder / "server.lock").open("ab"))
+            _take(lock, progress)
+        except OSError as error:
+            raise MeasureError(
+                "home-unwritable",
+                f"The embedded Prefect server can't keep its data in {folder}: {error.strerror}.",
+                "Set ORTWATCH_HOME to a folder that you can write to.",
+            ) from error
+        progress("Starting Prefect", 0, 0)
+        server = _spawn(folder, log, lock)
+        with server.process:
+            try:
+                yield server
+            finally:
+                # SQLite keeps whatever was committed, and an orderly exit would only add time.
+                server.process.kill()
+
+
+def _take(lock: IO[bytes], progress: Progress) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        progress("Waiting for another run to finish", 0, 0)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
+def _spawn(folder: Path, log: IO[bytes], lock: IO[bytes]) -> Server:
+    auth = f"ortwatch:{secrets.token_urlsafe(32)}"
+    # The user's Prefect settings, in variables or in the working directory, are about some other server.
+    inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
+    settings = {
+        "PREFECT_HOME": str(folder),
+        "PREFECT_SERVER_API_AUTH_STRING": auth,
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    }
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "ortwatch.server", str(listener.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=folder,
+            env=inherited | NO_TELEMETRY | settings,
+            pass_fds=[listener.fileno(), lock.fileno()],
+            process_group=0,  # Ctrl-C is for the command, which then has an interrupted run to record
+        )
+        return Server(process, listener.getsockname()[1], folder, log, auth)
+
+
+def _die_with_parent() -> None:
+    def exit_when_stdin_closes() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=exit_when_stdin_closes, daemon=True).start()
+    # A paused process reads nothing. Elsewhere it gets SIGHUP, as a stopped member of an orphaned process group.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+async def _migrate(folder: Path) -> None:
+    """SQLite's migrations aren't atomic, so a first start that was interrupted is begun again."""
+    from prefect.server.database import provide_database_interface
+
+    unfinished = folder / "creating"
+    if unfinished.exists() or not (folder / "prefect.db").exists():
+        unfinished.touch()
+        for part in folder.glob("prefect.db*"):
+            part.unlink()
+    await provide_database_interface().create_db()
+    unfinished.unlink(missing_ok=True)
+
+
+async def _serve(listener: socket.socket) -> None:
+    """Run the API and the one service that a flow run needs. The stock set takes a fifth of a core when idle."""
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.server.services.task_run_recorder import TaskRunRecorder
+
+    await _migrate(Path.cwd())
+    config = uvicorn.Config(
+        create_app(ephemeral=True),
+        lifespan="off",
+        log_level="warning",
+        # Or the end of a pause would close a connection just as the client reuses it.
+        timeout_keep_alive=sys.maxsize,
+    )
+    async with TaskRunRecorder.running():
+        gc.freeze()
+        gc.enable()
+        await uvicorn.Server(config).serve([listener])
+
+
+if __name__ == "__main__":
+    import asyncio
+
+    _die_with_parent()
+    gc.disable()  # Imports make no garbage, and looking for it takes a tenth of the start-up.
+    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1]))))
