@@ -1,11 +1,13 @@
 """Finds signatures in cleaned text, however its lines were wrapped."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from ortwatch.records.secrets import redact
 from ortwatch.records.signature import Signature
+from ortwatch.verdicts.literals import Choice, required_literals
 
 CONTEXT = 2000
 """How many characters on each side of a match may belong to the same message."""
@@ -56,15 +58,14 @@ class Passage:
 
 
 class Search:
-    """Runs a pattern only on passages that hold its longest literal."""
+    """Runs a pattern only on passages that hold the literals it needs."""
 
-    def __init__(self, signatures: Sequence[Signature]) -> None:
-        self._signatures = signatures
+    def __init__(self, signatures: Iterable[Signature]) -> None:
         self._short: set[bytes] = set()
         self._by_word: dict[int, set[bytes]] = {}
         # A literal of 15 bytes or more covers a whole aligned 8-byte word wherever it lies. So one
         # pass over a passage's words rules out hundreds of literals at once.
-        for literal in {_literal(pattern) for signature in signatures for pattern in signature.patterns}:
+        for literal in {text for each in signatures for pattern in each.patterns for text in _needs(pattern)[0]}:
             if len(literal) < 2 * _WORD - 1:
                 self._short.add(literal)
                 continue
@@ -72,13 +73,17 @@ class Search:
                 self._by_word.setdefault(_words(literal[-_WORD - shift :])[0], set()).add(literal)
         self._words = frozenset(self._by_word)
 
-    def sightings(self, passage: Passage, skip: Container[Signature]) -> Iterator[tuple[Signature, Sighting]]:
+    def sightings(self, passage: Passage, signatures: Iterable[Signature]) -> Iterator[tuple[Signature, Sighting]]:
         squeezed = passage.folded.translate(None, _WHITESPACE)
         likely = self._short.union(*(self._by_word[word] for word in self._words.intersection(_words(squeezed))))
-        present = {literal for literal in likely if literal in squeezed}
-        for signature in self._signatures if present else ():
-            patterns = [pattern for pattern in signature.patterns if _literal(pattern) in present]
-            if patterns and signature not in skip and (sighting := _sight(signature, patterns, passage)):
+        holds = cache(lambda literal: literal in squeezed)
+        for signature in signatures:
+            patterns = [
+                pattern
+                for pattern in signature.patterns
+                if any(map(holds, _needs(pattern)[0] & likely)) and all(any(map(holds, c)) for c in _needs(pattern))
+            ]
+            if sighting := _sight(signature, patterns, passage):
                 yield signature, sighting
 
 
@@ -109,39 +114,29 @@ def _shorten(before: str, match: str, after: str) -> str:
     keep_before = max(room // 2, room - len(after))
     if len(before) > keep_before:
         before = "…" + before[len(before) - keep_before :]
-    line = " ".join((before + match + after).split())
+    line = redact(" ".join((before + match + after).split()))
     return "".join(filter(str.isprintable, line if len(line) <= _EVIDENCE else line[: _EVIDENCE - 1] + "…"))
 
 
 def _captured(match: re.Match[bytes], text: str) -> dict[str, str]:
     spans = {name: match.span(name) for name, value in match.groupdict().items() if value}
-    return {name: "".join(filter(str.isprintable, text[start:end])) for name, (start, end) in spans.items()}
+    return {name: "".join(filter(str.isprintable, text[slice(*span)][:_EVIDENCE])) for name, span in spans.items()}
 
 
 def _words(data: bytes) -> memoryview:
     return memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
 
 
+def _lower(pattern: str) -> str:
+    # Lowering both sides is several times faster than IGNORECASE, which can't skip ahead to a literal.
+    return re.sub(r"(\\.|\(\?P)|[A-Z]", lambda part: part[1] or part[0].lower(), pattern)
+
+
 @cache
 def _compile(pattern: str) -> re.Pattern[bytes]:
-    # Lowering both sides is several times faster than IGNORECASE, which can't skip ahead to a literal.
-    lowered = re.sub(r"(\\.|\(\?P)|[A-Z]", lambda part: part[1] or part[0].lower(), pattern)
-    return re.compile(lowered.replace(" ", r"\s*+").encode(), re.MULTILINE)
+    return re.compile(_lower(pattern).replace(" ", r"\s*+").encode(), re.MULTILINE)
 
 
 @cache
-def _literal(pattern: str) -> bytes:
-    """The longest text that every match contains, lowered and without spaces."""
-    outline = re.sub(r"\\(\W)|\\\w|\[(?:\\.|[^\]])+\]", lambda part: _hide(part[1]), pattern)
-    groups = 1
-    while groups:
-        outline, groups = re.subn(r"\([^()]*\)", ".", outline)
-    if "|" in outline:
-        return b""
-    runs = re.split(r".(?:[?*]|\{[\d,]+\})[?+]?|[.+^$]", outline.replace(" ", "").lower())
-    return bytes(ord(character) & 0x7F for character in max(runs, key=len))
-
-
-def _hide(escaped: str | None) -> str:
-    """An escaped character moves out of ASCII, so that it isn't read as syntax; a class becomes a dot."""
-    return chr(ord(escaped) + 0xE000) if escaped else "."
+def _needs(pattern: str) -> list[Choice]:
+    return required_literals(_lower(pattern).replace(" ", ""))

@@ -17,10 +17,12 @@ _LOOKALIKES = {
     "\u201d": '"',
     "\u2502": " ",  # The sides of Rich's boxes.
 }
-_ESCAPES = {"\\r": "", "\\n": "\n", "\\t": " ", '\\"': '"', "\\'": "'", "\\/": "/", "\\u0000": "", "\\x00": ""}
+_ESCAPES = {"r": "", "n": "\n", "u0000": "", "x00": ""}
+# Quoting may be nested. A folder in a Windows path, as in C:\new\runtimes\native\, is not an escape.
+_ESCAPE = re.compile(r"""\\(?:(?<=\b[A-Z]:\\)[^\s"']*|(?<!\\\\)\\*+([nr"'/]|u0000|x00))""")
 _ESCAPE_SPELLINGS = ("\\u001b", "\\u001B", "\\x1b", "\\033", "#033", "^[", "\u241b")
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)?")
-_ORPHAN_COLOUR = re.compile(r"\[(?:\d\d?(?:;\d{1,3}){0,5})?m(?![a-z]*\])")
+_ORPHAN_COLOUR = re.compile(r"\[(?:\d\d?(?:;\d{1,3}){0,5}m(?!s?\])|m(?![\w.]))")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _PREFIX = re.compile(
     rf"""\n(?:[ \t]*+(?:
@@ -39,14 +41,13 @@ _ENVELOPE_KEYS = frozenset({"time", "timestamp", "@timestamp", "ts", "asctime", 
 
 
 def clean(text: str) -> str:
-    """Whole lines without their colours, prefixes and JSON envelopes, each with a newline at its end."""
+    """Whole lines without their colours, prefixes, JSON envelopes and margins, each with a newline at its end."""
     text = _plain(f"\n{text}\n")
     text, envelopes = _JSON_LINE.subn(_unwrap, text)
-    if "\\" in text:
-        text = re.sub(r"(?<![A-Za-z]:)\\+(?:[nr](?![a-z]{2,}\\)|[\"'/]|u0000|x00)", _unescape, text)
-    elif not envelopes:
-        return text[1:-1]
-    return _plain(text)[1:-1]
+    text, escapes = _ESCAPE.subn(_unescape, text)
+    if envelopes or escapes:
+        text = _plain(text)
+    return "".join([f"{line}\n" for line in map(str.strip, text.split("\n")) if line])
 
 
 def _plain(text: str) -> str:
@@ -62,7 +63,7 @@ def _plain(text: str) -> str:
 
 
 def _unescape(escape: re.Match[str]) -> str:
-    return _ESCAPES["\\" + escape[0].lstrip("\\")]
+    return _ESCAPES.get(escape[1], escape[1]) if escape[1] else escape[0]
 
 
 def _unwrap(line: re.Match[str]) -> str:

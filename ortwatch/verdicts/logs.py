@@ -16,7 +16,9 @@ def explain(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Findi
     search = Search(signatures)
     seen: dict[Signature, Sighting] = {}
     for passage in _passages(lines):
-        seen.update(search.sightings(passage, skip=seen))
+        named = any(each.severity == "error" and not each.vague for each in seen)
+        wanted = [each for each in signatures if each not in seen and not (named and each.vague)]
+        seen.update(search.sightings(passage, wanted))
     return [_finding(signature, seen[signature]) for signature in _causes([s for s in signatures if s in seen])]
 
 
