@@ -87,6 +87,7 @@ def test_real_reports_are_named_however_they_are_dressed(reports, dress):
     ("code", "number", "name"),
     [
         ("gpu-out-of-memory", 2, "cudaErrorMemoryAllocation"),
+        ("cuda-init-failed", 3, "cudaErrorInitializationError"),
         ("driver-absent", 34, "CUDA_ERROR_STUB_LIBRARY"),
         ("driver-too-old", 35, "cudaErrorInsufficientDriver"),
         ("device-busy", 46, "cudaErrorDevicesUnavailable"),
