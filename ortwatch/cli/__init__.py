@@ -1,0 +1,25 @@
+"""The command line. A command imports what it needs when it runs, so that `--help` is quick."""
+
+import io
+import signal
+import sys
+
+import click
+
+from ortwatch.cli import history, run
+
+cli = click.Group(
+    "ortwatch",
+    commands=[run.run, history.history, history.show],
+    help="Say whether a build still runs its ONNX models on the GPU, with the same answers, as fast.",
+    epilog="Exit codes: 0 nothing wrong; 1 the target has a problem; 2 wrong input; 3 couldn't measure or save.",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+click.version_option(package_name="ortwatch")(cli)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it tidies up as after Ctrl-C.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names and logs may hold more than the locale can print.
+    cli()

@@ -2,7 +2,8 @@
 
 import re
 
-_SECRET_NAME = r"[\w.-]*(?:password|passwd|secret|token(?!s|iz|_type)|credential|api[_-]?key|access[_-]?key|auth(?!or))[\w.-]*"
+_SECRET_WORD = r"password|passwd|secret|token(?!s|iz|_type)|credential|api[_-]?key|access[_-]?key|auth(?!or)"
+_SECRET_NAME = rf"[\w.-]{{0,80}}(?:{_SECRET_WORD})[\w.-]{{0,80}}"
 _SECRETS = [
     (re.compile(r"(://[^/\s:@]*:)\S*@"), r"\1***@"),
     (re.compile(r"(://)[^/\s:@]{20,}@"), r"\1***@"),

@@ -1,0 +1,3 @@
+from ortwatch.cli import main
+
+main()

@@ -1,0 +1,54 @@
+"""The supervisor's files: the models that it is sent, and those that are already in the target."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import glob
+import hashlib
+import os
+import shutil
+import time
+from typing import Callable
+
+from .frames import PIECE
+
+
+def claim(scratch: str) -> None:
+    """Lock our folder for as long as we live, and remove the folders of agents that were killed."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(scratch, os.O_RDONLY), fcntl.LOCK_EX)
+    for folder in glob.glob(os.path.join(glob.escape(os.path.dirname(scratch)), "ortwatch-agent-*")):
+        with contextlib.suppress(OSError):
+            _remove_if_abandoned(folder)
+
+
+def _remove_if_abandoned(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(fd)
+        if status.st_uid == os.getuid() and time.time() - status.st_mtime > 60:  # A new one isn't locked yet.
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+    finally:
+        os.close(fd)
+
+
+def model_hash(file_hashes: list[str]) -> str:
+    """A lone file's SHA-256, else one over the model's and its external data's."""
+    return file_hashes[0] if len(file_hashes) == 1 else hashlib.sha256("".join(file_hashes).encode()).hexdigest()
+
+
+def file_hash(path: str, meanwhile: Callable[[], None]) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        for piece in iter(lambda: file.read(PIECE), b""):
+            digest.update(piece)
+            meanwhile()
+    return digest.hexdigest()
+
+
+def model_files(path: str, external: list[str]) -> dict[str, str]:
+    """A model's files, itself first: the name in its folder, and the path."""
+    names = dict.fromkeys([os.path.basename(path), *map(os.path.normpath, external)])
+    return {name: os.path.join(os.path.dirname(path), name) for name in names}

@@ -1,0 +1,84 @@
+"""The wire format: a header, a bounded JSON object, then raw bytes. The controller, supervisor and child all use it."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import struct
+from typing import Any, Callable, Dict, Union
+
+Message = Dict[str, Any]
+Blob = Union[bytes, bytearray, memoryview]
+Wait = Callable[[int, bool], None]
+"""Returns once a descriptor can be read (False) or written (True), or raises."""
+
+MAGIC = b"ORTW"
+HEADER = struct.Struct("!4sIQ")
+MAX_MESSAGE = 16 << 20
+MAX_BLOB = 4 << 30
+PIECE = 1 << 20
+
+
+class Closed(Exception):
+    """The other side has gone."""
+
+
+class Garbled(Exception):
+    """The other side sent something that is no frame."""
+
+
+def wait_forever(fd: int, writing: bool) -> None:
+    select.select([] if writing else [fd], [fd] if writing else [], [])
+
+
+class Channel:
+    def __init__(self, read_fd: int, write_fd: int, wait: Wait = wait_forever) -> None:
+        self.read_fd, self.write_fd, self._wait = read_fd, write_fd, wait
+        os.set_blocking(write_fd, False)
+
+    def send(self, message: Message, blob: Blob = b"") -> None:
+        text = json.dumps(message).encode()
+        self.write(HEADER.pack(MAGIC, len(text), len(blob)) + text)
+        self.write(blob)
+
+    def receive(self) -> tuple[Message, bytearray]:
+        header = self._read(HEADER.size)
+        magic, text_size, blob_size = HEADER.unpack(header)
+        if magic != MAGIC:
+            raise Garbled(f"{bytes(header)!r} where a frame should start")
+        if text_size > MAX_MESSAGE or blob_size > MAX_BLOB:
+            raise Garbled(f"a frame of {text_size + blob_size:,} bytes, which is over the limit")
+        try:
+            message = json.loads(self._read(text_size))
+        except (ValueError, RecursionError):
+            message = None
+        if not isinstance(message, dict):
+            raise Garbled("a frame that holds no JSON object")
+        return message, self._read(blob_size)
+
+    def write(self, data: Blob) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(self.write_fd, rest) :]
+            except BlockingIOError:
+                self._wait(self.write_fd, True)
+            except ConnectionError:
+                raise Closed from None
+
+    def read_some(self, most: int) -> bytes:
+        self._wait(self.read_fd, False)
+        try:
+            piece = os.read(self.read_fd, most)
+        except ConnectionError:
+            piece = b""
+        if not piece:
+            raise Closed
+        return piece
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray()  # It grows with what arrives, so a size that lies allocates nothing.
+        while len(data) < size:
+            data += self.read_some(min(size - len(data), PIECE))
+        return data

@@ -1,0 +1,44 @@
+"""Boils ONNX Runtime's profile down to one entry a node."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from .frames import Message
+from .graph import SHAPE_READERS, Graph
+
+_SUFFIX = "_kernel_time"
+_COPIES = ("MemcpyFromHost", "MemcpyToHost")
+
+
+def summarise(path: str, graph: Graph, runs: int) -> list[Message]:
+    """Each node's operator, provider and milliseconds a run, and whether it is compute."""
+    with open(path, errors="replace") as file:
+        events = json.load(file, strict=False)
+    calls: dict[tuple[str, str], list[Message]] = {}
+    for event in events:
+        if event.get("cat") == "Node" and event["name"].endswith(_SUFFIX):
+            calls.setdefault((event["name"][: -len(_SUFFIX)], event["args"]["op_name"]), []).append(event)
+    computes = dict(graph.nodes)
+    nodes = []
+    for (name, op), seen in calls.items():
+        args = seen[0]["args"]
+        median_us = sorted(event["dur"] for event in seen)[len(seen) // 2]
+        compute = op not in _COPIES and (computes[name] if name in computes else not _handles_shapes(op, args))
+        ms = median_us * len(seen) / runs / 1000
+        nodes.append({"op": op, "provider": args.get("provider", ""), "compute": compute, "ms": ms})
+    return nodes
+
+
+def _handles_shapes(op: str, args: Message) -> bool:
+    """For a node that an optimiser made, and the file doesn't know: all its tensors are short integer vectors."""
+    tensors: list[dict[str, Any]] = args.get("input_type_shape", []) + args.get("output_type_shape", [])
+    return op in SHAPE_READERS or (
+        bool(tensors)
+        and all(
+            kind in ("int64", "int32", "bool") and len(shape) <= 1 and sum(shape) <= 16
+            for tensor in tensors
+            for kind, shape in tensor.items()
+        )
+    )

@@ -1,0 +1,74 @@
+"""Walks a protobuf message in place, so that a model's weights are stepped over and never read."""
+
+from __future__ import annotations
+
+import mmap
+
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+class Malformed(Exception):
+    pass
+
+
+class Truncated(Malformed):
+    pass
+
+
+class Proto:
+    """A span of a file that holds a message, or a string."""
+
+    def __init__(self, data: mmap.mmap | bytes, start: int, end: int) -> None:
+        self._data, self._start, self._end = data, start, end
+        self._fields: dict[int, list[int | Proto]] | None = None
+
+    def messages(self, *numbers: int) -> list[Proto]:
+        return [value for number in numbers for value in self._values(number) if isinstance(value, Proto)]
+
+    def message(self, number: int) -> Proto | None:
+        return next(reversed(self.messages(number)), None)
+
+    def texts(self, number: int) -> list[str]:
+        return [self._data[span._start : span._end].decode(errors="replace") for span in self.messages(number)]
+
+    def text(self, number: int) -> str:
+        return next(reversed(self.texts(number)), "")
+
+    def integer(self, number: int) -> int | None:
+        value = next((value for value in reversed(self._values(number)) if isinstance(value, int)), None)
+        return value - (1 << 64) if value is not None and value >> 63 else value
+
+    def _values(self, number: int) -> list[int | Proto]:
+        if self._fields is None:
+            self._fields = self._parse()
+        return self._fields.get(number, [])
+
+    def _parse(self) -> dict[int, list[int | Proto]]:
+        fields: dict[int, list[int | Proto]] = {}
+        at = self._start
+        while at < self._end:
+            tag, at = self._varint(at)
+            number, wire = tag >> 3, tag & 7
+            if number == 0 or wire not in (0, 1, 2, 5):
+                raise Malformed
+            if wire in _FIXED_SIZES:
+                at += _FIXED_SIZES[wire]
+                continue
+            value, at = self._varint(at)
+            fields.setdefault(number, []).append(value if wire == 0 else Proto(self._data, at, at + value))
+            at += value if wire == 2 else 0
+        if at > self._end:
+            raise Truncated
+        return fields
+
+    def _varint(self, at: int) -> tuple[int, int]:
+        value = 0
+        for shift in range(0, 70, 7):
+            if at >= self._end:
+                raise Truncated
+            byte = self._data[at]
+            at += 1
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value, at
+        raise Malformed

@@ -1,0 +1,169 @@
+"""The backend that uses ONNX Runtime's Python package. Only this module of the agent may use NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.util
+import os
+from functools import partial
+from typing import Any, Callable
+
+import numpy as np
+import onnxruntime as ort
+
+from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
+from .frames import Message
+from .tensors import ELEMENT_BY_NAME, ELEMENTS, STRING, Tensor, Tensors
+
+_PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu"}
+_DEVICES = {CUDA: "cuda", TENSORRT: "cuda", WEBGPU: "webgpu"}
+_FIRST_NOT_IN_NUMPY = 16
+
+
+class PythonBackend:
+    def __init__(self, preload_dlls: bool) -> None:
+        if not hasattr(ort, "InferenceSession"):
+            raise ImportError("module 'onnxruntime' has no attribute 'InferenceSession'")
+        if preload_dlls:
+            ort.preload_dlls()
+        self._plugins: set[str] = set()
+
+    def describe(self) -> Message:
+        plugins = [name for name, module in _PLUGINS.items() if importlib.util.find_spec(module)]
+        return {
+            "onnxruntime": ort.__version__,
+            "onnxruntime_build": ort.get_build_info() if hasattr(ort, "get_build_info") else None,
+            "onnxruntime_path": os.path.dirname(ort.__file__),
+            "providers": list(dict.fromkeys(plugins + ort.get_available_providers())),
+        }
+
+    def open(self, settings: Settings) -> PythonSession:
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel(settings.optimisation)
+        options.intra_op_num_threads = settings.threads or 0
+        if settings.profile:
+            options.enable_profiling = True
+            options.profile_file_prefix = settings.profile
+        if self._is_plugin(settings.provider):
+            devices = [device for device in ort.get_ep_devices() if device.ep_name == settings.provider]
+            if not devices:
+                raise RuntimeError(f"the plugin for {settings.provider} found no device")
+            options.add_provider_for_devices(devices[:1], settings.options)
+            return PythonSession(ort.InferenceSession(settings.path, options), settings)
+        providers = [(settings.provider, settings.options)]
+        if settings.provider == TENSORRT:
+            providers.append((CUDA, {"device_id": settings.options.get("device_id", "0")}))
+        return PythonSession(ort.InferenceSession(settings.path, options, providers=providers), settings)
+
+    def _is_plugin(self, provider: str) -> bool:
+        module = _PLUGINS.get(provider)
+        if module and provider not in self._plugins and importlib.util.find_spec(module):
+            ort.register_execution_provider_library(provider, importlib.import_module(module).get_library_path())
+            self._plugins.add(provider)
+        return provider in self._plugins
+
+
+class PythonSession:
+    def __init__(self, session: Any, settings: Settings) -> None:
+        session.disable_fallback()
+        self._session, self._settings = session, settings
+        self._names = list(settings.outputs)
+        self._device = _DEVICES.get(settings.provider, "cpu")
+        self._device_id = int(settings.options.get("device_id", 0)) if self._device == "cuda" else 0
+        self._captured: tuple[Call, dict[str, Any]] | None = None
+
+    def providers(self) -> list[str]:
+        return list(self._session.get_providers())
+
+    def end_profile(self) -> str:
+        return str(self._session.end_profiling())
+
+    def close(self) -> None:
+        self._session = self._captured = None
+
+    def prepare(self, feed: Tensors) -> Call:
+        if self._settings.mode == "cuda-graph":
+            return self._prepare_graph(feed)
+        if self._settings.mode == "device":
+            binding = self._session.io_binding()
+            values = {name: _to_value(tensor) for name, tensor in feed.items()}
+            for name, value in values.items():
+                binding.bind_ortvalue_input(name, value)  # This copies it to the device, now.
+            return self._bound_call(binding, values)
+        elements = [tensor.element for tensor in feed.values()] + list(self._settings.outputs.values())
+        if max(elements) >= _FIRST_NOT_IN_NUMPY:
+            values = {name: _to_value(tensor) for name, tensor in feed.items()}
+            return Call(partial(self._session.run_with_ort_values, self._names, values), self._from_values)
+        arrays = {name: _to_array(tensor) for name, tensor in feed.items()}
+        return Call(partial(self._session.run, None, arrays), self._from_arrays)
+
+    def _prepare_graph(self, feed: Tensors) -> Call:
+        """A CUDA graph reads the buffers that it was captured with, so each later feed is copied into them."""
+        arrays = {name: _to_array(tensor) for name, tensor in feed.items()}
+        if self._captured is None:
+            binding = self._session.io_binding()
+            values = {
+                name: ort.OrtValue.ortvalue_from_numpy(array, self._device, self._device_id)
+                for name, array in arrays.items()
+            }
+            for name, value in values.items():
+                binding.bind_ortvalue_input(name, value)
+            self._captured = self._bound_call(binding, values), values
+        call, values = self._captured
+        for name, array in arrays.items():
+            values[name].update_inplace(array)
+        return call
+
+    def _bound_call(self, binding: Any, inputs: dict[str, Any]) -> Call:
+        for name in self._names:
+            binding.bind_output(name, self._device, self._device_id)
+        binding.synchronize_inputs()
+        # A plugin provider needn't implement a sync, and WebGPU's returns at once. Only a copy back waits for the work.
+        has_sync = self._settings.provider in (CPU, CUDA, TENSORRT)
+        finish: Callable[[], object] = binding.synchronize_outputs if has_sync else binding.copy_outputs_to_cpu
+        run_with_binding = self._session.run_with_iobinding
+
+        def run() -> object:
+            run_with_binding(binding)
+            finish()
+            return inputs  # The binding doesn't keep their memory alive; this does.
+
+        return Call(run, lambda _: dict(zip(self._names, map(_from_array, binding.copy_outputs_to_cpu()))))
+
+    def _from_arrays(self, arrays: list[Any]) -> Tensors:
+        by_name = dict(zip((output.name for output in self._session.get_outputs()), arrays))
+        return {name: _from_array(by_name[name]) for name in self._names}
+
+    def _from_values(self, values: list[Any]) -> Tensors:
+        return dict(zip(self._names, map(_from_value, values)))
+
+
+def _to_array(tensor: Tensor) -> Any:
+    if tensor.element == STRING:
+        return np.array(tensor.strings(), dtype=object).reshape(tensor.shape)
+    name, size = ELEMENTS[tensor.element]
+    dtype = name if tensor.element < _FIRST_NOT_IN_NUMPY else f"u{size}"
+    return np.frombuffer(tensor.data, dtype).reshape(tensor.shape).copy()
+
+
+def _to_value(tensor: Tensor) -> Any:
+    if tensor.element == STRING:
+        raise TypeError("ONNX Runtime's Python package can't bind a string input; use the mode `host`")
+    if tensor.element < _FIRST_NOT_IN_NUMPY:
+        return ort.OrtValue.ortvalue_from_numpy(_to_array(tensor))
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(_to_array(tensor), tensor.element)
+
+
+def _from_array(array: Any) -> Tensor:
+    if array.dtype.kind in "OU":
+        return Tensor.of_strings(array.shape, array.ravel().tolist())
+    return Tensor(ELEMENT_BY_NAME[array.dtype.name], array.shape, array.tobytes())
+
+
+def _from_value(value: Any) -> Tensor:
+    element = value.element_type()
+    if element < _FIRST_NOT_IN_NUMPY:
+        return _from_array(value.numpy())
+    size = int(np.prod(value.shape())) * ELEMENTS[element][1]
+    return Tensor(element, value.shape(), ctypes.string_at(value.data_ptr(), size))

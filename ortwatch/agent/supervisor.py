@@ -1,0 +1,124 @@
+"""The supervisor: it holds the files and one child at a time, and never loads ONNX Runtime.
+
+Each public method of `Supervisor` answers one kind of request. It ends when its stdin closes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from typing import Any, Tuple
+
+from . import files, libraries
+from .child import Child
+from .frames import PIECE, Blob, Channel, Closed, Message
+from .graph import BadModel, read_graph
+
+Reply = Tuple[Message, Blob]
+HEARTBEAT_SECONDS = 5
+
+
+class _ControllerGone(Exception):
+    pass
+
+
+class Supervisor:
+    def __init__(self, channel: Channel, scratch: str) -> None:
+        self._channel, self._scratch = channel, scratch
+        self._child: Child | None = None
+        self._last_beat = time.monotonic()
+
+    def put(self, blob: Blob, name: str) -> Reply:
+        """Add a piece to the end of a file."""
+        path = os.path.join(self._scratch, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab") as file:
+            file.write(blob)
+        return {}, b""
+
+    def get(self, blob: Blob, path: str, offset: int) -> Reply:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return {}, file.read(PIECE)
+
+    def examine(self, blob: Blob, path: str) -> Reply:
+        try:
+            graph = read_graph(path)
+        except BadModel as error:
+            return {"bad_model": {"code": error.code, "cause": error.cause, "fix": error.fix}}, b""
+        paths = files.model_files(path, graph.external)
+        digest = files.model_hash([files.file_hash(each, self._meanwhile) for each in paths.values()])
+        signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half, "random": graph.random}
+        return {"files": paths, "hash": digest, **signature}, b""
+
+    def spawn(self, blob: Blob, pip_libraries: bool) -> Reply:
+        self.end_child(blob)
+        variables = {}
+        if pip_libraries and (folders := libraries.pip_folders()):
+            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
+        self._child = Child(sys.executable, variables, self._meanwhile)
+        return {}, b""
+
+    def ask_child(self, blob: Blob, request: Message, timeout: float, pause: bool) -> Reply:
+        """A child that fails is ended, since a CUDA error can spoil every later call of its process."""
+        assert self._child is not None
+        reply, data = self._child.ask(request, blob, timeout)
+        if "failure" in reply:
+            self.end_child(blob)
+        elif pause:
+            self._child.pause()
+        return reply, data
+
+    def end_child(self, blob: Blob) -> Reply:
+        child, self._child = self._child, None
+        if child:
+            child.end()
+        return {}, b""
+
+    def _meanwhile(self) -> None:
+        # The controller waits for each reply, so stdin can be readable now only because it has closed.
+        if select.select([self._channel.read_fd], [], [], 0)[0]:
+            raise _ControllerGone
+        if time.monotonic() - self._last_beat > HEARTBEAT_SECONDS:
+            self._last_beat = time.monotonic()
+            try:
+                self._channel.send({"heartbeat": True})
+            except Closed:
+                raise _ControllerGone from None
+
+
+def _answer(supervisor: Any, request: Message, blob: Blob) -> Reply:
+    try:
+        reply: Reply = getattr(supervisor, request.pop("op"))(blob, **request)
+        return reply
+    except OSError as error:
+        return {"trouble": str(error)}, b""
+
+
+def _leave(number: int, frame: object) -> None:
+    raise _ControllerGone
+
+
+def main(scratch: str) -> None:
+    channel = Channel(0, os.dup(1))
+    os.dup2(2, 1)  # A stray print must not land between frames.
+    files.claim(scratch)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    supervisor = Supervisor(channel, scratch)
+    endings = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+    try:
+        with contextlib.suppress(Closed, _ControllerGone):
+            for number in endings:
+                signal.signal(number, _leave)
+            channel.send({"scratch": scratch})
+            while True:
+                channel.send(*_answer(supervisor, *channel.receive()))
+    finally:
+        for number in endings:
+            signal.signal(number, signal.SIG_IGN)
+        supervisor.end_child(b"")

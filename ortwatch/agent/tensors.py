@@ -1,0 +1,65 @@
+"""Tensors as they travel: an ONNX element type, a shape and raw bytes."""
+
+from __future__ import annotations
+
+import json
+from typing import Dict, NamedTuple, Sequence
+
+from .frames import Blob, Message
+
+STRING = 8
+# ONNX's TensorProto.DataType: the name that NumPy or ml_dtypes gives it, and the bytes of one element.
+ELEMENTS = {
+    1: ("float32", 4),
+    2: ("uint8", 1),
+    3: ("int8", 1),
+    4: ("uint16", 2),
+    5: ("int16", 2),
+    6: ("int32", 4),
+    7: ("int64", 8),
+    STRING: ("object", 8),
+    9: ("bool", 1),
+    10: ("float16", 2),
+    11: ("float64", 8),
+    12: ("uint32", 4),
+    13: ("uint64", 8),
+    16: ("bfloat16", 2),
+    17: ("float8_e4m3fn", 1),
+    18: ("float8_e4m3fnuz", 1),
+    19: ("float8_e5m2", 1),
+    20: ("float8_e5m2fnuz", 1),
+}
+ELEMENT_BY_NAME = {name: element for element, (name, _) in ELEMENTS.items()}
+
+
+class Tensor(NamedTuple):
+    element: int
+    shape: Sequence[int]
+    data: Blob
+    """Row-major elements, or for strings a JSON list."""
+
+    @classmethod
+    def of_strings(cls, shape: Sequence[int], strings: list[str]) -> Tensor:
+        return cls(STRING, shape, json.dumps(strings).encode())
+
+    def strings(self) -> list[str]:
+        return list(json.loads(bytes(self.data)))
+
+
+Tensors = Dict[str, Tensor]
+
+
+def pack(tensors: Tensors) -> tuple[list[Message], bytes]:
+    index = [
+        {"name": name, "element": tensor.element, "shape": list(tensor.shape), "size": len(tensor.data)}
+        for name, tensor in tensors.items()
+    ]
+    return index, b"".join(tensor.data for tensor in tensors.values())
+
+
+def unpack(index: list[Message], blob: Blob) -> Tensors:
+    tensors, rest = {}, memoryview(blob)
+    for entry in index:
+        tensors[entry["name"]] = Tensor(entry["element"], entry["shape"], rest[: entry["size"]])
+        rest = rest[entry["size"] :]
+    return tensors

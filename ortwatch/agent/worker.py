@@ -1,0 +1,138 @@
+"""The child: the one process that loads ONNX Runtime. Each public method of `Worker` answers one kind of request."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+import time
+import traceback
+from array import array
+from typing import Any, Tuple
+
+from . import libraries, machine, memory, nvidia, profile, tensors
+from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
+from .frames import MAX_BLOB, Blob, Channel, Closed, Message
+from .graph import read_graph
+
+Reply = Tuple[Message, Blob]
+_PR_SET_PDEATHSIG = 1
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._backend: Backend
+        self._sessions: dict[str, Session] = {}
+        self._calls: dict[str, list[Call]] = {}
+        self._gpu_memory: nvidia.GpuMemory | None = None
+
+    def machine(self, blob: Blob) -> Reply:
+        return {"environment": machine.describe(), "has_package": bool(importlib.util.find_spec("onnxruntime"))}, b""
+
+    def gpus(self, blob: Blob) -> Reply:
+        return {"environment": nvidia.describe()}, b""
+
+    def libraries(self, blob: Blob) -> Reply:
+        return {"environment": libraries.loaded()}, b""
+
+    def start(self, blob: Blob, preload: str | None, cpus: list[int] | None) -> Reply:
+        if cpus:
+            os.sched_setaffinity(0, cpus)  # Before any thread exists, so that all of them inherit it.
+        if preload == "torch":
+            importlib.import_module("torch")
+        from .python_api import PythonBackend
+
+        self._backend = PythonBackend(preload_dlls=preload == "preload_dlls")
+        return {"environment": self._backend.describe()}, b""
+
+    def open(self, blob: Blob, case: str, settings: Message) -> Reply:
+        chosen = Settings(**settings)
+        if chosen.provider in (CUDA, TENSORRT) and self._gpu_memory is None:
+            self._gpu_memory = nvidia.GpuMemory(int(chosen.options.get("device_id", 0)))
+        if not self._sessions:
+            memory.reset_peak()
+        started = time.perf_counter()
+        session = self._sessions[case] = self._backend.open(chosen)
+        return {"ms": (time.perf_counter() - started) * 1000, "providers": session.providers()}, b""
+
+    def close(self, blob: Blob, case: str) -> Reply:
+        self._calls.pop(case, None)
+        self._sessions.pop(case).close()
+        return {}, b""
+
+    def run(self, blob: Blob, case: str, index: list[Message]) -> Reply:
+        """One inference, with its outputs."""
+        call = self._sessions[case].prepare(tensors.unpack(index, blob))
+        started = time.perf_counter()
+        result = call.run()
+        ms = (time.perf_counter() - started) * 1000
+        index, data = tensors.pack(call.outputs(result))
+        if len(data) > MAX_BLOB:
+            raise ValueError(f"the outputs take {len(data):,} bytes, over the limit of {MAX_BLOB:,}; lower the batch")
+        return {"ms": ms, "index": index, "providers": self._sessions[case].providers()}, data
+
+    def prepare(self, blob: Blob, case: str, index: list[Message]) -> Reply:
+        """Add a feed to the turn that `time` repeats. Only the last one of a turn is timed."""
+        self._calls.setdefault(case, []).append(self._sessions[case].prepare(tensors.unpack(index, blob)))
+        return {}, b""
+
+    def time(self, blob: Blob, case: str, seconds: float, most: int, skip: int) -> Reply:
+        """After `skip` untimed turns, time at least one, for `seconds` or until there are `most`."""
+        *others, run = [call.run for call in self._calls[case]]
+        samples, clock = array("d"), time.perf_counter
+        gc.disable()
+        try:
+            for call in [*others, run] * skip:
+                call()
+            ended = clock()
+            deadline = ended + seconds
+            while not samples or (ended < deadline and len(samples) < most):
+                for other in others:
+                    other()
+                started = clock()
+                run()
+                ended = clock()
+                samples.append((ended - started) * 1000)
+        finally:
+            gc.enable()
+        return {}, samples.tobytes()
+
+    def memory(self, blob: Blob) -> Reply:
+        return {"host_mb": memory.peak_mb(), "gpu_mb": self._gpu_memory and self._gpu_memory.used_mb()}, b""
+
+    def profile(self, blob: Blob, case: str, path: str, runs: int) -> Reply:
+        file, graph = self._sessions[case].end_profile(), read_graph(path)
+        nodes = profile.summarise(file, graph, runs)
+        os.unlink(file)
+        return {"nodes": nodes, "model_nodes": sum(computes for _, computes in graph.nodes)}, b""
+
+
+def _die_with_the_supervisor() -> None:
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _answer(worker: Any, request: Message, blob: Blob) -> Reply:
+    try:
+        reply: Reply = getattr(worker, request.pop("op"))(blob, **request)
+        return reply
+    except Exception as error:
+        message = "".join(traceback.format_exception_only(type(error), error)).strip()
+        return {"failure": {"kind": "raised", "message": message[:20_000]}}, b""
+
+
+def main() -> None:
+    _die_with_the_supervisor()
+    fds = [int(fd) for fd in sys.argv[1:]]
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    channel, worker = Channel(fds[0], fds[1]), Worker()
+    with contextlib.suppress(Closed):
+        while True:
+            channel.send(*_answer(worker, *channel.receive()))

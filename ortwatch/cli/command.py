@@ -1,0 +1,59 @@
+"""What all commands share: `--json`, `--db`, and how they end."""
+
+import json
+import sys
+import traceback
+from typing import Any, NoReturn
+
+import click
+
+from ortwatch.records.finding import Finding, OrtwatchError
+from ortwatch.records.secrets import redact
+
+db_option = click.option("--db", metavar="PATH|URL", help="The history. Default: $ORTWATCH_DB, else in $ORTWATCH_HOME.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
+
+
+def print_json(document: dict[str, Any]) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+class Command(click.Command):
+    """Ends every failure with a finding and the contract's exit code. Python's own 1 would blame the target."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if not as_json:
+                raise
+            _end(
+                Finding("bad-flag", "error", redact(error.format_message()), f"See {ctx.command_path} --help"), 2, True
+            )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        as_json = ctx.params.get("as_json", False)
+        try:
+            return super().invoke(ctx)
+        except OrtwatchError as error:
+            _end(error.finding, error.exit_code, as_json)
+        except KeyboardInterrupt:
+            _end(Finding("interrupted", "error", "Interrupted. A run is saved whole or not at all."), 130, as_json)
+        except BrokenPipeError:
+            sys.exit(141)
+        except Exception:
+            message, fix = "ortwatch has a bug.", "Please report it, with these lines."
+            _end(Finding("internal-error", "error", message, fix, evidence=redact(traceback.format_exc())), 3, as_json)
+
+
+def _end(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:
+    from rich.console import Console
+
+    from ortwatch.report.console import show_findings
+    from ortwatch.report.document import error_document
+
+    if as_json:
+        print_json(error_document(finding))
+    show_findings(Console(stderr=True), [finding])
+    sys.exit(exit_code)

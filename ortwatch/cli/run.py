@@ -1,0 +1,70 @@
+"""`ortwatch run`."""
+
+import sys
+from typing import Any
+
+import click
+
+from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
+from ortwatch.records.request import Request
+
+
+def _batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
+    parts = [part.strip() for text in typed for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise click.BadParameter(f"{','.join(typed)!r} is not a list of positive numbers, like 1,8,32.")
+    return tuple(map(int, parts))
+
+
+@click.command(cls=Command)
+@click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]...")
+@click.option("--target", default="local", metavar="T", help=TARGET_HELP)
+@click.option(
+    "--provider",
+    "providers",
+    multiple=True,
+    metavar="P",
+    help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
+)
+@click.option("--batch", "batches", multiple=True, callback=_batches, metavar="1,8,32", help="Batch sizes.")
+@click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's choice.")
+@click.option("--label", metavar="TEXT", help="A name for this build.")
+@click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target.")
+@click.option("--strict", is_flag=True, help="Exit 3 if anything is inconclusive, unchecked or without a baseline.")
+@click.option("--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start.")
+@target_options
+@db_option
+@json_option
+def run(direct: bool, as_json: bool, **fields: Any) -> None:
+    """Measure models on a target, judge the result and save it.
+
+    With no argument it runs the models in data/models/, or else the built-in suite `demo`. The built-in `ztf` fetches
+    six real models.
+    """
+    from rich.console import Console
+
+    from ortwatch.report.document import run_document
+    from ortwatch.report.progress import showing_progress
+    from ortwatch.report.terminal import show_run
+
+    options = take_target_options(fields)
+    request = Request(**fields, options=options)
+    with showing_progress() as progress:
+        if direct:
+            from ortwatch.flows.chain import run_chain
+
+            finished = run_chain(request, progress=progress)
+        else:
+            from ortwatch.data.model_files import read_models
+            from ortwatch.flows.launch import run_with_prefect
+            from ortwatch.tasks.lock import host_lock
+
+            read_models(request)  # A mistyped path shouldn't have to wait for a server.
+            with host_lock(progress):  # Or our server's start-up could fall into another run's timing.
+                finished = run_with_prefect(request, progress)
+    if as_json:
+        print_json(run_document(finished))
+    else:
+        show_run(Console(), finished)
+    sys.exit(finished.exit_code)

@@ -1,0 +1,42 @@
+"""What a model is fed at each batch size, and what it should answer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ortwatch.data.arrays import Array
+from ortwatch.data.columns import Column, Stored
+
+
+@dataclass(frozen=True)
+class Feed:
+    inputs: dict[str, Array]
+    expected: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class SampleSet:
+    inputs: dict[str, Column]
+    expected: dict[str, Stored]
+
+    @property
+    def samples(self) -> int:
+        return max((column.samples for column in self.inputs.values()), default=1)
+
+    def feed(self, start: int, batch: int) -> Feed:
+        inputs = {name: column.take(start, batch) for name, column in self.inputs.items()}
+        return Feed(inputs, {name: column.take(start, batch) for name, column in self.expected.items()})
+
+
+@dataclass(frozen=True)
+class Feeds:
+    batches: tuple[int, ...]
+    sets: tuple[SampleSet, ...]
+    guessed_dims: dict[str, int] = field(default_factory=dict)
+
+    def all(self, batch: int) -> Iterator[Feed]:
+        """Enough feeds to hold every sample."""
+        return (each.feed(start, batch) for each in self.sets for start in range(0, each.samples, batch))
+
+    def first(self, batch: int) -> Feed:
+        """The feed that is timed."""
+        return self.sets[0].feed(0, batch)

@@ -1,0 +1,171 @@
+"""Fits a suite's inputs and expected outputs to a model's signature, or says why they don't fit."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ortwatch.agent.tensors import ELEMENTS, STRING
+from ortwatch.data import shapes
+from ortwatch.data.arrays import MAX_BYTES, Array, dtype_of, element_of, read_array, type_name
+from ortwatch.data.columns import Column, Made, Stored
+from ortwatch.data.feeds import Feeds, SampleSet
+from ortwatch.data.suite_file import suggest
+from ortwatch.data.zoo import Files, zoo_sets
+from ortwatch.records.finding import InputError
+from ortwatch.records.model_file import ModelFile, Value
+from ortwatch.records.suite import Model, Source
+
+
+def fit_inputs(model: Model, file: ModelFile) -> Feeds:
+    _refuse_unsupported(model, file)
+    _check_names(model, "input", model.inputs, file.inputs)
+    _check_names(model, "output", model.expected, readable_outputs(file))
+    fitter = _Fitter(model, file)
+    zoo = [] if model.inputs or model.expected or model.in_target else list(zoo_sets(Path(model.path), file))
+    if zoo and not all(fitter.is_row_wise(*each) for each in zoo):
+        fitter.keep_whole(zoo[0][0])
+    sets = tuple(fitter.fit(*each) for each in zoo or [(_read_files(model.inputs), _read_files(model.expected))])
+    batch = max(fitter.batches)
+    if (size := max(sum(column.size(batch) for column in each.inputs.values()) for each in sets)) > MAX_BYTES:
+        message = f"{model.origin}: a batch of {batch:,} for {model.name} takes {size / (1 << 30):,.1f} GB."
+        raise InputError("too-large", message, f"Lower the batch or `dims`; the limit is {MAX_BYTES >> 30} GB.")
+    return Feeds(fitter.batches, sets, fitter.guessed)
+
+
+def readable_outputs(file: ModelFile) -> list[Value]:
+    return [value for value in file.outputs if value.kind == "tensor" and value.element in (0, *ELEMENTS)]
+
+
+def _refuse_unsupported(model: Model, file: ModelFile) -> None:
+    unfed = [("input", value) for value in file.inputs if value.kind != "tensor" or value.element not in ELEMENTS]
+    unread = [] if readable_outputs(file) else [("output", value) for value in file.outputs]
+    for role, value in unfed + unread:
+        kind = f"tensor of ONNX's element type {value.element}" if value.kind == "tensor" else value.kind
+        message = f"{model.path}: the {role} {value.name!r} is a {kind}, which is unsupported."
+        raise InputError("unsupported", message, "Export the model with plain tensors for its inputs and outputs.")
+
+
+def _check_names(model: Model, role: str, given: Iterable[str], values: Sequence[Value]) -> None:
+    known = [value.name for value in values]
+    for name in given:
+        if name not in known:
+            message = f"{model.origin}: {model.name} has no {role} {name!r}."
+            raise InputError("input-name-mismatch", message, suggest(name, known))
+
+
+def _read_files(sources: dict[str, Source]) -> Files:
+    return {name: (source, read_array(source, name)) for name, source in sources.items() if isinstance(source, Path)}
+
+
+class _Fitter:
+    def __init__(self, model: Model, file: ModelFile) -> None:
+        self._model, self._file = model, file
+        self._axes = shapes.batch_axes(file.inputs, model.dims)
+        self.batches = model.batches
+        self.guessed: dict[str, int] = {}
+        self._fixed = not self._axes
+        if self._fixed:
+            batch, self._axes = shapes.fixed_axes(file.inputs, model.dims)
+            self.batches = (batch,)
+
+    def is_row_wise(self, inputs: Files, expected: Files) -> bool:
+        """Whether a test set can be cut into samples: the model has a free batch, and so has each of its outputs."""
+        axes = shapes.batch_axes(self._file.inputs, self._model.dims)
+        outputs = {value.name: value for value in self._file.outputs}
+        output_axes = {name: shapes.output_axis(outputs[name]) for name in expected}
+        rows = {inputs[name][1].shape[axis : axis + 1] for name, axis in axes.items()}
+        rows |= {expected[name][1].shape[axis : axis + 1] for name, axis in output_axes.items()}
+        declared = [(outputs[name].shape or (0,))[axis] for name, axis in output_axes.items()]
+        return bool(axes) and len(rows) == 1 and rows != {(0,)} and all(isinstance(dim, str) for dim in declared)
+
+    def keep_whole(self, inputs: Files) -> None:
+        """Run the test sets as they are, at their own batch."""
+        rows = [size for name, axis in self._axes.items() for size in inputs[name][1].shape[axis : axis + 1]]
+        self.batches, self._axes = (max(rows[:1], default=1) or 1,), {}
+
+    def fit(self, inputs: Files, expected: Files) -> SampleSet:
+        dims = dict(self._model.dims)
+        stored = {
+            value.name: self._stored(value, *inputs[value.name], dims)
+            for value in self._file.inputs
+            if value.name in inputs
+        }
+        counts = {inputs[name][0]: column.samples for name, column in stored.items() if column.samples > 1}
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{path} has {count}" for path, count in counts.items())
+            message = f"The inputs of {self._model.name} differ in their number of samples: {listed}."
+            raise InputError("input-shape-mismatch", message, "Give each file one row for each sample.")
+        columns: dict[str, Column] = {
+            value.name: stored.get(value.name) or self._made(value, dims) for value in self._file.inputs
+        }
+        answers = {
+            name: Stored(np.array(value)) for name, value in self._model.expected.items() if name not in expected
+        }
+        for value in self._file.outputs:
+            if value.name in expected:
+                answers[value.name] = self._answer(value, *expected[value.name], max(counts.values(), default=1))
+        return SampleSet(columns, answers)
+
+    def _stored(self, value: Value, path: Path, array: Array, dims: dict[str, int]) -> Stored:
+        """Also notes in `dims` the free dimensions that the file settles."""
+        wanted = f"the input {value.name!r} of {self._model.name}"
+        if element_of(array) != value.element:
+            message = f"{path} holds {array.dtype.name}, and {wanted} is {type_name(value.element)}."
+            kind = "str" if value.element == STRING else repr(type_name(value.element))
+            raise InputError("input-dtype-mismatch", message, f"Save it as array.astype({kind}).")
+        axis = self._axes.get(value.name)
+        if value.shape is None:
+            return Stored(array)
+        fitted = np.expand_dims(array, axis) if axis is not None and array.ndim == len(value.shape) - 1 else array
+        fits = fitted.ndim == len(value.shape) and all(
+            size > 0
+            if at == axis
+            else size == (dim if isinstance(dim, int) else dims.setdefault(shapes.dim_name(value, at), size))
+            for at, (dim, size) in enumerate(zip(value.shape, fitted.shape, strict=True))
+        )
+        if not fits:
+            settled = "".join(
+                f", with {dim} = {dims[dim]}" for dim in value.shape if isinstance(dim, str) and dim in dims
+            )
+            message = f"{path} has the shape {array.shape}, and {wanted} takes {value.shape_text}{settled}."
+            raise InputError("input-shape-mismatch", message, "Save it in that shape, with samples along the batch.")
+        return Stored(fitted, axis)
+
+    def _made(self, value: Value, dims: dict[str, int]) -> Made:
+        constant, axis = self._model.inputs.get(value.name), self._axes.get(value.name)
+        assert not isinstance(constant, Path)
+        where = f"{self._model.origin}: the input {value.name!r} of {self._model.name}"
+        if value.shape is None and constant is None:
+            raise InputError("input-shape-mismatch", f"{where} has no shape.", "Give it a file in a suite's `inputs`.")
+        if constant is not None and not _holds(value.element, constant):
+            message = f"{where} is {type_name(value.element)}, which can't hold {constant!r}."
+            raise InputError("input-dtype-mismatch", message, "Give it a constant of that type, or a file.")
+        sizes = []
+        for at, dim in enumerate(value.shape or ()):
+            if isinstance(dim, str) and at != axis:
+                name = shapes.dim_name(value, at)
+                dim = dims[name] if name in dims else self.guessed.setdefault(name, shapes.default_size(dim))
+            sizes.append(dim if isinstance(dim, int) else 1)
+        return Made(value.name, value.element, tuple(sizes), axis, constant)
+
+    def _answer(self, value: Value, path: Path, array: Array, samples: int) -> Stored:
+        if element_of(array) is None or (value.element and (element_of(array) == STRING) != (value.element == STRING)):
+            message = f"{path} holds {array.dtype.name}, which the output {value.name!r} can't be compared with."
+            raise InputError("input-dtype-mismatch", message, "Save it in the output's type.")
+        axis = shapes.output_axis(value)
+        if not self._axes or (self._fixed and samples in (1, *self.batches)):
+            return Stored(array)
+        if array.ndim <= axis or array.shape[axis] != samples:
+            message = (
+                f"{path} has the shape {array.shape}, and the inputs of {self._model.name} have {samples} samples."
+            )
+            raise InputError("input-shape-mismatch", message, "Give it one row for each sample of the input files.")
+        return Stored(array, axis)
+
+
+def _holds(element: int, constant: bool | int | float) -> bool:
+    dtype = dtype_of(element)
+    if dtype.kind in "iu":
+        return float(constant).is_integer() and np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max
+    return element != STRING and (dtype.kind != "b" or constant in (0, 1))

@@ -1,0 +1,149 @@
+"""The form of a TOML suite, and messages for the ways in which one can be wrong."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from ortwatch.records.case import Mode, Optimisation
+from ortwatch.records.finding import InputError
+from ortwatch.records.suite import Preload
+
+MAX_BYTES = 4 << 20
+T = TypeVar("T")
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+OneOrMore = Annotated[list[T], BeforeValidator(_listed), Field(min_length=1)]
+Count = Annotated[int, Field(gt=0, lt=1 << 31)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Scalar = bool | int | float | str
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+
+class ToleranceTable(_Table):
+    atol: Amount | None = None
+    rtol: Amount | None = None
+
+
+class SpeedTable(_Table):
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    floor_us: Amount | None = None
+    budget: Seconds | None = None
+    gate: Annotated[list[str], BeforeValidator(_listed)] | None = None
+
+
+class SharedKeys(_Table):
+    """What a suite can set for all its models, and a model for itself."""
+
+    batches: OneOrMore[Count] | None = None
+    providers: OneOrMore[str] | None = None
+    modes: OneOrMore[Annotated[Mode, BeforeValidator(_lower)]] | None = None
+    threads: Annotated[int, Field(gt=0, le=1024)] | None = None
+    optimisation: Annotated[Optimisation, BeforeValidator(_lower)] | None = None
+    timeout: Seconds | None = None
+    seconds: Seconds | None = None
+    samples: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
+    tolerance: ToleranceTable = Field(default_factory=ToleranceTable)
+    dims: dict[str, Annotated[int, Field(ge=0)]] = {}
+    options: dict[str, dict[str, Scalar]] = {}
+
+
+class ModelTable(SharedKeys):
+    path: str
+    name: Name | None = None
+    inputs: dict[str, Scalar] = {}
+    expected: dict[str, Scalar] = {}
+
+
+class SuiteTable(SharedKeys):
+    models: Annotated[list[ModelTable], Field(min_length=1)]
+    name: Name | None = None
+    note: str | None = None
+    together: bool = False
+    preload: Preload | None = None
+    speed: SpeedTable = Field(default_factory=SpeedTable)
+
+
+_TABLES: dict[str, type[_Table]] = {"models": ModelTable, "tolerance": ToleranceTable, "speed": SpeedTable}
+
+
+def read_suite_file(path: Path) -> SuiteTable:
+    text = _read_text(path)
+    try:
+        return SuiteTable.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        fix = "Write paths with / or in 'single quotes'." if "\\" in text else 'Mend that line; text needs "quotes".'
+        raise InputError("bad-suite", f"{path} is not valid TOML: {error}.", fix) from None
+    except ValidationError as error:
+        # A misspelt key also makes the right one seem missing, so it goes first.
+        first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        raise _explain(path, text, first) from None
+
+
+def suggest(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(known)}."
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise InputError("bad-suite", f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Split it.")
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise InputError("bad-suite", f"{path} can't be read: {error.strerror}.", "Check its permissions.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("bad-suite", f"{path}, line {line}: the text is not UTF-8.", "Save it as UTF-8.") from None
+
+
+def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
+    location = detail["loc"]
+    keys = [part for part in location if isinstance(part, str)]
+    in_union = len(keys) > 2 and keys[-1] == "bool"
+    *parents, key = keys[:-1] if in_union else keys
+    where = f"{path}{_line_of(text, location, key)}"
+    if detail["type"] == "extra_forbidden":
+        known = list((_TABLES[parents[-1]] if parents else SuiteTable).model_fields)
+        misplaced = parents and key in SuiteTable.model_fields
+        fix = "Move it to the top, above the first [table]." if misplaced else suggest(key, known)
+        return InputError("bad-suite", f"{where}: unknown key {key!r}.", fix)
+    if detail["type"] == "missing":
+        return InputError("bad-suite", f"{where}: {key!r} is missing.", 'Each model needs [[models]] and path = "…".')
+    if key == "models":
+        return InputError("bad-suite", f"{where}: 'models' must be a list of tables.", "Start each with [[models]].")
+    wanted = "be a number or a text" if in_union else detail["msg"].partition(" should ")[2] or detail["msg"]
+    return InputError("bad-suite", f"{where}: {key!r} can't be {detail['input']!r:.80}.", f"It should {wanted}.")
+
+
+def _line_of(text: str, location: tuple[Any, ...], key: str) -> str:
+    """tomllib keeps no positions, so look for the key from the start of its model's table."""
+    start = 0
+    if location[0] == "models" and len(location) > 1:
+        tables = [match.start() for match in re.finditer(r"(?m)^[ \t]*\[\[\s*models\s*\]\]", text)]
+        start = tables[location[1]] if location[1] < len(tables) else 0
+    match = re.compile(rf"(?m)^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]").search(text, start)
+    if not match and not start:
+        return ""
+    line = text.count("\n", 0, match.start() if match else start) + 1
+    return f", line {line}"

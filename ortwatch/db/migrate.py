@@ -1,0 +1,33 @@
+"""Brings a history to today's format, and refuses a database that isn't ours to change."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from ortwatch.db.schema import REVISION, VERSION_TABLE, metadata
+from ortwatch.records.finding import MeasureError
+
+
+def stored_revision(connection: Connection, name: str) -> str | None:
+    """None for a database that has no history yet."""
+    tables = set(inspect(connection).get_table_names())
+    if VERSION_TABLE not in tables:
+        # A PostgreSQL database may be shared with other programs; a SQLite file isn't.
+        if foreign := tables if connection.dialect.name == "sqlite" else tables & set(metadata.tables):
+            message = f"{name} belongs to another program: it has the table {min(foreign)!r}. It wasn't touched."
+            raise MeasureError("history-foreign", message, "Name another with --db or ORTWATCH_DB.")
+        return None
+    revision: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if revision and revision > REVISION:
+        message = f"{name} has format {revision}, from a newer ortwatch; this one reads {REVISION}. It wasn't touched."
+        raise MeasureError("history-too-new", message, "Upgrade ortwatch.")
+    return revision
+
+
+def upgrade(connection: Connection) -> None:
+    from alembic import command  # Slow to import, and seldom needed.
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    command.upgrade(config, REVISION)

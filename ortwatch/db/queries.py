@@ -1,0 +1,100 @@
+"""Reads runs back as records."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, select
+
+from ortwatch.db import schema
+from ortwatch.db.database import Database
+from ortwatch.records.case import Case
+from ortwatch.records.environment import Build, Change, Environment, Image
+from ortwatch.records.finding import Finding, InputError
+from ortwatch.records.run import OperatorChange, Result, Run
+
+T = TypeVar("T")
+_environments = cache(lambda: TypeAdapter(Environment))
+
+
+def recent_runs(database: Database, limit: int, track: str | None = None) -> list[Run]:
+    """Newest first, without samples and outputs."""
+    chosen = select(schema.runs.c.number).order_by(schema.runs.c.number.desc()).limit(limit)
+    with database.reading() as connection:
+        numbers = connection.scalars(chosen.where(schema.runs.c.track == track) if track else chosen).all()
+        return read_runs(connection, numbers)
+
+
+def find_run(database: Database, name: str) -> Run:
+    """A run by its number or UUID, `last`, or the latest run of a label or build."""
+    runs = schema.runs.c
+    number = name.removeprefix("#")
+    ways: list[ColumnElement[bool]] = [runs.number == int(number)] if number.isdecimal() and len(number) < 10 else []
+    ways += [runs.label == name, runs.number > 0] if name == "last" else [runs.label == name]
+    if len(start := name.removeprefix("sha256:")) >= 7:
+        ways += [
+            runs.uuid.startswith(start, autoescape=True),
+            runs.build_id.startswith(f"sha256:{start}", autoescape=True),
+        ]
+    with database.reading() as connection:
+        for way in ways:
+            if found := connection.scalar(select(runs.number).where(way).order_by(runs.number.desc()).limit(1)):
+                return read_runs(connection, [found], whole=True)[0]
+    raise InputError(
+        "run-not-found", f"{database.name} has no run, label or build {name!r}.", "See `ortwatch history`."
+    )
+
+
+def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = False) -> list[Run]:
+    """In the order of `numbers`. Only `whole` ones have their samples and outputs."""
+    results: dict[int, list[Result]] = {number: [] for number in numbers}
+    for row in connection.execute(select_results(whole).where(schema.results.c.run.in_(numbers))).mappings():
+        results[row["run"]].append(result_of(row))
+    findings: dict[int, list[Finding]] = {number: [] for number in numbers}
+    chosen = select(schema.findings).where(schema.findings.c.run.in_(numbers)).order_by(schema.findings.c.id)
+    for row in connection.execute(chosen).mappings():
+        findings[row["run"]].append(_record(Finding, row, cases=tuple(row["cases"])))
+    query = select(schema.runs, schema.environments.c.document).join(schema.environments)
+    rows = {row["number"]: row for row in connection.execute(query.where(schema.runs.c.number.in_(numbers))).mappings()}
+    return [_run_of(rows[number], results[number], findings[number]) for number in numbers]
+
+
+def select_results(whole: bool) -> Select[Any]:
+    query = select(schema.results, *(schema.cases.c[field.name] for field in fields(Case)))
+    query = query.join_from(schema.results, schema.cases).order_by(schema.results.c.id)
+    if whole:
+        query = query.add_columns(schema.outputs.c.sketch, schema.samples.c.milliseconds)
+        query = query.outerjoin_from(schema.results, schema.outputs).outerjoin_from(schema.results, schema.samples)
+    return query
+
+
+def result_of(row: RowMapping) -> Result:
+    return _record(
+        Result,
+        row,
+        case=_record(Case, row),
+        ratio_interval=None if row["ratio_low"] is None else (row["ratio_low"], row["ratio_high"]),
+        operators=tuple(OperatorChange(**operator) for operator in row["operators"]),
+        samples=row.get("milliseconds") or b"",
+        sketch=row.get("sketch") or b"",
+    )
+
+
+def _run_of(row: RowMapping, results: list[Result], findings: list[Finding]) -> Run:
+    return _record(
+        Run,
+        row,
+        build=Build(row["build_id"], row["label"], row["image"] and Image(**row["image"])),
+        environment=_environments().validate_python(row["document"]),
+        changes=tuple(Change(**change) for change in row["changes"]),
+        results=tuple(results),
+        findings=tuple(findings),
+    )
+
+
+def _record(kind: type[T], row: RowMapping, **converted: object) -> T:
+    """Fields that aren't given come from the columns of the same names."""
+    columns = row.keys() & kind.__annotations__
+    return kind(**{name: row[name] for name in columns} | converted)

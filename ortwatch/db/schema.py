@@ -1,0 +1,172 @@
+"""The history's tables. A change here needs a migration, and `REVISION` names the last one."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+REVISION = "0001"
+VERSION_TABLE = "ortwatch_version"
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """SQLite keeps no time zone, so both databases hold UTC without one."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+# Most nights repeat an environment and its outputs, so each is stored once, under its hash.
+environments = Table(
+    "environments",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("document", JSON, nullable=False),
+)
+
+outputs = Table(
+    "outputs",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("sketch", LargeBinary, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("uuid", Text, nullable=False, unique=True),
+    Column("started", UtcTime, nullable=False),
+    Column("finished", UtcTime, nullable=False),
+    Column("purpose", Text, nullable=False),
+    Column("suite", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("track", Text, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("build_id", Text),
+    Column("label", Text),
+    Column("image", JSON(none_as_null=True)),
+    Column("environment", ForeignKey("environments.digest"), nullable=False),
+    Column("changes", JSON, nullable=False),
+    Index("ix_runs_track", "track", "number"),
+    sqlite_autoincrement=True,
+)
+
+cases = Table(
+    "cases",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("suite", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("batch", Integer, nullable=False),
+    Column("mode", Text, nullable=False),
+    Column("threads", Integer),
+    Column("optimisation", Text, nullable=False),
+    Column("options", JSON, nullable=False),
+    Column("dims", JSON, nullable=False),
+)
+
+results = Table(
+    "results",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", ForeignKey("runs.number"), nullable=False),
+    Column("case_id", ForeignKey("cases.id"), nullable=False),
+    # The run's, repeated so that one index finds a series.
+    Column("track", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("hardware", Text),
+    Column("model_hash", Text),
+    Column("inputs_hash", Text),
+    Column("load_ms", Double),
+    Column("first_ms", Double),
+    Column("p50_ms", Double),
+    Column("p90_ms", Double),
+    Column("p99_ms", Double),
+    Column("spread", Double),
+    Column("items_per_s", Double),
+    Column("host_mb", Double),
+    Column("gpu_mb", Double),
+    Column("together", Boolean, nullable=False),
+    Column("device_share", Double),
+    Column("cpu_operators", JSON, nullable=False),
+    Column("first_values", JSON, nullable=False),
+    Column("outputs", Text, nullable=False),
+    Column("max_abs_error", Double),
+    Column("outputs_digest", ForeignKey("outputs.digest")),
+    Column("speed", Text),
+    Column("ratio", Double),
+    Column("ratio_low", Double),
+    Column("ratio_high", Double),
+    Column("compared_by", Text),
+    Column("operators", JSON, nullable=False),
+    Column("baseline_run", ForeignKey("runs.number")),
+    Column("baseline_p50_ms", Double),
+    Index("ix_results_run", "run"),
+    Index("ix_results_series", "track", "case_id", "run"),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    Column("result", ForeignKey("results.id"), primary_key=True),
+    Column("milliseconds", LargeBinary, nullable=False),
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", ForeignKey("runs.number"), nullable=False),
+    Column("code", Text, nullable=False),
+    Column("severity", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("fix", Text),
+    Column("cases", JSON, nullable=False),
+    Column("evidence", Text),
+    Index("ix_findings_run", "run"),
+)
+
+# What people decided. Rows are only ever added, and a later one outranks an earlier one.
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", UtcTime, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("run", ForeignKey("runs.number"), nullable=False),
+    Column("case_id", ForeignKey("cases.id")),
+    Column("author", Text, nullable=False),
+    Column("reason", Text),
+)

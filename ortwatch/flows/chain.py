@@ -1,0 +1,57 @@
+"""The steps of a run, in order. The flow passes a `step` that makes each a Prefect task; `--direct` just calls them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Protocol, TypeVar, TypeVarTuple
+
+from ortwatch.records.finding import InputError, OrtwatchError
+from ortwatch.records.progress import Progress, silent
+from ortwatch.records.request import Request
+from ortwatch.records.run import Run
+from ortwatch.tasks.context import Context, Quiet
+from ortwatch.tasks.judge import judge
+from ortwatch.tasks.load_sessions import load_sessions
+from ortwatch.tasks.lock import host_lock
+from ortwatch.tasks.persist_results import persist_results
+from ortwatch.tasks.plan import plan
+from ortwatch.tasks.probe_environment import probe_environment
+from ortwatch.tasks.publish import Outlet, publish
+from ortwatch.tasks.run_inference import Measured, run_inference
+
+Arguments = TypeVarTuple("Arguments")
+T = TypeVar("T")
+
+
+class Step(Protocol):
+    def __call__(self, function: Callable[[*Arguments], T], /, *arguments: *Arguments) -> T: ...
+
+
+def _call(function: Callable[[*Arguments], T], /, *arguments: *Arguments) -> T:
+    return function(*arguments)
+
+
+def run_chain(
+    request: Request,
+    *,
+    step: Step = _call,
+    progress: Progress = silent,
+    quiet: Quiet = nullcontext,
+    outlets: Sequence[Outlet] = (),
+) -> Run:
+    """Wrong input raises `InputError` and saves nothing. Any other trouble is a run that says so."""
+    with Context(request, progress, quiet) as context:
+        planned = probed = None
+        outcome: Measured | OrtwatchError
+        try:
+            context.enter_context(host_lock(progress))
+            planned = step(plan, context)
+            probed = step(probe_environment, context, planned)
+            loaded = step(load_sessions, context, planned, probed)
+            outcome = step(run_inference, context, planned, probed, loaded)
+        except InputError:
+            raise
+        except OrtwatchError as error:
+            outcome = error
+        run = step(judge, context, planned, probed, outcome)
+        run = step(persist_results, context, run)
+    return step(publish, run, outlets)

@@ -1,0 +1,73 @@
+"""Runs every sample of a case, and checks the answers against the suite's and the CPU's."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+from ortwatch.agent import tensors
+from ortwatch.data.arrays import Array, to_wire
+from ortwatch.measure.job import Job
+from ortwatch.measure.session import Session
+from ortwatch.records.finding import Finding
+from ortwatch.records.measurement import Measurement
+from ortwatch.targets.agent import Agent, ChildFailed
+from ortwatch.verdicts import outputs
+from ortwatch.verdicts.sketch import make_sketch
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A case's outputs, one entry a feed. They can be large, so they live only until they are checked."""
+
+    inferences: list[dict[str, Array]]
+    inputs_hash: str
+
+
+def collect_answers(session: Session) -> Answers:
+    job, digest, inferences = session.job, hashlib.sha256(), []
+    for feed in job.feeds.all(job.case.batch):
+        index, blob = tensors.pack(to_wire(feed.inputs))
+        digest.update(repr(index).encode())
+        digest.update(blob)
+        inferences.append(session.run(feed.inputs)[1])
+    return Answers(inferences, digest.hexdigest())
+
+
+def check_answers(job: Job, measurement: Measurement, answers: Answers) -> Measurement:
+    allowance = outputs.allowance_for(job.case, job.model.tolerance, job.file.half)
+    checks = [
+        outputs.compare(given, feed.expected, allowance, "expected")
+        for given, feed in zip(answers.inferences, job.feeds.all(job.case.batch), strict=True)
+        if feed.expected
+    ]
+    result = replace(
+        measurement.result,
+        inputs_hash=answers.inputs_hash,
+        first_values=outputs.first_values(answers.inferences[0]),
+        sketch=make_sketch(answers.inferences),
+    )
+    return replace(
+        measurement,
+        result=result,
+        checks=(outputs.worst(checks),) if checks else (),
+        allowance=None if job.file.random else allowance,
+        saturated=all(map(outputs.is_saturated, answers.inferences)),
+    )
+
+
+def check_against_cpu(agent: Agent, job: Job, measurement: Measurement, answers: Answers) -> Measurement:
+    """It may cost the child, so call it when no other session is open."""
+    if job.case.provider == "cpu" or measurement.allowance is None:
+        return measurement
+    try:
+        session = Session(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))
+        checks = [
+            outputs.compare(given, session.run(feed.inputs)[1], measurement.allowance, "cpu")
+            for given, feed in zip(answers.inferences, job.feeds.all(job.case.batch), strict=True)
+        ]
+        session.close()
+    except ChildFailed as error:
+        message = f"The CPU can't run {job.case.model}, so there is nothing of its own to check these outputs against."
+        fix = "Give the model `expected` outputs in a suite."
+        warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
+        return replace(measurement, findings=(*measurement.findings, warning))
+    return replace(measurement, checks=(*measurement.checks, outputs.worst(checks)))

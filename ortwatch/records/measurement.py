@@ -1,0 +1,63 @@
+"""What was seen of a case, before it is judged."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Result
+from ortwatch.records.suite import Tolerance
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Literal["raised", "crashed", "hung", "fell-back", "absent"]
+    stage: Literal["import", "load", "run"]
+    message: str
+    output: str = ""
+    """What the child printed meanwhile."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node of the optimised graph, from a profile."""
+
+    op: str
+    provider: str
+    compute: bool
+    ms: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    device_share: float
+    cpu_operators: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How far a case's outputs may lie from a reference."""
+
+    tolerance: Tolerance
+    relative: float
+    floor: float
+
+
+@dataclass(frozen=True)
+class Check:
+    """A case's outputs against one reference."""
+
+    reference: Literal["expected", "cpu", "baseline"]
+    max_abs_error: float | None
+    difference: str | None = None
+    """The worst difference in words; None when they match."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    result: Result
+    failure: Failure | None = None
+    checks: tuple[Check, ...] = ()
+    allowance: Allowance | None = None
+    """None when the outputs can't be compared with another run's."""
+    saturated: bool = False
+    findings: tuple[Finding, ...] = ()

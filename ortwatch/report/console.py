@@ -1,0 +1,64 @@
+"""The pieces of a terminal report. Every text goes through `plain`, so none is taken for markup or a control code."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ortwatch.records.finding import Finding
+from ortwatch.report.wording import counted, printable
+
+VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow"}
+_SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    """One line, which is left whole so that it can be searched for and pasted."""
+    console.print(plain(text, style), soft_wrap=True)
+
+
+def table(columns: Sequence[str], left: Iterable[str]) -> Table:
+    """Numbers are never cut. The columns in `left` hold words, and fold when the terminal is narrow."""
+    made = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="dim")
+    for name in columns:
+        words = name in left
+        made.add_column(name, justify="left" if words else "right", overflow="fold", no_wrap=not words)
+    return made
+
+
+def show_table(console: Console, made: Table) -> None:
+    for line in console.render_lines(made, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
+
+
+def show_findings(console: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        console.print()
+        heading = plain(f"{finding.severity} {finding.code}", _SEVERITY_STYLES[finding.severity])
+        console.print(heading + plain(_cases(finding.cases), "dim"), soft_wrap=True)
+        _paragraphs(console, finding.message)
+        for line in (finding.evidence or "").splitlines():
+            say(console, f"  | {line}", "dim")
+        if finding.fix:
+            _paragraphs(console, f"Fix: {finding.fix}")
+
+
+def _cases(titles: Sequence[str]) -> str:
+    if len(titles) < 2:
+        return "".join(f"  {title}" for title in titles)
+    return f"  {titles[0]} and {counted(len(titles) - 1, 'more case')}"
+
+
+def _paragraphs(console: Console, text: str) -> None:
+    for paragraph in text.splitlines():
+        lines = textwrap.wrap(paragraph, min(console.width, 100) - 2, break_long_words=False, break_on_hyphens=False)
+        for line in lines:
+            say(console, f"  {line}")

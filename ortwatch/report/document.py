@@ -1,0 +1,62 @@
+"""The JSON that `--json` prints. Programs rely on it: keys may be added, and none may change."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ortwatch.records.environment import Environment
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Result, Run
+from ortwatch.report.totals import groups, total
+
+Document = dict[str, Any]
+SCHEMA = 1
+
+_CASE_KEYS = "suite model provider batch mode threads optimisation options dims"
+_RESULT_KEYS = (
+    "status load_ms first_ms p50_ms p90_ms p99_ms spread items_per_s host_mb gpu_mb device_share cpu_operators "
+    "first_values outputs max_abs_error speed ratio ratio_interval compared_by operators baseline_run "
+    "hardware model_hash"
+)
+_ENVIRONMENT_KEYS = (
+    "onnxruntime cuda cudnn tensorrt driver onnxruntime_build providers python os machine emulated cpu cpu_quota gpus "
+    "packages libraries variables"
+)
+
+
+def run_document(run: Run) -> Document:
+    return {
+        "schema": SCHEMA,
+        "run": run.number,
+        **_pick(run, "uuid verdict purpose suite target track host"),
+        "started": run.started.isoformat(),
+        "finished": run.finished.isoformat(),
+        "build": _plain(run.build),
+        "environment": environment_document(run.environment),
+        "changes": _plain(run.changes),
+        "results": [_result_document(result) for result in run.results],
+        "totals": [asdict(each) for group in groups(run.results) if (each := total(group))],
+        "findings": _plain(run.findings),
+    }
+
+
+def error_document(finding: Finding) -> Document:
+    """For a command that ended before it had anything else to say."""
+    return {"schema": SCHEMA, "run": None, "verdict": "error", "results": [], "findings": [_plain(finding)]}
+
+
+def environment_document(environment: Environment) -> Document:
+    return _pick(environment, _ENVIRONMENT_KEYS)
+
+
+def _result_document(result: Result) -> Document:
+    return _pick(result.case, _CASE_KEYS) | _pick(result, _RESULT_KEYS)
+
+
+def _pick(record: object, keys: str) -> Document:
+    return {key: _plain(getattr(record, key)) for key in keys.split()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return {key: _plain(item) for key, item in vars(value).items()} if hasattr(value, "__dataclass_fields__") else value

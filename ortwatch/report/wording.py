@@ -1,0 +1,75 @@
+"""Phrases and numbers that read the same in every kind of report."""
+
+import re
+from collections import Counter
+
+from ortwatch.records.environment import Environment
+from ortwatch.records.run import FirstValue, Result, Run
+
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Names and logs come from outside, and must not steer a terminal."""
+    return _CONTROL.sub("", text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, without an exponent."""
+    if value is None:
+        return "-"
+    decimals = sum(abs(value) < limit for limit in (100, 10, 1, 0.1))
+    return f"{value:,.{decimals}f}"
+
+
+def first_value(result: Result) -> str:
+    if not result.first_values:
+        return "-"
+    value: FirstValue = next(iter(result.first_values.values()))
+    if isinstance(value, float):
+        return f"{value:.6f}" if abs(value) < 100 else f"{value:.4g}"
+    return "no number" if value is None else str(value)[:11]
+
+
+def speed(result: Result) -> str:
+    if result.speed in (None, "no-baseline"):
+        return "-"
+    word = {"slower": "SLOWER", "inconclusive": "unsure"}.get(result.speed or "", result.speed)
+    return f"{word} {result.ratio - 1:+.0%}".replace("-0%", "+0%") if result.ratio else str(word)
+
+
+def software(environment: Environment) -> str:
+    versions = {
+        "onnxruntime": environment.onnxruntime,
+        "CUDA": environment.cuda,
+        "cuDNN": environment.cudnn,
+        "TensorRT": environment.tensorrt,
+        "driver": environment.driver,
+        "Python": environment.python,
+    }
+    return ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+
+
+def closing_line(run: Run) -> str:
+    """The verdict, what went wrong, and what couldn't be judged."""
+    results = run.results
+    ran = [result for result in results if result.status == "ok"]
+    speeds = Counter(result.speed for result in ran)
+    counts = {
+        "failed": sum(result.status == "failed" for result in results),
+        "gave other numbers": sum(result.outputs == "differ" for result in ran),
+        "slower": speeds["slower"],
+        "faster": speeds["faster"],
+        "skipped": sum(result.status == "skipped" for result in results),
+        "with outputs unchecked": sum(result.outputs == "unchecked" for result in ran),
+        "inconclusive on speed": speeds["inconclusive"],
+        "without a baseline": speeds["no-baseline"],
+    }
+    parts = [f"{len(ran)} of {counted(len(results), 'case')} ran" if results else "nothing was measured"]
+    parts += [f"{count} {what}" for what, count in counts.items() if count]
+    saved = f"Saved as run {run.number}." if run.number else "Not saved."
+    return f"{run.verdict.upper()}: {', '.join(parts)}. {saved}"

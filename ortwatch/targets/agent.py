@@ -1,0 +1,134 @@
+"""An agent as the controller sees it: a place for models, and one child at a time to ask."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import count
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from ortwatch.agent.files import model_hash
+from ortwatch.agent.frames import PIECE, Blob, Message
+from ortwatch.records.finding import MeasureError, TargetError
+from ortwatch.records.measurement import Failure
+from ortwatch.records.model_file import ModelFile
+from ortwatch.records.secrets import redact
+from ortwatch.records.suite import Preload
+from ortwatch.targets.connection import Connection
+
+T = TypeVar("T")
+Stage = Literal["import", "load", "run"]
+IMPORT_SECONDS = 120
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class ChildFailed(Exception):
+    """The child raised, crashed or hung, and is gone with all its sessions. The next request gets a new one."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How a target's children reach ONNX Runtime."""
+
+    pip_libraries: bool = False
+    """Put the NVIDIA libraries that pip installed on the loader's path. Only for environments that are ours."""
+
+
+class Agent:
+    def __init__(self, connection: Connection, runtime: Runtime) -> None:
+        self.name, self.scratch = connection.name, connection.scratch
+        self.preload: Preload | None = None
+        self.models: dict[str, ModelFile] = {}
+        """By hash."""
+        self.loaded: dict[str, Any] = {}
+        """What the children were seen to load, as fields of an environment."""
+        self._connection, self._runtime = connection, runtime
+        self._has_child = False
+        self._folders = count()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def parse(self, kind: type[T], value: object) -> T:
+        """Check a part of a reply, which a broken target could have filled with anything."""
+        try:
+            parsed: T = _adapter(kind).validate_python(value)
+        except ValidationError as error:
+            message = f"The agent in {self.name} gave an answer that makes no sense."
+            raise MeasureError(
+                "agent-failed", message, "Check what wraps the target's Python.", str(error)[:500]
+            ) from None
+        return parsed
+
+    def examine(self, path: str) -> ModelFile:
+        """Read the signature of a model that is in the target."""
+        reply, _ = self._connection.ask("examine", path=path)
+        if bad := reply.get("bad_model"):
+            raise TargetError(bad["code"], f"{path} in the target {bad['cause']}.", bad["fix"])
+        model = self.parse(ModelFile, reply)
+        self.models[model.hash] = model
+        return model
+
+    def upload(self, files: Mapping[str, Iterable[Blob]]) -> ModelFile:
+        """Send a model and then its external data, each by its name in the folder and in pieces."""
+        folder, hashes = f"models/{next(self._folders)}", []
+        for name, pieces in files.items():
+            digest = hashlib.sha256()
+            self._connection.ask("put", name=f"{folder}/{name}")
+            for piece in pieces:
+                digest.update(piece)
+                self._connection.ask("put", piece, name=f"{folder}/{name}")
+            hashes.append(digest.hexdigest())
+        model = self.examine(f"{self.scratch}/{folder}/{next(iter(files))}")
+        if model.hash != model_hash(hashes):
+            message = f"{next(iter(files))} was damaged on its way to {self.name}."
+            raise MeasureError("agent-failed", message, "Run again, and check the connection to the target.")
+        return model
+
+    def download(self, path: str) -> Iterator[Blob]:
+        for offset in count(0, PIECE):
+            if not (piece := self._connection.ask("get", path=path, offset=offset)[1]):
+                return
+            yield piece
+
+    def spawn(self) -> None:
+        """Replace the child with one that hasn't loaded ONNX Runtime."""
+        self._connection.ask("spawn", pip_libraries=self._runtime.pip_libraries)
+        self._has_child = True
+
+    def load_runtime(self, cpus: tuple[int, ...] = ()) -> Message:
+        return self.ask("start", "import", IMPORT_SECONDS, preload=self.preload, cpus=cpus)[0]
+
+    def fresh_child(self, cpus: tuple[int, ...] = ()) -> None:
+        self.spawn()
+        self.load_runtime(cpus)
+
+    def end_child(self) -> None:
+        self._has_child = False
+        self._connection.ask("end_child")
+
+    def ask(
+        self, op: str, stage: Stage, timeout: float, blob: Blob = b"", pause: bool = False, **fields: object
+    ) -> tuple[Message, bytearray]:
+        """Ask the child. With `pause`, it is then frozen until it is asked again."""
+        if not self._has_child:
+            self.fresh_child()
+        request = {"op": op, **fields}
+        reply, data = self._connection.ask("ask_child", blob, request=request, timeout=timeout, pause=pause)
+        reply["output"] = redact(str(reply.get("output")))
+        if failure := reply.get("failure"):
+            self._has_child = False
+            texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}
+            raise ChildFailed(self.parse(Failure, {"kind": failure.get("kind"), "stage": stage, **texts}))
+        return reply, data
+
+
+def pieces_of(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(partial(file.read, PIECE), b"")

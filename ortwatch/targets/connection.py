@@ -1,0 +1,122 @@
+"""The pipe to a supervisor: start it, exchange frames, end it."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from ortwatch.agent.capture import Capture
+from ortwatch.agent.frames import Blob, Channel, Closed, Garbled, Message
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.secrets import redact
+from ortwatch.targets import boot
+
+SILENCE_SECONDS = 90
+"""A busy supervisor sends a heartbeat every five seconds, so this much silence is a frozen pipe."""
+MAX_BANNER = 4 << 20
+_OURS = ("PREFECT_", "ORTWATCH_DB", "PYTHONSTARTUP")
+
+
+class _Silent(Exception):
+    pass
+
+
+class Connection:
+    def __init__(self, name: str, command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
+        """`command` must give a Python, and already end in `boot.ARGUMENTS`."""
+        self.name = name
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(_OURS)}
+        pipe = subprocess.PIPE
+        try:
+            # In a session of its own, Ctrl-C doesn't reach it: it ends, and tidies up, when its stdin closes.
+            self._process = subprocess.Popen(
+                command,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env={**inherited, **(variables or {})},
+                start_new_session=True,
+            )
+        except OSError as error:
+            message = f"Can't start {name}: {command[0]}: {error.strerror}."
+            raise MeasureError("target-unreachable", message, "Check the target's path or command.") from None
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._streams = self._process.stdin, self._process.stdout, self._process.stderr
+        self._channel = Channel(self._process.stdout.fileno(), self._process.stdin.fileno(), self._wait)
+        self._stderr = Capture(self._process.stderr.fileno())
+        self._banner = b""
+        try:
+            with self._explained("didn't start"):
+                self.scratch = self._boot()
+        except BaseException:
+            self.close()
+            raise
+
+    def ask(self, op: str, blob: Blob = b"", **fields: object) -> tuple[Message, bytearray]:
+        with self._explained("was lost"):
+            self._channel.send({"op": op, **fields}, blob)
+            reply, data = self._channel.receive()
+            while "heartbeat" in reply:
+                reply, data = self._channel.receive()
+        if "trouble" in reply:
+            message = f"The agent in {self.name} failed: {reply['trouble']}."
+            raise MeasureError("agent-failed", message, "Give it room in TMPDIR, or set TMPDIR in the target.")
+        return reply, data
+
+    def close(self) -> None:
+        stdin, stdout, stderr = self._streams
+        stdin.close()
+        stdout.close()
+        for number, seconds in ((0, 10), (signal.SIGTERM, 5), (signal.SIGKILL, 5)):
+            if self._process.poll() is not None:
+                break
+            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(self._process.pid, number)
+                self._process.wait(seconds)
+        stderr.close()
+
+    def _boot(self) -> str:
+        self._channel.write(boot.first_line())
+        while boot.MARKER not in self._banner:
+            if len(self._banner) > MAX_BANNER:
+                raise Garbled(f"{MAX_BANNER >> 20} MB of output and no sign of Python")
+            self._banner += self._channel.read_some(1 << 16)
+        self._banner = b""
+        self._channel.write(boot.payload())
+        return str(self._channel.receive()[0].get("scratch"))
+
+    def _wait(self, fd: int, writing: bool) -> None:
+        deadline = time.monotonic() + SILENCE_SECONDS
+        to_read, to_write = ([], [fd]) if writing else ([fd], [])
+        while (left := deadline - time.monotonic()) > 0:
+            readable, writable, _ = select.select(to_read + self._stderr.fds, to_write, [], left)
+            if fd in readable or writable:
+                return
+            self._stderr.drain()
+        raise _Silent
+
+    @contextlib.contextmanager
+    def _explained(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Closed:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            status = self._process.returncode
+            cause = "closed its pipe" if status is None else f"ended with status {status}"
+        except Garbled as error:
+            cause = f"sent {error}"
+        except _Silent:
+            cause = f"was silent for {SILENCE_SECONDS} s"
+        else:
+            return
+        printed = (self._banner.decode(errors="replace") + self._stderr.take()).replace(">>> ", "").strip()
+        raise MeasureError(
+            "target-unreachable",
+            f"The agent in {self.name} {what}: its command {cause}.",
+            "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched.",
+            redact(printed[-1500:]) or None,
+        )

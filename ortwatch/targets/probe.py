@@ -1,0 +1,52 @@
+"""Asks an agent what its target is made of."""
+
+from dataclasses import asdict, replace
+
+from ortwatch.agent.frames import Message
+from ortwatch.records.environment import Environment
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.measurement import Failure
+from ortwatch.targets.agent import IMPORT_SECONDS, Agent, ChildFailed
+
+
+def probe(agent: Agent) -> tuple[Environment, Failure | None]:
+    """The environment, and the failure if ONNX Runtime is there and won't load."""
+    facts = _machine(agent)
+    failure = None
+    try:
+        facts |= agent.load_runtime()["environment"]
+    except ChildFailed as error:
+        failure = error.failure
+        agent.spawn()
+    try:
+        facts |= agent.ask("gpus", "import", IMPORT_SECONDS)[0]["environment"]
+    except ChildFailed as error:
+        message = f"The NVIDIA driver in {agent.name} {error.failure.message} when asked for its GPUs."
+        failure = failure or replace(error.failure, message=message)
+    agent.end_child()  # It has initialised CUDA, which a measuring child must do for itself.
+    return agent.parse(Environment, facts), failure
+
+
+def with_loaded_libraries(agent: Agent, environment: Environment) -> Environment:
+    return agent.parse(Environment, asdict(environment) | agent.loaded)
+
+
+def note_loaded_libraries(agent: Agent) -> None:
+    """Call it while the child has sessions: some libraries are loaded only by a first inference."""
+    seen = agent.ask("libraries", "run", IMPORT_SECONDS)[0]["environment"]
+    seen["libraries"] = agent.loaded.get("libraries", {}) | seen["libraries"]
+    agent.loaded |= {key: value for key, value in seen.items() if value}
+
+
+def _machine(agent: Agent) -> Message:
+    agent.spawn()
+    try:
+        reply, _ = agent.ask("machine", "import", IMPORT_SECONDS)
+    except ChildFailed as error:
+        message = f"The Python of {agent.name} can't run the agent: {error.failure.message}."
+        fix = "Check that it is a whole Python, 3.8 or newer, with ctypes."
+        raise MeasureError("target-unreachable", message, fix, error.failure.output[-1500:] or None) from None
+    if not reply["has_package"]:
+        message = f"The Python of {agent.name} has no onnxruntime package."
+        raise MeasureError("ort-not-found", message, "Install onnxruntime there, or name the Python that has it.")
+    return dict(reply["environment"])

@@ -1,0 +1,124 @@
+"""Sends the models, fits their inputs, and proves where each case runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ortwatch.data.feeds import Feeds
+from ortwatch.data.inputs import fit_inputs, readable_outputs
+from ortwatch.data.shapes import free_dims
+from ortwatch.data.suite_file import suggest
+from ortwatch.measure.job import Job
+from ortwatch.measure.placement import place_jobs
+from ortwatch.records.case import Case
+from ortwatch.records.finding import Finding, InputError, TargetError
+from ortwatch.records.measurement import Failure, Measurement, Placement
+from ortwatch.records.model_file import ModelFile
+from ortwatch.records.run import Result
+from ortwatch.records.suite import Model
+from ortwatch.targets.agent import pieces_of
+from ortwatch.tasks.context import Context
+from ortwatch.tasks.plan import Plan
+from ortwatch.tasks.probe_environment import Probed
+from ortwatch.verdicts.providers import cuda_skipped, has_mode, providers_for
+
+MAX_CASES = 20_000
+
+
+@dataclass(frozen=True)
+class Loaded:
+    placed: dict[Job, Placement | Failure]
+    unmeasured: list[Measurement]
+    """The cases of a model that the target lacks, and of a mode that the provider lacks."""
+    findings: list[Finding]
+
+
+def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
+    models, environment = plan.suite.models, probed.environment
+    jobs: list[Job] = []
+    unmeasured: list[Measurement] = []
+    findings: list[Finding] = []
+    for done, model in enumerate(models):
+        context.progress(f"Sending {model.name}", done, len(models))
+        providers = providers_for(model, environment)
+        try:
+            file = _bring(plan, probed, model)
+        except TargetError as error:
+            cases = _cases(model, providers, model.batches, model.dims)
+            unmeasured += [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases]
+            continue
+        feeds = fit_inputs(model, file)
+        dims = {name: size for name, size in model.dims.items() if name in free_dims(file.inputs)}
+        jobs += [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims)]
+        findings += _notes(model, file, feeds)
+        if not model.providers and "cuda" not in providers:
+            findings.append(cuda_skipped(environment))
+        if len(jobs) > MAX_CASES:
+            raise InputError(
+                "too-large", f"The suite has over {MAX_CASES:,} cases.", "Split it, or list fewer batches."
+            )
+    if not unmeasured:
+        _check_dims(jobs)
+    unmeasured += [_skipped(job.case) for job in jobs if not has_mode(job.case)]
+    jobs = _in_order([job for job in jobs if has_mode(job.case)])
+    return Loaded(place_on(context, probed, jobs), unmeasured, findings)
+
+
+def place_on(context: Context, probed: Probed, jobs: Sequence[Job]) -> dict[Job, Placement | Failure]:
+    if probed.failure:
+        return dict.fromkeys(jobs, probed.failure)
+    return place_jobs(probed.agent, probed.environment, jobs, context.progress)
+
+
+def _bring(plan: Plan, probed: Probed, model: Model) -> ModelFile:
+    if model.in_target:
+        return probed.agent.examine(model.path)
+    return probed.agent.upload({name: pieces_of(path) for name, path in plan.files[model.path].items()})
+
+
+def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims: dict[str, int]) -> Iterator[Case]:
+    for provider in providers:
+        options = model.options.get(provider, {})
+        for mode in model.modes:
+            for batch in batches:
+                yield Case(
+                    model.suite, model.name, provider, batch, mode, model.threads, model.optimisation, options, dims
+                )
+
+
+def _in_order(jobs: list[Job]) -> list[Job]:
+    """By provider, as they were named, then by mode and batch. Models keep the suite's order."""
+    providers = list(dict.fromkeys(job.case.provider for job in jobs))
+    modes = list(dict.fromkeys(job.case.mode for job in jobs))
+    return sorted(
+        jobs, key=lambda job: (providers.index(job.case.provider), modes.index(job.case.mode), job.case.batch)
+    )
+
+
+def _skipped(case: Case) -> Measurement:
+    message = f"The mode {case.mode} was skipped on {case.provider}: only CUDA and TensorRT have it."
+    return Measurement(Result(case, "skipped"), findings=(Finding("mode-skipped", "warning", message),))
+
+
+def _check_dims(jobs: list[Job]) -> None:
+    """A suite's `dims` are for whichever of its models have them, but a name that none has is a mistake."""
+    known: dict[str, list[str]] = {}
+    for job in jobs:
+        known.setdefault(job.model.suite, []).extend(free_dims(job.file.inputs))
+    for job in jobs:
+        for name in job.model.dims:
+            if name not in (names := known[job.model.suite]):
+                fix = suggest(name, sorted(set(names))) if names else "Remove it: their shapes are fixed."
+                raise InputError("bad-suite", f"{job.model.origin}: no model has a free dimension {name!r}.", fix)
+
+
+def _notes(model: Model, file: ModelFile, feeds: Feeds) -> Iterator[Finding]:
+    if feeds.guessed_dims:
+        sizes = ", ".join(f"{name} = {size}" for name, size in feeds.guessed_dims.items())
+        message = f"{model.name} has free dimensions besides the batch, and was run with {sizes}."
+        yield Finding("dims-guessed", "info", message, "Set the sizes that you serve with `dims` in a suite.")
+    if unread := [value.name for value in file.outputs if value not in readable_outputs(file)]:
+        message = f"The outputs {', '.join(unread)} of {model.name} are unsupported types, and aren't checked."
+        yield Finding("unsupported", "warning", message, "Export it with tensor outputs (skl2onnx: zipmap=False).")
+    if file.random:
+        message = f"{model.name} draws random numbers, so its outputs are compared with no other run's."
+        yield Finding("outputs-random", "warning", message, "Export it with the noise as an input.")

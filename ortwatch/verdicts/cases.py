@@ -1,0 +1,66 @@
+"""Judges a case by itself, and a run by its cases."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ortwatch.records.finding import Finding
+from ortwatch.records.measurement import Measurement
+from ortwatch.records.run import Result, Verdict
+from ortwatch.records.signature import Signature
+from ortwatch.verdicts.failures import diagnose
+from ortwatch.verdicts.placement import placement_findings
+
+_DIFFERENCES = {
+    "expected": ("the expected values", "Check this build of ONNX Runtime, or widen `tolerance` in the suite."),
+    "cpu": ("the CPU's", "Turn off reduced precision (CUDA: use_tf32 = 0), or widen `tolerance` in the suite."),
+    "baseline": ("the baseline's", "Undo what changed, or if the new numbers are right: ortwatch accept {run}"),
+}
+_SATURATED = Finding(
+    "outputs-saturated",
+    "warning",
+    "Every output is 0, 1 or no number, as it might be on a broken runtime too, so a match proves little.",
+    "Give these models a file of real samples in a suite's `inputs`.",
+)
+_ORDER = {"error": 0, "warning": 1, "info": 2}
+
+
+def judge_case(measurement: Measurement, signatures: Sequence[Signature]) -> tuple[Result, list[Finding]]:
+    result, checks = measurement.result, measurement.checks
+    findings = diagnose(result.case, measurement.failure, signatures) if measurement.failure else []
+    for check in checks:
+        if check.difference:
+            source, fix = _DIFFERENCES[check.reference]
+            message = f"The outputs of {result.case.model} differ from {source}."
+            findings.append(Finding("outputs-differ", "error", message, fix, evidence=check.difference))
+    if checks:
+        errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
+        differ = any(check.difference for check in checks)
+        result = replace(result, outputs="differ" if differ else "match", max_abs_error=max(errors, default=None))
+    if result.status == "ok":
+        findings += placement_findings(result)
+    if measurement.saturated and result.outputs != "differ":
+        findings.append(_SATURATED)
+    return result, [replace(finding, cases=(result.case.title,)) for finding in [*findings, *measurement.findings]]
+
+
+def merge(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Errors first, and each thing said once, with all the cases that it is about."""
+    merged: dict[tuple[str, str, str], Finding] = {}
+    for finding in findings:
+        first = merged.setdefault(key := (finding.code, finding.severity, finding.message), finding)
+        merged[key] = replace(first, cases=tuple(dict.fromkeys(first.cases + finding.cases)))
+    return tuple(sorted(merged.values(), key=lambda finding: _ORDER[finding.severity]))
+
+
+def is_judged(result: Result) -> bool:
+    """Whether both its outputs and its speed got an answer, or it failed."""
+    answered = result.outputs != "unchecked" and result.speed in ("same", "slower", "faster")
+    return result.status == "failed" or answered
+
+
+def verdict(results: Sequence[Result], findings: Sequence[Finding], strict: bool) -> Verdict:
+    """`findings` are those about the target."""
+    if any(finding.severity == "error" for finding in findings):
+        return "fail"
+    measured = any(result.status == "ok" for result in results)
+    return "pass" if measured and not (strict and not all(map(is_judged, results))) else "error"

@@ -1,0 +1,19 @@
+"""Which providers a model is measured on, and in which modes."""
+
+from ortwatch.records.case import NVIDIA_PROVIDERS, Case
+from ortwatch.records.environment import Environment
+from ortwatch.records.finding import Finding
+from ortwatch.records.suite import Model
+
+
+def providers_for(model: Model, environment: Environment) -> tuple[str, ...]:
+    return model.providers or (("cpu", "cuda") if environment.gpus else ("cpu",))
+
+
+def cuda_skipped(environment: Environment) -> Finding:
+    message = f"CUDA was skipped: {environment.no_gpu_reason or 'the target sees no NVIDIA GPU'}."
+    return Finding("cuda-skipped", "warning", message, "Require it with --provider cuda, or name --provider cpu.")
+
+
+def has_mode(case: Case) -> bool:
+    return case.mode != "cuda-graph" or case.provider in NVIDIA_PROVIDERS

@@ -1,0 +1,101 @@
+"""Outputs in a bounded size, to compare with a later run's.
+
+An output of up to `MAX_VALUES` values is kept whole. A larger one is cut into blocks, of which the first value, the
+least, the greatest and the mean are kept. None of the four can move further than the block's worst value does, so a
+sketch raises no alarm that the whole output wouldn't. Strings are kept as a hash.
+
+Histories store these bytes: zlib over a line of JSON, then the arrays that it lists.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ortwatch.records.measurement import Allowance, Check
+from ortwatch.verdicts.outputs import Array, errors_between, limits, root_mean_square, worst
+
+MAX_VALUES = 1 << 16
+"""For all of a case's outputs together."""
+_STATISTICS = ("first value", "least value", "greatest value", "mean")
+
+
+@dataclass(frozen=True)
+class _Output:
+    dtype: str
+    shapes: list[list[int]]
+    scale: float
+    rows: Array
+    """One row of values, or one row for each of `_STATISTICS`."""
+    digest: str | None
+
+
+def make_sketch(inferences: Sequence[Mapping[str, Array]]) -> bytes:
+    names = list(inferences[0])
+    index, arrays = {}, []
+    for name in names:
+        values = np.concatenate([outputs[name].ravel() for outputs in inferences])
+        shapes = sorted({outputs[name].shape for outputs in inferences})
+        dtype, digest = values.dtype.name, None
+        if dtype == "object":
+            digest, values = hashlib.sha256(json.dumps(values.tolist()).encode()).hexdigest(), np.zeros(0)
+        values = values.astype("<f4" if "float" in dtype and dtype != "float64" else "<f8")
+        rows = _reduce(values, max(MAX_VALUES // len(names), 64))
+        layout = {"stored": rows.dtype.str, "rows": rows.shape}
+        index[name] = {"dtype": dtype, "shapes": shapes, "scale": root_mean_square(values), "digest": digest, **layout}
+        arrays.append(rows.tobytes())
+    return zlib.compress(b"".join([json.dumps(index).encode(), b"\n", *arrays]), 1)
+
+
+def _reduce(values: Array, most: int) -> Array:
+    if values.size <= most:
+        return values[np.newaxis]
+    edges = np.linspace(0, values.size, most // len(_STATISTICS) + 1).astype(np.int64)
+    starts = edges[:-1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        means = np.add.reduceat(values, starts, dtype=np.float64) / np.diff(edges)
+    rows = [values[starts], np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts), means]
+    return np.stack(rows).astype(values.dtype)
+
+
+def _read(sketch: bytes) -> dict[str, _Output]:
+    header, _, data = zlib.decompress(sketch).partition(b"\n")
+    outputs, offset = {}, 0
+    for name, entry in json.loads(header).items():
+        height, width = entry["rows"]
+        rows = np.frombuffer(data, entry["stored"], height * width, offset).reshape(height, width)
+        offset += rows.nbytes
+        outputs[name] = _Output(entry["dtype"], entry["shapes"], entry["scale"], rows.astype(float), entry["digest"])
+    return outputs
+
+
+def compare_sketches(sketch: bytes, baseline: bytes, allowance: Allowance) -> Check:
+    now, before = _read(sketch), _read(baseline)
+    if now.keys() != before.keys():
+        return Check("baseline", None, f"the outputs are {', '.join(now)}, and were {', '.join(before)}")
+    return worst([_compare(name, now[name], before[name], allowance) for name in before])
+
+
+def _compare(name: str, now: _Output, before: _Output, allowance: Allowance) -> Check:
+    if (now.dtype, now.shapes, now.rows.shape) != (before.dtype, before.shapes, before.rows.shape):
+        forms = [
+            f"{each.dtype} {' or '.join(str(tuple(shape)) for shape in each.shapes[:3])}" for each in (now, before)
+        ]
+        return Check("baseline", None, f"{name} is {forms[0]}, and was {forms[1]}")
+    if before.digest:
+        return Check("baseline", None, None if now.digest == before.digest else f"{name} holds other strings")
+    errors = errors_between(now.rows, before.rows)
+    sizes = np.abs(np.nan_to_num(before.rows, posinf=0, neginf=0))
+    sizes[1:] = sizes.max(axis=0)  # Any value of a block may be the one that moved a statistic.
+    atol, rtol = limits(allowance, before.dtype, before.scale)
+    wrong = errors > atol + rtol * sizes
+    largest = float(errors.max(initial=0))
+    difference = None
+    if wrong.any():
+        row, column = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
+        what = f"the {_STATISTICS[row]} of a block of {name}" if row else name
+        difference = f"{what} is {now.rows[row, column]:.6g} where it was {before.rows[row, column]:.6g}"
+    return Check("baseline", largest if np.isfinite(largest) else None, difference)
