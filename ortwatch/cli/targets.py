@@ -8,17 +8,13 @@ import click
 
 from ortwatch.records.request import Pull, TargetOptions
 
-TARGET_HELP = "Where to measure: local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH or exec:COMMAND."
+TARGET_HELP = "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH or exec:COMMAND."
 _OPTIONS = [
-    click.option(
-        "--pull", type=click.Choice(get_args(Pull)), help="Default: always, but never over an image built here."
-    ),
+    click.option("--pull", type=click.Choice(get_args(Pull)), help="Default: always, unless it was built here."),
     click.option("--gpus", metavar="all|none|0,1", help="The GPUs to grant to an image. Default: all that there are."),
     click.option("--python", metavar="PATH", help="The image's Python that has ONNX Runtime. Default: look for it."),
     click.option("--keep-entry-point", is_flag=True, help="Start the image's Python through its entry point."),
-    click.option(
-        "--engine-arg", "engine_args", multiple=True, metavar="ARG", help="More for `docker run`; repeatable."
-    ),
+    click.option("--engine-arg", "engine_args", multiple=True, metavar="ARG", help="A flag for the engine's `run`."),
 ]
 
 

@@ -48,7 +48,8 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
         for line in (finding.evidence or "").splitlines():
             say(console, f"  | {line}", "dim")
         if finding.fix:
-            _paragraphs(console, f"Fix: {finding.fix}")
+            for line in f"Fix: {finding.fix}".splitlines():  # Never wrapped, or a command couldn't be pasted.
+                say(console, f"  {line}")
 
 
 def _cases(titles: Sequence[str]) -> str:
