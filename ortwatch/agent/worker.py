@@ -39,7 +39,10 @@ class Worker:
     def libraries(self, blob: Blob) -> Reply:
         return {"environment": libraries.loaded()}, b""
 
-    def start(self, blob: Blob, preload: str | None, cpus: list[int] | None) -> Reply:
+    def start(self, blob: Blob, preload: str | None, cpus: list[int] | None, library: str | None = None) -> Reply:
+        """`library` is the path of a libonnxruntime.so to use instead of the Python package."""
+        if library and preload:
+            raise ValueError(f"`preload = {preload!r}` is for ONNX Runtime's Python package, and this is {library}")
         if cpus:
             os.sched_setaffinity(0, cpus)  # Before any thread exists, so that all of them inherit it.
         if preload == "torch":
