@@ -47,9 +47,14 @@ class Worker:
             os.sched_setaffinity(0, cpus)  # Before any thread exists, so that all of them inherit it.
         if preload == "torch":
             importlib.import_module("torch")
-        from .python_api import PythonBackend
+        if library:
+            from .c_api import CBackend
 
-        self._backend = PythonBackend(preload_dlls=preload == "preload_dlls")
+            self._backend = CBackend(library)
+        else:
+            from .python_api import PythonBackend
+
+            self._backend = PythonBackend(preload_dlls=preload == "preload_dlls")
         return {"environment": self._backend.describe()}, b""
 
     def open(self, blob: Blob, case: str, settings: Message) -> Reply:

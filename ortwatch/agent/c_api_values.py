@@ -1,0 +1,60 @@
+"""Tensors to and from the C API's values."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from ctypes import c_int, c_int64
+from typing import Any, Callable
+
+from .c_api_table import Api, Handle
+from .tensors import ELEMENTS, STRING, Tensor
+
+Copy = Callable[[Any, Any, int], object]
+"""Like memmove: to where, from where, and how many bytes."""
+
+
+def allocate(api: Api, tensor: Tensor, allocator: Handle | int) -> Handle:
+    """An unfilled value of this tensor's type and shape."""
+    shape = (c_int64 * len(tensor.shape))(*tensor.shape)
+    address = api.get("CreateTensorAsOrtValue", allocator, shape, len(shape), tensor.element)
+    return api.own("Value", address, needs=allocator)
+
+
+def fill(api: Api, value: Handle, tensor: Tensor, copy: Copy = ctypes.memmove) -> None:
+    if tensor.element == STRING:
+        for index, string in enumerate(tensor.strings()):
+            data = string.encode()
+            ctypes.memmove(api.get("GetResizedStringTensorElementBuffer", value, index, len(data)), data, len(data))
+        return
+    size = math.prod(tensor.shape) * ELEMENTS[tensor.element][1]
+    if size != len(tensor.data):
+        raise ValueError(f"a tensor of shape {list(tensor.shape)} takes {size} bytes, not {len(tensor.data)}")
+    if size:
+        copy(api.get("GetTensorMutableData", value), bytes(tensor.data), size)
+
+
+def to_value(api: Api, tensor: Tensor) -> Handle:
+    value = allocate(api, tensor, api.allocator)
+    fill(api, value, tensor)
+    return value
+
+
+def from_value(api: Api, value: Handle | int, copy: Copy = ctypes.memmove) -> Tensor:
+    info = api.own("TensorTypeAndShapeInfo", api.get("GetTensorTypeAndShape", value))
+    element = api.get("GetTensorElementType", info, kind=c_int)
+    dimensions = (c_int64 * api.get("GetDimensionsCount", info))()
+    api.call("GetDimensions", info, dimensions, len(dimensions))
+    shape = list(dimensions)
+    if element == STRING:
+        return Tensor.of_strings(shape, [_string(api, value, index) for index in range(math.prod(shape))])
+    data = bytearray(math.prod(shape) * ELEMENTS[element][1])
+    if data:
+        copy(ctypes.byref(ctypes.c_char.from_buffer(data)), api.get("GetTensorMutableData", value), len(data))
+    return Tensor(element, shape, data)
+
+
+def _string(api: Api, value: Handle | int, index: int) -> str:
+    buffer = ctypes.create_string_buffer(api.get("GetStringTensorElementLength", value, index))
+    api.call("GetStringTensorElement", value, len(buffer), index, buffer)
+    return buffer.raw.decode(errors="replace")
