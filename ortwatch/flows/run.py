@@ -1,0 +1,195 @@
+"""The Prefect flow: the chain, with each step as a task."""
+
+import os
+
+from ortwatch.server import NO_TELEMETRY
+
+os.environ.update(NO_TELEMETRY)  # Prefect reports to its makers as it is imported.
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ParamSpec, Self, TypeVar, TypeVarTuple, cast
+from uuid import UUID
+
+from prefect import Flow, Task
+from prefect.artifacts import create_table_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
+from prefect.states import Failed
+
+from ortwatch.flows.chain import run_chain
+from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.progress import Progress, silent
+from ortwatch.records.request import Pull, Request, TargetOptions
+from ortwatch.records.run import Run
+from ortwatch.records.secrets import redact
+from ortwatch.report.document import run_document
+from ortwatch.report.wording import closing_line
+
+Arguments = TypeVarTuple("Arguments")
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_COLUMNS = ("model", "provider", "batch", "mode", "status", "load_ms", "p50_ms", "items_per_s", "outputs", "speed")
+
+
+class BuildFailed(Exception):
+    """The run didn't pass. `report` is what `ortwatch run --json` prints, and `exit_code` what it exits with."""
+
+    def __init__(self, message: str, report: dict[str, Any], exit_code: int) -> None:
+        super().__init__(message, report, exit_code)
+        self.report = report
+        self.exit_code = exit_code
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass
+class Caller:
+    """One call of the flow: what the command line adds to it and learns from it, which Prefect can't carry."""
+
+    progress: Progress = silent
+    quiet: Callable[[], AbstractContextManager[object]] = nullcontext
+    flow_run_id: UUID | None = None
+    tasks: int = 0
+    outcome: Run | Exception | None = None
+    """How the chain ended, which Prefect can't say once its server has gone."""
+
+    def step(self, function: Callable[[*Arguments], R], /, *arguments: *Arguments) -> R:
+        """Run a step as a task in this thread. Prefect walks what a task takes and returns, so it is shown neither."""
+        results: list[R] = []
+        self.tasks += 1
+        Task(
+            lambda: results.append(function(*arguments)),
+            name=function.__name__,
+            description=function.__doc__,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            retries=0,
+        )()
+        return results.pop()
+
+
+CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
+
+
+class _RedactedFlow(Flow[P, R]):
+    """A flow whose function gets its parameters whole, while the server stores them without credentials."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {name: _redacted(value) for name, value in super().serialize_parameters(parameters).items()}
+
+    def with_options(self, **options: Any) -> Self:
+        copy = super().with_options(**options)
+        copy.__class__ = type(self)  # Prefect makes a plain Flow.
+        return cast(Self, copy)
+
+
+def _redacted(value: object) -> object:
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        return redact("\n".join(value)).split("\n")  # together, since a flag and its value may be two items
+    return value
+
+
+def _flow(function: Callable[P, R]) -> Flow[P, R]:
+    """Whatever the user's defaults, a verdict is never retried and nothing is stored outside the history."""
+    return _RedactedFlow(function, name="ortwatch", retries=0, persist_result=False, log_prints=False)
+
+
+@_flow
+def check_build(
+    suites: Sequence[str | Path] = (),
+    target: str = "local",
+    providers: Sequence[str] = (),
+    batches: Sequence[int] = (),
+    threads: int | None = None,
+    label: str | None = None,
+    track: str | None = None,
+    candidate: bool = False,
+    against: str | None = None,
+    strict: bool = False,
+    db: str | None = None,
+    pull: Pull | None = None,
+    gpus: str | None = None,
+    python: str | None = None,
+    keep_entry_point: bool = False,
+    engine_args: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Check that a build runs its ONNX models on the right device, with the same answers, as fast, and save the run.
+
+    Args:
+        suites: Models, folders of models, suite files or built-in suites. By default `data/models`, else `demo`.
+        target: Where to measure, such as `local`, `python:PATH` or `docker:IMAGE`.
+        providers: The providers that must work, such as `cpu` and `cuda`, in place of the suite's.
+        batches: Batch sizes, in place of the suite's.
+        threads: Threads for each operator, in place of the suite's.
+        label: A name for the build.
+        track: The line of builds that this one belongs to. By default an image's repository, else the target.
+        candidate: Judge and save the run, but touch no baseline, trend or notification.
+        against: A target to compare with in place of the baseline. It implies `candidate`.
+        strict: Also fail when anything is inconclusive, unchecked or without a baseline.
+        db: The history's path or URL. A deployment stores its parameters, so give it a password in `ORTWATCH_DB`.
+        pull: When to pull the image.
+        gpus: The GPUs to give the container.
+        python: The Python to start inside the image.
+        keep_entry_point: Start that Python through the image's own entry point.
+        engine_args: More arguments for `docker run` or `podman run`.
+
+    Returns:
+        The document that `ortwatch run --json` prints, when the run passes.
+
+    Raises:
+        BuildFailed: When it doesn't pass, after it was saved.
+        InputError: When a parameter, suite or model is wrong. Nothing is saved.
+    """
+    request = Request(
+        suites=tuple(map(str, suites)),
+        target=target,
+        providers=tuple(providers),
+        batches=tuple(batches),
+        threads=threads,
+        label=label,
+        track=track,
+        candidate=candidate,
+        against=against,
+        strict=strict,
+        db=db,
+        options=TargetOptions(
+            pull=pull, gpus=gpus, python=python, keep_entry_point=keep_entry_point, engine_args=tuple(engine_args)
+        ),
+    )
+    caller = CALLER.get() or Caller()
+    caller.flow_run_id = UUID(flow_run.id)
+    try:
+        run = run_chain(
+            request, step=caller.step, progress=caller.progress, quiet=caller.quiet, outlets=[_attach_table]
+        )
+    except Exception as error:
+        caller.outcome = error
+        if not isinstance(error, OrtwatchError):
+            raise
+        return _failed(error)
+    caller.outcome = run
+    report = run_document(run)
+    if run.verdict == "pass":
+        return report
+    return _failed(BuildFailed(closing_line(run), report, run.exit_code))
+
+
+def _failed(error: Exception) -> dict[str, Any]:
+    """A state that Prefect raises as `error` in the caller, and so stands in for any result.
+
+    Of an error that the flow raised itself, Prefect would log a traceback and keep a pickle on disk.
+    """
+    return cast(dict[str, Any], Failed(message=redact(str(error)), data=error))
+
+
+def _attach_table(run: Run) -> None:
+    table = [{column: result[column] for column in _COLUMNS} for result in run_document(run)["results"]]
+    create_table_artifact(table, key="ortwatch-results", description=redact(closing_line(run)))
