@@ -1,0 +1,101 @@
+"""Runs the flow for the command line: on the user's Prefect server, else on an embedded one.
+
+Prefect is imported late, so that the embedded server starts up while this process does.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.progress import Progress
+from ortwatch.records.request import Request
+from ortwatch.records.run import Run
+from ortwatch.records.secrets import redact
+from ortwatch.server import LOOPBACK, NO_TELEMETRY, embedded_server
+from ortwatch.tasks.lock import host_lock
+
+
+def run_with_prefect(request: Request, progress: Progress) -> Run:
+    """Return the saved run, whatever its verdict. Prefect itself prints nothing."""
+    # The lock comes first, or Prefect's start-up could fall into another run's timing.
+    with host_lock(progress), _variables(NO_TELEMETRY), _no_logging():
+        if _server_is_configured():
+            from ortwatch.flows.client import run_on_configured_server
+
+            return run_on_configured_server(request, progress)
+        with embedded_server(progress) as server, _variables(_loopback_without_proxy()):
+            with _variables({"PREFECT_HOME": str(server.folder)}):  # or the import would make ~/.prefect
+                from ortwatch.flows.client import run_on_embedded_server
+
+            return run_on_embedded_server(request, progress, server)
+
+
+def _server_is_configured() -> bool:
+    if not _has_prefect_settings():
+        return False
+    try:
+        from prefect.settings import get_current_settings
+
+        return bool(get_current_settings().api.url)
+    except (OSError, ValueError) as error:
+        raise MeasureError(
+            "prefect-settings",
+            f"Prefect can't read its settings: {redact(' '.join(str(error).split()))}",
+            "Correct them, or run with --direct.",
+        ) from error
+
+
+def _has_prefect_settings() -> bool:
+    """Whether anything might name a server. Only then is it worth a second to ask Prefect which setting wins."""
+    variables = {name.upper() for name, value in os.environ.items() if value}
+    prefect_home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+    return (
+        not variables.isdisjoint({"PREFECT_API_URL", "PREFECT_PROFILE", "PREFECT_PROFILES_PATH"})
+        or any(os.path.exists(path) for path in (prefect_home / "profiles.toml", "prefect.toml"))
+        or _may_hold(Path(".env"), rb"PREFECT_")
+        or _may_hold(Path("pyproject.toml"), rb"tool\W+prefect")
+    )
+
+
+def _may_hold(path: Path, pattern: bytes) -> bool:
+    with suppress(OSError):  # A password manager may serve the file as a pipe, which is left for Prefect to read.
+        return path.is_fifo() or bool(re.search(pattern, path.read_bytes(), re.IGNORECASE))
+    return False
+
+
+def _loopback_without_proxy() -> dict[str, str]:
+    """Prefect's client obeys `HTTP_PROXY` even for loopback, and would hand the proxy the password."""
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return {}
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return {} if exempt == "*" else {"no_proxy": ",".join(filter(None, [exempt, LOOPBACK]))}
+
+
+@contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _no_logging() -> Iterator[None]:
+    """Prefect logs through a dozen loggers and the root one. `PREFECT_DEBUG_MODE` lets them speak."""
+    before = logging.root.manager.disable
+    if not os.environ.get("PREFECT_DEBUG_MODE"):
+        logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
