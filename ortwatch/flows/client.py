@@ -24,6 +24,7 @@ from ortwatch.server import Server
 
 _ANSWER_SECONDS = 10
 _RECORD_SECONDS = 30
+_INTERRUPTED_SECONDS = 2
 _NEVER_SECONDS = 365 * 24 * 3600
 
 
@@ -117,7 +118,8 @@ def _wait_for_task_runs(caller: Caller) -> bool:
     if caller.flow_run_id is None:
         return True
     ours = FlowRunFilter(id=FlowRunFilterId(any_=[caller.flow_run_id]))
-    deadline = time.monotonic() + _RECORD_SECONDS
+    # An interrupt may have come before the last task began, and whoever sent it is waiting.
+    deadline = time.monotonic() + (_INTERRUPTED_SECONDS if caller.outcome is None else _RECORD_SECONDS)
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
             task_runs = client.read_task_runs(flow_run_filter=ours)

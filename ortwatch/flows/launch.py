@@ -22,7 +22,7 @@ from ortwatch.tasks.lock import host_lock
 def run_with_prefect(request: Request, progress: Progress) -> Run:
     """Return the saved run, whatever its verdict. Prefect itself prints nothing."""
     # The lock comes first, or Prefect's start-up could fall into another run's timing.
-    with host_lock(progress), _variables(NO_TELEMETRY), _no_logging():
+    with host_lock(progress), _variables(NO_TELEMETRY), _no_logging(), _plain_interrupts():
         if _server_is_configured():
             from ortwatch.flows.client import run_on_configured_server
 
@@ -99,3 +99,17 @@ def _no_logging() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def _plain_interrupts() -> Iterator[None]:
+    """pydantic wraps a Ctrl-C that lands in one of Prefect's serialisers in an error of its own."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, KeyboardInterrupt):
+                raise KeyboardInterrupt from error
+            cause = cause.__cause__ or cause.__context__
+        raise
