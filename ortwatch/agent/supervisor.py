@@ -16,6 +16,7 @@ from typing import Any, Tuple
 
 from . import files, libraries
 from .child import Child
+from .discovery import Search
 from .frames import PIECE, Blob, Channel, Closed, Message
 from .graph import BadModel, read_graph
 
@@ -56,12 +57,20 @@ class Supervisor:
         signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half, "random": graph.random}
         return {"files": paths, "hash": digest, **signature}, b""
 
-    def spawn(self, blob: Blob, pip_libraries: bool) -> Reply:
+    def find(self, blob: Blob, command: list[str] | None) -> Reply:
+        """Look for the ONNX Runtime of an image's command, or else of this Python."""
+        search = Search(self._meanwhile)
+        if command is None:
+            return search.from_python(sys.executable, _isolation()), b""
+        return search.from_command(command), b""
+
+    def spawn(self, blob: Blob, pip_libraries: bool, python: str | None) -> Reply:
         self.end_child(blob)
-        variables = {}
+        python = python or sys.executable
+        variables = _isolation() if python == sys.executable else {}
         if pip_libraries and (folders := libraries.pip_folders()):
             variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
-        self._child = Child(sys.executable, variables, self._meanwhile)
+        self._child = Child(python, variables, self._meanwhile)
         return {}, b""
 
     def ask_child(self, blob: Blob, request: Message, timeout: float, pause: bool) -> Reply:
@@ -90,6 +99,13 @@ class Supervisor:
                 self._channel.send({"heartbeat": True})
             except Closed:
                 raise _ControllerGone from None
+
+
+def _isolation() -> dict[str, str]:
+    """A Python that was started with -I is a visitor, and its children ignore the target's PYTHONHOME too."""
+    if not sys.flags.ignore_environment:
+        return {}
+    return {**{name: "" for name in os.environ if name.startswith("PYTHON")}, "PYTHONNOUSERSITE": "1"}
 
 
 def _answer(supervisor: Any, request: Message, blob: Blob) -> Reply:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ortwatch.agent.files import model_hash
 from ortwatch.agent.frames import PIECE, Blob, Message
-from ortwatch.records.finding import MeasureError, TargetError
+from ortwatch.records.finding import Finding, MeasureError, TargetError
 from ortwatch.records.measurement import Failure
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.secrets import redact
@@ -38,6 +38,10 @@ class Runtime:
 
     pip_libraries: bool = False
     """Put the NVIDIA libraries that pip installed on the loader's path. Only for environments that are ours."""
+    python: str | None = None
+    """The Python that children run in, if it isn't the supervisor's."""
+    library: str | None = None
+    """libonnxruntime.so, to be driven through the C API in place of the Python package."""
 
 
 class Agent:
@@ -48,7 +52,12 @@ class Agent:
         """By hash."""
         self.loaded: dict[str, Any] = {}
         """What the children were seen to load, as fields of an environment."""
-        self._connection, self._runtime = connection, runtime
+        self.runtime = runtime
+        self.notes: list[Finding] = []
+        """The choices made in starting the target that whoever reads the run should know of."""
+        self.no_gpu_reason: str | None = None
+        """Why the container's engine granted no GPU."""
+        self._connection = connection
         self._has_child = False
         self._folders = count()
 
@@ -99,11 +108,12 @@ class Agent:
 
     def spawn(self) -> None:
         """Replace the child with one that hasn't loaded ONNX Runtime."""
-        self._connection.ask("spawn", pip_libraries=self._runtime.pip_libraries)
+        self._connection.ask("spawn", pip_libraries=self.runtime.pip_libraries, python=self.runtime.python)
         self._has_child = True
 
     def load_runtime(self, cpus: tuple[int, ...] = ()) -> Message:
-        return self.ask("start", "import", IMPORT_SECONDS, preload=self.preload, cpus=cpus)[0]
+        library = self.runtime.library
+        return self.ask("start", "import", IMPORT_SECONDS, preload=self.preload, cpus=cpus, library=library)[0]
 
     def fresh_child(self, cpus: tuple[int, ...] = ()) -> None:
         self.spawn()

@@ -20,6 +20,14 @@ MAX_BANNER = 4 << 20
 _OURS = ("PREFECT_", "ORTWATCH_DB", "PYTHONSTARTUP")
 
 
+class Unreachable(MeasureError):
+    """The agent didn't start or was lost. `printed` is the end of what its command said."""
+
+    def __init__(self, code: str, message: str, fix: str | None = None, evidence: str | None = None) -> None:
+        super().__init__(code, message, fix, evidence)
+        self.printed = evidence or ""
+
+
 class _Silent(Exception):
     pass
 
@@ -41,7 +49,7 @@ class Connection:
                 start_new_session=True,
             )
         except OSError as error:
-            message = f"Can't start {name}: {command[0]}: {error.strerror}."
+            message = f"Can't start {name}: {redact(command[0])}: {error.strerror}."
             raise MeasureError("target-unreachable", message, "Check the target's path or command.") from None
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._streams = self._process.stdin, self._process.stdout, self._process.stderr
@@ -114,9 +122,9 @@ class Connection:
         else:
             return
         printed = (self._banner.decode(errors="replace") + self._stderr.take()).replace(">>> ", "").strip()
-        raise MeasureError(
+        raise Unreachable(
             "target-unreachable",
             f"The agent in {self.name} {what}: its command {cause}.",
             "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched.",
-            redact(printed[-1500:]) or None,
+            redact(printed)[-1500:] or None,
         )

@@ -1,16 +1,43 @@
 """Turns a target as it was typed into a `Target`."""
 
+from dataclasses import fields
+
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.secrets import redact
 from ortwatch.targets import python
+from ortwatch.targets.command import CommandTarget
+from ortwatch.targets.engine import ENGINES
+from ortwatch.targets.image import ImageTarget
+from ortwatch.targets.library import LibraryTarget
+from ortwatch.targets.pip import PipTarget
 from ortwatch.targets.target import Target
+
+_KINDS = "local, python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH or exec:COMMAND"
 
 
 def parse_target(text: str, options: TargetOptions) -> Target:
     kind, _, rest = text.partition(":")
+    if kind in ENGINES and rest.strip():
+        return ImageTarget(kind, rest.strip(), options)
+    target = _without_image(text, kind, rest.strip())
+    if given := [field.name for field in fields(options) if getattr(options, field.name)]:
+        flag = "--" + given[0].replace("_", "-").replace("args", "arg")
+        message = f"{flag} is for docker: and podman: targets, and {target.name} is neither."
+        raise InputError("bad-target", message, "Leave it out.")
+    return target
+
+
+def _without_image(text: str, kind: str, rest: str) -> Target:
     if text == "local":
         return python.local(text)
-    if kind == "python" and rest.strip():
-        return python.by_path(text, rest)
-    raise InputError("bad-target", f"{redact(text)!r} is not a target.", "Use `local` or `python:PATH`.")
+    match kind if rest and "\0" not in rest else None:
+        case "python" | "venv":
+            return python.by_path(text, rest, pip_libraries=kind == "venv")
+        case "pip":
+            return PipTarget(text, rest)
+        case "lib":
+            return LibraryTarget(text, rest)
+        case "exec":
+            return CommandTarget(text, rest)
+    raise InputError("bad-target", f"{redact(text)!r} is not a target.", f"Use {_KINDS}.")

@@ -24,6 +24,8 @@ def probe(agent: Agent) -> tuple[Environment, Failure | None]:
         message = f"The NVIDIA driver in {agent.name} {error.failure.message} when asked for its GPUs."
         failure = failure or replace(error.failure, message=message)
     agent.end_child()  # It has initialised CUDA, which a measuring child must do for itself.
+    if agent.no_gpu_reason and not facts.get("gpus"):
+        facts["no_gpu_reason"] = agent.no_gpu_reason
     return agent.parse(Environment, facts), failure
 
 
@@ -46,7 +48,12 @@ def _machine(agent: Agent) -> Message:
         message = f"The Python of {agent.name} can't run the agent: {error.failure.message}."
         fix = "Check that it is a whole Python, 3.8 or newer, with ctypes."
         raise MeasureError("target-unreachable", message, fix, error.failure.output[-1500:] or None) from None
+    facts = dict(reply["environment"])
+    if agent.runtime.library:
+        # The Python only drives the library, and is no part of the build.
+        variables = {name: value for name, value in facts["variables"].items() if not name.startswith("PYTHON")}
+        return facts | {"python": None, "packages": {}, "variables": variables}
     if not reply["has_package"]:
         message = f"The Python of {agent.name} has no onnxruntime package."
         raise MeasureError("ort-not-found", message, "Install onnxruntime there, or name the Python that has it.")
-    return dict(reply["environment"])
+    return facts

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from ortwatch.records.environment import Image
+from ortwatch.records.environment import Build, Image
 from ortwatch.records.progress import Progress
 from ortwatch.records.secrets import redact
 from ortwatch.targets.agent import Agent
@@ -14,6 +14,9 @@ class Target(ABC):
     image: Image | None = None
     build_id: str | None = None
     """Known after `start`, where the target has an identity of its own; else the environment is fingerprinted."""
+    engine_name: str | None = None
+    environment: str | None = None
+    """For an environment on this machine, a target that starts it again from any folder and any installation."""
 
     def __init__(self, text: str) -> None:
         self.name = redact(text)
@@ -22,3 +25,7 @@ class Target(ABC):
     @abstractmethod
     def start(self, progress: Progress) -> Agent:
         """Prepare what is needed, and start an agent. The caller closes it."""
+
+    def earlier(self, build: Build) -> "Target | None":
+        """The same kind of target for an earlier build's image, if that can still be had."""
+        return None

@@ -1,0 +1,81 @@
+"""Our containers: each is labelled, ends with its controller, and is swept up later if even that failed."""
+
+import contextlib
+import hashlib
+import os
+import re
+import secrets
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+
+from ortwatch.targets.connection import Connection
+from ortwatch.targets.engine import Engine
+
+LABEL = "ortwatch.agent"
+STARTING_SECONDS = 3600
+_NAME = re.compile(r"ortwatch-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-(?P<time>\d+)-[0-9a-f]+")
+# The pause lets a client that was just started create its container.
+_WATCH = 'read -r _ || sleep 1; exec "$@"'
+
+
+class Container(Connection):
+    """The agent ends when its stdin closes, but an entry point that hangs before it doesn't. So a watcher, which
+    outlives a killed controller, removes the container."""
+
+    def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
+        self._watcher = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCH, "sh", engine.name, *removal(name)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        super().__init__(target, [engine.name, *arguments])
+
+    def close(self) -> None:
+        super().close()
+        if self._watcher.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._watcher.communicate(b"\n", timeout=60)
+
+
+def new_name() -> str:
+    """It says whose container it is, since engines don't list labels alike."""
+    return f"ortwatch-{_host()}-{os.getpid()}-{int(time.time())}-{secrets.token_hex(3)}"
+
+
+def removal(*names: str) -> list[str]:
+    return ["rm", "--force", "--volumes", *names]
+
+
+def sweep(engine: Engine) -> None:
+    rows = engine.lines("ps", "--all", f"--filter=label={LABEL}", "--format={{.Names}} {{.Status}}")
+    if dead := [name for name, _, status in (row.partition(" ") for row in rows) if _is_dead(name, status)]:
+        engine.ask(*removal(*dead))
+
+
+def _is_dead(name: str, status: str) -> bool:
+    owner = _NAME.fullmatch(name)
+    if owner and owner["host"] == _host():
+        return not _is_alive(int(owner["pid"]))
+    # Another host's controller may share the engine, and be about to start what it has created.
+    return not status.startswith("Up") and (not owner or time.time() - int(owner["time"]) > STARTING_SECONDS)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        with contextlib.suppress(PermissionError):
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def _host() -> str:
+    """Equal for controllers that can see each other's processes."""
+    parts = [socket.gethostname()]
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        parts += [boot.read(), os.readlink("/proc/self/ns/pid")]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]

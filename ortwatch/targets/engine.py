@@ -1,0 +1,51 @@
+"""The command-line client of Docker or Podman."""
+
+import shutil
+import subprocess
+from dataclasses import dataclass
+from typing import IO
+
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.secrets import redact
+
+ENGINES = ("docker", "podman")
+PULL_SECONDS = 7200
+
+
+@dataclass(frozen=True)
+class Answer:
+    ok: bool
+    text: str
+    complaint: str
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+
+    def ask(self, *arguments: str, seconds: float = 120, stdin: IO[bytes] | None = None) -> Answer:
+        if not shutil.which(self.name):
+            other = next(each for each in ENGINES if each != self.name)
+            message = f"{self.name} isn't installed, or isn't on the PATH."
+            raise MeasureError("engine-missing", message, f"Install it, or use {other}:IMAGE.")
+        try:
+            done = subprocess.run(
+                [self.name, *arguments], stdin=stdin or subprocess.DEVNULL, capture_output=True, timeout=seconds
+            )
+        except subprocess.TimeoutExpired:
+            raise self._unreachable(f"`{self.name} {arguments[0]}` gave no answer in {seconds:.0f} s") from None
+        except OSError as error:
+            raise self._unreachable(str(error)) from None
+        complaint = redact(done.stderr.decode(errors="replace").strip())[-1500:]
+        return Answer(done.returncode == 0, done.stdout.decode(errors="replace"), complaint)
+
+    def lines(self, *arguments: str) -> list[str]:
+        """The output of a command that only a broken engine refuses."""
+        answer = self.ask(*arguments)
+        if not answer.ok:
+            raise self._unreachable(answer.complaint)
+        return answer.text.splitlines()
+
+    def _unreachable(self, evidence: str) -> MeasureError:
+        fix = f"Check that `{self.name} ps` works for this user."
+        return MeasureError("engine-unreachable", f"The {self.name} engine can't be reached.", fix, evidence)

@@ -1,0 +1,122 @@
+"""Starts a supervisor in a container: with one of the image's Pythons if there is any, else with a portable one."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from posixpath import basename
+
+from ortwatch.agent.programs import PYTHON
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.progress import Progress
+from ortwatch.targets import boot, portable
+from ortwatch.targets.connection import Unreachable
+from ortwatch.targets.container import LABEL, Container, new_name, removal
+from ortwatch.targets.engine import Engine
+from ortwatch.targets.engine_args import value_of
+from ortwatch.targets.gpus import Grant
+from ortwatch.targets.stored_image import StoredImage
+
+SCRATCH = "/.ortwatch-scratch"
+# Any whole Python will do for the supervisor, which then looks for the one that has ONNX Runtime.
+_ANY_PYTHON = f"""
+for python in "$@" python3 python "$VIRTUAL_ENV/bin/python" /opt/*/bin/python3 /*/bin/python3 /*/.venv/bin/python3; do
+    "$python" -c 'import sys, ctypes, json; sys.exit(sys.version_info < (3, 8))' </dev/null >/dev/null 2>&1 &&
+        exec "$python" {" ".join(boot.ARGUMENTS)}
+done
+echo "ortwatch found no Python" >&2
+exit 127
+"""
+_END_OF_FILE = 'tail -c 4096 "$(command -v "$1" || echo "$1")"'
+_NO_PYTHON = re.compile(r"ortwatch found no Python|ortwatch needs 3\.8")
+_NO_PROGRAM = re.compile(r"not found|no such file", re.IGNORECASE)
+_HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
+_LOCAL_SOCKET = re.compile(r"(unix://.*)?")
+
+
+@dataclass(frozen=True)
+class Launch:
+    target: str
+    engine: Engine
+    image: StoredImage
+    engine_args: Sequence[str]
+    grant: Grant
+
+    def end_of_file(self, path: str) -> str:
+        """Nothing, if the image has no shell, and so no scripts."""
+        return self.engine.ask("run", *self._arguments(new_name(), [], ["sh", "-c", _END_OF_FILE, "sh", path])).text
+
+    def with_python(self, wrappers: list[str], python: str) -> Container:
+        return self._start([], [*wrappers, python, *boot.ARGUMENTS])
+
+    def with_any_python(self, wrappers: list[str], command: list[str], progress: Progress) -> Container:
+        named = [word for word in command if PYTHON.fullmatch(basename(word))]
+        for words in (["sh", "-c", _ANY_PYTHON, "sh", *named], [*(named or ["python3"])[:1], *boot.ARGUMENTS]):
+            try:
+                return self._start([], [*wrappers, *words])
+            except Unreachable as error:
+                if _NO_PYTHON.search(error.printed):
+                    break
+                if not _lacks(words[0], error.printed):
+                    raise
+        return self._with_portable(wrappers, portable.portable_python(self.image.architecture, progress))
+
+    def _with_portable(self, wrappers: list[str], python: portable.Portable) -> Container:
+        command = [*wrappers, portable.EXECUTABLE, "-I", "-S", *boot.ARGUMENTS]
+        try:
+            if _LOCAL_SOCKET.fullmatch(os.environ.get(_HOST_VARIABLES[self.engine.name], "")):
+                try:
+                    return self._start(python.mounts(), command)
+                except Unreachable:
+                    pass  # The engine may still be elsewhere: in a VM, behind a context, or outside our own container.
+            return self._start([f"--volume={portable.FOLDER}"], command, python)
+        except Unreachable as error:
+            message = f"{self.target} has no Python 3.8 or newer, and the one that ortwatch brought doesn't run in it."
+            fix = f"It must fit the image's architecture ({self.image.architecture}) and C library. {portable.FIX}"
+            raise MeasureError("target-unreachable", message, fix, error.printed or None) from None
+
+    def _start(self, flags: list[str], command: list[str], python: portable.Portable | None = None) -> Container:
+        """With `python`, that is copied in first."""
+        # Podman looks for its detach keys even in a stream that is no terminal.
+        keys = ["--detach-keys="] if self.engine.name == "podman" else []
+        while True:
+            name = new_name()
+            arguments = self._arguments(name, ["--interactive", *flags, *self.grant.flags], command)
+            try:
+                if python is None:
+                    return Container(self.target, self.engine, name, ["run", *keys, *arguments])
+                self._create(name, arguments, python)
+                return Container(self.target, self.engine, name, ["start", *keys, "--attach", "--interactive", name])
+            except Unreachable as error:
+                if not self.grant.retreat(error.printed):
+                    raise
+
+    def _create(self, name: str, arguments: list[str], python: portable.Portable) -> None:
+        with tempfile.TemporaryFile() as tar:
+            python.write_tar(tar)
+            tar.seek(0)
+            answer = self.engine.ask("create", *arguments)
+            if answer.ok:
+                answer = self.engine.ask("cp", "-", f"{name}:{portable.FOLDER}", stdin=tar, seconds=1800)
+        if not answer.ok:
+            self.engine.ask(*removal(name))
+            raise Unreachable("target-unreachable", "Python couldn't be copied in.", evidence=answer.complaint)
+
+    def _arguments(self, name: str, flags: list[str], command: list[str]) -> list[str]:
+        """The user's flags follow our defaults, to override them, and come before what the agent can't do without."""
+        defaults = [
+            *([] if value_of(self.engine_args, "--network", "--net") else ["--network=none"]),
+            "--log-driver=none",  # or the engine would keep every tensor that passes
+            "--no-healthcheck",
+            "--stop-timeout=1",
+            f"--tmpfs={SCRATCH}:rw,exec,mode=1777",
+            f"--env=ORTWATCH_SCRATCH={SCRATCH}",
+        ]
+        fixed = ["--rm", "--pull=never", f"--name={name}", f"--label={LABEL}=1", f"--entrypoint={command[0]}"]
+        return [*defaults, *flags, *self.engine_args, *fixed, self.image.id, *command[1:]]
+
+
+def _lacks(program: str, printed: str) -> bool:
+    named = re.compile(rf"(?<![\w./-]){re.escape(program)}(?![\w./-])")
+    return any(_NO_PROGRAM.search(line) and named.search(line) for line in printed.splitlines())

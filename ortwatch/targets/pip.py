@@ -1,0 +1,57 @@
+"""`pip:REQUIREMENTS`: an environment that uv makes once."""
+
+import hashlib
+import os
+import sys
+
+from ortwatch.records.finding import InputError, MeasureError
+from ortwatch.records.home import home
+from ortwatch.records.progress import Progress
+from ortwatch.targets import words
+from ortwatch.targets.agent import Agent, Runtime
+from ortwatch.targets.python import PythonTarget
+from ortwatch.targets.uv_cache import UvFailed, fill_once, uv
+
+
+class PipTarget(PythonTarget):
+    def __init__(self, text: str, requirements: str) -> None:
+        self._base, self._arguments = _take_python(words.split(requirements))
+        recipe = [self._base, *map(_identity, self._arguments)]
+        self._folder = home() / "environments" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
+        super().__init__(text, str(self._folder / "bin" / "python"), Runtime(pip_libraries=True))
+
+    def start(self, progress: Progress) -> Agent:
+        try:
+            fill_once(self._folder, lambda: self._install(progress))
+        except UvFailed as error:
+            fix = "Check the requirements. For a release with no wheel for this Python, add --python=3.11 to them."
+            raise MeasureError("install-failed", f"uv couldn't make {self.name}.", fix, str(error)) from None
+        return super().start(progress)
+
+    def _install(self, progress: Progress) -> None:
+        progress(f"Installing {self.name}", 0, 0)
+        uv("venv", "--no-project", f"--python={self._base}", self._folder)
+        uv("pip", "install", f"--python={self._folder}", *self._arguments)
+
+
+def _take_python(arguments: list[str]) -> tuple[str, list[str]]:
+    """The Python to make the environment from, and the arguments for `uv pip install`."""
+    python, rest, given = os.path.realpath(sys.executable), [], iter(arguments)
+    for word in given:
+        flag, _, value = word.partition("=")
+        if flag in ("--python", "-p"):
+            python = value or next(given, "")
+        else:
+            rest.append(word)
+    if not python or not rest:
+        raise InputError("bad-target", "pip: needs requirements.", "For example: 'pip:onnxruntime==1.22.0 numpy<2'.")
+    return python, rest
+
+
+def _identity(word: str) -> object:
+    """A wheel or a requirements file that has changed makes another environment."""
+    path = word.partition("=")[2] if word.startswith("--") else word.removeprefix("-r")
+    if not os.path.isfile(path):
+        return (word, os.getcwd()) if path.startswith(".") else word
+    status = os.stat(path)
+    return word, os.path.abspath(path), status.st_size, status.st_mtime_ns

@@ -1,0 +1,46 @@
+"""Folders in ortwatch's home that uv fills once."""
+
+import fcntl
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.secrets import redact
+
+
+class UvFailed(Exception):
+    """Its text is what uv said."""
+
+
+def uv(*arguments: str | Path) -> None:
+    command = [find_uv_bin(), "--quiet", "--color=never", *arguments]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise UvFailed(redact(done.stderr.strip())[-1500:])
+
+
+def fill_once(folder: Path, fill: Callable[[], None]) -> None:
+    """A second run waits for the first. It is filled in place, since an environment holds its own path."""
+    finished = folder / ".finished"
+    if finished.exists():
+        return
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with open(f"{folder}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if finished.exists():
+                return
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                fill()
+            except UvFailed:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
+            finished.touch()
+    except OSError as error:
+        message = f"Can't make {folder}: {error.strerror or error}."
+        raise MeasureError("target-unreachable", message, "Set ORTWATCH_HOME to a folder with room.") from None
