@@ -55,7 +55,7 @@ class Child:
             self._channel.send(request, blob)
             reply, data = self._channel.receive()
         except _OutOfTime:
-            reply = {"failure": {"kind": "hung", "message": f"gave no answer within {timeout:.0f} s"}}
+            reply = {"failure": {"kind": "hung", "message": f"gave no answer within {round(timeout, 1):g} s"}}
         except Garbled as error:
             reply = {"failure": {"kind": "crashed", "message": f"sent {error}"}}
         except Closed:

@@ -15,8 +15,12 @@ from .protobuf import Malformed, Proto, Truncated
 _NOT_TENSORS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional"}
 SHAPE_READERS = ("Shape", "Size")
 _RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
-_DATA_MAKERS = ("ConstantOfShape", *_RANDOM)
 _HALVES = (10, 16)
+_INT64 = 7
+_LISTS = {7, 8, 9}
+_NO_NAMES = ("?", "None", "-1")
+"""What some exporters call every free dimension, though they differ."""
+_PULL = "Run `git lfs install && git lfs pull` in its clone."
 _DOWNLOAD_AGAIN = "Copy or download the file again, and compare its size and hash with the original's."
 
 
@@ -34,7 +38,7 @@ class Graph(NamedTuple):
     nodes: list[tuple[str, bool]]
     """Each node's name in a profile, and whether it computes on data rather than on shapes and constants."""
     half: bool
-    """Whether it has 16-bit floating-point weights."""
+    """Whether it computes in 16-bit floating point."""
     random: bool
     """Whether it draws random numbers."""
 
@@ -44,38 +48,49 @@ def read_graph(path: str) -> Graph:
         with open(path, "rb") as file:
             _refuse_lookalikes(file.read(64))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                graph = _read_model(Proto(data, 0, len(data)), starts_well=data[0] == 8)
-    except OSError as error:
-        raise BadModel(f"can't be read: {error.strerror}", "Check the path and its permissions.") from None
-    for location in graph.external:
-        _check_external(path, location)
+                graph, sizes = _read_model(Proto(data, 0, len(data)), starts_well=data[0] == 8)
+    except (OSError, ValueError) as error:
+        raise BadModel(f"can't be read: {_reason(error)}", "Check the path and its permissions.") from None
+    for location, size in sizes.items():
+        _check_external(path, location, size)
     return graph
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
 
 
 def _refuse_lookalikes(start: bytes) -> None:
     if not start:
         raise BadModel("is empty", _DOWNLOAD_AGAIN)
     if start.startswith(b"version https://git-lfs"):
-        raise BadModel("is a Git LFS pointer, not the model", "Run `git lfs install && git lfs pull` in its clone.")
+        raise BadModel("is a Git LFS pointer, not the model", _PULL)
     if start[4:8] == b"ORTM":
         raise BadModel("is in the .ort format", "Name the .onnx file that it was converted from.", "unsupported")
 
 
-def _read_model(model: Proto, starts_well: bool) -> Graph:
+def _read_model(model: Proto, starts_well: bool) -> tuple[Graph, dict[str, int]]:
+    """Also how long each file of external data must be."""
     try:
         graph = model.message(7)
         if graph is None or not model.messages(8):
             raise Truncated
         weights = _weight_names(graph)
-        holders = [graph, *model.messages(25)]
+        inputs = [_value(value) for value in graph.messages(11) if value.text(1) not in weights]
+        in_functions = [node for function in model.messages(25) for node in function.messages(7)]
+        nodes = list(_with_inner_nodes(graph.messages(1) + in_functions))
+        tensors = _tensors(graph, nodes)
+        elements = [value["element"] for value in inputs] + [tensor.integer(2) for tensor in tensors]
+        elements += [to.integer(3) for node in nodes if node.text(4) == "Cast" for to in _attributes(node)]
+        sizes = _external_sizes(tensors)
         return Graph(
-            inputs=[_value(value) for value in graph.messages(11) if value.text(1) not in weights],
+            inputs=inputs,
             outputs=[_value(value) for value in graph.messages(12)],
-            external=sorted({at for holder in holders for at in _locations(holder, 1 if holder is graph else 7)}),
+            external=sorted(sizes),
             nodes=list(_classify(graph, set())),
-            half=any(tensor.integer(2) in _HALVES for tensor in graph.messages(5)),
-            random=any(node.text(4) in _RANDOM for node in graph.messages(1)),
-        )
+            half=any(element in _HALVES for element in elements),
+            random=any(node.text(4) in _RANDOM for node in nodes),
+        ), sizes
     except (Malformed, RecursionError) as error:
         if starts_well:
             cause = "is truncated: it ends" if isinstance(error, Truncated) else "is damaged: it stops making sense"
@@ -101,22 +116,53 @@ def _value(value: Proto) -> Message:
 
 def _dimension(dim: Proto) -> int | str:
     size = dim.integer(1)
-    return dim.text(2) if size is None or size < 0 else size
+    if size is not None and size >= 0:
+        return size
+    return "" if dim.text(2) in _NO_NAMES else dim.text(2)
 
 
-def _locations(holder: Proto, node_field: int) -> Iterator[str]:
-    attributes = [attribute for node in holder.messages(node_field) for attribute in node.messages(5)]
-    tensors = [tensor for attribute in attributes for tensor in attribute.messages(5, 10)]
-    sparse = [tensor for attribute in attributes for tensor in attribute.messages(22)]
-    if node_field == 1:
-        tensors += holder.messages(5)
-        sparse += holder.messages(15)
-    for tensor in tensors + [part for each in sparse for part in each.messages(1, 2)]:
+def _attributes(node: Proto) -> list[Proto]:
+    """Without those that are lists of numbers or strings: a forest of trees has millions, each a field of its own."""
+    return [attribute for attribute in node.messages(5) if not attribute.first_fields(2) & _LISTS]
+
+
+def _subgraphs(node: Proto) -> list[Proto]:
+    return [subgraph for attribute in _attributes(node) for subgraph in attribute.messages(6, 11)]
+
+
+def _with_inner_nodes(nodes: list[Proto]) -> Iterator[Proto]:
+    for node in nodes:
+        yield node
+        for subgraph in _subgraphs(node):
+            yield from _with_inner_nodes(subgraph.messages(1))
+
+
+def _tensors(graph: Proto, nodes: list[Proto]) -> list[Proto]:
+    graphs = [graph, *(subgraph for node in nodes for subgraph in _subgraphs(node))]
+    attributes = [attribute for node in nodes for attribute in _attributes(node)]
+    dense = [tensor for each in graphs for tensor in each.messages(5)]
+    dense += [tensor for each in attributes for tensor in each.messages(5, 10)]
+    sparse = [tensor for each in graphs for tensor in each.messages(15)]
+    sparse += [tensor for each in attributes for tensor in each.messages(22)]
+    return dense + [part for tensor in sparse for part in tensor.messages(1, 2)]
+
+
+def _external_sizes(tensors: list[Proto]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for tensor in tensors:
         if tensor.integer(14) == 1:
-            yield from (entry.text(2) for entry in tensor.messages(13) if entry.text(1) == "location")
-    for attribute in attributes:
-        for subgraph in attribute.messages(6, 11):
-            yield from _locations(subgraph, 1)
+            entries = {entry.text(1): entry.text(2) for entry in tensor.messages(13)}
+            end = sum(int(entries[key]) for key in ("offset", "length") if entries.get(key, "").isdecimal())
+            location = entries.get("location", "")
+            sizes[location] = max(sizes.get(location, 0), end)
+    return sizes
+
+
+def _makes_data(node: Proto) -> bool:
+    """Out of a shape alone. PyTorch's `expand` does its shape arithmetic with a ConstantOfShape of int64."""
+    if node.text(4) == "ConstantOfShape":
+        return not any(value.integer(2) == _INT64 for each in _attributes(node) for value in each.messages(5))
+    return node.text(4) in _RANDOM
 
 
 def _classify(graph: Proto, outer: set[str]) -> Iterator[tuple[str, bool]]:
@@ -124,10 +170,9 @@ def _classify(graph: Proto, outer: set[str]) -> Iterator[tuple[str, bool]]:
     static.update(name for node in graph.messages(1) if node.text(4) == "Constant" for name in node.texts(2))
     # ONNX Runtime turns Constant nodes into weights, then names each unnamed node by its index.
     for index, node in enumerate(node for node in graph.messages(1) if node.text(4) != "Constant"):
-        op = node.text(4)
-        subgraphs = [subgraph for attribute in node.messages(5) for subgraph in attribute.messages(6, 11)]
+        op, subgraphs = node.text(4), _subgraphs(node)
         computes = op not in SHAPE_READERS and (
-            op in _DATA_MAKERS or bool(subgraphs) or not static.issuperset(node.texts(1))
+            _makes_data(node) or bool(subgraphs) or not static.issuperset(node.texts(1))
         )
         if not computes:
             static.update(node.texts(2))
@@ -136,7 +181,7 @@ def _classify(graph: Proto, outer: set[str]) -> Iterator[tuple[str, bool]]:
             yield from _classify(subgraph, static)
 
 
-def _check_external(model: str, location: str) -> None:
+def _check_external(model: str, location: str, size: int) -> None:
     folder = os.path.dirname(os.path.abspath(model))
     # In a Hugging Face cache, the model and its weights are both links into one folder of blobs.
     allowed = [os.path.realpath(folder), os.path.dirname(os.path.realpath(model))]
@@ -146,9 +191,19 @@ def _check_external(model: str, location: str) -> None:
         cause, fix = "which is outside its folder", "Save the model again with its weights beside it."
     elif not os.path.isfile(real):
         cause, fix = "which is missing", f"Copy that file into {folder}."
+    elif flaw := _flaw_of(real, size):
+        cause, fix = flaw
     else:
-        with open(real, "rb") as file:
-            if not file.read(64).startswith(b"version https://git-lfs"):
-                return
-        cause, fix = "which is a Git LFS pointer", "Run `git lfs install && git lfs pull` in its clone."
+        return
     raise BadModel(f"keeps its weights in {location!r}, {cause}", fix, "external-data-unavailable")
+
+
+def _flaw_of(path: str, size: int) -> tuple[str, str] | None:
+    try:
+        with open(path, "rb") as file:
+            start, length = file.read(64), file.seek(0, os.SEEK_END)
+    except OSError as error:
+        return f"which can't be read: {_reason(error)}", "Check its permissions."
+    if start.startswith(b"version https://git-lfs"):
+        return "which is a Git LFS pointer", _PULL
+    return (f"which is truncated: it has {length:,} bytes of {size:,}", _DOWNLOAD_AGAIN) if length < size else None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import mmap
+from itertools import islice
+from typing import Iterator
 
 _FIXED_SIZES = {1: 8, 5: 4}
 
@@ -20,7 +22,7 @@ class Proto:
 
     def __init__(self, data: mmap.mmap | bytes, start: int, end: int) -> None:
         self._data, self._start, self._end = data, start, end
-        self._fields: dict[int, list[int | Proto]] | None = None
+        self._fields: dict[int, list[int | Proto | None]] | None = None
 
     def messages(self, *numbers: int) -> list[Proto]:
         return [value for number in numbers for value in self._values(number) if isinstance(value, Proto)]
@@ -38,28 +40,32 @@ class Proto:
         value = next((value for value in reversed(self._values(number)) if isinstance(value, int)), None)
         return value - (1 << 64) if value is not None and value >> 63 else value
 
-    def _values(self, number: int) -> list[int | Proto]:
+    def first_fields(self, count: int) -> set[int]:
+        """The numbers of the fields that it starts with, without a walk through the rest."""
+        return {number for number, _ in islice(self._scan(), count)}
+
+    def _values(self, number: int) -> list[int | Proto | None]:
         if self._fields is None:
-            self._fields = self._parse()
+            self._fields = {}
+            for field, value in self._scan():
+                self._fields.setdefault(field, []).append(value)
         return self._fields.get(number, [])
 
-    def _parse(self) -> dict[int, list[int | Proto]]:
-        fields: dict[int, list[int | Proto]] = {}
+    def _scan(self) -> Iterator[tuple[int, int | Proto | None]]:
         at = self._start
         while at < self._end:
             tag, at = self._varint(at)
             number, wire = tag >> 3, tag & 7
             if number == 0 or wire not in (0, 1, 2, 5):
                 raise Malformed
-            if wire in _FIXED_SIZES:
-                at += _FIXED_SIZES[wire]
+            value, at = (_FIXED_SIZES[wire], at) if wire in _FIXED_SIZES else self._varint(at)
+            if wire == 0:
+                yield number, value
                 continue
-            value, at = self._varint(at)
-            fields.setdefault(number, []).append(value if wire == 0 else Proto(self._data, at, at + value))
-            at += value if wire == 2 else 0
-        if at > self._end:
-            raise Truncated
-        return fields
+            if at + value > self._end:
+                raise Truncated
+            yield number, Proto(self._data, at, at + value) if wire == 2 else None
+            at += value
 
     def _varint(self, at: int) -> tuple[int, int]:
         value = 0

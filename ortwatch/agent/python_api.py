@@ -14,11 +14,10 @@ import onnxruntime as ort
 
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
 from .frames import Message
-from .tensors import ELEMENT_BY_NAME, ELEMENTS, STRING, Tensor, Tensors
+from .tensors import ELEMENT_BY_NAME, ELEMENTS, NOT_IN_NUMPY, STRING, Tensor, Tensors
 
 _PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu"}
 _DEVICES = {CUDA: "cuda", TENSORRT: "cuda", WEBGPU: "webgpu"}
-_FIRST_NOT_IN_NUMPY = 16
 
 
 class PythonBackend:
@@ -92,7 +91,7 @@ class PythonSession:
                 binding.bind_ortvalue_input(name, value)  # This copies it to the device, now.
             return self._bound_call(binding, values)
         elements = [tensor.element for tensor in feed.values()] + list(self._settings.outputs.values())
-        if max(elements) >= _FIRST_NOT_IN_NUMPY:
+        if any(element in NOT_IN_NUMPY for element in elements):
             values = {name: _to_value(tensor) for name, tensor in feed.items()}
             return Call(partial(self._session.run_with_ort_values, self._names, values), self._from_values)
         arrays = {name: _to_array(tensor) for name, tensor in feed.items()}
@@ -143,14 +142,14 @@ def _to_array(tensor: Tensor) -> Any:
     if tensor.element == STRING:
         return np.array(tensor.strings(), dtype=object).reshape(tensor.shape)
     name, size = ELEMENTS[tensor.element]
-    dtype = name if tensor.element < _FIRST_NOT_IN_NUMPY else f"u{size}"
+    dtype = f"u{size}" if tensor.element in NOT_IN_NUMPY else name
     return np.frombuffer(tensor.data, dtype).reshape(tensor.shape).copy()
 
 
 def _to_value(tensor: Tensor) -> Any:
     if tensor.element == STRING:
-        raise TypeError("ONNX Runtime's Python package can't bind a string input; use the mode `host`")
-    if tensor.element < _FIRST_NOT_IN_NUMPY:
+        raise TypeError("ONNX Runtime's Python package can't take strings beside bfloat16 or float8")
+    if tensor.element not in NOT_IN_NUMPY:
         return ort.OrtValue.ortvalue_from_numpy(_to_array(tensor))
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(_to_array(tensor), tensor.element)
 
@@ -163,7 +162,7 @@ def _from_array(array: Any) -> Tensor:
 
 def _from_value(value: Any) -> Tensor:
     element = value.element_type()
-    if element < _FIRST_NOT_IN_NUMPY:
+    if element not in NOT_IN_NUMPY:
         return _from_array(value.numpy())
     size = int(np.prod(value.shape())) * ELEMENTS[element][1]
     return Tensor(element, value.shape(), ctypes.string_at(value.data_ptr(), size))

@@ -29,6 +29,7 @@ ELEMENTS = {
     19: ("float8_e5m2", 1),
     20: ("float8_e5m2fnuz", 1),
 }
+NOT_IN_NUMPY = (16, 17, 18, 19, 20)
 ELEMENT_BY_NAME = {name: element for element, (name, _) in ELEMENTS.items()}
 
 

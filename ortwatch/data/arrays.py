@@ -1,6 +1,5 @@
 """NumPy arrays from users' files, and to and from the wire."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ortwatch.agent.tensors import ELEMENT_BY_NAME, ELEMENTS, STRING, Tensor, Tensors
+from ortwatch.agent.tensors import ELEMENT_BY_NAME, ELEMENTS, NOT_IN_NUMPY, STRING, Tensor, Tensors
 from ortwatch.records.finding import InputError
+from ortwatch.records.model_file import Value
 
 Array = NDArray[Any]
 MAX_BYTES = 2 << 30
@@ -18,15 +18,28 @@ MAX_BYTES = 2 << 30
 
 def dtype_of(element: int) -> np.dtype[Any]:
     name = ELEMENTS[element][0]
-    if name.startswith(("bfloat", "float8")):
+    if element in NOT_IN_NUMPY:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        kind: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(kind)
     return np.dtype(name)
 
 
 def element_of(array: Array) -> int | None:
     return STRING if array.dtype.kind in "OUST" else ELEMENT_BY_NAME.get(array.dtype.name)
+
+
+def is_readable(value: Value) -> bool:
+    return value.kind == "tensor" and value.element in (0, *ELEMENTS)
+
+
+def with_lost_type(array: Array, element: int) -> Array:
+    """NumPy saves bfloat16 and float8 as bare bytes, and older versions of onnx save bfloat16 as uint16."""
+    if element not in NOT_IN_NUMPY or array.dtype.itemsize != ELEMENTS[element][1]:
+        return array
+    lost = array.dtype.name.startswith("void") or array.dtype == np.uint16
+    return array.view(dtype_of(element)) if lost else array
 
 
 def type_name(element: int) -> str:
@@ -72,7 +85,9 @@ def read_array(path: Path, name: str) -> Array:
             array = _from_archive(path, name)
         else:
             raise InputError("bad-tensor-file", f"{path} is not an .npy, .npz or .pb file.", "Save it with np.save.")
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile) as error:
+    except InputError:
+        raise
+    except Exception as error:  # A damaged file raises the errors of zipfile, zlib, tokenize and ast, and others.
         pickled = "pickle" in str(error) or "Python objects" in str(error)
         cause = "holds Python objects, which are never unpickled" if pickled else f"is damaged or truncated ({error})"
         fix = "Save a plain array, such as np.array(values, dtype=str)." if pickled else "Save or copy it again."
@@ -82,14 +97,14 @@ def read_array(path: Path, name: str) -> Array:
 
 def read_tensor_proto(path: Path) -> tuple[str, Array]:
     import onnx
-    from google.protobuf.message import DecodeError
 
+    data = _read(path, MAX_BYTES)
     try:
-        tensor = onnx.TensorProto.FromString(_read(path, MAX_BYTES))
+        tensor = onnx.TensorProto.FromString(data)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("its data is in another file")
         array = onnx.numpy_helper.to_array(tensor)
-    except (DecodeError, ValueError, TypeError, KeyError) as error:
+    except Exception as error:  # protobuf, onnx and NumPy each have their own.
         message = f"{path} is not a whole ONNX tensor ({error})."
         raise InputError("bad-tensor-file", message, "Write it with onnx.numpy_helper.from_array.") from None
     return tensor.name, _as_strings(array) if element_of(array) == STRING else array
@@ -109,7 +124,7 @@ def _read(path: Path, most: int) -> bytes:
 
 
 def _from_archive(path: Path, name: str) -> Array:
-    with np.load(path, allow_pickle=False) as archive:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         if name not in archive.files and len(archive.files) != 1:
             message = f"{path} has no array called {name!r}, only {', '.join(archive.files) or 'none'}."
             raise InputError("input-name-mismatch", message, f"Save it with np.savez(file, **{{{name!r}: array}}).")

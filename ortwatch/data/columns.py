@@ -58,6 +58,8 @@ class Made:
             return np.asarray(random.random_sample(shape)).astype(dtype)
         if "mask" in self.name.lower() or not shape:
             return np.ones(shape, dtype)
+        if "type" in self.name.lower():  # RoBERTa has a single token type.
+            return np.zeros(shape, dtype)
         # Bytes of rank four are pixels. Other integers may be indices or masks, for which only 0 and 1 are always safe.
         highest = 255 if dtype == np.uint8 and len(shape) >= 4 else 1
         return random.randint(0, highest + 1, shape, np.int64).astype(dtype)

@@ -11,12 +11,15 @@ from ortwatch.data.columns import Column, Stored
 class Feed:
     inputs: dict[str, Array]
     expected: dict[str, Array]
+    where: str = ""
+    """Which of several feeds it is, for a message."""
 
 
 @dataclass(frozen=True)
 class SampleSet:
     inputs: dict[str, Column]
     expected: dict[str, Stored]
+    name: str = ""
 
     @property
     def samples(self) -> int:
@@ -24,7 +27,9 @@ class SampleSet:
 
     def feed(self, start: int, batch: int) -> Feed:
         inputs = {name: column.take(start, batch) for name, column in self.inputs.items()}
-        return Feed(inputs, {name: column.take(start, batch) for name, column in self.expected.items()})
+        expected = {name: column.take(start, batch) for name, column in self.expected.items()}
+        rows = f"the batch that starts at row {start}" if self.samples > batch else ""
+        return Feed(inputs, expected, " of ".join(filter(None, [rows, self.name])))
 
 
 @dataclass(frozen=True)

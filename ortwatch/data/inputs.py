@@ -5,9 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ortwatch.agent.tensors import ELEMENTS, STRING
+from ortwatch.agent.tensors import ELEMENTS, NOT_IN_NUMPY, STRING
 from ortwatch.data import shapes
-from ortwatch.data.arrays import MAX_BYTES, Array, dtype_of, element_of, read_array, type_name
+from ortwatch.data.arrays import (
+    MAX_BYTES,
+    Array,
+    dtype_of,
+    element_of,
+    is_readable,
+    read_array,
+    type_name,
+    with_lost_type,
+)
 from ortwatch.data.columns import Column, Made, Stored
 from ortwatch.data.feeds import Feeds, SampleSet
 from ortwatch.data.suite_file import suggest
@@ -19,13 +28,14 @@ from ortwatch.records.suite import Model, Source
 
 def fit_inputs(model: Model, file: ModelFile) -> Feeds:
     _refuse_unsupported(model, file)
+    _refuse_unbindable(model, file)
     _check_names(model, "input", model.inputs, file.inputs)
     _check_names(model, "output", model.expected, readable_outputs(file))
     fitter = _Fitter(model, file)
     zoo = [] if model.inputs or model.expected or model.in_target else list(zoo_sets(Path(model.path), file))
-    if zoo and not all(fitter.is_row_wise(*each) for each in zoo):
+    if zoo and not all(fitter.is_row_wise(inputs, expected) for inputs, expected, _ in zoo):
         fitter.keep_whole(zoo[0][0])
-    sets = tuple(fitter.fit(*each) for each in zoo or [(_read_files(model.inputs), _read_files(model.expected))])
+    sets = tuple(fitter.fit(*each) for each in zoo or [(_read_files(model.inputs), _read_files(model.expected), "")])
     batch = max(fitter.batches)
     if (size := max(sum(column.size(batch) for column in each.inputs.values()) for each in sets)) > MAX_BYTES:
         message = f"{model.origin}: a batch of {batch:,} for {model.name} takes {size / (1 << 30):,.1f} GB."
@@ -34,16 +44,28 @@ def fit_inputs(model: Model, file: ModelFile) -> Feeds:
 
 
 def readable_outputs(file: ModelFile) -> list[Value]:
-    return [value for value in file.outputs if value.kind == "tensor" and value.element in (0, *ELEMENTS)]
+    return [value for value in file.outputs if is_readable(value)]
 
 
 def _refuse_unsupported(model: Model, file: ModelFile) -> None:
+    if not file.outputs:
+        raise InputError("model-file-invalid", f"{model.path} has no outputs.", "Export it again.")
     unfed = [("input", value) for value in file.inputs if value.kind != "tensor" or value.element not in ELEMENTS]
     unread = [] if readable_outputs(file) else [("output", value) for value in file.outputs]
     for role, value in unfed + unread:
-        kind = f"tensor of ONNX's element type {value.element}" if value.kind == "tensor" else value.kind
-        message = f"{model.path}: the {role} {value.name!r} is a {kind}, which is unsupported."
+        kind = f"ONNX's element type {value.element}" if value.kind == "tensor" else f"the type {value.kind}"
+        message = f"{model.path}: the {role} {value.name!r} has {kind}, which is unsupported."
         raise InputError("unsupported", message, "Export the model with plain tensors for its inputs and outputs.")
+
+
+def _refuse_unbindable(model: Model, file: ModelFile) -> None:
+    """ONNX Runtime's Python package can't copy these types to or from a device, which is no fault of the target's."""
+    modes = [mode for mode in model.modes if mode in ("device", "cuda-graph")]
+    values = [value for value in (*file.inputs, *file.outputs) if value.element in (STRING, *NOT_IN_NUMPY)]
+    if modes and values:
+        what = f"{values[0].name!r} of {model.name} is {type_name(values[0].element)}"
+        message = f"{model.origin}: {what}, which is unsupported in the mode {modes[0]}."
+        raise InputError("unsupported", message, 'Give this model modes = "host".')
 
 
 def _check_names(model: Model, role: str, given: Iterable[str], values: Sequence[Value]) -> None:
@@ -84,32 +106,31 @@ class _Fitter:
         rows = [size for name, axis in self._axes.items() for size in inputs[name][1].shape[axis : axis + 1]]
         self.batches, self._axes = (max(rows[:1], default=1) or 1,), {}
 
-    def fit(self, inputs: Files, expected: Files) -> SampleSet:
+    def fit(self, inputs: Files, expected: Files, name: str) -> SampleSet:
         dims = dict(self._model.dims)
         stored = {
             value.name: self._stored(value, *inputs[value.name], dims)
             for value in self._file.inputs
             if value.name in inputs
         }
-        counts = {inputs[name][0]: column.samples for name, column in stored.items() if column.samples > 1}
+        counts = {key: column.samples for key, column in stored.items() if column.samples > 1}
         if len(set(counts.values())) > 1:
-            listed = ", ".join(f"{path} has {count}" for path, count in counts.items())
+            listed = ", ".join(f"{key!r} has {count} in {inputs[key][0]}" for key, count in counts.items())
             message = f"The inputs of {self._model.name} differ in their number of samples: {listed}."
             raise InputError("input-shape-mismatch", message, "Give each file one row for each sample.")
         columns: dict[str, Column] = {
             value.name: stored.get(value.name) or self._made(value, dims) for value in self._file.inputs
         }
-        answers = {
-            name: Stored(np.array(value)) for name, value in self._model.expected.items() if name not in expected
-        }
+        answers = {key: Stored(np.array(value)) for key, value in self._model.expected.items() if key not in expected}
         for value in self._file.outputs:
             if value.name in expected:
                 answers[value.name] = self._answer(value, *expected[value.name], max(counts.values(), default=1))
-        return SampleSet(columns, answers)
+        return SampleSet(columns, answers, name)
 
     def _stored(self, value: Value, path: Path, array: Array, dims: dict[str, int]) -> Stored:
         """Also notes in `dims` the free dimensions that the file settles."""
         wanted = f"the input {value.name!r} of {self._model.name}"
+        array = with_lost_type(array, value.element)
         if element_of(array) != value.element:
             message = f"{path} holds {array.dtype.name}, and {wanted} is {type_name(value.element)}."
             kind = "str" if value.element == STRING else repr(type_name(value.element))
@@ -150,11 +171,17 @@ class _Fitter:
         return Made(value.name, value.element, tuple(sizes), axis, constant)
 
     def _answer(self, value: Value, path: Path, array: Array, samples: int) -> Stored:
+        array = with_lost_type(array, value.element)
         if element_of(array) is None or (value.element and (element_of(array) == STRING) != (value.element == STRING)):
             message = f"{path} holds {array.dtype.name}, which the output {value.name!r} can't be compared with."
             raise InputError("input-dtype-mismatch", message, "Save it in the output's type.")
         axis = shapes.output_axis(value)
-        if not self._axes or (self._fixed and samples in (1, *self.batches)):
+        if self._axes and samples == 1 and _is_one_row(array, value, axis):
+            array = np.expand_dims(array, axis)
+        # One sample is repeated to fill a fixed batch, and so is its answer. Otherwise that batch is one inference.
+        declared = value.shape or ()
+        repeated = samples == 1 and declared[:1] == self.batches and array.shape == (1, *declared[1:])
+        if not self._axes or (self._fixed and samples in (1, *self.batches) and not repeated):
             return Stored(array)
         if array.ndim <= axis or array.shape[axis] != samples:
             message = (
@@ -164,8 +191,20 @@ class _Fitter:
         return Stored(array, axis)
 
 
+def _is_one_row(array: Array, value: Value, axis: int) -> bool:
+    dims = [dim for at, dim in enumerate(value.shape or ()) if at != axis]
+    return (
+        bool(value.shape)
+        and len(dims) == array.ndim
+        and all(isinstance(dim, str) or dim == size for dim, size in zip(dims, array.shape, strict=True))
+    )
+
+
 def _holds(element: int, constant: bool | int | float) -> bool:
     dtype = dtype_of(element)
     if dtype.kind in "iu":
         return float(constant).is_integer() and np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max
-    return element != STRING and (dtype.kind != "b" or constant in (0, 1))
+    if element == STRING or dtype.kind == "b":
+        return element != STRING and constant in (0, 1)
+    with np.errstate(over="ignore"):
+        return bool(np.isfinite(np.array(float(constant)).astype(dtype)) == np.isfinite(float(constant)))

@@ -12,11 +12,12 @@ _DEFAULT_SIZES = [("seq|len|token", 128), ("height|width|^[hw]$", 224), ("channe
 
 def batch_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> dict[str, int]:
     """The axis of each input that carries a free batch. It is empty when the model's batch is fixed."""
+    square = {dim for value in inputs for dim in value.shape or () if dim and (value.shape or ()).count(dim) > 1}
     free = {
         value.name: [
             (axis, dim)
             for axis, dim in enumerate(value.shape or ())
-            if isinstance(dim, str) and dim_name(value, axis) not in dims
+            if isinstance(dim, str) and dim_name(value, axis) not in dims and dim not in square
         ]
         for value in inputs
     }

@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from ortwatch.records.case import Mode, Optimisation
@@ -26,12 +26,35 @@ def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+def _dotted(value: object) -> object:
+    """TOML reads the key input.1, as PyTorch names an input, as a table in a table."""
+    if not isinstance(value, dict):
+        return value
+    flat: dict[str, object] = {}
+    for key, inner in value.items():
+        tail = _dotted(inner)
+        flat |= (
+            {f"{key}.{rest}": item for rest, item in tail.items()} if isinstance(tail, dict) and tail else {key: inner}
+        )
+    return flat
+
+
+def _typable(value: T) -> T:
+    if isinstance(value, str) and (not value or re.search(r"[\x00-\x1f]", value)):
+        raise ValueError("It should be plain text, not empty. Write a path with /, or in 'single quotes'")
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+        raise ValueError("It should fit in 64 bits")
+    return value
+
+
 OneOrMore = Annotated[list[T], BeforeValidator(_listed), Field(min_length=1)]
 Count = Annotated[int, Field(gt=0, lt=1 << 31)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
-Name = Annotated[str, Field(min_length=1, max_length=200)]
+Text = Annotated[str, AfterValidator(_typable)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_typable)]
 Scalar = bool | int | float | str
+ByName = Annotated[dict[str, T], BeforeValidator(_dotted)]
 
 
 class _Table(BaseModel):
@@ -62,15 +85,15 @@ class SharedKeys(_Table):
     seconds: Seconds | None = None
     samples: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
     tolerance: ToleranceTable = Field(default_factory=ToleranceTable)
-    dims: dict[str, Annotated[int, Field(ge=0)]] = {}
-    options: dict[str, dict[str, Scalar]] = {}
+    dims: ByName[Annotated[int, Field(ge=0, lt=1 << 31)]] = {}
+    options: dict[str, ByName[Scalar]] = {}
 
 
 class ModelTable(SharedKeys):
-    path: str
+    path: Text
     name: Name | None = None
-    inputs: dict[str, Scalar] = {}
-    expected: dict[str, Scalar] = {}
+    inputs: ByName[Annotated[Scalar, AfterValidator(_typable)]] = {}
+    expected: ByName[Annotated[Scalar, AfterValidator(_typable)]] = {}
 
 
 class SuiteTable(SharedKeys):
@@ -83,15 +106,25 @@ class SuiteTable(SharedKeys):
 
 
 _TABLES: dict[str, type[_Table]] = {"models": ModelTable, "tolerance": ToleranceTable, "speed": SpeedTable}
+_EXAMPLES = {
+    "tolerance": "{ atol = 1e-4, rtol = 1e-3 }",
+    "speed": "{ threshold = 0.05 }",
+    "dims": "{ sequence_length = 128 }",
+    "options": "{ cuda = { device_id = 0 } }",
+    "inputs": '{ x = "samples.npy" }',
+    "expected": '{ y = "answers.npy" }',
+}
 
 
 def read_suite_file(path: Path) -> SuiteTable:
     text = _read_text(path)
     try:
-        return SuiteTable.model_validate(tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         fix = "Write paths with / or in 'single quotes'." if "\\" in text else 'Mend that line; text needs "quotes".'
         raise InputError("bad-suite", f"{path} is not valid TOML: {error}.", fix) from None
+    try:
+        return SuiteTable.model_validate(document)
     except ValidationError as error:
         # A misspelt key also makes the right one seem missing, so it goes first.
         first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
@@ -130,9 +163,12 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
         return InputError("bad-suite", f"{where}: unknown key {key!r}.", fix)
     if detail["type"] == "missing":
         return InputError("bad-suite", f"{where}: {key!r} is missing.", 'Each model needs [[models]] and path = "…".')
-    if key == "models":
+    if keys == ["models"]:
         return InputError("bad-suite", f"{where}: 'models' must be a list of tables.", "Start each with [[models]].")
     wanted = "be a number or a text" if in_union else detail["msg"].partition(" should ")[2] or detail["msg"]
+    if detail["type"] in ("dict_type", "model_type"):
+        table = next(name for name in keys if name in _EXAMPLES)
+        wanted = f"be a table, like {table} = {_EXAMPLES[table]}"
     return InputError("bad-suite", f"{where}: {key!r} can't be {detail['input']!r:.80}.", f"It should {wanted}.")
 
 

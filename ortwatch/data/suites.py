@@ -1,13 +1,14 @@
 """Turns a run's arguments (models, folders, TOML files, built-in names) into one suite."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ortwatch.data import builtin
-from ortwatch.data.providers import option_text, provider_name
+from ortwatch.data.providers import option_texts, provider_name
 from ortwatch.data.suite_file import ModelTable, Scalar, SharedKeys, SuiteTable, read_suite_file
 from ortwatch.records.finding import InputError
 from ortwatch.records.home import home
@@ -57,13 +58,15 @@ def _with_flags(model: Model, request: Request) -> Model:
 
 
 def _read_argument(argument: str) -> Suite:
-    path = Path(argument).expanduser()
-    if argument in _BUILT_IN and not path.exists():
+    if not argument or re.search(r"[\x00-\x1f\ud800-\udfff]", argument):
+        raise InputError("model-missing", f"{argument!r} can't be a path.", "Name a model, a folder or a suite.")
+    path = Path(os.path.expanduser(argument))
+    if argument in _BUILT_IN and not os.path.exists(path):
         path = _BUILT_IN[argument](home() / "suites")
     if argument.startswith(IN_TARGET) or path.suffix.lower() != ".toml":
         table = SuiteTable(models=[ModelTable(path=argument)])
         return _fold(table, _name_of(Path(argument.removeprefix(IN_TARGET))), Path(), None)
-    if not path.exists():
+    if not os.path.exists(path):
         raise InputError("bad-suite", f"There is no suite at {path}.", "Check the path.")
     table = read_suite_file(path)
     return _fold(table, table.name or path.stem, path.parent, str(path))
@@ -104,8 +107,7 @@ def _settings(suite: SharedKeys, model: SharedKeys, origin: str) -> dict[str, An
     settings["options"] = {}
     for typed, options in [*suite.options.items(), *model.options.items()]:
         provider = provider_name(typed, origin)
-        texts = {key: option_text(provider, value) for key, value in options.items()}
-        settings["options"].setdefault(provider, {}).update(texts)
+        settings["options"].setdefault(provider, {}).update(option_texts(provider, options, origin))
     return settings
 
 
@@ -140,7 +142,7 @@ def _models_in(folder: Path) -> list[Path]:
 
 
 def _name_of(path: Path) -> str:
-    path = Path(os.path.abspath(path.expanduser()))
+    path = Path(os.path.abspath(os.path.expanduser(path)))
     if path.name == "model.onnx":
         return path.parent.name or path.stem
-    return path.name if path.is_dir() else path.stem
+    return path.name if os.path.isdir(path) else path.stem

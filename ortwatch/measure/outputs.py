@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from ortwatch.agent import tensors
 from ortwatch.data.arrays import Array, to_wire
+from ortwatch.data.feeds import Feed
 from ortwatch.measure.job import Job
 from ortwatch.measure.session import Session
 from ortwatch.records.finding import Finding
-from ortwatch.records.measurement import Measurement
+from ortwatch.records.measurement import Check, Measurement
 from ortwatch.targets.agent import Agent, ChildFailed
 from ortwatch.verdicts import outputs
 from ortwatch.verdicts.sketch import make_sketch
@@ -35,7 +36,7 @@ def collect_answers(session: Session) -> Answers:
 def check_answers(job: Job, measurement: Measurement, answers: Answers) -> Measurement:
     allowance = outputs.allowance_for(job.case, job.model.tolerance, job.file.half)
     checks = [
-        outputs.compare(given, feed.expected, allowance, "expected")
+        _located(outputs.compare(given, feed.expected, allowance, "expected"), feed)
         for given, feed in zip(answers.inferences, job.feeds.all(job.case.batch), strict=True)
         if feed.expected
     ]
@@ -61,7 +62,7 @@ def check_against_cpu(agent: Agent, job: Job, measurement: Measurement, answers:
     try:
         session = Session(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))
         checks = [
-            outputs.compare(given, session.run(feed.inputs)[1], measurement.allowance, "cpu")
+            _located(outputs.compare(given, session.run(feed.inputs)[1], measurement.allowance, "cpu"), feed)
             for given, feed in zip(answers.inferences, job.feeds.all(job.case.batch), strict=True)
         ]
         session.close()
@@ -71,3 +72,9 @@ def check_against_cpu(agent: Agent, job: Job, measurement: Measurement, answers:
         warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
         return replace(measurement, findings=(*measurement.findings, warning))
     return replace(measurement, checks=(*measurement.checks, outputs.worst(checks)))
+
+
+def _located(check: Check, feed: Feed) -> Check:
+    return (
+        replace(check, difference=f"{check.difference}, in {feed.where}") if check.difference and feed.where else check
+    )

@@ -11,7 +11,6 @@ from ortwatch.verdicts.log_text import clean
 from ortwatch.verdicts.logs import explain
 
 _DOING = {"import": "loading ONNX Runtime", "load": "loading the model", "run": "running the model"}
-_NOT_TIMED = "ONNX Runtime fell back to the CPU, so nothing was timed."
 
 
 def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature]) -> list[Finding]:
@@ -21,7 +20,7 @@ def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature]) -> l
     named = explain([failure.output, failure.message], signatures)
     causes = [finding for finding in named if finding.severity == "error" and finding.code != "unknown-error"]
     if causes and failure.kind == "fell-back":
-        return [replace(causes[0], message=f"{causes[0].message}\n{_NOT_TIMED}"), *causes[1:]]
+        return [replace(causes[0], message=f"{causes[0].message}\n{_not_timed(case)}"), *causes[1:]]
     if causes and failure.kind == "raised":
         return causes
     return [*causes, _plain(case, failure)]
@@ -40,7 +39,7 @@ def _plain(case: Case, failure: Failure) -> Finding:
             code, message = "hung", f"The process {failure.message} while {doing}, and was ended."
             fix = "If it needs that long, raise `timeout` (seconds) in the suite."
         case "fell-back":
-            code, message = "cpu-fallback", f"{failure.message} {_NOT_TIMED}"
+            code, message = "cpu-fallback", f"{failure.message} {_not_timed(case)}"
             fix = f"Check that the target has the libraries and the device for {case.provider}, and its options."
         case _:
             code = {"import": "ort-import-failed", "load": "load-failed", "run": "inference-failed"}[failure.stage]
@@ -49,6 +48,12 @@ def _plain(case: Case, failure: Failure) -> Finding:
             if failure.stage == "run":
                 fix = f"If its inputs were generated, give it real ones in a suite. {fix}"
     return Finding(code, "error", message, fix, evidence=evidence)
+
+
+def _not_timed(case: Case) -> str:
+    return (
+        f"ONNX Runtime fell back to {'CUDA or ' if case.provider == 'tensorrt' else ''}the CPU, so nothing was timed."
+    )
 
 
 def _install_fix(case: Case) -> str:

@@ -25,11 +25,13 @@ def operator_list(counts: dict[str, int]) -> str:
 
 
 def placement_findings(result: Result) -> list[Finding]:
-    if not result.cpu_operators:
+    if result.device_share is None or (result.device_share == 1 and not result.cpu_operators):
         return []
-    message = (
-        f"{result.case.provider} took {result.device_share:.0%} of the compute nodes of {result.case.model}. "
-        f"Left on the CPU: {operator_list(result.cpu_operators)}."
-    )
+    # Rounded down, since "100%" beside a list of what was left would read as a mistake.
+    percent = min(int(result.device_share * 100 + 1e-6), 99)
+    message = f"{result.case.provider} took {percent}% of the compute nodes of {result.case.model}."
+    if not result.cpu_operators:  # Only TensorRT has another provider between it and the CPU.
+        return [Finding("cuda-node-fallback", "info", f"{message} CUDA ran the rest.")]
+    message += f" Left on the CPU: {operator_list(result.cpu_operators)}."
     fix = "Each crossing costs a copy. Export the model with operators, types and an opset that the provider has."
     return [Finding("cpu-node-fallback", "warning", message, fix)]

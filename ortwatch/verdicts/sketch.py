@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ortwatch.records.measurement import Allowance, Check
-from ortwatch.verdicts.outputs import Array, errors_between, limits, root_mean_square, worst
+from ortwatch.verdicts.outputs import Array, Scale, allowed_errors, errors_between, scale_of, worst
 
 MAX_VALUES = 1 << 16
 """For all of a case's outputs together."""
@@ -27,7 +27,7 @@ _STATISTICS = ("first value", "least value", "greatest value", "mean")
 class _Output:
     dtype: str
     shapes: list[list[int]]
-    scale: float
+    scale: Scale
     rows: Array
     """One row of values, or one row for each of `_STATISTICS`."""
     digest: str | None
@@ -37,15 +37,16 @@ def make_sketch(inferences: Sequence[Mapping[str, Array]]) -> bytes:
     names = list(inferences[0])
     index, arrays = {}, []
     for name in names:
-        values = np.concatenate([outputs[name].ravel() for outputs in inferences])
+        parts = [outputs[name].ravel() for outputs in inferences]
+        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
         shapes = sorted({outputs[name].shape for outputs in inferences})
         dtype, digest = values.dtype.name, None
         if dtype == "object":
             digest, values = hashlib.sha256(json.dumps(values.tolist()).encode()).hexdigest(), np.zeros(0)
-        values = values.astype("<f4" if "float" in dtype and dtype != "float64" else "<f8")
+        values = values.astype("<f4" if "float" in dtype and dtype != "float64" else "<f8", copy=False)
         rows = _reduce(values, max(MAX_VALUES // len(names), 64))
         layout = {"stored": rows.dtype.str, "rows": rows.shape}
-        index[name] = {"dtype": dtype, "shapes": shapes, "scale": root_mean_square(values), "digest": digest, **layout}
+        index[name] = {"dtype": dtype, "shapes": shapes, "scale": scale_of(values), "digest": digest, **layout}
         arrays.append(rows.tobytes())
     return zlib.compress(b"".join([json.dumps(index).encode(), b"\n", *arrays]), 1)
 
@@ -57,7 +58,8 @@ def _reduce(values: Array, most: int) -> Array:
     starts = edges[:-1]
     with np.errstate(invalid="ignore", over="ignore"):
         means = np.add.reduceat(values, starts, dtype=np.float64) / np.diff(edges)
-    rows = [values[starts], np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts), means]
+    # fmin and fmax step over NaN, which shows in the mean, and would otherwise hide the rest of its block.
+    rows = [values[starts], np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts), means]
     return np.stack(rows).astype(values.dtype)
 
 
@@ -68,7 +70,8 @@ def _read(sketch: bytes) -> dict[str, _Output]:
         height, width = entry["rows"]
         rows = np.frombuffer(data, entry["stored"], height * width, offset).reshape(height, width)
         offset += rows.nbytes
-        outputs[name] = _Output(entry["dtype"], entry["shapes"], entry["scale"], rows.astype(float), entry["digest"])
+        scale = Scale(*entry["scale"])
+        outputs[name] = _Output(entry["dtype"], entry["shapes"], scale, rows.astype(float), entry["digest"])
     return outputs
 
 
@@ -89,9 +92,8 @@ def _compare(name: str, now: _Output, before: _Output, allowance: Allowance) -> 
         return Check("baseline", None, None if now.digest == before.digest else f"{name} holds other strings")
     errors = errors_between(now.rows, before.rows)
     sizes = np.abs(np.nan_to_num(before.rows, posinf=0, neginf=0))
-    sizes[1:] = sizes.max(axis=0)  # Any value of a block may be the one that moved a statistic.
-    atol, rtol = limits(allowance, before.dtype, before.scale)
-    wrong = errors > atol + rtol * sizes
+    sizes[3:] = sizes.max(axis=0)  # Any value of a block may be the one that moved its mean.
+    wrong = errors > allowed_errors(allowance, before.dtype, before.scale, sizes)
     largest = float(errors.max(initial=0))
     difference = None
     if wrong.any():
