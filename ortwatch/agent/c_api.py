@@ -158,7 +158,7 @@ class _HostCall:
     def __init__(self, api: Api, session: Handle, inputs: dict[str, Handle], names: list[str]) -> None:
         self._api, self._names, self._inputs = api, names, inputs
         self._release = api.functions["ReleaseValue"]
-        self._results = (c_void_p * len(names))()
+        self._results = (c_size_t * len(names))()
         self._places = range(len(names))
         values = (c_void_p * len(inputs))(*(value._as_parameter_ for value in inputs.values()))
         arguments = string_array(inputs), values, len(inputs), string_array(names), len(names), self._results
@@ -177,6 +177,6 @@ class _HostCall:
         results = self._results
         for place in self._places:
             self._release(results[place])
-            results[place] = None
+            results[place] = 0
 
     __del__ = _release_results
