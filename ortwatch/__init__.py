@@ -1,17 +1,18 @@
 """ortwatch says whether a rebuilt image still runs its ONNX models on the GPU, with the same answers, as fast."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["BuildFailed", "check_build"]
+__all__ = ["BuildFailed", "Graph", "GraphError", "check_build", "load_graph"]
 
 if TYPE_CHECKING:
     from ortwatch.flows.run import BuildFailed, check_build
+    from ortwatch.graph import Graph, GraphError, load_graph
 else:
 
     def __getattr__(name: str) -> object:
         """Import Prefect, which takes seconds, only for those who ask for the flow."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ortwatch.flows import run
-
-        return getattr(run, name)
+        module = "flows.run" if name in ("BuildFailed", "check_build") else "graph"
+        return getattr(import_module(f"ortwatch.{module}"), name)
