@@ -50,3 +50,26 @@ def show(run: str, db: str | None, as_json: bool) -> None:
         print_json(run_document(found))
     else:
         show_run(Console(), found, details=True)
+
+
+@click.command(cls=Command)
+@click.argument("a")
+@click.argument("b")
+@db_option
+@json_option
+def compare(a: str, b: str, db: str | None, as_json: bool) -> None:
+    """Show what changed from one saved run to another. A and B are as for `show`."""
+    from rich.console import Console
+
+    from ortwatch.db.database import Database
+    from ortwatch.db.queries import find_run
+    from ortwatch.report.document import difference_document
+    from ortwatch.report.terminal import show_difference
+    from ortwatch.verdicts.difference import difference
+
+    database = Database(db, create=False)
+    found = difference(find_run(database, a), find_run(database, b))
+    if as_json:
+        print_json(difference_document(found))
+    else:
+        show_difference(Console(), found)

@@ -31,6 +31,8 @@ def _batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...])
 @click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's choice.")
 @click.option("--label", metavar="TEXT", help="A name for this build.")
 @click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target.")
+@click.option("--candidate", is_flag=True, help="Judge and save the run, and let it touch no baseline or trend.")
+@click.option("--against", metavar="T", help="Compare with this target, not the baseline. Implies --candidate.")
 @click.option("--strict", is_flag=True, help="Exit 3 if anything is inconclusive, unchecked or without a baseline.")
 @click.option("--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start.")
 @target_options
@@ -58,11 +60,9 @@ def run(direct: bool, as_json: bool, **fields: Any) -> None:
         else:
             from ortwatch.data.model_files import read_models
             from ortwatch.flows.launch import run_with_prefect
-            from ortwatch.tasks.lock import host_lock
 
             read_models(request)  # A mistyped path shouldn't have to wait for a server.
-            with host_lock(progress):  # Or our server's start-up could fall into another run's timing.
-                finished = run_with_prefect(request, progress)
+            finished = run_with_prefect(request, progress)
     if as_json:
         print_json(run_document(finished))
     else:

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, Select, select
 from ortwatch.db import schema
 from ortwatch.db.database import Database
 from ortwatch.records.case import Case
+from ortwatch.records.decision import Decision
 from ortwatch.records.environment import Build, Change, Environment, Image
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.run import OperatorChange, Result, Run
@@ -56,9 +57,13 @@ def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = Fals
     chosen = select(schema.findings).where(schema.findings.c.run.in_(numbers)).order_by(schema.findings.c.id)
     for row in connection.execute(chosen).mappings():
         findings[row["run"]].append(_record(Finding, row, cases=tuple(row["cases"])))
+    decisions: dict[int, dict[Decision, None]] = {number: {} for number in numbers}  # One has a row for each case.
+    chosen = select(schema.decisions).where(schema.decisions.c.run.in_(numbers)).order_by(schema.decisions.c.id)
+    for row in connection.execute(chosen).mappings():
+        decisions[row["run"]][_record(Decision, row)] = None
     query = select(schema.runs, schema.environments.c.document).join(schema.environments)
     rows = {row["number"]: row for row in connection.execute(query.where(schema.runs.c.number.in_(numbers))).mappings()}
-    return [_run_of(rows[number], results[number], findings[number]) for number in numbers]
+    return [_run_of(rows[number], results[number], findings[number], list(decisions[number])) for number in numbers]
 
 
 def select_results(whole: bool) -> Select[Any]:
@@ -82,15 +87,16 @@ def result_of(row: RowMapping) -> Result:
     )
 
 
-def _run_of(row: RowMapping, results: list[Result], findings: list[Finding]) -> Run:
+def _run_of(row: RowMapping, results: list[Result], findings: list[Finding], decisions: list[Decision]) -> Run:
     return _record(
         Run,
         row,
-        build=Build(row["build_id"], row["label"], row["image"] and Image(**row["image"])),
+        build=Build(row["build_id"], row["label"], row["image"] and Image(**row["image"]), row["place"]),
         environment=_environments().validate_python(row["document"]),
         changes=tuple(Change(**change) for change in row["changes"]),
         results=tuple(results),
         findings=tuple(findings),
+        decisions=tuple(decisions),
     )
 
 

@@ -1,5 +1,6 @@
 """The history's tables. A change here needs a migration, and `REVISION` names the last one."""
 
+import re
 from datetime import UTC, datetime
 
 from sqlalchemy import (
@@ -15,8 +16,8 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
-    Text,
     TypeDecorator,
+    types,
 )
 
 REVISION = "0001"
@@ -34,6 +35,16 @@ class UtcTime(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and value.replace(tzinfo=UTC)
+
+
+class Text(TypeDecorator[str]):
+    """PostgreSQL refuses a NUL, and both databases refuse the surrogates that stand for a file name's odd bytes."""
+
+    impl = types.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and re.sub("[\0\ud800-\udfff]", "\ufffd", value)
 
 
 metadata = MetaData(
@@ -75,6 +86,7 @@ runs = Table(
     Column("build_id", Text),
     Column("label", Text),
     Column("image", JSON(none_as_null=True)),
+    Column("place", Text),
     Column("environment", ForeignKey("environments.digest"), nullable=False),
     Column("changes", JSON, nullable=False),
     Index("ix_runs_track", "track", "number"),
@@ -106,6 +118,7 @@ results = Table(
     # The run's, repeated so that one index finds a series.
     Column("track", Text, nullable=False),
     Column("status", Text, nullable=False),
+    Column("passed", Boolean, nullable=False),
     Column("hardware", Text),
     Column("model_hash", Text),
     Column("inputs_hash", Text),

@@ -28,6 +28,7 @@ def _insert_run(connection: Connection, run: Run) -> int:
         "build_id": run.build.id,
         "label": run.build.label,
         "image": run.build.image and asdict(run.build.image),
+        "place": run.build.place,
         "environment": digest,
         "changes": [asdict(change) for change in run.changes],
     }

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from ortwatch.measure.job import Job, loaded_together
 from ortwatch.measure.outputs import Answers, check_against_cpu, check_answers, collect_answers
 from ortwatch.measure.session import Session
+from ortwatch.records.environment import Environment
 from ortwatch.records.measurement import Failure, Measurement, Placement
 from ortwatch.records.progress import Progress
 from ortwatch.records.run import Result
 from ortwatch.targets.agent import Agent, ChildFailed
 from ortwatch.targets.probe import note_loaded_libraries
+from ortwatch.verdicts.builds import hardware
 
 WARM_UP_SECONDS = 0.02
 DEVICE_WARM_UP_SECONDS = 0.2
@@ -21,8 +23,12 @@ DEVICE_WARM_UP_SECONDS = 0.2
 ENOUGH_SAMPLES = 5000
 
 
-def measure_jobs(agent: Agent, placed: Mapping[Job, Placement | Failure], progress: Progress) -> dict[Job, Measurement]:
-    measured = {job: failed(job, outcome) for job, outcome in placed.items() if isinstance(outcome, Failure)}
+def measure_jobs(
+    agent: Agent, environment: Environment, placed: Mapping[Job, Placement | Failure], progress: Progress
+) -> dict[Job, Measurement]:
+    measured = {
+        job: failed(job, outcome, environment) for job, outcome in placed.items() if isinstance(outcome, Failure)
+    }
     placements = {job: outcome for job, outcome in placed.items() if isinstance(outcome, Placement)}
     done = count()
 
@@ -31,17 +37,17 @@ def measure_jobs(agent: Agent, placed: Mapping[Job, Placement | Failure], progre
 
     for _, jobs in groupby(placements, key=lambda job: job.case.provider):
         for group in loaded_together(jobs):
-            measured |= _measure_group(agent, {job: placements[job] for job in group}, announce)
+            measured |= _measure_group(agent, environment, {job: placements[job] for job in group}, announce)
         agent.end_child()  # So that one provider's memory doesn't count in the next one's.
     return {job: measured[job] for job in placed}
 
 
-def failed(job: Job, failure: Failure) -> Measurement:
-    return Measurement(Result(job.case, "failed", model_hash=job.file.hash), failure)
+def failed(job: Job, failure: Failure, environment: Environment) -> Measurement:
+    return Measurement(Result(job.case, "failed", hardware(job.case, environment), job.file.hash), failure)
 
 
 def _measure_group(
-    agent: Agent, group: Mapping[Job, Placement], announce: Callable[[Job], None]
+    agent: Agent, environment: Environment, group: Mapping[Job, Placement], announce: Callable[[Job], None]
 ) -> dict[Job, Measurement]:
     """A failure costs the case that met it. A new child then loads the others again, and goes on."""
     failures: dict[Job, Measurement] = {}
@@ -55,29 +61,30 @@ def _measure_group(
                     sessions[current] = Session(agent, current)
             for current in waiting:
                 announce(current)
-                result = _time(sessions[current], group[current])
+                result = _time(sessions[current], group[current], hardware(current.case, environment))
                 passed[current] = Measurement(result), collect_answers(sessions[current])
             note_loaded_libraries(agent)
             for current in sessions:
                 sessions[current].close()
         except ChildFailed as error:
             passed.pop(current, None)
-            failures[current] = failed(current, error.failure)
+            failures[current] = failed(current, error.failure, environment)
     return failures | {
         job: check_against_cpu(agent, job, check_answers(job, measurement, answers), answers)
         for job, (measurement, answers) in passed.items()
     }
 
 
-def _time(session: Session, placement: Placement) -> Result:
+def _time(session: Session, placement: Placement, hardware: str) -> Result:
     job = session.job
     first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
-    samples = steady_samples(session)
+    samples = _steady_samples(session)
     memory, _ = session.agent.ask("memory", "run", job.model.timeout)
     p25, p50, p75, p90, p99 = map(float, np.percentile(samples, [25, 50, 75, 90, 99]))
     return Result(
         job.case,
         "ok",
+        hardware=hardware,
         model_hash=job.file.hash,
         load_ms=session.load_ms,
         first_ms=first_ms,
@@ -95,16 +102,10 @@ def _time(session: Session, placement: Placement) -> Result:
     )
 
 
-def warm_up(session: Session, pause: bool = False) -> float:
-    """Ready a session for timing, and return roughly how many seconds a call takes."""
-    session.prepare()
-    seconds = WARM_UP_SECONDS if session.job.case.provider == "cpu" else DEVICE_WARM_UP_SECONDS
-    return float(np.median(session.time(seconds, ENOUGH_SAMPLES, skip=1, pause=pause))) / 1000
-
-
-def steady_samples(session: Session) -> NDArray[np.float64]:
-    warm_up(session)
+def _steady_samples(session: Session) -> NDArray[np.float64]:
     model = session.job.model
+    session.prepare()
+    session.time(WARM_UP_SECONDS if session.job.case.provider == "cpu" else DEVICE_WARM_UP_SECONDS, ENOUGH_SAMPLES)
     samples = session.time(model.seconds, max(ENOUGH_SAMPLES, model.samples))
     while len(samples) < model.samples:  # In blocks, since the time limit is for a hang and not for a slow model.
         samples = np.concatenate([samples, session.time(1.0, model.samples - len(samples))])

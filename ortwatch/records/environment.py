@@ -66,6 +66,8 @@ class Build:
     id: str | None = None
     label: str | None = None
     image: Image | None = None
+    place: str | None = None
+    """For a local environment, the name of its host's note on how to start it."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ortwatch.records.baseline import Comparison
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result
 from ortwatch.records.suite import Tolerance
@@ -61,3 +62,5 @@ class Measurement:
     """None when the outputs can't be compared with another run's."""
     saturated: bool = False
     findings: tuple[Finding, ...] = ()
+    comparison: Comparison | None = None
+    """None when there is neither a baseline nor another build."""

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from ortwatch.records.case import Case
+from ortwatch.records.decision import Decision
 from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.finding import Finding
 
@@ -55,6 +56,8 @@ class Result:
     baseline_run: int | None = None
     baseline_p50_ms: float | None = None
     """The baseline build's own time during this run, when it was started."""
+    passed: bool = False
+    """Whether it ran and no error was found in it, which lets it be a baseline."""
     samples: bytes = field(default=b"", repr=False)
     """Milliseconds, as little-endian float32."""
     sketch: bytes = field(default=b"", repr=False)
@@ -79,6 +82,12 @@ class Run:
     findings: tuple[Finding, ...] = ()
     number: int | None = None
     """None until the history has it."""
+    decisions: tuple[Decision, ...] = ()
+    """What people have decided about it since, oldest first."""
+
+    @property
+    def excluded(self) -> bool:
+        return [each.action for each in self.decisions if each.action in ("exclude", "include")][-1:] == ["exclude"]
 
     @property
     def exit_code(self) -> int:

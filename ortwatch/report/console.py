@@ -60,6 +60,9 @@ def _cases(titles: Sequence[str]) -> str:
 
 def _paragraphs(console: Console, text: str) -> None:
     for paragraph in text.splitlines():
-        lines = textwrap.wrap(paragraph, min(console.width, 100) - 2, break_long_words=False, break_on_hyphens=False)
+        indent, width = "  " if paragraph.startswith("- ") else "", min(console.width, 100) - 2
+        lines = textwrap.wrap(
+            paragraph, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
         for line in lines:
             say(console, f"  {line}")

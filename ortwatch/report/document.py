@@ -7,6 +7,7 @@ from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
 from ortwatch.report.totals import groups, total
+from ortwatch.verdicts.difference import Difference
 
 Document = dict[str, Any]
 SCHEMA = 1
@@ -30,12 +31,26 @@ def run_document(run: Run) -> Document:
         **_pick(run, "uuid verdict purpose suite target track host"),
         "started": run.started.isoformat(),
         "finished": run.finished.isoformat(),
-        "build": _plain(run.build),
+        "build": _pick(run.build, "id label image"),
         "environment": environment_document(run.environment),
         "changes": _plain(run.changes),
         "results": [_result_document(result) for result in run.results],
         "totals": [asdict(each) for group in groups(run.results) if (each := total(group))],
         "findings": _plain(run.findings),
+        "excluded": run.excluded,
+        "decisions": [{**asdict(each), "time": each.time.isoformat()} for each in run.decisions],
+    }
+
+
+def difference_document(difference: Difference) -> Document:
+    return {
+        "schema": SCHEMA,
+        "runs": [difference.before.number, difference.after.number],
+        "changes": _plain(difference.changes),
+        "results": [
+            _result_document(new) | {"before": _pick(old, "status p50_ms device_share hardware")}
+            for old, new in difference.results
+        ],
     }
 
 

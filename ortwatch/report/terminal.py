@@ -1,20 +1,25 @@
 """Runs, for a terminal or a CI log."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from rich.console import Console
 from rich.text import Text
 
+from ortwatch.records.environment import Change
 from ortwatch.records.run import Result, Run
 from ortwatch.report import wording
 from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_table, table
 from ortwatch.report.totals import groups, total
 from ortwatch.report.wording import figure
+from ortwatch.verdicts.difference import Difference
 
 _OUTPUTS = {"match": ("match", "green"), "differ": ("DIFFER", "bold red"), "unchecked": ("-", "")}
 _SPEED_STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yellow"}
 _SUMMARY = ("load ms", "p50 ms", "items/s", "first value", "outputs", "speed")
 _DETAILS = ("first ms", "p90 ms", "p99 ms", "spread", "host MB", "GPU MB", "device")
+_DECIDED = {"accept": "Accepted", "retire": "Providers retired", "exclude": "Excluded", "include": "Included again"}
+_MOST_CHANGES = 12
 
 
 def show_run(console: Console, run: Run, details: bool = False) -> None:
@@ -23,12 +28,16 @@ def show_run(console: Console, run: Run, details: bool = False) -> None:
     if about := "; ".join(filter(None, [wording.software(run.environment), *hardware])):
         say(console, about, "dim")
     if details:
-        say(console, f"{run.purpose} on {run.track}, {run.started.astimezone():%Y-%m-%d %H:%M}, {run.host}", "dim")
+        say(console, f"{run.purpose} on {run.track}, {_when(run.started)}, {run.host}", "dim")
     if run.results:
         _show_results(console, run.results, _SUMMARY, _summary)
     if run.results and details:
         _show_results(console, run.results, _DETAILS, _details)
     show_findings(console, run.findings)
+    show_changes(console, run.changes, None if details else _MOST_CHANGES)
+    for decision in run.decisions:
+        reason = f": {decision.reason}" if decision.reason else ""
+        say(console, f"\n{_DECIDED[decision.action]} by {decision.author}, {_when(decision.time)}{reason}")
     console.print()
     say(console, wording.closing_line(run), VERDICT_STYLES[run.verdict])
 
@@ -64,7 +73,7 @@ def _summary(result: Result) -> list[Text]:
         *(plain(figure(value)) for value in (result.load_ms, result.p50_ms, result.items_per_s)),
         plain(wording.first_value(result)),
         plain(*_OUTPUTS[result.outputs]),
-        plain(wording.speed(result), _SPEED_STYLES.get(result.speed or "", "")),
+        _speed(result),
     ]
 
 
@@ -80,12 +89,50 @@ def show_history(console: Console, runs: Sequence[Run]) -> None:
     for run in runs:
         made.add_row(
             str(run.number),
-            f"{run.started.astimezone():%Y-%m-%d %H:%M}",
-            plain(run.verdict, VERDICT_STYLES[run.verdict]),
+            _when(run.started),
+            plain("excluded", "dim") if run.excluded else plain(run.verdict, VERDICT_STYLES[run.verdict]),
             f"{sum(result.status == 'ok' for result in run.results)}/{len(run.results)}",
             plain(run.suite),
             plain(run.track + ("" if run.purpose == "tracked" else f" ({run.purpose})")),
-            plain(run.build.label or (run.build.id or "-").removeprefix("sha256:")[:8]),
+            plain(run.build.label or wording.version(run.build.id)),
             plain(run.environment.onnxruntime or "-"),
         )
     show_table(console, made)
+
+
+def show_changes(console: Console, changes: Sequence[Change], most: int | None) -> None:
+    if changes:
+        say(console, "\nWhat changed, likeliest cause first", "bold")
+    for change in changes[:most]:
+        say(console, f"  {change.component}: {wording.version(change.before)} -> {wording.version(change.after)}")
+    if most and len(changes) > most:
+        say(console, f"  and {len(changes) - most} more, which `ortwatch show` lists", "dim")
+
+
+def show_difference(console: Console, difference: Difference) -> None:
+    for letter, run in (("A", difference.before), ("B", difference.after)):
+        build = run.build.label or wording.version(run.build.id)
+        say(console, f"{letter}: run {run.number}, {_when(run.started)}, {run.verdict}, build {build} of {run.target}")
+    made = table(["", "A ms", "B ms", "speed", "outputs", "operator"], left=["", "speed", "outputs", "operator"])
+    for old, new in difference.results:
+        times = [plain(figure(each.p50_ms)) if each.status == "ok" else _status(each) for each in (old, new)]
+        operator = "".join(f"{each.op} {each.delta_ms:+.2g}" for each in new.operators[:1])
+        made.add_row(plain(new.case.title), *times, _speed(new), plain(*_OUTPUTS[new.outputs]), plain(operator))
+    console.print()
+    if difference.results:
+        show_table(console, made)
+    else:
+        say(console, "They have no case in common.")
+    if any(new.ratio and not new.compared_by for _, new in difference.results):
+        say(console, "\nTimes from different runs often differ by 20%. For a verdict: ortwatch run --against", "dim")
+    show_changes(console, difference.changes, None)
+    if not difference.changes:
+        say(console, "\nNothing changed in the build, the host or the files.")
+
+
+def _when(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _speed(result: Result) -> Text:
+    return plain(wording.speed(result), _SPEED_STYLES.get(result.speed or "", ""))

@@ -42,6 +42,11 @@ def speed(result: Result) -> str:
     return f"{word} {result.ratio - 1:+.0%}".replace("-0%", "+0%") if result.ratio else str(word)
 
 
+def version(text: str | None) -> str:
+    """A hash is cut to what people compare by eye."""
+    return "none" if text is None else re.sub(r"^sha256:([0-9a-f]{12})[0-9a-f]+$", r"\1", text)
+
+
 def software(environment: Environment) -> str:
     versions = {
         "onnxruntime": environment.onnxruntime,

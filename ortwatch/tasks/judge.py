@@ -13,7 +13,8 @@ from ortwatch.tasks.context import Context
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
 from ortwatch.tasks.run_inference import Measured
-from ortwatch.verdicts.cases import judge_case, merge, verdict
+from ortwatch.verdicts.cases import merge
+from ortwatch.verdicts.runs import judge_run, verdict, what_changed
 
 
 def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: Measured | OrtwatchError) -> Run:
@@ -23,16 +24,18 @@ def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: M
         return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=(outcome.finding,))
     assert plan is not None
     signatures = load_signatures() if any(each.failure for each in outcome.measurements) else ()
-    judged = [judge_case(each, signatures) for each in outcome.measurements]
-    results = tuple(replace(result, speed="no-baseline") if result.status == "ok" else result for result, _ in judged)
+    baselines = {} if plan.against else plan.baselines
+    accept = f"ortwatch accept {run.uuid[:8]}"  # It has no number until it is saved.
+    results, findings = judge_run(outcome.measurements, run.build.id, baselines, plan.suite.speed, signatures, accept)
+    decided = verdict(results, findings, context.request.strict)
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]
-    findings = merge([*(finding for _, found in judged for finding in found), *outcome.findings, *notes])
     return replace(
         run,
-        verdict=verdict(results, findings, context.request.strict),
+        verdict="error" if outcome.trouble and decided == "pass" else decided,
         environment=outcome.environment,
+        changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
         results=results,
-        findings=findings,
+        findings=merge([*findings, *filter(None, [outcome.trouble]), *outcome.findings, *notes]),
     )
 
 

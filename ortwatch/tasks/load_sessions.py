@@ -34,12 +34,13 @@ class Loaded:
 
 def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
     models, environment = plan.suite.models, probed.environment
+    with_baseline = [] if context.request.providers else [each.result.case for each in plan.baselines.values()]
     jobs: list[Job] = []
     unmeasured: list[Measurement] = []
     findings: list[Finding] = []
     for done, model in enumerate(models):
         context.progress(f"Sending {model.name}", done, len(models))
-        providers = providers_for(model, environment)
+        providers = providers_for(model, environment, with_baseline)
         try:
             file = _bring(plan, probed, model)
         except TargetError as error:

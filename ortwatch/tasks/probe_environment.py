@@ -8,6 +8,7 @@ from ortwatch.targets.agent import Agent
 from ortwatch.targets.probe import probe
 from ortwatch.targets.target import Target
 from ortwatch.tasks.context import Context
+from ortwatch.tasks.earlier_builds import note_place
 from ortwatch.tasks.plan import Plan
 from ortwatch.verdicts.builds import fingerprint
 
@@ -28,4 +29,5 @@ def probe_environment(context: Context, plan: Plan) -> Probed:
 def start_and_probe(context: Context, plan: Plan, target: Target, label: str | None = None) -> Probed:
     agent = context.start(target, plan.suite.preload)
     environment, failure = probe(agent)
-    return Probed(agent, environment, Build(target.build_id or fingerprint(environment), label, target.image), failure)
+    build = Build(target.build_id or fingerprint(environment), label, target.image, note_place(target))
+    return Probed(agent, environment, build, failure)

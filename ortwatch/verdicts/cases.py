@@ -1,11 +1,12 @@
-"""Judges a case by itself, and a run by its cases."""
+"""Judges a case by itself."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ortwatch.records.baseline import Comparison
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Measurement
-from ortwatch.records.run import Result, Verdict
+from ortwatch.records.run import Result
 from ortwatch.records.signature import Signature
 from ortwatch.verdicts.failures import diagnose
 from ortwatch.verdicts.placement import placement_findings
@@ -13,7 +14,7 @@ from ortwatch.verdicts.placement import placement_findings
 _DIFFERENCES = {
     "expected": ("the expected values", "Check this build of ONNX Runtime, or widen `tolerance` in the suite."),
     "cpu": ("the CPU's", "Turn off reduced precision (CUDA: use_tf32 = 0), or widen `tolerance` in the suite."),
-    "baseline": ("the baseline's", "Undo what changed, or if the new numbers are right: ortwatch accept {run}"),
+    "baseline": ("the baseline's", "Undo what changed, or if the new numbers are right: {accept}"),
 }
 _SATURATED = Finding(
     "outputs-saturated",
@@ -24,23 +25,41 @@ _SATURATED = Finding(
 _ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
-def judge_case(measurement: Measurement, signatures: Sequence[Signature]) -> tuple[Result, list[Finding]]:
+def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept: str) -> tuple[Result, list[Finding]]:
     result, checks = measurement.result, measurement.checks
     findings = diagnose(result.case, measurement.failure, signatures) if measurement.failure else []
     for check in checks:
         if check.difference:
             source, fix = _DIFFERENCES[check.reference]
             message = f"The outputs of {result.case.model} differ from {source}."
-            findings.append(Finding("outputs-differ", "error", message, fix, evidence=check.difference))
+            findings.append(
+                Finding("outputs-differ", "error", message, fix.format(accept=accept), evidence=check.difference)
+            )
     if checks:
         errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
         differ = any(check.difference for check in checks)
         result = replace(result, outputs="differ" if differ else "match", max_abs_error=max(errors, default=None))
     if result.status == "ok":
         findings += placement_findings(result)
+        result = _with_speed(result, measurement.comparison)
     if measurement.saturated and result.outputs != "differ":
         findings.append(_SATURATED)
     return result, [replace(finding, cases=(result.case.title,)) for finding in [*findings, *measurement.findings]]
+
+
+def _with_speed(result: Result, comparison: Comparison | None) -> Result:
+    if comparison is None:
+        return replace(result, speed="no-baseline")
+    estimate = comparison.estimate
+    return replace(
+        result,
+        speed=estimate.speed,
+        ratio=estimate.ratio,
+        ratio_interval=estimate.interval,
+        compared_by=comparison.by,
+        operators=comparison.operators or (),
+        baseline_p50_ms=comparison.other.p50_ms if comparison.other else None,
+    )
 
 
 def merge(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -50,17 +69,3 @@ def merge(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         first = merged.setdefault(key := (finding.code, finding.severity, finding.message), finding)
         merged[key] = replace(first, cases=tuple(dict.fromkeys(first.cases + finding.cases)))
     return tuple(sorted(merged.values(), key=lambda finding: _ORDER[finding.severity]))
-
-
-def is_judged(result: Result) -> bool:
-    """Whether both its outputs and its speed got an answer, or it failed."""
-    answered = result.outputs != "unchecked" and result.speed in ("same", "slower", "faster")
-    return result.status == "failed" or answered
-
-
-def verdict(results: Sequence[Result], findings: Sequence[Finding], strict: bool) -> Verdict:
-    """`findings` are those about the target."""
-    if any(finding.severity == "error" for finding in findings):
-        return "fail"
-    measured = any(result.status == "ok" for result in results)
-    return "pass" if measured and not (strict and not all(map(is_judged, results))) else "error"

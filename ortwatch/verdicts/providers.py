@@ -1,13 +1,18 @@
 """Which providers a model is measured on, and in which modes."""
 
+from collections.abc import Iterable
+
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.suite import Model
 
 
-def providers_for(model: Model, environment: Environment) -> tuple[str, ...]:
-    return model.providers or (("cpu", "cuda") if environment.gpus else ("cpu",))
+def providers_for(model: Model, environment: Environment, with_baseline: Iterable[Case]) -> tuple[str, ...]:
+    """A provider on which the model has a baseline is always tried, or a build that lost it would pass."""
+    chosen = model.providers or (("cpu", "cuda") if environment.gpus else ("cpu",))
+    had = [case.provider for case in with_baseline if (case.suite, case.model) == (model.suite, model.name)]
+    return tuple(dict.fromkeys([*chosen, *had]))
 
 
 def cuda_skipped(environment: Environment) -> Finding:

@@ -1,0 +1,76 @@
+"""The commands that record what people decide: `accept` and `exclude`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from ortwatch.cli.command import Command, db_option, json_option, print_json
+
+if TYPE_CHECKING:
+    from ortwatch.db.database import Database
+    from ortwatch.records.run import Run
+
+_reason_option = click.option("--reason", metavar="TEXT", help="Why. It is kept with the decision.")
+
+
+@click.command(cls=Command)
+@click.argument("run")
+@click.option("--model", "models", multiple=True, metavar="M", help="Only this model's cases; repeatable.")
+@click.option("--retire", is_flag=True, help="Stop expecting the providers that didn't work in that run.")
+@_reason_option
+@db_option
+@json_option
+def accept(run: str, models: tuple[str, ...], retire: bool, reason: str | None, db: str | None, as_json: bool) -> None:
+    """Make a run the baseline of its cases. RUN is as for `show`."""
+    from ortwatch.db.database import Database
+    from ortwatch.db.decisions import accept_run
+    from ortwatch.db.queries import find_run
+    from ortwatch.report.document import SCHEMA
+    from ortwatch.report.wording import counted, printable
+
+    database = Database(db, create=False)
+    found = find_run(database, run)
+    cases, retired = accept_run(database, found, models, retire, reason)
+    _retag(database, found)
+    if as_json:
+        print_json({"schema": SCHEMA, "run": found.number, "accepted": cases, "retired": retired})
+        return
+    click.echo(printable(f"Run {found.number} is now the baseline of {counted(cases, 'case')} on {found.track}."))
+    if retired:
+        click.echo(f"Its models are no longer expected to work on {', '.join(retired)}.")
+    elif any(result.status == "failed" for result in found.results):
+        click.echo("The cases that failed in it keep their baselines.")
+
+
+@click.command(cls=Command)
+@click.argument("run")
+@click.option("--undo", is_flag=True, help="Let it count again.")
+@_reason_option
+@db_option
+@json_option
+def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: bool) -> None:
+    """Keep a bad run out of every judgement. It stays in the history."""
+    from ortwatch.db.database import Database
+    from ortwatch.db.decisions import exclude_run
+    from ortwatch.db.queries import find_run
+    from ortwatch.report.document import SCHEMA
+
+    database = Database(db, create=False)
+    found = find_run(database, run)
+    exclude_run(database, found, undo, reason)
+    _retag(database, found)
+    if as_json:
+        print_json({"schema": SCHEMA, "run": found.number, "excluded": not undo})
+    elif undo:
+        click.echo(f"Run {found.number} counts again.")
+    else:
+        click.echo(f"Run {found.number} no longer counts. To undo that: ortwatch exclude {found.number} --undo")
+
+
+def _retag(database: "Database", run: "Run") -> None:
+    from rich.console import Console
+
+    from ortwatch.report.console import show_findings
+    from ortwatch.tasks.earlier_builds import tag_baselines
+
+    show_findings(Console(stderr=True), tag_baselines(database, run.track, run.target))

@@ -1,0 +1,72 @@
+"""Finds each case's baseline. None is stored: it follows from the runs and from people's decisions."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import fields
+
+from sqlalchemy import ColumnElement, Connection, Select, func, select
+
+from ortwatch.db.database import Database
+from ortwatch.db.queries import read_runs, result_of, select_results
+from ortwatch.db.schema import cases, decisions, results, runs
+from ortwatch.records.baseline import Baseline, Point
+from ortwatch.records.environment import Build
+
+_POINTS = 200
+"""At each end of a case's timings, which may be spread over several kinds of hardware."""
+
+
+def excluded_runs() -> Select[int]:
+    about_runs = decisions.c.action.in_(["exclude", "include"])
+    latest = select(func.max(decisions.c.id)).where(about_runs).group_by(decisions.c.run)
+    return select(decisions.c.run).where(decisions.c.id.in_(latest), decisions.c.action == "exclude")
+
+
+def read_baselines(database: Database, track: str, suites: Collection[str]) -> dict[str, Baseline]:
+    """By the key of their case."""
+    with database.reading() as connection:
+        chosen = dict(baseline_runs(connection, track, cases.c.suite.in_(suites)))
+        by_number = {run.number: run for run in read_runs(connection, sorted(set(chosen.values())))}
+        baselines = {}
+        for case_id, number in chosen.items():
+            query = select_results(whole=True).where(results.c.run == number, results.c.case_id == case_id)
+            result, run = result_of(connection.execute(query).mappings().one()), by_number[number]
+            points = _points(connection, track, case_id, number)
+            baselines[result.case.key] = Baseline(number, run.build, run.environment, result, points)
+        return baselines
+
+
+def baseline_builds(database: Database, track: str) -> list[Build]:
+    with database.reading() as connection:
+        return [
+            run.build for run in read_runs(connection, sorted({run for _, run in baseline_runs(connection, track)}))
+        ]
+
+
+def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool]) -> Iterator[tuple[int, int]]:
+    """Each case that has a baseline on the track, and its run: the one last accepted, else the first pass."""
+    decided = select(decisions.c.case_id, decisions.c.action, decisions.c.run).join(runs).order_by(decisions.c.id)
+    decided = decided.where(runs.c.track == track, decisions.c.run.not_in(excluded_runs()))
+    latest = {case_id: (action, run) for case_id, action, run in connection.execute(decided)}
+    for case_id in connection.scalars(select(cases.c.id).where(*which)).all():
+        action, run = latest.get(case_id, ("retire", 0))
+        if action == "retire":
+            passes = select(results.c.run).where(*_judged(track, case_id), results.c.passed, results.c.run > run)
+            run = connection.scalar(
+                passes.join_from(results, runs, results.c.run == runs.c.number).order_by(results.c.run).limit(1)
+            )
+        if run:
+            yield case_id, run
+
+
+def _judged(track: str, case_id: int, also_run: int = 0) -> list[ColumnElement[bool]]:
+    tracked = (runs.c.purpose == "tracked") | (runs.c.number == also_run)
+    return [results.c.track == track, results.c.case_id == case_id, tracked, results.c.run.not_in(excluded_runs())]
+
+
+def _points(connection: Connection, track: str, case_id: int, baseline: int) -> tuple[Point, ...]:
+    columns = [results.c[field.name] if field.name in results.c else runs.c[field.name] for field in fields(Point)]
+    query = select(*columns).join_from(results, runs, results.c.run == runs.c.number).limit(_POINTS)
+    query = query.where(*_judged(track, case_id, also_run=baseline), results.c.status == "ok")
+    ends = query.where(results.c.run >= baseline).order_by(results.c.run), query.order_by(results.c.run.desc())
+    points = {row.run: Point(*row) for end in ends for row in connection.execute(end)}
+    return tuple(points[run] for run in sorted(points))

@@ -1,0 +1,68 @@
+"""Records what people decide about runs. A decision is added, and never changed."""
+
+import getpass
+import os
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, insert, select
+
+from ortwatch.db.baselines import baseline_runs, excluded_runs
+from ortwatch.db.database import Database
+from ortwatch.db.schema import cases, decisions
+from ortwatch.records.decision import Action
+from ortwatch.records.finding import InputError
+from ortwatch.records.run import Run
+
+
+def accept_run(
+    database: Database, run: Run, models: Collection[str], retire: bool, reason: str | None
+) -> tuple[int, list[str]]:
+    """Make it the baseline of the cases that ran in it.
+
+    With `retire`, its models lose their baselines on the providers that didn't run. Returns how many cases were
+    accepted, and which providers were retired.
+    """
+    known = sorted({result.case.model for result in run.results})
+    if unknown := [model for model in models if model not in known]:
+        raise InputError("bad-flag", f"Run {run.number} has no model {unknown[0]!r}.", f"It has: {', '.join(known)}.")
+    chosen = [result for result in run.results if not models or result.case.model in models]
+    if not (ran := [result.case for result in chosen if result.status == "ok"]):
+        raise InputError(
+            "nothing-to-accept", f"None of those cases ran in run {run.number}.", "Accept a run that works."
+        )
+    with database.writing() as connection:
+        if run.number in connection.scalars(excluded_runs()).all():
+            fix = f"ortwatch exclude {run.number} --undo"
+            raise InputError("nothing-to-accept", f"Run {run.number} is excluded, so it can't be a baseline.", fix)
+        rows = connection.execute(select(cases).where(cases.c.suite.in_({case.suite for case in ran}))).all()
+        keys, working = {case.key for case in ran}, {(case.suite, case.model, case.provider) for case in ran}
+        _add(connection, "accept", run, [row.id for row in rows if row.key in keys], reason)
+        with_baseline = dict(baseline_runs(connection, run.track)) if retire else {}
+        gone = [
+            row
+            for row in rows
+            if row.id in with_baseline
+            and (row.suite, row.model) in {(case.suite, case.model) for case in ran}
+            and (row.suite, row.model, row.provider) not in working
+        ]
+        _add(connection, "retire", run, [row.id for row in gone], reason)
+    return len(ran), sorted({row.provider for row in gone})
+
+
+def exclude_run(database: Database, run: Run, undo: bool, reason: str | None) -> None:
+    with database.writing() as connection:
+        _add(connection, "include" if undo else "exclude", run, [None], reason)
+
+
+def _add(connection: Connection, action: Action, run: Run, case_ids: Sequence[int | None], reason: str | None) -> None:
+    row = {"action": action, "run": run.number, "time": datetime.now(UTC), "author": _author(), "reason": reason}
+    for case_id in case_ids:
+        connection.execute(insert(decisions), {**row, "case_id": case_id})
+
+
+def _author() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"

@@ -1,0 +1,161 @@
+"""One round of timing: a fresh child on each agent, taking turns in short blocks, in random order, on the same CPUs."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortwatch.measure.job import Job, loaded_together
+from ortwatch.measure.session import Session
+from ortwatch.records.case import NVIDIA_PROVIDERS
+from ortwatch.records.measurement import Failure
+from ortwatch.targets.agent import Agent, ChildFailed
+
+BLOCK_SECONDS = 0.003
+CASE_SECONDS = 0.02
+"""How long each side times a case in a round, at an effort of one."""
+FEWEST_TURNS = 2
+_MOST_CALLS = 2000
+_COLD_CACHE_SECONDS = 0.002
+"""A call shorter than this feels the caches that the other side emptied, so its blocks start with an untimed one."""
+_DEVICE_WARM_UP_SECONDS = 0.1
+_BY_PROCESS_SECONDS = 0.2
+
+
+@dataclass
+class Round:
+    log_ratios: dict[Job, NDArray[np.float64]] = field(default_factory=dict)
+    """For each agent, the log of its time over the first agent's."""
+    failures: dict[Job, tuple[Agent, Failure]] = field(default_factory=dict)
+
+
+class _Failed(Exception):
+    def __init__(self, job: Job, agent: Agent, failure: Failure) -> None:
+        self.job, self.agent, self.failure = job, agent, failure
+
+
+class Rounds:
+    def __init__(self, agents: Sequence[Agent], jobs: Sequence[Job], cpus: Sequence[int], apart: set[Job]) -> None:
+        """`cpus` are those that all the agents may use. The jobs in `apart` take turns by process."""
+        self._agents, self._cpus, self.apart = agents, cpus, apart
+        self._groups = loaded_together(jobs)
+        self._random = random.Random()
+        self._has_children = False
+
+    def run(self, wanted: Sequence[Job], effort: int) -> Round:
+        threads = [job.case.threads or len(self._cpus) for job in wanted]
+        pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
+        outcome = Round()
+        for group in self._groups:
+            if not (timed := [job for job in group if job in wanted]):
+                continue
+            try:
+                take_turns = self._by_process if self.apart.intersection(group) else self._by_block
+                outcome.log_ratios |= take_turns(group, timed, pinned, effort)
+            except _Failed as failed:
+                self._end_children()
+                if not self.apart.intersection(group) and _may_be_crowding(failed):
+                    self.apart.update(group)
+                else:
+                    outcome.failures[failed.job] = failed.agent, failed.failure
+                    group.remove(failed.job)
+        self._end_children()
+        return outcome
+
+    def _by_block(
+        self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: int
+    ) -> dict[Job, NDArray[np.float64]]:
+        sides = {}
+        for agent in self._shuffled():
+            sides[agent] = _Side(agent, group, None if self._has_children else pinned)
+        self._has_children = True
+        ratios = {}
+        for job in timed:
+            call = max(sides[agent].warm_up(job) for agent in self._shuffled())
+            turns = effort * max(FEWEST_TURNS, round(CASE_SECONDS / max(call, BLOCK_SECONDS)))
+            calls, skip = max(1, round(BLOCK_SECONDS / call)), int(call < _COLD_CACHE_SECONDS)
+            logs = np.log(
+                [
+                    self._in_order({agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()})
+                    for _ in range(turns)
+                ]
+            )
+            ratios[job] = np.median(logs - logs[:, :1], axis=0)
+        for side in sides.values():
+            side.close()
+        return ratios
+
+    def _by_process(
+        self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: int
+    ) -> dict[Job, NDArray[np.float64]]:
+        self._end_children()
+        times: dict[Job, dict[Agent, float]] = {job: {} for job in timed}
+        for agent in self._shuffled():
+            side = _Side(agent, group, pinned)
+            for job in timed:
+                calls = effort * max(FEWEST_TURNS, round(_BY_PROCESS_SECONDS / side.warm_up(job)))
+                times[job][agent] = side.block(job, calls, 0)
+            agent.end_child()
+        logs = {job: np.log(self._in_order(by_agent)) for job, by_agent in times.items()}
+        return {job: each - each[0] for job, each in logs.items()}
+
+    def _shuffled(self) -> list[Agent]:
+        return self._random.sample(self._agents, len(self._agents))
+
+    def _in_order(self, times: dict[Agent, float]) -> list[float]:
+        return [times[agent] for agent in self._agents]
+
+    def _end_children(self) -> None:
+        self._has_children = False
+        for agent in self._agents:
+            agent.end_child()
+
+
+def _may_be_crowding(failed: _Failed) -> bool:
+    """Whether the other build's use of the GPU, or of memory, could be the cause. Any other failure is real."""
+    refused = failed.job.case.provider != "cpu" and failed.failure.kind in ("raised", "fell-back")
+    return refused or "SIGKILL" in failed.failure.message
+
+
+class _Side:
+    """A group's sessions on one agent."""
+
+    def __init__(self, agent: Agent, group: list[Job], fresh_on: tuple[int, ...] | None) -> None:
+        self._agent = agent
+        self._sessions: dict[Job, Session] = {}
+        for job in group:
+            with self._blaming(job):
+                if fresh_on is not None and not self._sessions:
+                    agent.fresh_child(fresh_on)
+                self._sessions[job] = Session(agent, job)
+
+    def warm_up(self, job: Job) -> float:
+        """Returns roughly how many seconds a call takes."""
+        seconds = BLOCK_SECONDS if job.case.provider == "cpu" else _DEVICE_WARM_UP_SECONDS
+        with self._blaming(job):
+            self._sessions[job].prepare()
+            return float(np.median(self._sessions[job].time(seconds, _MOST_CALLS, 1, _spins(job)))) / 1000
+
+    def block(self, job: Job, calls: int, skip: int) -> float:
+        with self._blaming(job):
+            return float(np.median(self._sessions[job].time(5.0, min(calls, _MOST_CALLS), skip, _spins(job))))
+
+    def close(self) -> None:
+        for job, session in self._sessions.items():
+            with self._blaming(job):
+                session.close()
+
+    @contextmanager
+    def _blaming(self, job: Job) -> Iterator[None]:
+        try:
+            yield
+        except ChildFailed as error:
+            raise _Failed(job, self._agent, error.failure) from None
+
+
+def _spins(job: Job) -> bool:
+    """Whether it has idle threads that go on spinning after a call, and must be frozen for the other's turn."""
+    return job.case.threads != 1 or job.case.provider not in ("cpu", *NVIDIA_PROVIDERS)

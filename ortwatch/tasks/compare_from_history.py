@@ -1,0 +1,57 @@
+"""Judges speed from earlier runs, when there is no other build to start."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ortwatch.measure.cases import failed, measure_jobs
+from ortwatch.measure.job import Job
+from ortwatch.records.baseline import Baseline, Comparison, Estimate
+from ortwatch.records.measurement import Measurement
+from ortwatch.records.run import Result
+from ortwatch.records.suite import SpeedSettings
+from ortwatch.tasks.compare_by_pairs import EMULATED
+from ortwatch.tasks.context import Context
+from ortwatch.tasks.load_sessions import place_on
+from ortwatch.tasks.probe_environment import Probed
+from ortwatch.verdicts.changes import is_same_software
+from ortwatch.verdicts.series import judge_series
+from ortwatch.verdicts.speed import threshold_for
+
+PAUSES = (1, 3)
+"""Seconds before each further measurement of a case that seems slower, for a burst of other work to pass."""
+
+
+def compare_from_history(
+    context: Context,
+    ours: Probed,
+    measured: Mapping[Job, Measurement],
+    baselines: Mapping[str, Baseline],
+    settings: SpeedSettings,
+    cases: int,
+) -> dict[Job, Measurement]:
+    def judge(job: Job, result: Result) -> Estimate:
+        baseline = baselines[job.case.key]
+        unchanged = is_same_software((baseline.build, baseline.environment), (ours.build, ours.environment))
+        threshold = threshold_for(settings, baseline.result.p50_ms or 1)
+        return EMULATED if ours.environment.emulated else judge_series(baseline, result, cases, threshold, unchanged)
+
+    compared = dict(measured)
+    estimates = {job: judge(job, each.result) for job, each in measured.items() if each.result.status == "ok"}
+    for pause in PAUSES:
+        if not (suspects := [job for job, estimate in estimates.items() if estimate.speed == "slower"]):
+            break
+        context.progress(f"Measuring again what seems slower ({len(suspects)})", 0, 0)
+        time.sleep(pause)
+        again = measure_jobs(ours.agent, ours.environment, place_on(context, ours, suspects), context.progress)
+        for job in suspects:
+            if failure := again[job].failure:
+                compared[job] = failed(job, failure, ours.environment)
+                del estimates[job]
+            else:
+                estimates[job] = min(estimates[job], judge(job, again[job].result), key=lambda each: each.ratio or 0)
+    for job, estimate in estimates.items():
+        compared[job] = replace(
+            compared[job], comparison=Comparison(estimate, None if estimate is EMULATED else "history")
+        )
+    return compared

@@ -1,0 +1,62 @@
+"""Keeps baseline builds within reach, and finds them again.
+
+The history may be shared, so nothing in it is ever executed. An image is found by its id or digest. An environment is
+found in a note that this host wrote for itself, of which the history holds only the name.
+"""
+
+import hashlib
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ortwatch.db.baselines import baseline_builds
+from ortwatch.db.database import Database
+from ortwatch.records.environment import Build
+from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
+from ortwatch.records.home import home
+from ortwatch.records.request import TargetOptions
+from ortwatch.targets.baseline_tags import keep_images
+from ortwatch.targets.engine import ENGINES
+from ortwatch.targets.kinds import parse_target
+from ortwatch.targets.target import Target
+
+
+def note_place(target: Target) -> str | None:
+    """For an environment on this machine, write down how to start it, and return the note's name."""
+    if not target.environment:
+        return None
+    place = _digest(target.environment)
+    with suppress(OSError):  # With a read-only home, its baselines are judged from history.
+        _note(place).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _note(place).write_text(target.environment, encoding="utf-8")
+    return place
+
+
+def find_earlier(target: Target, build: Build) -> Target | None:
+    """A target for an earlier build of the track. The caller must check what it turns out to be."""
+    if build.image:
+        return target.earlier(build)
+    with suppress(OSError, ValueError, OrtwatchError):
+        if build.place and re.fullmatch(r"[0-9a-f]{16}", build.place):
+            return parse_target(_note(build.place).read_text(encoding="utf-8"), TargetOptions())
+    return None
+
+
+def tag_baselines(database: Database, track: str, target: str) -> tuple[Finding, ...]:
+    """Tag the images of a track's baselines, so that a prune leaves them, and untag those that no longer are."""
+    engine = target.partition(":")[0]
+    try:
+        if engine in ENGINES:
+            keep_images(engine, _digest(f"{database.name} {track}")[:8], baseline_builds(database, track))
+    except MeasureError as error:
+        message = f"The baseline's image wasn't tagged, so a prune may remove it. {error.finding.message}"
+        return (Finding("baseline-untagged", "warning", message, "The next run on the engine's host tags it."),)
+    return ()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _note(place: str) -> Path:
+    return home() / "places" / place

@@ -1,0 +1,43 @@
+"""Two saved runs side by side."""
+
+from dataclasses import dataclass, replace
+
+from ortwatch.records.environment import Change
+from ortwatch.records.run import Result, Run, Speed
+from ortwatch.records.suite import Tolerance
+from ortwatch.verdicts.changes import asks_for_cuda, changed_files, changes_between
+from ortwatch.verdicts.outputs import allowance_for
+from ortwatch.verdicts.sketch import compare_sketches
+
+
+@dataclass(frozen=True)
+class Difference:
+    before: Run
+    after: Run
+    changes: tuple[Change, ...]
+    results: tuple[tuple[Result, Result], ...]
+    """The cases that both have. The second of each is judged against the first, and not against its baseline."""
+
+
+def difference(before: Run, after: Run) -> Difference:
+    # The same case if there is one, else the one that differs only in its suite or settings.
+    earlier = {key: result for result in before.results for key in (result.case.title, result.case.key)}
+    found = [(earlier.get(each.case.key) or earlier.get(each.case.title), each) for each in after.results]
+    pairs = [(old, new) for old, new in found if old]
+    on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
+    changes = changes_between((before.build, before.environment), (after.build, after.environment), on_cuda)
+    results = tuple((old, _against(new, old, before)) for old, new in pairs)
+    return Difference(before, after, changes + changed_files(pairs), results)
+
+
+def _against(new: Result, old: Result, before: Run) -> Result:
+    """Only pairs give a verdict on speed. Two runs that were timed apart give a bare ratio."""
+    new = replace(new, outputs="unchecked", max_abs_error=None)
+    if not (new.compared_by == "pairs" and new.baseline_run == before.number):
+        ratio = new.p50_ms / old.p50_ms if new.p50_ms and old.p50_ms else None
+        speed: Speed | None = "inconclusive" if ratio else None
+        new = replace(new, speed=speed, ratio=ratio, ratio_interval=None, compared_by=None, operators=())
+    if new.sketch and old.sketch and new.inputs_hash == old.inputs_hash:
+        check = compare_sketches(new.sketch, old.sketch, allowance_for(new.case, Tolerance(), half_weights=False))
+        new = replace(new, outputs="differ" if check.difference else "match", max_abs_error=check.max_abs_error)
+    return new

@@ -1,0 +1,69 @@
+"""Whether a case is slower than its baseline, from earlier runs alone. It is the weaker test."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean, median
+
+from ortwatch.records.baseline import Baseline, Estimate, Point
+from ortwatch.records.run import Result
+from ortwatch.verdicts.speed import FALSE_ALARMS, classify, t_quantile
+
+FEWEST_RUNS = 5
+ANCHOR_RUNS = 10
+"""The baseline's level comes from its first runs only, so that it doesn't follow a slow drift."""
+NOISE_RUNS = 40
+LEAST_NOISE = 0.01
+"""A few runs in a row can agree more closely than any two nights will."""
+
+
+def series_of(baseline: Baseline, result: Result) -> list[Point]:
+    same = (result.hardware, result.model_hash, result.inputs_hash)
+    return [point for point in baseline.points if (point.hardware, point.model_hash, point.inputs_hash) == same]
+
+
+def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
+    """The baseline build's own first timings in a series, both when it was run and when it was the other of a pair."""
+    times = []
+    for point in points:
+        ran_again = point.run > baseline.run and point.build_id == baseline.build.id and point.speed != "slower"
+        if point.run == baseline.run or ran_again:
+            times.append(point.p50_ms)
+        elif point.baseline_run == baseline.run and point.baseline_p50_ms:
+            times.append(point.baseline_p50_ms)
+    return times[:ANCHOR_RUNS]
+
+
+def noise_of(points: Sequence[Point]) -> tuple[float, int]:
+    """The deviation of log times among runs that shared a baseline, and its degrees of freedom.
+
+    Spikes count in full: it is they that would raise false alarms. Runs that were called slower or faster don't.
+    """
+    eras: dict[int, list[float]] = {}
+    for point in points[-NOISE_RUNS:]:
+        ms = point.baseline_p50_ms or (None if point.speed in ("slower", "faster") else point.p50_ms)
+        if ms:
+            eras.setdefault(point.baseline_run or point.run, []).append(math.log(ms))
+    degrees = sum(len(logs) - 1 for logs in eras.values())
+    squares = sum((log - fmean(logs)) ** 2 for logs in eras.values() for log in logs)
+    return max(math.sqrt(squares / max(degrees, 1)), LEAST_NOISE), degrees
+
+
+def judge_series(baseline: Baseline, result: Result, cases: int, threshold: float, unchanged: bool) -> Estimate:
+    """With `unchanged` software, a time within the noise is `same`. Another build has to prove it, as in pairs."""
+    points = series_of(baseline, result)
+    times = baseline_times(baseline, points)
+    if not times or not result.p50_ms:
+        return Estimate("inconclusive", reason="the baseline was never timed with these files on this hardware")
+    ratio = result.p50_ms / median(times)
+    noise, degrees = noise_of(points)
+    if degrees < FEWEST_RUNS - 1:
+        return Estimate("inconclusive", ratio, reason=f"it takes {FEWEST_RUNS} runs to learn this hardware's noise")
+    # The variance of a median of n normal values is about pi / 2n of one value's.
+    margin = t_quantile(degrees, FALSE_ALARMS / cases) * noise * math.sqrt(1 + math.pi / 2 / len(times))
+    estimate = classify(math.log(ratio), margin, threshold)
+    if estimate.speed != "inconclusive":
+        return estimate
+    if unchanged:
+        return replace(estimate, speed="same")
+    return replace(estimate, reason="runs on different days vary by more than the threshold")

@@ -1,0 +1,78 @@
+import pytest
+
+from ortwatch.db.baselines import read_baselines
+from ortwatch.db.decisions import accept_run, exclude_run
+from ortwatch.db.queries import find_run
+from ortwatch.db.writes import save_run
+from ortwatch.records.finding import InputError
+from tests.support.records import a_result, a_run
+
+
+def baselines(database, track="track"):
+    return {each.result.case.title: each.run for each in read_baselines(database, track, ["suite"]).values()}
+
+
+def save(database, *results, **fields):
+    return save_run(database, a_run(*(results or [a_result()]), **fields))
+
+
+def test_each_cases_first_pass_on_its_track_is_its_baseline(database):
+    save(database, a_result("a"), a_result("b"), purpose="candidate")
+    save(database, a_result("a"), a_result("b"), track="other")
+    save(database, a_result("a"), a_result("b", status="failed"), verdict="fail")
+    save(database, a_result("a"), a_result("b", passed=False))
+    save(database, a_result("a"), a_result("b"))
+    assert baselines(database) == {"cpu a batch 1": 3, "cpu b batch 1": 5}
+
+
+def test_accepting_moves_only_the_models_named_and_the_latest_decision_holds(database):
+    first, second = (save(database, a_result("a"), a_result("b")) for _ in range(2))
+    accept_run(database, second, ["b"], False, "worth it")
+    assert baselines(database) == {"cpu a batch 1": 1, "cpu b batch 1": 2}
+    accept_run(database, first, [], False, None)
+    assert baselines(database) == {"cpu a batch 1": 1, "cpu b batch 1": 1}
+    assert [(each.action, each.reason) for each in find_run(database, "2").decisions] == [("accept", "worth it")]
+
+
+def test_an_excluded_run_is_neither_baseline_nor_point_until_that_is_undone(database):
+    first, _, third = save(database), save(database), save(database)
+    accept_run(database, third, [], False, None)
+    exclude_run(database, third, False, "a backup was running")
+    exclude_run(database, first, False, None)
+    (baseline,) = read_baselines(database, "track", ["suite"]).values()
+    assert (baseline.run, [point.run for point in baseline.points]) == (2, [2])
+    with pytest.raises(InputError, match="excluded"):
+        accept_run(database, third, [], False, None)
+    exclude_run(database, third, True, None)
+    assert baselines(database) == {"cpu m batch 1": 3}
+    assert [each.action for each in find_run(database, "3").decisions] == ["accept", "exclude", "include"]
+
+
+def test_a_candidate_is_in_no_series_unless_it_is_accepted(database):
+    save(database)
+    candidate = save(database, purpose="candidate")
+    assert [point.run for each in read_baselines(database, "track", ["suite"]).values() for point in each.points] == [1]
+    accept_run(database, candidate, [], False, None)
+    assert [point.run for each in read_baselines(database, "track", ["suite"]).values() for point in each.points] == [
+        1,
+        2,
+    ]
+
+
+def test_a_lost_provider_stays_expected_until_it_is_retired(database):
+    save(database, a_result(), a_result(provider="cuda"))
+    lost = save(database, a_result(), a_result(provider="cuda", status="failed"))
+    accept_run(database, lost, [], False, None)
+    assert baselines(database) == {"cpu m batch 1": 2, "cuda m batch 1": 1}
+    assert accept_run(database, lost, [], True, None) == (1, ["cuda"])
+    assert baselines(database) == {"cpu m batch 1": 2}
+    save(database, a_result(provider="cuda"))
+    assert baselines(database)["cuda m batch 1"] == 3
+
+
+def test_a_run_in_which_nothing_worked_or_a_wrong_model_cant_be_accepted(database):
+    broken = save(database, a_result(status="failed"))
+    with pytest.raises(InputError, match="None of those cases ran"):
+        accept_run(database, broken, [], False, None)
+    with pytest.raises(InputError, match="no model 'typo'"):
+        accept_run(database, broken, ["typo"], False, None)

@@ -1,0 +1,63 @@
+"""Real builds that have got worse: ONNX Runtime's package with an addition that ortwatch knows nothing of."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+from tests.support.cache import output_of
+
+_SLOWER = """
+import time as _time
+def _run(self, *arguments, _real=InferenceSession.run, _clock=_time.thread_time):
+    started = _clock()
+    outputs = _real(self, *arguments)
+    until = started + (_clock() - started) * {factor}
+    while _clock() < until:
+        pass
+    return outputs
+InferenceSession.run = _run
+"""
+
+_WRONG = """
+def _run(self, *arguments, _real=InferenceSession.run):
+    return [output * output.dtype.type({factor}) for output in _real(self, *arguments)]
+InferenceSession.run = _run
+"""
+
+_SESSION_SETTING = """
+def _init(self, path, options, *arguments, _real=InferenceSession.__init__, **keywords):
+    {statement}
+    _real(self, path, options, *arguments, **keywords)
+InferenceSession.__init__ = _init
+"""
+
+
+def slower_by(share):
+    """Each inference burns that much more processor time."""
+    return _SLOWER.format(factor=1 + share)
+
+
+def wrong_by(share):
+    return _WRONG.format(factor=1 + share)
+
+
+def with_each_session(statement):
+    """The statement can change `options` and `keywords`."""
+    return _SESSION_SETTING.format(statement=statement)
+
+
+def patched_python(python: Path, folder: Path, code: str = "", copy: bool = False) -> Path:
+    """That Python, with `code` at the end of its onnxruntime package. With `copy` the two share no file of it."""
+    find = "import importlib.util as u; print(u.find_spec('onnxruntime').submodule_search_locations[0])"
+    original, package = Path(output_of(python, "-c", find).strip()), folder / "onnxruntime"
+    shutil.rmtree(package, ignore_errors=True)
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text((original / "__init__.py").read_text() + code)
+    if copy:
+        shutil.copytree(original / "capi", package / "capi")
+    else:
+        (package / "capi").symlink_to(original / "capi")
+    script = folder / "python"
+    script.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(folder))} exec {shlex.quote(str(python))} "$@"\n')
+    script.chmod(0o755)
+    return script

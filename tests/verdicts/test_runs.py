@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ortwatch.records.baseline import Baseline, Comparison, Estimate, Point
+from ortwatch.records.environment import Build, Environment, Image
+from ortwatch.records.measurement import Failure, Measurement, Node
+from ortwatch.records.suite import SpeedSettings, Tolerance
+from ortwatch.verdicts.changes import changes_between
+from ortwatch.verdicts.operators import blame_operators
+from ortwatch.verdicts.outputs import allowance_for
+from ortwatch.verdicts.runs import judge_run, verdict
+from ortwatch.verdicts.sketch import make_sketch
+from tests.support.records import a_result
+
+SAME = Estimate("same", 1.0, (0.99, 1.01))
+SLOWER = Estimate("slower", 1.1, (1.08, 1.12))
+
+
+def giving(value, **fields):
+    sketch = make_sketch([{"y": np.array([value], np.float32)}])
+    return a_result(**{"sketch": sketch, "model_hash": "m", "inputs_hash": "i", "device_share": 1.0, **fields})
+
+
+def judged(now, before, estimate=SAME, other=None, points=(), failure=None, **settings):
+    allowance = allowance_for(now.case, Tolerance(), False)
+    measurement = Measurement(now, failure, allowance=allowance, comparison=Comparison(estimate, "pairs", other))
+    baselines = {now.case.key: Baseline(1, Build("old"), Environment(), before, tuple(points))}
+    (result,), findings = judge_run([measurement], "new", baselines, SpeedSettings(**settings), (), "ortwatch accept 7")
+    return result, {finding.code: finding.severity for finding in findings}
+
+
+def point(run, ms=1.0, **fields):
+    return Point(run, "old", None, "m", "i", ms, baseline_run=1, **fields)
+
+
+def test_an_unchanged_case_passes_with_nothing_to_say():
+    result, findings = judged(giving(0.5), giving(0.5))
+    assert (result.passed, result.outputs, result.speed, findings) == (True, "match", "same", {})
+
+
+def test_outputs_that_moved_in_both_builds_are_caught_by_the_stored_ones():
+    result, findings = judged(giving(0.6), giving(0.5), other=giving(0.6))
+    assert (result.passed, findings) == (False, {"outputs-differ": "error"})
+
+
+@pytest.mark.parametrize(("changed", "code"), [("model_hash", "model-changed"), ("inputs_hash", "inputs-changed")])
+def test_a_changed_file_is_never_blamed_on_the_build(changed, code):
+    now = giving(0.9, **{changed: "new"})
+    assert judged(now, giving(0.5))[0].outputs == "unchecked"
+    result, findings = judged(now, giving(0.5), other=now)
+    assert (result.outputs, findings) == ("match", {code: "warning"})
+    assert judged(now, giving(0.5), other=giving(0.8, **{changed: "new"}))[0].outputs == "differ"
+
+
+def test_compute_that_moved_to_the_cpu_is_an_error_and_the_way_back_is_not():
+    whole, part = giving(0.5, provider="cuda"), giving(0.5, provider="cuda", device_share=0.9, cpu_operators={"Det": 1})
+    assert judged(part, whole)[1]["compute-moved"] == "error"
+    assert judged(whole, part)[1] == {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"), [("fell-back", "provider-lost"), ("absent", "provider-lost"), ("crashed", "now-fails")]
+)
+def test_a_case_that_passed_and_now_fails_says_so(kind, code):
+    _, findings = judged(a_result(status="failed"), giving(0.5), failure=Failure(kind, "load", "gone"))
+    assert findings[code] == "error"
+
+
+@pytest.mark.parametrize(
+    ("field", "code"), [("load_ms", "load-slower"), ("first_ms", "first-inference-slower"), ("gpu_mb", "memory-grew")]
+)
+def test_only_large_growth_on_the_same_hardware_is_a_warning(field, code):
+    before = giving(0.5, **{field: 200})
+    assert judged(giving(0.5, **{field: 2000}), before)[1] == {code: "warning"}
+    assert judged(giving(0.5, **{field: 250}), before)[1] == {}
+    assert judged(giving(0.5, hardware="other", **{field: 2000}), before)[1] == {}
+
+
+def test_only_a_gated_providers_speed_fails_a_run():
+    assert judged(giving(0.5), giving(0.5), SLOWER)[1] == {"slower": "error"}
+    result, findings = judged(giving(0.5), giving(0.5), SLOWER, gate=("cuda",))
+    assert (result.passed, findings) == (True, {"slower": "warning"})
+
+
+def test_losing_a_gain_that_nobody_accepted_is_a_warning():
+    gain = point(2, speed="faster", ratio=0.8, ratio_high=0.81, compared_by="pairs")
+    assert judged(giving(0.5), giving(0.5), points=[gain])[1] == {"gain-lost": "warning"}
+    kept = Estimate("faster", 0.8, (0.79, 0.81))
+    assert judged(giving(0.5), giving(0.5), kept, points=[gain])[1] == {"faster": "info"}
+
+
+def test_a_slower_host_is_reported_though_the_pairs_cancel_it():
+    nights = [point(run, 1 + run % 2 / 100) for run in range(1, 7)]
+    assert judged(giving(0.5), giving(0.5), other=giving(0.5, p50_ms=1.3), points=nights)[1] == {
+        "host-changed": "warning"
+    }
+    assert judged(giving(0.5), giving(0.5), other=giving(0.5, p50_ms=1.05), points=nights)[1] == {}
+
+
+@pytest.mark.parametrize("gap", [{"speed": "inconclusive"}, {"speed": "no-baseline"}, {"outputs": "unchecked"}])
+def test_strict_lets_nothing_unjudged_pass(gap):
+    whole = a_result(speed="same", outputs="match")
+    assert verdict([whole], [], strict=True) == "pass"
+    assert verdict([whole, replace(whole, **gap)], [], strict=False) == "pass"
+    assert verdict([whole, replace(whole, **gap)], [], strict=True) == "error"
+
+
+def test_a_run_that_measured_nothing_is_no_pass():
+    assert verdict([a_result(status="skipped")], [], strict=False) == "error"
+
+
+def test_changes_come_likeliest_first_and_each_once():
+    def side(number):
+        text = str(number)
+        packages = {"attrs": text, "numpy": text, "onnxruntime-gpu": text}
+        versions = dict.fromkeys(["onnxruntime", "onnxruntime_build", "cuda", "cudnn", "driver", "os"], text)
+        image = Image("app", text, revision=text)
+        return Build(text, image=image), Environment(**versions, packages=packages, variables={"OMP_NUM_THREADS": text})
+
+    assert [change.component for change in changes_between(side(1), side(2), True)] == [
+        *("onnxruntime", "cuda", "cudnn", "driver", "package numpy", "package attrs"),
+        *("variable OMP_NUM_THREADS", "os", "revision", "build"),
+    ]
+
+
+def test_cuda_that_wasnt_asked_for_is_no_change():
+    used, unused = (Build(), Environment(cuda="12.8")), (Build(), Environment())
+    assert changes_between(used, unused, both_asked_for_cuda=False) == ()
+    assert changes_between(used, unused, both_asked_for_cuda=True)[0].component == "cuda"
+
+
+def test_operators_are_named_only_when_they_account_for_the_slowdown():
+    before = [Node("Conv", "", True, 1.0), Node("Relu", "", True, 0.1)]
+    after = [Node("Conv", "", True, 1.3), Node("Relu", "", True, 0.101), Node("Cast", "", True, 0.1)]
+    assert [each.op for each in blame_operators(before, after, slowdown_ms=0.4)] == ["Conv", "Cast"]
+    assert blame_operators(before, after, slowdown_ms=2) == ()

@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ortwatch.records.baseline import Baseline, Point
+from ortwatch.records.environment import Build, Environment
+from ortwatch.verdicts.series import judge_series
+from tests.support.records import a_result
+
+STEADY = [1.0, 1.01, 0.99, 1.02, 0.98, 1.0, 1.01, 0.99, 1.0, 1.0]
+
+
+def history(times, **fields):
+    points = [Point(run, "old", "cpu A", None, None, ms, baseline_run=1, **fields) for run, ms in enumerate(times, 1)]
+    return Baseline(1, Build("old"), Environment(), a_result(), tuple(points))
+
+
+def judge(baseline, ms, unchanged=True, **fields):
+    return judge_series(baseline, a_result(p50_ms=ms, **{"hardware": "cpu A", **fields}), 18, 0.03, unchanged)
+
+
+def test_too_little_history_is_inconclusive_however_slow():
+    assert judge(history(STEADY[:4]), 10).speed == "inconclusive"
+    assert judge(history(STEADY[:5]), 10).speed == "slower"
+
+
+def test_other_hardware_and_other_files_are_other_series():
+    assert judge(history(STEADY), 10, hardware="cpu B").speed == "inconclusive"
+    assert judge(history(STEADY), 10, model_hash="new").speed == "inconclusive"
+
+
+def test_the_noise_is_learned_from_the_series():
+    noisy = [1.0, 1.3, 0.8, 1.2, 0.9, 1.0, 1.25, 0.85, 1.1, 0.95]
+    assert judge(history(STEADY), 1.3).speed == "slower"
+    assert judge(history(noisy), 1.3).speed == "same"
+
+
+def test_another_build_isnt_called_the_same_just_because_the_noise_is_large():
+    assert judge(history(STEADY), 1.04, unchanged=False).speed == "inconclusive"
+
+
+def test_a_slowdown_that_lasts_is_never_learned_as_noise_or_as_the_level():
+    baseline = history(STEADY[:6])
+    slow = [replace(baseline.points[0], run=run, p50_ms=1.5, speed="slower") for run in range(7, 30)]
+    assert judge(replace(baseline, points=(*baseline.points, *slow)), 1.5).speed == "slower"
+
+
+def test_five_steps_of_two_percent_end_in_an_alarm():
+    baseline = history(STEADY * 3)
+    for step in range(1, 6):
+        estimate = judge(baseline, 1.02**step, unchanged=False)
+        point = replace(baseline.points[0], run=30 + step, build_id=str(step), p50_ms=1.02**step, speed=estimate.speed)
+        baseline = replace(baseline, points=(*baseline.points, point))
+    assert estimate.speed == "slower"
+
+
+@given(st.lists(st.floats(0.5, 2), min_size=5, max_size=30), st.floats(0.1, 10), st.floats(1, 10))
+def test_a_longer_time_never_clears_an_alarm(times, ms, factor):
+    assert judge(history(times), ms).speed != "slower" or judge(history(times), ms * factor).speed == "slower"
+
+
+def test_a_flat_series_raises_almost_no_alarm():
+    random = np.random.default_rng(0)
+    nights = np.exp(random.normal(0, 0.1, (3000, 9)))
+    assert sum(judge(history(list(times[:-1])), times[-1]).speed == "slower" for times in nights) <= 2
