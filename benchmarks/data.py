@@ -1,0 +1,20 @@
+"""The real models that the benchmarks run."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+
+def ztf_folder() -> Path:
+    folder = Path(os.environ.get("ORTWATCH_TEST_DATA", ""), "ztf")
+    if not folder.is_dir():
+        sys.exit("Set ORTWATCH_TEST_DATA to the folder that holds ztf/.")
+    return folder.resolve()
+
+
+def constant_suite(path: Path, settings: str) -> Path:
+    """The 18 ZTF cases, with more settings on top."""
+    text = (ztf_folder() / "constant.toml").read_text()
+    path.write_text(settings + "\n" + re.sub(r'(?m)^path = "', f'path = "{ztf_folder()}/', text))
+    return path
