@@ -4,6 +4,7 @@ import codecs
 import difflib
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -117,12 +118,11 @@ _EXAMPLES = {
 
 
 def read_suite_file(path: Path) -> SuiteTable:
-    text = _read_text(path)
+    text = re.sub(r"\r\n?", "\n", _read_text(path))
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        fix = "Write paths with / or in 'single quotes'." if "\\" in text else 'Mend that line; text needs "quotes".'
-        raise InputError("bad-suite", f"{path} is not valid TOML: {error}.", fix) from None
+        raise InputError("bad-suite", f"{path} is not valid TOML: {error}.", _syntax_fix(text, error)) from None
     try:
         return SuiteTable.model_validate(document)
     except ValidationError as error:
@@ -150,6 +150,14 @@ def _read_text(path: Path) -> str:
         raise InputError("bad-suite", f"{path}, line {line}: the text is not UTF-8.", "Save it as UTF-8.") from None
 
 
+def _syntax_fix(text: str, error: Exception) -> str:
+    at = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(at[1]) - 1] if at else text
+    if pasted := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
+        return f"Type it again without the {unicodedata.name(pasted[0]).lower()}."
+    return "Write paths with / or in 'single quotes'." if "\\" in line else 'Mend that line; text needs "quotes".'
+
+
 def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
     location = detail["loc"]
     keys = [part for part in location if isinstance(part, str)]
@@ -166,6 +174,8 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
     if keys == ["models"]:
         return InputError("bad-suite", f"{where}: 'models' must be a list of tables.", "Start each with [[models]].")
     wanted = "be a number or a text" if in_union else detail["msg"].partition(" should ")[2] or detail["msg"]
+    if detail["type"] in ("int_type", "float_type", "bool_type") and isinstance(detail["input"], str):
+        wanted += ", without quotes"
     if detail["type"] in ("dict_type", "model_type"):
         table = next(name for name in keys if name in _EXAMPLES)
         wanted = f"be a table, like {table} = {_EXAMPLES[table]}"

@@ -94,6 +94,8 @@ def test_names_with_dots_need_no_quotes():
         ('[[models]]\npath = "sub\\model.onnx"', "line 2", "'single quotes'"),
         ('[[models]]\npath = "b.onnx"', "there is nothing at b.onnx", "relative to the suite"),
         ('[models]\npath = "b.onnx"', "list of tables", "[[models]]"),
+        ("threads =\u00a01\n" + MODEL, "line 1", "no-break space"),
+        ("threads = '1'\n" + MODEL, "line 1: 'threads' can't be '1'", "without quotes"),
         ("", "'models' is missing", "[[models]]"),
         ("a = " + "[" * 5000, "not valid TOML", "Mend"),
     ],

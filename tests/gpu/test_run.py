@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.chain import errors_of, measure, results_of, suite_of
 from tests.support.models import DOUBLE, write_suite
+from tests.support.runtimes import make_environment
 
 pytestmark = pytest.mark.gpu
 
@@ -72,9 +73,12 @@ def test_an_option_that_cuda_rejects_fails_with_no_timing(tmp_path):
     assert [(result.status, result.p50_ms) for result in results_of(run, "a")] == [("failed", None)]
 
 
-def test_tensorrt_gives_the_published_scores(ztf, tmp_path):
-    """It needs TensorRT 10 on the loader's path."""
-    run = measure(alerts(ztf, tmp_path, "tensorrt", ["host", "cuda-graph"]), batches=(8,))
+def test_tensorrt_gives_the_published_scores(ztf, tmp_path, monkeypatch):
+    python = make_environment("onnxruntime-gpu[cuda,cudnn]==1.22.0", "tensorrt-cu12-libs==10.9.*")
+    (packages,) = python.parents[1].glob("lib/*/site-packages")
+    folders = [*packages.glob("nvidia/*/lib"), packages / "tensorrt_libs"]
+    monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(map(str, folders)), prepend=":")
+    run = measure(alerts(ztf, tmp_path, "tensorrt", ["host", "cuda-graph"]), python=python, batches=(8,))
     assert not errors_of(run)
     assert [(result.outputs, result.device_share > 0) for result in run.results] == [("match", True)] * 12
     assert run.environment.tensorrt
