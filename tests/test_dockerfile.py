@@ -81,4 +81,5 @@ def test_the_gpu_image_has_all_that_cuda_needs_and_fails_with_a_reason_when_it_i
         assert "not found" not in links.stdout
         outcome = run(image)
         assert outcome.code == 1
-        assert "NVIDIA driver" in outcome.stdout, outcome.stdout + outcome.stderr
+        assert "FAIL: 0 of" in outcome.stdout
+        assert "no NVIDIA driver" in outcome.stdout + outcome.stderr
