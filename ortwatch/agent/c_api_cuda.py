@@ -1,4 +1,4 @@
-"""Copies to and from a GPU through NVIDIA's driver, as the C API of all but the latest releases can't."""
+"""Copies to and from a GPU through NVIDIA's driver, which version 15 of the C API can't do."""
 
 from __future__ import annotations
 
