@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import re
@@ -61,11 +62,10 @@ def _executables(text: str) -> list[str]:
 
 
 def _shebang(file: str) -> str:
-    try:
-        with open(file, "rb") as opened:
-            line = opened.readline(300) if os.path.isfile(file) else b""
-    except (OSError, ValueError):
-        return ""
+    line = b""
+    if os.path.isfile(file):
+        with contextlib.suppress(OSError), open(file, "rb") as opened:
+            line = opened.readline(300)
     return line[2:].decode(errors="replace").strip() if line.startswith(b"#!") else ""
 
 

@@ -59,6 +59,7 @@ class Agent:
         """Why the container's engine granted no GPU."""
         self._connection = connection
         self._has_child = False
+        self._said_on_import = ""
         self._folders = count()
 
     def close(self) -> None:
@@ -109,11 +110,13 @@ class Agent:
     def spawn(self) -> None:
         """Replace the child with one that hasn't loaded ONNX Runtime."""
         self._connection.ask("spawn", pip_libraries=self.runtime.pip_libraries, python=self.runtime.python)
-        self._has_child = True
+        self._has_child, self._said_on_import = True, ""
 
     def load_runtime(self, cpus: tuple[int, ...] = ()) -> Message:
         library = self.runtime.library
-        return self.ask("start", "import", IMPORT_SECONDS, preload=self.preload, cpus=cpus, library=library)[0]
+        reply, _ = self.ask("start", "import", IMPORT_SECONDS, preload=self.preload, cpus=cpus, library=library)
+        self._said_on_import = reply["output"]
+        return reply
 
     def fresh_child(self, cpus: tuple[int, ...] = ()) -> None:
         self.spawn()
@@ -134,6 +137,8 @@ class Agent:
         reply["output"] = redact(str(reply.get("output")))
         if failure := reply.get("failure"):
             self._has_child = False
+            if failure.get("kind") == "crashed":  # A wheel for NumPy 1 only warns on import, and crashes later.
+                reply["output"] = self._said_on_import + reply["output"]
             texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}
             raise ChildFailed(self.parse(Failure, {"kind": failure.get("kind"), "stage": stage, **texts}))
         return reply, data

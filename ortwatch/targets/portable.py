@@ -5,9 +5,11 @@ the executable goes one folder deeper than it was built for: it still finds its 
 ONNX Runtime can't find the libstdc++, libgomp or libz that came with it.
 """
 
+import contextlib
 import os
 import platform
 import re
+import subprocess
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,12 +67,20 @@ def _fetched(architecture: str, progress: Progress) -> Path:
     def fetch() -> None:
         progress("Fetching a Python for an image that has none", 0, 0)
         uv("python", "install", "--no-bin", f"--install-dir={folder}", request)
+        # On a read-only mount every child would compile the library again. A foreign architecture goes without.
+        with contextlib.suppress(OSError):
+            compiler = [_installed(folder) / "bin" / "python3", "-I", "-m", "compileall", "-qq", "-x", "/test/"]
+            subprocess.run([*compiler, _installed(folder) / "lib"], capture_output=True)
 
     try:
         fill_once(folder, fetch)
     except UvFailed as error:
         message = "The image has no Python 3.8 or newer, and uv couldn't fetch one to bring in."
         raise MeasureError("portable-python-missing", message, FIX, str(error)) from None
+    return _installed(folder)
+
+
+def _installed(folder: Path) -> Path:
     return min(folder.glob("cpython-3.12.*"), default=folder)
 
 
