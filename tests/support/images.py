@@ -5,10 +5,12 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +18,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.support.cache import CACHE, key, locked, made_once, output_of, program
-from tests.support.runtimes import NEWEST
+from tests.support.runtimes import NEWEST, new_library
 
 DEBIAN, DEBIAN_PYTHON = "bookworm", "3.11"
 APT_SOURCES = Path("/etc/apt/sources.list.d/debian.sources")
@@ -97,6 +99,11 @@ def image_made_once(name: str, recipe: object, make: Callable[[str, Path], objec
     return tag
 
 
+def derived_image(name: str, dockerfile: str, files: Mapping[str, str | bytes | Path] | None = None) -> str:
+    """An image that no test changes. A file given by its path is known by that path, not by its contents."""
+    return image_made_once(name, (dockerfile, files), lambda tag, _: build_image(tag, dockerfile, files))
+
+
 def debian_image(name: str, *packages: str) -> str:
     # The machine's own mirror may be the only one that it can reach.
     mirror = [APT_SOURCES] if APT_SOURCES.exists() and DEBIAN in APT_SOURCES.read_text() else []
@@ -139,31 +146,92 @@ def ort_image() -> str:
     return image_made_once("ort", (dockerfile, requirement), make)
 
 
+def library_image() -> str:
+    """Like boom's: no Python, and the newest libonnxruntime.so named by ORT_DYLIB_PATH."""
+    dockerfile = f"""
+        FROM {bare_image()}
+        COPY library /opt/ort/libonnxruntime.so
+        ENV ORT_DYLIB_PATH=/opt/ort/libonnxruntime.so
+    """
+    return derived_image("library", dockerfile, {"library": new_library()})
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def serving(command: list[str], is_ready: Callable[[], bool]) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command) as server:
+        try:
+            deadline = time.monotonic() + 30
+            while not is_ready():
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{' '.join(command)} didn't open its socket")
+                time.sleep(0.02)
+            yield server
+        finally:
+            server.kill()
+
+
+def podman_service(address: str) -> list[str]:
+    # The idle limit ends a service whose test run was killed.
+    return [podman(), "system", "service", "--time=600", address]
+
+
+@pytest.fixture
+def registry(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
+    """The address of an empty registry on loopback, which keeps its images in `tmp_path / "registry"`.
+
+    Ask for it before `docker_client`, whose engine reads at its start which registries have no TLS.
+    """
+    podman()
+    port = free_port()
+    address, settings, trust = f"127.0.0.1:{port}", tmp_path / "registry.yaml", tmp_path / "registries.conf"
+    settings.write_text(
+        "version: 0.1\n"
+        "log: {level: error, accesslog: {disabled: true}}\n"
+        f"storage: {{filesystem: {{rootdirectory: {tmp_path / 'registry'}}}}}\n"
+        f"http: {{addr: '{address}'}}\n"
+    )
+    trust.write_text(f'{SETTINGS["CONTAINERS_REGISTRIES_CONF"]}\n[[registry]]\nlocation="{address}"\ninsecure=true')
+    monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(trust))
+    with serving([program("docker-registry"), "serve", str(settings)], lambda: is_listening(port)):
+        yield address
+
+
 @pytest.fixture
 def docker_client(monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
     """The real docker program, whose engine for this one test is podman's service on the tests' storage."""
     docker = program("docker")
     with tempfile.TemporaryDirectory() as folder:  # a socket's path holds about 100 bytes, so not under tmp_path
-        socket = Path(folder, "engine.sock")
-        monkeypatch.setenv("DOCKER_HOST", f"unix://{socket}")
+        path = Path(folder, "engine.sock")
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{path}")
         monkeypatch.setenv("DOCKER_CONFIG", folder)
         Path(folder, "config.json").write_text("{}")  # podman reads it too, and stops if it is missing
         for name in ("DOCKER_CONTEXT", "DOCKER_TLS_VERIFY"):
             monkeypatch.delenv(name, raising=False)
-        # The idle limit ends a service whose test run was killed.
-        with subprocess.Popen([podman(), "system", "service", "--time=600", f"unix://{socket}"]) as service:
-            try:
-                deadline = time.monotonic() + 30
-                while not socket.exists():
-                    if service.poll() is not None or time.monotonic() > deadline:
-                        raise RuntimeError("podman's service didn't open its socket")
-                    time.sleep(0.02)
-                yield docker
-            finally:
-                service.kill()
+        with serving(podman_service(f"unix://{path}"), path.exists):
+            yield docker
+
+
+@pytest.fixture
+def remote_docker_client(docker_client: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
+    """The same over TCP, as a client reaches an engine on another host."""
+    port = free_port()
+    monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{port}")
+    with serving(podman_service(f"tcp://127.0.0.1:{port}"), lambda: is_listening(port)):
+        yield docker_client
 
 
 podman_fixture = pytest.fixture(podman, scope="session", name="podman")
 bare_image_fixture = pytest.fixture(bare_image, scope="session", name="bare_image")
 python_base_image_fixture = pytest.fixture(python_base_image, scope="session", name="python_base_image")
 ort_image_fixture = pytest.fixture(ort_image, scope="session", name="ort_image")
+library_image_fixture = pytest.fixture(library_image, scope="session", name="library_image")
