@@ -24,7 +24,7 @@ def describe() -> dict[str, Any]:
             gpu["uuid"] = _match(gpu["uuid"], known) or gpu["uuid"]
     except CudaError as error:
         gpus, reason = _without_cuda(error, nvml)
-    return {"driver": nvml.driver() or _kernel_module_version(), "gpus": gpus, "no_gpu_reason": reason}
+    return {"driver": nvml.driver() or kernel_module_version(), "gpus": gpus, "no_gpu_reason": reason}
 
 
 def _without_cuda(error: CudaError, nvml: Nvml) -> tuple[list[dict[str, Any]], str | None]:
@@ -46,7 +46,7 @@ def _match(uuid: str | None, known: Iterable[str]) -> str | None:
     return next((name for name in known if uuid and name[4:] == uuid[4:]), None)
 
 
-def _kernel_module_version() -> str | None:
+def kernel_module_version() -> str | None:
     match = re.search(r"^NVRM version:.*?\s(\d+(\.\d+)+)\s", procfs.read("/proc/driver/nvidia/version"))
     return match[1] if match else None
 

@@ -41,7 +41,8 @@ class Nvml:
 
     def __init__(self) -> None:
         library = native.load("libnvidia-ml.so.1")
-        self._library = library if native.call(library, "nvmlInit_v2") == 0 else None
+        self.error = native.call(library, "nvmlInit_v2")
+        self._library = library if self.error == 0 else None
 
     def driver(self) -> str | None:
         return self._text("nvmlSystemGetDriverVersion")

@@ -36,6 +36,11 @@ class Worker:
     def gpus(self, blob: Blob) -> Reply:
         return {"environment": nvidia.describe()}, b""
 
+    def evidence(self, blob: Blob, library: str | None, loads_later: dict[str, list[str]]) -> Reply:
+        from .evidence import gather
+
+        return {"evidence": gather(library, loads_later)}, b""
+
     def libraries(self, blob: Blob) -> Reply:
         return {"environment": libraries.loaded()}, b""
 

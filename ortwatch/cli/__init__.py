@@ -6,11 +6,20 @@ import sys
 
 import click
 
-from ortwatch.cli import baselines, history, run
+from ortwatch.cli import baselines, diagnosis, history, run
 
 cli = click.Group(
     "ortwatch",
-    commands=[run.run, history.history, history.show, history.compare, baselines.accept, baselines.exclude],
+    commands=[
+        run.run,
+        history.history,
+        history.show,
+        history.compare,
+        baselines.accept,
+        baselines.exclude,
+        diagnosis.doctor,
+        diagnosis.explain,
+    ],
     help="Say whether a build still runs its ONNX models on the GPU, with the same answers, as fast.",
     epilog="Exit codes: 0 nothing wrong; 1 the target has a problem; 2 wrong input; 3 couldn't measure or save.",
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -6,7 +6,7 @@ from itertools import count, groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from ortwatch.measure.job import Job, loaded_together
+from ortwatch.measure.job import Job, companions, loaded_together
 from ortwatch.measure.outputs import Answers, check_against_cpu, check_answers, collect_answers
 from ortwatch.measure.session import Session
 from ortwatch.records.environment import Environment
@@ -37,7 +37,9 @@ def measure_jobs(
 
     for _, jobs in groupby(placements, key=lambda job: job.case.provider):
         for group in loaded_together(jobs):
-            measured |= _measure_group(agent, environment, {job: placements[job] for job in group}, announce)
+            measured |= _measure_group(
+                agent, environment, {job: placements[job] for job in group}, companions(group, placements), announce
+            )
         agent.end_child()  # So that one provider's memory doesn't count in the next one's.
     return {job: measured[job] for job in placed}
 
@@ -47,31 +49,39 @@ def failed(job: Job, failure: Failure, environment: Environment) -> Measurement:
 
 
 def _measure_group(
-    agent: Agent, environment: Environment, group: Mapping[Job, Placement], announce: Callable[[Job], None]
+    agent: Agent,
+    environment: Environment,
+    group: Mapping[Job, Placement],
+    idle: list[Job],
+    announce: Callable[[Job], None],
 ) -> dict[Job, Measurement]:
     """A failure costs the case that met it. A new child then loads the others again, and goes on."""
-    failures: dict[Job, Measurement] = {}
-    passed: dict[Job, tuple[Measurement, Answers]] = {}
-    while waiting := [job for job in group if job not in failures and job not in passed]:
+    measured: dict[Job, Measurement] = {}
+    answers: dict[Job, Answers] = {}
+    to_load = [*group, *idle]
+    while waiting := [job for job in group if job not in measured]:
         current = waiting[0]
         try:
             sessions = {}
-            for current in group:
-                if current not in failures:
-                    sessions[current] = Session(agent, current)
+            for current in to_load:
+                sessions[current] = Session(agent, current)
             for current in waiting:
                 announce(current)
                 result = _time(sessions[current], group[current], hardware(current.case, environment))
-                passed[current] = Measurement(result), collect_answers(sessions[current])
+                answers[current] = collect_answers(sessions[current])
+                measured[current] = check_answers(current, Measurement(result), answers[current])
+                if current.case.provider == "cpu":
+                    del answers[current]  # They may be large, and only other providers are checked against the CPU.
             note_loaded_libraries(agent)
             for current in sessions:
                 sessions[current].close()
         except ChildFailed as error:
-            passed.pop(current, None)
-            failures[current] = failed(current, error.failure, environment)
-    return failures | {
-        job: check_against_cpu(agent, job, check_answers(job, measurement, answers), answers)
-        for job, (measurement, answers) in passed.items()
+            to_load.remove(current)
+            answers.pop(current, None)
+            measured[current] = failed(current, error.failure, environment)
+    return {
+        job: check_against_cpu(agent, job, measured[job], answers[job]) if job in answers else measured[job]
+        for job in group
     }
 
 

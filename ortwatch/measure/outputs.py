@@ -57,7 +57,7 @@ def check_answers(job: Job, measurement: Measurement, answers: Answers) -> Measu
 
 def check_against_cpu(agent: Agent, job: Job, measurement: Measurement, answers: Answers) -> Measurement:
     """It may cost the child, so call it when no other session is open."""
-    if job.case.provider == "cpu" or measurement.allowance is None:
+    if measurement.allowance is None:
         return measurement
     try:
         session = Session(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))

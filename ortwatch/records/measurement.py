@@ -57,6 +57,8 @@ class Check:
 class Measurement:
     result: Result
     failure: Failure | None = None
+    causes: tuple[Finding, ...] = ()
+    """Why it failed, where an examination of the target says more than the failure's text."""
     checks: tuple[Check, ...] = ()
     allowance: Allowance | None = None
     """None when the outputs can't be compared with another run's."""

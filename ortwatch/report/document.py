@@ -1,9 +1,10 @@
 """The JSON that `--json` prints. Programs rely on it: keys may be added, and none may change."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ortwatch.records.environment import Environment
+from ortwatch.records.evidence import Diagnosis
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
 from ortwatch.report.totals import groups, total
@@ -32,10 +33,10 @@ def run_document(run: Run) -> Document:
         "started": run.started.isoformat(),
         "finished": run.finished.isoformat(),
         "build": _pick(run.build, "id label image"),
-        "environment": environment_document(run.environment),
+        "environment": _pick(run.environment, _ENVIRONMENT_KEYS),
         "changes": _plain(run.changes),
         "results": [_result_document(result) for result in run.results],
-        "totals": [asdict(each) for group in groups(run.results) if (each := total(group))],
+        "totals": [asdict(each) for group in groups(run.results) if (each := total(group, run.results))],
         "findings": _plain(run.findings),
         "excluded": run.excluded,
         "decisions": [{**asdict(each), "time": each.time.isoformat()} for each in run.decisions],
@@ -54,13 +55,23 @@ def difference_document(difference: Difference) -> Document:
     }
 
 
+def diagnosis_document(diagnosis: Diagnosis) -> Document:
+    return {
+        **findings_document(diagnosis.findings),
+        "verdict": "pass" if diagnosis.works else "fail",
+        "provider": diagnosis.provider,
+        "environment": _pick(diagnosis.environment, _ENVIRONMENT_KEYS),
+        "links": [_pick(link, "name state detail") for link in diagnosis.links],
+    }
+
+
+def findings_document(findings: Sequence[Finding]) -> Document:
+    return {"schema": SCHEMA, "findings": _plain(tuple(findings))}
+
+
 def error_document(finding: Finding) -> Document:
     """For a command that ended before it had anything else to say."""
     return {"schema": SCHEMA, "run": None, "verdict": "error", "results": [], "findings": [_plain(finding)]}
-
-
-def environment_document(environment: Environment) -> Document:
-    return _pick(environment, _ENVIRONMENT_KEYS)
 
 
 def _result_document(result: Result) -> Document:

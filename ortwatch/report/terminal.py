@@ -1,5 +1,6 @@
 """Runs, for a terminal or a CI log."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
@@ -39,7 +40,8 @@ def show_run(console: Console, run: Run, details: bool = False) -> None:
         reason = f": {decision.reason}" if decision.reason else ""
         say(console, f"\n{_DECIDED[decision.action]} by {decision.author}, {_when(decision.time)}{reason}")
     console.print()
-    say(console, wording.closing_line(run), VERDICT_STYLES[run.verdict])
+    for line in textwrap.wrap(wording.closing_line(run), console.width):
+        say(console, line, VERDICT_STYLES[run.verdict])
 
 
 def _show_results(
@@ -56,7 +58,7 @@ def _show_results(
         for result in group:
             rest = cells(result) if result.status == "ok" else [_status(result)]
             made.add_row(plain(f" {result.case.model}"), *rest)
-        if columns is _SUMMARY and (together := total(group)):
+        if columns is _SUMMARY and (together := total(group, results)):
             memory = f"{figure(together.host_mb)} MB" + (f"+{figure(together.gpu_mb)} GPU" if together.gpu_mb else "")
             figures = together.load_ms, together.p50_ms, together.batch * 1000 / together.p50_ms
             made.add_row(plain(f" together, {memory}"), *map(figure, figures), style="dim")

@@ -31,11 +31,12 @@ def groups(results: Sequence[Result]) -> list[list[Result]]:
     return list(grouped.values())
 
 
-def total(group: Sequence[Result]) -> Total | None:
-    """None unless all of several models ran, and together: a total with one missing would look like a gain."""
-    if len(group) < 2 or not all(result.together and result.status == "ok" for result in group):
-        return None
+def total(group: Sequence[Result], results: Sequence[Result]) -> Total | None:
+    """None unless all the suite's models ran, and together: a total with one missing would look like a gain."""
     case = group[0].case
+    models = {result.case.model for result in results if result.case.suite == case.suite}
+    if not 1 < len(group) == len(models) or not all(result.together and result.status == "ok" for result in group):
+        return None
     return Total(
         case.suite,
         case.provider,

@@ -16,6 +16,7 @@ from ortwatch.tasks.compare_by_pairs import compare_by_pairs
 from ortwatch.tasks.compare_from_history import compare_from_history
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.earlier_builds import find_earlier
+from ortwatch.tasks.examine_target import explain_failures
 from ortwatch.tasks.load_sessions import Loaded
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed, start_and_probe
@@ -36,11 +37,12 @@ def run_inference(context: Context, plan: Plan, probed: Probed, loaded: Loaded) 
     with context.quiet():
         measured = measure_jobs(probed.agent, probed.environment, loaded.placed, context.progress)
         ours = replace(probed, environment=with_loaded_libraries(probed.agent, probed.environment))
-        outcome = Measured(ours.environment, findings=list(loaded.findings))
+        outcome = Measured(ours.environment, findings=[*loaded.findings, *probed.agent.notes])
         if plan.against:
             measured |= _against(context, plan, plan.against, ours, measured, outcome)
         else:
             measured |= _against_baselines(context, plan, ours, measured, outcome)
+    measured |= explain_failures(ours, measured, context.progress)
     outcome.measurements = [*measured.values(), *loaded.unmeasured]
     return outcome
 

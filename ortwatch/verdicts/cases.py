@@ -27,7 +27,9 @@ _ORDER = {"error": 0, "warning": 1, "info": 2}
 
 def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept: str) -> tuple[Result, list[Finding]]:
     result, checks = measurement.result, measurement.checks
-    findings = diagnose(result.case, measurement.failure, signatures) if measurement.failure else []
+    findings = list(measurement.causes)
+    if measurement.failure and not findings:
+        findings = diagnose(result.case, measurement.failure, signatures)
     for check in checks:
         if check.difference:
             source, fix = _DIFFERENCES[check.reference]

@@ -16,7 +16,7 @@ _DOING = {"import": "loading ONNX Runtime", "load": "loading the model", "run": 
 def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature]) -> list[Finding]:
     """At least one error. Causes that the text names come first."""
     if failure.kind == "absent":
-        return [Finding("provider-not-in-build", "error", failure.message, _install_fix(case))]
+        return [Finding("provider-not-in-build", "error", failure.message, install_fix(case))]
     named = explain([failure.output, failure.message], signatures)
     causes = [finding for finding in named if finding.severity == "error" and finding.code != "unknown-error"]
     if causes and failure.kind == "fell-back":
@@ -56,7 +56,7 @@ def _not_timed(case: Case) -> str:
     )
 
 
-def _install_fix(case: Case) -> str:
+def install_fix(case: Case) -> str:
     wheels = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"}
     if wheel := wheels.get(case.provider):
         return f"pip uninstall -y onnxruntime {wheel} && pip install {wheel}"

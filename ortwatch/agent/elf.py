@@ -1,0 +1,79 @@
+"""Reads what the loader reads of a 64-bit little-endian shared library, without loading it. Layouts are from elf.h."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import struct
+from typing import Iterator, NamedTuple, Union
+
+Data = Union[bytes, mmap.mmap]
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 1, 5, 15, 29
+_MOST_ENTRIES = 4096
+
+
+class Dynamic(NamedTuple):
+    needed: list[str]
+    rpath: list[str]
+    """Searched before LD_LIBRARY_PATH. A library that has a `runpath` has none."""
+    runpath: list[str]
+    """Searched after it."""
+
+
+@contextlib.contextmanager
+def mapped(path: str) -> Iterator[Data]:
+    """A file's bytes, which are read only where they are touched. None of them if it can't be read."""
+    with contextlib.ExitStack() as stack:
+        data: Data = b""
+        with contextlib.suppress(OSError, ValueError):
+            file = stack.enter_context(open(path, "rb"))
+            data = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        yield data
+
+
+def dynamic(data: Data) -> Dynamic | None:
+    """None for what is no such library."""
+    try:
+        offset, size, count = _header(data, "<32xQ14xHH")
+        segments = [struct.unpack_from("<I4xQQ8xQ", data, offset + size * at) for at in range(count)]
+        start, length = next((start, length) for kind, start, _, length in segments if kind == _PT_DYNAMIC)
+        entries = [struct.unpack_from("<qQ", data, start + 16 * at) for at in range(min(length // 16, _MOST_ENTRIES))]
+        address = next(value for tag, value in entries if tag == _DT_STRTAB)
+        strings = next(
+            address - base + start
+            for kind, start, base, length in segments
+            if kind == _PT_LOAD and base <= address < base + length
+        )
+        needed, rpath, runpath = (
+            [_text(data, strings + value) for tag, value in entries if tag == wanted]
+            for wanted in (_DT_NEEDED, _DT_RPATH, _DT_RUNPATH)
+        )
+    except (struct.error, StopIteration, OverflowError):
+        return None
+    return Dynamic(needed, _folders([] if runpath else rpath), _folders(runpath))
+
+
+def section(data: Data, name: str) -> range:
+    """Where a section lies in the file; empty if there is none."""
+    with contextlib.suppress(struct.error, IndexError, OverflowError):
+        offset, size, count, names_index = _header(data, "<40xQ10xHHH")
+        sections = [struct.unpack_from("<I20xQQ", data, offset + size * at) for at in range(count)]
+        for name_at, start, length in sections:
+            if _text(data, sections[names_index][1] + name_at) == name:
+                return range(start, min(start + length, len(data)))
+    return range(0)
+
+
+def _header(data: Data, layout: str) -> tuple[int, ...]:
+    if data[:6] != b"\x7fELF\x02\x01":
+        raise struct.error
+    return struct.unpack_from(layout, data)
+
+
+def _text(data: Data, start: int) -> str:
+    return data[start : start + 4096].partition(b"\0")[0].decode(errors="replace")
+
+
+def _folders(paths: list[str]) -> list[str]:
+    return [folder for path in paths for folder in path.split(":") if folder]

@@ -1,0 +1,80 @@
+"""What a diagnosis needs beyond the probe. It starts CUDA, so it is for a child that is thrown away."""
+
+from __future__ import annotations
+
+import glob
+import importlib.util
+import os
+from typing import Mapping, Sequence
+
+from . import elf, fatbin, procfs
+from .frames import Message
+from .libcuda import Cuda, CudaError
+from .loader import Loader
+from .nvidia import kernel_module_version
+from .nvml import Nvml
+
+# /dev/nvidiactl is left out: a container that was granted no GPU can have it.
+_DEVICES = ("/dev/nvidia[0-9]*", "/dev/dxg", "/dev/nvgpu/igpu*", "/dev/nvhost-gpu")
+_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def gather(library: str | None, loads_later: Mapping[str, Sequence[str]]) -> Message:
+    """`library` is the libonnxruntime.so in use, if the Python package isn't."""
+    loader, folder = Loader(loads_later), _runtime_folder(library)
+    providers = {
+        name: _provider(loader, path)
+        for name in ("shared", "cuda", "tensorrt")
+        if folder and os.path.isfile(path := os.path.join(folder, f"libonnxruntime_providers_{name}.so"))
+    }
+    loader.add_nvidia_libraries(folder)
+    devices = [path for pattern in _DEVICES for path in sorted(glob.glob(pattern))]
+    return {
+        "place": _place(),
+        "devices": devices,
+        "denied": [path for path in devices if not os.access(path, os.R_OK | os.W_OK)],
+        "cards": _cards(),
+        "tegra": os.path.exists("/etc/nv_tegra_release"),
+        "runtime_folder": folder,
+        "providers": providers,
+        "libraries": loader.libraries,
+        **_driver(),
+    }
+
+
+def _runtime_folder(library: str | None) -> str | None:
+    if library:
+        return os.path.dirname(library)
+    spec = importlib.util.find_spec("onnxruntime")
+    return next((os.path.join(folder, "capi") for folder in (spec and spec.submodule_search_locations) or []), None)
+
+
+def _provider(loader: Loader, path: str) -> Message:
+    with elf.mapped(path) as data:
+        return {"needs": loader.needs_of(path), **fatbin.gpu_code(data, elf.section(data, ".nv_fatbin"))}
+
+
+def _place() -> str:
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        return "pod"
+    if os.path.exists("/run/.containerenv"):
+        return "podman"
+    return "docker" if os.path.exists("/.dockerenv") else "host"
+
+
+def _cards() -> int:
+    """The bus shows the host's cards even to a container that wasn't granted one."""
+    return sum(
+        procfs.read(f"{device}/vendor") == _NVIDIA_VENDOR and procfs.read(f"{device}/class").startswith(_DISPLAY_CLASS)
+        for device in glob.glob("/sys/bus/pci/devices/*")
+    )
+
+
+def _driver() -> Message:
+    nvml = Nvml()
+    facts: Message = {"nvml_error": nvml.error, "nvml_gpus": len(nvml.gpus()), "kernel_module": kernel_module_version()}
+    try:
+        Cuda().gpus()
+    except CudaError as error:
+        facts.update(cuda_error=error.code, cuda_failure=str(error))
+    return facts

@@ -1,0 +1,64 @@
+"""The commands that say why something doesn't work: `doctor` and `explain`."""
+
+import sys
+from typing import Any, BinaryIO, get_args
+
+import click
+
+from ortwatch.cli.command import Command, json_option, print_json
+from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
+from ortwatch.records.suite import Preload
+
+
+@click.command(cls=Command)
+@click.option("--target", default="local", metavar="T", help=TARGET_HELP)
+@click.option("--provider", metavar="P", help="The provider that must work. Default: cuda, where there is a GPU.")
+@click.option("--preload", type=click.Choice(get_args(Preload)), help="How the application loads CUDA's libraries.")
+@click.option("--markdown", is_flag=True, help="Print what a maintainer would ask for in a bug report.")
+@target_options
+@json_option
+def doctor(
+    target: str, provider: str | None, preload: Preload | None, markdown: bool, as_json: bool, **fields: Any
+) -> None:
+    """Examine a target's way to its GPU, link by link, and say how to mend it."""
+    from rich.console import Console
+
+    from ortwatch.report.doctor import diagnosis_markdown, show_diagnosis
+    from ortwatch.report.document import diagnosis_document
+    from ortwatch.report.progress import showing_progress
+    from ortwatch.targets.kinds import parse_target
+    from ortwatch.tasks.examine_target import examine_target
+
+    parsed = parse_target(target, take_target_options(fields))
+    with showing_progress() as progress:
+        diagnosis = examine_target(parsed, provider, preload, progress)
+    if as_json:
+        print_json(diagnosis_document(diagnosis))
+    elif markdown:
+        click.echo(diagnosis_markdown(parsed.name, diagnosis))
+    else:
+        show_diagnosis(Console(), parsed.name, diagnosis)
+    sys.exit(diagnosis.exit_code)
+
+
+@click.command(cls=Command)
+@click.argument("log", type=click.File("rb"), metavar="FILE|-")
+@json_option
+def explain(log: BinaryIO, as_json: bool) -> None:
+    """Name the failures in a log, likeliest first. It exits 1 if it finds an error."""
+    from rich.console import Console
+
+    from ortwatch.data.logs import read_log
+    from ortwatch.data.signatures import load_signatures
+    from ortwatch.report.console import show_findings
+    from ortwatch.report.document import findings_document
+    from ortwatch.verdicts import logs
+
+    findings = logs.explain(read_log(log), load_signatures())
+    if as_json:
+        print_json(findings_document(findings))
+    elif findings:
+        show_findings(Console(), findings)
+    else:
+        click.echo("There is no error in this log. `ortwatch doctor` examines a target itself.")
+    sys.exit(int(any(finding.severity == "error" for finding in findings)))

@@ -1,0 +1,79 @@
+"""What is seen of a target's way to its GPU, and what is made of that."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ortwatch.records.environment import Environment
+from ortwatch.records.finding import Finding
+
+
+@dataclass(frozen=True)
+class Library:
+    path: str | None = None
+    """Where the loader finds it."""
+    real: str | None = None
+    needs: tuple[str, ...] = ()
+    elsewhere: tuple[str, ...] = ()
+    """Folders that hold it and that the loader doesn't search."""
+
+
+@dataclass(frozen=True)
+class ProviderLibrary:
+    needs: tuple[str, ...] = ()
+    native: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    place: Literal["host", "docker", "podman", "pod"] = "host"
+    devices: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()
+    """The device files that this user can't open."""
+    cards: int = 0
+    """NVIDIA's cards on the PCI bus."""
+    tegra: bool = False
+    kernel_module: str | None = None
+    nvml_error: int | None = None
+    """What nvmlInit returned; None without NVML."""
+    nvml_gpus: int = 0
+    cuda_error: int | None = None
+    cuda_failure: str | None = None
+    """Why CUDA has no GPU to offer, whether or not there is an error's number."""
+    runtime_folder: str | None = None
+    providers: dict[str, ProviderLibrary] = field(default_factory=dict)
+    libraries: dict[str, Library] = field(default_factory=dict)
+
+    def library(self, name: str) -> Library:
+        return self.libraries.get(name, Library())
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    state: Literal["good", "broken", "not checked"]
+    detail: str
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    provider: str
+    environment: Environment
+    links: tuple[Link, ...]
+    asked_for: bool = True
+    """Whether the provider has to work."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Errors first, and among them the earliest link's."""
+        found = [finding for link in self.links for finding in link.findings]
+        return tuple(sorted(found, key=lambda finding: finding.severity != "error"))
+
+    @property
+    def works(self) -> bool:
+        return self.links[-1].state == "good"
+
+    @property
+    def exit_code(self) -> int:
+        return int(not self.works)

@@ -1,0 +1,88 @@
+"""A diagnosis, for a terminal and for a bug report."""
+
+import os
+import re
+import socket
+from importlib.metadata import version
+
+from rich.console import Console
+
+from ortwatch.records.evidence import Diagnosis
+from ortwatch.records.secrets import redact
+from ortwatch.report import wording
+from ortwatch.report.console import plain, say, show_findings, show_table, table
+
+_STYLES = {"good": ("good", "green"), "broken": ("BROKEN", "bold red"), "not checked": ("not checked", "dim")}
+_RELEVANT = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch|protobuf")
+
+
+def show_diagnosis(console: Console, target: str, diagnosis: Diagnosis) -> None:
+    say(console, f"{diagnosis.provider} on {target}", "bold")
+    say(console, wording.software(diagnosis.environment), "dim")
+    made = table(["link", "state", "what was seen"], left=["what was seen"])
+    for column in made.columns:
+        column.justify = "left"
+    for link in diagnosis.links:
+        made.add_row(link.name, plain(*_STYLES[link.state]), plain(link.detail))
+    console.print()
+    show_table(console, made)
+    show_findings(console, diagnosis.findings)
+    console.print()
+    say(console, _closing_line(diagnosis), "bold red" if diagnosis.exit_code else "bold green")
+
+
+def _closing_line(diagnosis: Diagnosis) -> str:
+    if diagnosis.exit_code:
+        return f"FAIL: {diagnosis.provider} doesn't work here. Start with {diagnosis.findings[0].code}."
+    if diagnosis.asked_for:
+        return f"PASS: {diagnosis.provider} works here."
+    return "PASS: the CPU works. There is no GPU here; to require one, add --provider cuda."
+
+
+def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
+    """For a public issue, so it names only the kind of target, and no host, user or GPU's UUID."""
+    environment, kind = diagnosis.environment, target.partition(":")[0]
+    facts = {
+        "ONNX Runtime": environment.onnxruntime,
+        "Build": environment.onnxruntime_build,
+        "Providers": ", ".join(environment.providers),
+        "CUDA, cuDNN, TensorRT loaded": ", ".join(
+            each or "none" for each in (environment.cuda, environment.cudnn, environment.tensorrt)
+        ),
+        "Driver": environment.driver,
+        "GPUs": ", ".join(f"{gpu.name} ({gpu.capability}, {gpu.memory_mb} MB)" for gpu in environment.gpus),
+        "System": ", ".join(filter(None, [environment.os, environment.machine, environment.libc, environment.kernel])),
+        "CPU": environment.cpu,
+        "Python": environment.python,
+    }
+    findings = [
+        line
+        for each in diagnosis.findings
+        for line in [f"{each.severity} {each.code}: {each.message}", *filter(None, [each.evidence]), ""]
+    ]
+    sections = {
+        "System": [f"{name}: {value or 'none'}" for name, value in facts.items()],
+        f"The way to {diagnosis.provider}": [f"{link.name}: {link.state}; {link.detail}" for link in diagnosis.links],
+        "Findings": findings[:-1],
+        "Packages": [f"{name}=={number}" for name, number in environment.packages.items() if _RELEVANT.search(name)],
+        "Libraries loaded": list(environment.libraries.values()),
+        "Variables": [f"{name}={value}" for name, value in environment.variables.items()],
+    }
+    blocks = [f"### {title}\n\n{_code_block(lines)}" for title, lines in sections.items() if lines]
+    text = "\n\n".join([f"From `ortwatch doctor` {version('ortwatch')}, on a `{kind}` target.", *blocks])
+    return _anonymous(text.replace(target, kind))
+
+
+def _code_block(lines: list[str]) -> str:
+    text = wording.printable("\n".join(lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _anonymous(text: str) -> str:
+    text = re.sub(r"(/home|/Users)/[^/\s:]+", r"\1/USER", redact(text))
+    text = re.sub(r"\b(GPU|MIG)-[0-9a-f-]{8,}", r"\1-UUID", text)
+    text = re.sub(r"hostname=\S+", "hostname=HOST", text)  # ONNX Runtime puts it in every CUDA error.
+    for private, public in ((os.path.expanduser("~"), "~"), (socket.gethostname(), "HOST")):
+        text = re.sub(rf"(?<![\w-]){re.escape(private)}(?![\w-])", public, text) if len(private) > 1 else text
+    return text

@@ -1,0 +1,1 @@
+"""The links between a target and its GPU, one module a link, in the order in which they can break."""
