@@ -89,7 +89,9 @@ class Launch:
                 self._create(name, arguments, python)
                 return Container(self.target, self.engine, name, ["start", *keys, "--attach", "--interactive", name])
             except Unreachable as error:
-                if not self.grant.retreat(error.printed):
+                if keys and "invalid detach keys" in error.printed:  # Its remote client can't turn them off.
+                    keys = []
+                elif not self.grant.retreat(error.printed):
                     raise
 
     def _create(self, name: str, arguments: list[str], python: portable.Portable) -> None:

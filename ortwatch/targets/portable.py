@@ -68,9 +68,10 @@ def _fetched(architecture: str, progress: Progress) -> Path:
         progress("Fetching a Python for an image that has none", 0, 0)
         uv("python", "install", "--no-bin", f"--install-dir={folder}", request)
         # On a read-only mount every child would compile the library again. A foreign architecture goes without.
+        prefix = _installed(folder)
         with contextlib.suppress(OSError):
-            compiler = [_installed(folder) / "bin" / "python3", "-I", "-m", "compileall", "-qq", "-x", "/test/"]
-            subprocess.run([*compiler, _installed(folder) / "lib"], capture_output=True)
+            compiler = [f"{prefix}/bin/python3", "-I", "-m", "compileall", "-qq", "-x", "/test/"]
+            subprocess.run([*compiler, f"{prefix}/lib"], capture_output=True)
 
     try:
         fill_once(folder, fetch)

@@ -25,8 +25,10 @@ def test_it_is_mounted_read_only_and_ignores_the_images_python_variables(start, 
     assert {options[0] for options in mount_options(started).values()} == {"ro"}
 
 
-def test_it_is_copied_to_a_remote_engine(start, library_image, portable, remote_docker_client):
-    started = start(f"docker:{library_image}", engine_args=HOSTILE)
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_it_is_copied_to_a_remote_engine(start, engine, library_image, portable, remote_docker_client, monkeypatch):
+    monkeypatch.setenv("CONTAINER_HOST", os.environ["DOCKER_HOST"])
+    started = start(f"{engine}:{library_image}", engine_args=HOSTILE)
     assert started.environment.onnxruntime == NEWEST
     assert list(mount_options(started)) == [FOLDER]
 
