@@ -21,7 +21,7 @@ from tests.support.command import run
 from tests.support.runtimes import cpu_python
 
 # The condition, the slowdown that is added, and how many runs.
-PLAN = [("idle", 0.05, 4), ("idle", 0.1, 4), ("hog", 0.05, 4), ("hog", 0.1, 4), ("idle", 0, 40), ("hog", 0, 60)]
+PLAN = [("idle", 0.05, 4), ("idle", 0.1, 4), ("hog", 0.05, 4), ("hog", 0.1, 4), ("idle", 0, 50), ("hog", 0, 50)]
 
 
 def main() -> None:
@@ -29,6 +29,7 @@ def main() -> None:
     parser.add_argument("--file", type=Path, default=Path(".cache/calibration.jsonl"))
     parser.add_argument("--condition", choices=["idle", "hog"], help="make only these runs")
     parser.add_argument("--slowdown", type=float, help="make only these runs")
+    parser.add_argument("--runs", type=int, help="make this many of them, whatever the plan")
     parser.add_argument("--report", action="store_true", help="make no runs")
     arguments = parser.parse_args()
     done = Counter((record["condition"], record["slowdown"]) for record in read(arguments.file))
@@ -36,7 +37,7 @@ def main() -> None:
         (condition, slowdown)
         for condition, slowdown, runs in PLAN
         if arguments.condition in (None, condition) and arguments.slowdown in (None, slowdown)
-        for _ in range(runs - done[condition, slowdown])
+        for _ in range(arguments.runs or runs - done[condition, slowdown])
     ]
     try:
         for number, (condition, slowdown) in enumerate([] if arguments.report else left):

@@ -1,7 +1,7 @@
 """One round of timing: a fresh child on each agent, taking turns in short blocks, in random order, on the same CPUs."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -13,16 +13,16 @@ from ortwatch.measure.session import Session
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.measurement import Failure
 from ortwatch.targets.agent import Agent, ChildFailed
+from ortwatch.verdicts.speed import has_enough_turns, middle_of
 
-BLOCK_SECONDS = 0.003
-CASE_SECONDS = 0.02
-"""How long each side times a case in a round, at an effort of one."""
+BLOCK_SECONDS = 0.002
+CASE_SECONDS = 0.35
+"""The longest that each side times a case in a round, at an effort of one."""
 FEWEST_TURNS = 2
 _MOST_CALLS = 2000
 _COLD_CACHE_SECONDS = 0.002
 """A call shorter than this feels the caches that the other side emptied, so its blocks start with an untimed one."""
 _DEVICE_WARM_UP_SECONDS = 0.1
-_BY_PROCESS_SECONDS = 0.2
 
 
 @dataclass
@@ -38,10 +38,11 @@ class _Failed(Exception):
 
 
 class Rounds:
-    def __init__(self, agents: Sequence[Agent], jobs: Sequence[Job], cpus: Sequence[int], apart: set[Job]) -> None:
-        """`cpus` are those that all the agents may use. The jobs in `apart` take turns by process."""
+    def __init__(self, agents: Sequence[Agent], ms: Mapping[Job, float], cpus: Sequence[int], apart: set[Job]) -> None:
+        """`ms` is roughly what a call takes. All the agents may use `cpus`. Jobs in `apart` take turns by process."""
         self._agents, self._cpus, self.apart = agents, cpus, apart
-        self._groups = loaded_together(jobs)
+        self._seconds = {job: each / 1000 for job, each in ms.items()}
+        self._groups = loaded_together(ms)
         self._random = random.Random()
         self._has_children = False
 
@@ -72,21 +73,24 @@ class Rounds:
         for agent in self._shuffled():
             sides[agent] = _Side(agent, group, None if self._has_children else pinned)
         self._has_children = True
-        ratios = {}
-        for job in timed:
-            call = max(sides[agent].warm_up(job) for agent in self._shuffled())
-            turns = effort * max(FEWEST_TURNS, round(CASE_SECONDS / max(call, BLOCK_SECONDS)))
-            calls, skip = max(1, round(BLOCK_SECONDS / call)), int(call < _COLD_CACHE_SECONDS)
-            logs = np.log(
-                [
-                    self._in_order({agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()})
-                    for _ in range(turns)
-                ]
-            )
-            ratios[job] = np.median(logs - logs[:, :1], axis=0)
+        ratios = {job: self._take_turns(sides, job, effort) for job in timed}
         for side in sides.values():
             side.close()
         return ratios
+
+    def _take_turns(self, sides: dict[Agent, "_Side"], job: Job, effort: int) -> NDArray[np.float64]:
+        """Until the turns agree well enough, or the case has had its time."""
+        call = self._seconds[job]
+        calls, skip = max(1, round(BLOCK_SECONDS / call)), int(call < _COLD_CACHE_SECONDS)
+        for agent in self._shuffled():
+            sides[agent].warm_up(job)
+        turns: list[NDArray[np.float64]] = []
+        for _ in range(effort * max(FEWEST_TURNS, round(CASE_SECONDS / (call * (calls + skip))))):
+            logs = np.log(self._in_order({agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()}))
+            turns.append(logs - logs[0])
+            if has_enough_turns(turns, effort):
+                break
+        return middle_of(turns)
 
     def _by_process(
         self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: int
@@ -96,7 +100,8 @@ class Rounds:
         for agent in self._shuffled():
             side = _Side(agent, group, pinned)
             for job in timed:
-                calls = effort * max(FEWEST_TURNS, round(_BY_PROCESS_SECONDS / side.warm_up(job)))
+                side.warm_up(job)
+                calls = effort * max(FEWEST_TURNS, round(CASE_SECONDS / self._seconds[job]))
                 times[job][agent] = side.block(job, calls, 0)
             agent.end_child()
         logs = {job: np.log(self._in_order(by_agent)) for job, by_agent in times.items()}
@@ -132,12 +137,12 @@ class _Side:
                     agent.fresh_child(fresh_on)
                 self._sessions[job] = Session(agent, job)
 
-    def warm_up(self, job: Job) -> float:
-        """Returns roughly how many seconds a call takes."""
+    def warm_up(self, job: Job) -> None:
+        """At least two calls: ONNX Runtime plans its memory in the first, and touches it in the second."""
         seconds = BLOCK_SECONDS if job.case.provider == "cpu" else _DEVICE_WARM_UP_SECONDS
         with self._blaming(job):
             self._sessions[job].prepare()
-            return float(np.median(self._sessions[job].time(seconds, _MOST_CALLS, 1, _spins(job)))) / 1000
+            self._sessions[job].time(seconds, _MOST_CALLS, 1, _spins(job))
 
     def block(self, job: Job, calls: int, skip: int) -> float:
         with self._blaming(job):

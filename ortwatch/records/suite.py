@@ -51,7 +51,7 @@ class Model:
 class SpeedSettings:
     threshold: float = 0.03
     floor_us: float = 5
-    budget: float = 120
+    budget: float = 100
     gate: tuple[str, ...] | None = None
     """The providers whose speed can fail a run; None is all of them."""
 

@@ -37,7 +37,8 @@ def compare_by_pairs(
         exclusive = any(gpu.exclusive for gpu in ours.environment.gpus)
         apart = {job for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
         cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
-        rounds = Rounds([theirs.agent, ours.agent], list(times), cpus, apart)
+        slowest = {job: max(ms, measured[job].result.p50_ms or 0) for job, ms in times.items()}
+        rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart)
         thresholds = {job: threshold_for(settings, ms) for job, ms in times.items()}
         outcomes = time_pairs(rounds, ours.agent, thresholds, cases, settings.budget, context.progress)
     compared = {}

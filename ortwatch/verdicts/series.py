@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from ortwatch.records.baseline import Baseline, Estimate, Point
 from ortwatch.records.run import Result
-from ortwatch.verdicts.speed import FALSE_ALARMS, classify, t_quantile
+from ortwatch.verdicts.speed import classify
 
 FEWEST_RUNS = 5
 ANCHOR_RUNS = 10
@@ -60,8 +60,8 @@ def judge_series(baseline: Baseline, result: Result, cases: int, threshold: floa
     if degrees < FEWEST_RUNS - 1:
         return Estimate("inconclusive", ratio, reason=f"it takes {FEWEST_RUNS} runs to learn this hardware's noise")
     # The variance of a median of n normal values is about pi / 2n of one value's.
-    margin = t_quantile(degrees, FALSE_ALARMS / cases) * noise * math.sqrt(1 + math.pi / 2 / len(times))
-    estimate = classify(math.log(ratio), margin, threshold)
+    error = noise * math.sqrt(1 + math.pi / 2 / len(times))
+    estimate = classify(math.log(ratio), error, degrees, 1, cases, threshold)
     if estimate.speed != "inconclusive":
         return estimate
     if unchanged:

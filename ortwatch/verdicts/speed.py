@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ortwatch.records.baseline import Estimate
 from ortwatch.records.run import Speed
@@ -15,10 +16,16 @@ from ortwatch.records.suite import SpeedSettings
 
 FALSE_ALARMS = 0.003
 """For a whole run. It is shared equally among the cases and the looks (Bonferroni)."""
+FALSE_PASSES = 0.01
+"""For a case that is slower by just the threshold; it falls steeply beyond that. It is shared among the looks only,
+since a run passes falsely only if every one of its slower cases does."""
 LOOKS = (6, 9, 14, 24, 44)
 """The counts of pairs at which a case may be decided. When time runs out, a last look takes the next one's place."""
 _TRIM = 0.2
 _FEWEST = 3
+_FEWEST_TURNS = 8
+_TURN_ERROR = 0.012
+"""About what two fresh processes differ by anyway, so more turns would be wasted on one pair."""
 
 
 def threshold_for(settings: SpeedSettings, baseline_ms: float) -> float:
@@ -31,15 +38,30 @@ def t_quantile(degrees: int, tail: float) -> float:
     return -float(stdtrit(degrees, tail))
 
 
-def classify(centre: float, margin: float, threshold: float) -> Estimate:
-    """`centre` and `margin` are in log ratios."""
-    margin, limit = min(margin, 20), math.log1p(threshold)
+def classify(centre: float, error: float, degrees: int, looks: int, cases: int, threshold: float) -> Estimate:
+    """From a log ratio and its standard error. The interval's lower end guards alarms, and its upper end passes."""
+    below = min(error * t_quantile(degrees, FALSE_ALARMS / (looks * cases)), 20)
+    above = min(error * t_quantile(degrees, FALSE_PASSES / looks), 20)
     speed: Speed = "inconclusive"
-    if abs(centre) > max(margin, limit):
+    if abs(centre) > max(below, math.log1p(threshold)):
         speed = "slower" if centre > 0 else "faster"
-    elif centre + margin < limit:
+    elif centre + above < math.log1p(threshold):
         speed = "same"
-    return Estimate(speed, math.exp(centre), (math.exp(centre - margin), math.exp(centre + margin)))
+    return Estimate(speed, math.exp(centre), (math.exp(centre - below), math.exp(centre + above)))
+
+
+def middle_of(turns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """A pair's log ratio, for each build: the mean of the middle half of its turns'."""
+    cut = (len(turns) + 1) // 4
+    return np.asarray(np.sort(turns, axis=0)[cut : len(turns) - cut].mean(axis=0))
+
+
+def has_enough_turns(turns: Sequence[NDArray[np.float64]], effort: int) -> bool:
+    """It looks at their spread alone, so stopping favours neither build."""
+    if len(turns) < _FEWEST_TURNS * effort:
+        return False
+    low, high = np.percentile(turns, [25, 75], axis=0)
+    return bool(np.max(high - low) / math.sqrt(len(turns)) < _TURN_ERROR)
 
 
 def judge_pairs(log_ratios: Sequence[float], cases: int, threshold: float) -> Estimate:
@@ -50,8 +72,7 @@ def judge_pairs(log_ratios: Sequence[float], cases: int, threshold: float) -> Es
     kept = ordered[cut : count - cut]
     winsorised = np.clip(ordered, kept[0], kept[-1])
     error = math.sqrt(winsorised.var(ddof=1) * (count - 1) / (len(kept) * (len(kept) - 1)))
-    margin = error * t_quantile(len(kept) - 1, FALSE_ALARMS / (len(LOOKS) * cases))
-    return classify(float(kept.mean()), margin, threshold)
+    return classify(float(kept.mean()), error, len(kept) - 1, len(LOOKS), cases, threshold)
 
 
 def is_settled(estimate: Estimate, threshold: float) -> bool:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import mstats
 
 from ortwatch.records.suite import SpeedSettings
-from ortwatch.verdicts.speed import FALSE_ALARMS, LOOKS, is_settled, judge_pairs, threshold_for
+from ortwatch.verdicts.speed import FALSE_ALARMS, LOOKS, has_enough_turns, is_settled, judge_pairs, middle_of, threshold_for
 
 log_ratios = st.lists(st.floats(-1, 1), min_size=3, max_size=44)
 
@@ -49,13 +49,13 @@ def test_the_order_of_the_pairs_makes_no_difference(pairs, random):
 
 @given(log_ratios)
 def test_more_cases_never_narrow_an_interval(pairs):
-    assert judge_pairs(pairs, 50, 0.03).interval[1] >= judge_pairs(pairs, 1, 0.03).interval[1]
+    assert judge_pairs(pairs, 50, 0.03).interval[0] <= judge_pairs(pairs, 1, 0.03).interval[0]
 
 
 def test_the_interval_agrees_with_scipys_on_a_large_sample():
     pairs = np.random.default_rng(0).normal(0.05, 0.02, 200)
     expected = mstats.trimmed_mean_ci(pairs, limits=(0.2, 0.2), alpha=2 * FALSE_ALARMS / len(LOOKS))
-    assert np.log(judge_pairs(list(pairs), 1, 0.03).interval) == pytest.approx(expected, abs=5e-5)
+    assert np.log(judge_pairs(list(pairs), 1, 0.03).interval[0]) == pytest.approx(expected[0], abs=5e-5)
 
 
 @pytest.mark.parametrize("pairs", [[], [1.0], [1.0, 1.0]])
@@ -79,6 +79,18 @@ def test_a_slowdown_of_five_percent_is_caught_and_never_called_the_same():
     random = np.random.default_rng(2)
     assert {decide(random, 1.05, 0.01) for _ in range(300)} == {"slower"}
     assert "same" not in {decide(random, 1.05, 0.1) for _ in range(300)}
+
+
+def test_a_case_just_over_the_threshold_is_seldom_called_the_same():
+    random = np.random.default_rng(4)
+    assert sum(decide(random, 1.0301, 0.01) == "same" for _ in range(1000)) <= 15
+
+
+def test_turns_go_on_while_they_disagree_and_a_wild_one_counts_for_nothing():
+    steady, wild = [np.array([0, 0.05])] * 8, np.array([0, 3.0])
+    assert has_enough_turns([*steady, wild], effort=1)
+    assert not has_enough_turns(steady + [wild] * 8, effort=1)
+    assert middle_of([*steady, wild]) == pytest.approx([0, 0.05])
 
 
 def test_five_steps_of_two_percent_end_in_an_alarm_since_the_baseline_stays():
