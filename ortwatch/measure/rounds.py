@@ -16,7 +16,7 @@ from ortwatch.targets.agent import Agent, ChildFailed
 from ortwatch.verdicts.speed import has_enough_turns, middle_of
 
 BLOCK_SECONDS = 0.002
-CASE_SECONDS = 0.35
+CASE_SECONDS = 0.3
 """The longest that each side times a case in a round, at an effort of one."""
 FEWEST_TURNS = 2
 _MOST_CALLS = 2000
@@ -85,7 +85,7 @@ class Rounds:
         for agent in self._shuffled():
             sides[agent].warm_up(job)
         turns: list[NDArray[np.float64]] = []
-        for _ in range(effort * max(FEWEST_TURNS, round(CASE_SECONDS / (call * (calls + skip))))):
+        for _ in range(max(FEWEST_TURNS, round(effort * CASE_SECONDS / (call * (calls + skip))))):
             logs = np.log(self._in_order({agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()}))
             turns.append(logs - logs[0])
             if has_enough_turns(turns, effort):
@@ -101,7 +101,7 @@ class Rounds:
             side = _Side(agent, group, pinned)
             for job in timed:
                 side.warm_up(job)
-                calls = effort * max(FEWEST_TURNS, round(CASE_SECONDS / self._seconds[job]))
+                calls = max(FEWEST_TURNS, round(effort * CASE_SECONDS / self._seconds[job]))
                 times[job][agent] = side.block(job, calls, 0)
             agent.end_child()
         logs = {job: np.log(self._in_order(by_agent)) for job, by_agent in times.items()}

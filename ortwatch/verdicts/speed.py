@@ -16,16 +16,16 @@ from ortwatch.records.suite import SpeedSettings
 
 FALSE_ALARMS = 0.003
 """For a whole run. It is shared equally among the cases and the looks (Bonferroni)."""
-FALSE_PASSES = 0.01
-"""For a case that is slower by just the threshold; it falls steeply beyond that. It is shared among the looks only,
-since a run passes falsely only if every one of its slower cases does."""
+FALSE_PASSES = 0.05
+"""The usual level of an equivalence test: for a case that is slower by just the threshold, and falling steeply beyond.
+It is shared among the looks only, since a run passes falsely only if every one of its slower cases does."""
 LOOKS = (6, 9, 14, 24, 44)
 """The counts of pairs at which a case may be decided. When time runs out, a last look takes the next one's place."""
 _TRIM = 0.2
 _FEWEST = 3
 _FEWEST_TURNS = 8
-_TURN_ERROR = 0.012
-"""About what two fresh processes differ by anyway, so more turns would be wasted on one pair."""
+_TURN_ERROR = 0.015
+"""Pairs that are this precise mostly decide a case at the second look, so the time is better spent on the others."""
 
 
 def threshold_for(settings: SpeedSettings, baseline_ms: float) -> float:

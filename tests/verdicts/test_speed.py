@@ -83,7 +83,7 @@ def test_a_slowdown_of_five_percent_is_caught_and_never_called_the_same():
 
 def test_a_case_just_over_the_threshold_is_seldom_called_the_same():
     random = np.random.default_rng(4)
-    assert sum(decide(random, 1.0301, 0.01) == "same" for _ in range(1000)) <= 15
+    assert sum(decide(random, 1.0301, 0.01) == "same" for _ in range(1000)) <= 50
 
 
 def test_turns_go_on_while_they_disagree_and_a_wild_one_counts_for_nothing():
