@@ -82,4 +82,4 @@ def test_the_gpu_image_has_all_that_cuda_needs_and_fails_with_a_reason_when_it_i
         outcome = run(image)
         assert outcome.code == 1
         assert "FAIL: 0 of" in outcome.stdout
-        assert "no NVIDIA driver" in outcome.stdout + outcome.stderr
+        assert "error driver-absent" in outcome.stdout

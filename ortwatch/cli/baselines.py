@@ -16,7 +16,7 @@ _reason_option = click.option("--reason", metavar="TEXT", help="Why. It is kept 
 @click.command(cls=Command)
 @click.argument("run")
 @click.option("--model", "models", multiple=True, metavar="M", help="Only this model's cases; repeatable.")
-@click.option("--retire", is_flag=True, help="Stop expecting the providers that didn't work in that run.")
+@click.option("--retire", is_flag=True, help="Drop the baselines of the cases that didn't run in it.")
 @_reason_option
 @db_option
 @json_option
@@ -33,11 +33,12 @@ def accept(run: str, models: tuple[str, ...], retire: bool, reason: str | None, 
     cases, retired = accept_run(database, found, models, retire, reason)
     _retag(database, found)
     if as_json:
-        print_json({"schema": SCHEMA, "run": found.number, "accepted": cases, "retired": retired})
+        print_json({"schema": SCHEMA, "run": found.number, "accepted": cases, "retired": len(retired)})
         return
-    click.echo(printable(f"Run {found.number} is now the baseline of {counted(cases, 'case')} on {found.track}."))
+    about = ", ".join(filter(None, [found.build.label, found.purpose, f"suite {found.suite}"]))
+    click.echo(printable(f"Run {found.number} ({about}) is the baseline of {counted(cases, 'case')} on {found.track}."))
     if retired:
-        click.echo(f"Its models are no longer expected to work on {', '.join(retired)}.")
+        click.echo(f"Retired: {counted(len(retired), 'case')}, on {', '.join(dict.fromkeys(retired))}.")
     elif any(result.status == "failed" for result in found.results):
         click.echo("The cases that failed in it keep their baselines.")
 
@@ -73,4 +74,4 @@ def _retag(database: "Database", run: "Run") -> None:
     from ortwatch.report.console import show_findings
     from ortwatch.tasks.earlier_builds import tag_baselines
 
-    show_findings(Console(stderr=True), tag_baselines(database, run.track, run.target))
+    show_findings(Console(stderr=True), tag_baselines(database, run.track, run.target, untag=False))

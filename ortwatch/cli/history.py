@@ -62,13 +62,14 @@ def compare(a: str, b: str, db: str | None, as_json: bool) -> None:
     from rich.console import Console
 
     from ortwatch.db.database import Database
-    from ortwatch.db.queries import find_run
+    from ortwatch.db.queries import find_run, runs_of_build
     from ortwatch.report.document import difference_document
     from ortwatch.report.terminal import show_difference
     from ortwatch.verdicts.difference import difference
 
     database = Database(db, create=False)
-    found = difference(find_run(database, a), find_run(database, b))
+    before = find_run(database, a)
+    found = difference(before, find_run(database, b), runs_of_build(database, before))
     if as_json:
         print_json(difference_document(found))
     else:

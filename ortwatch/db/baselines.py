@@ -1,7 +1,7 @@
 """Finds each case's baseline. None is stored: it follows from the runs and from people's decisions."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
@@ -11,8 +11,8 @@ from ortwatch.db.schema import cases, decisions, results, runs
 from ortwatch.records.baseline import Baseline, Point
 from ortwatch.records.environment import Build
 
-_POINTS = 200
-"""At each end of a case's timings, which may be spread over several kinds of hardware."""
+_POINTS = 60
+"""At each end of each series."""
 
 
 def excluded_runs() -> Select[int]:
@@ -26,12 +26,13 @@ def read_baselines(database: Database, track: str, suites: Collection[str]) -> d
     with database.reading() as connection:
         chosen = dict(baseline_runs(connection, track, cases.c.suite.in_(suites)))
         by_number = {run.number: run for run in read_runs(connection, sorted(set(chosen.values())))}
+        builds = {number: _with_digest(connection, run.build) for number, run in by_number.items()}
         baselines = {}
         for case_id, number in chosen.items():
             query = select_results(whole=True).where(results.c.run == number, results.c.case_id == case_id)
             result, run = result_of(connection.execute(query).mappings().one()), by_number[number]
             points = _points(connection, track, case_id, number)
-            baselines[result.case.key] = Baseline(number, run.build, run.environment, result, points)
+            baselines[result.case.key] = Baseline(number, builds[number], run.environment, result, points)
         return baselines
 
 
@@ -58,6 +59,15 @@ def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool
             yield case_id, run
 
 
+def _with_digest(connection: Connection, build: Build) -> Build:
+    """An image that is tested before it is pushed has a digest only in its later runs."""
+    if not build.image or build.image.digest:
+        return build
+    images = connection.scalars(select(runs.c.image).where(runs.c.build_id == build.id).order_by(runs.c.number.desc()))
+    digests = [image["digest"] for image in images if image and image.get("digest")]
+    return replace(build, image=replace(build.image, digest=digests[0])) if digests else build
+
+
 def _judged(track: str, case_id: int, also_run: int = 0) -> list[ColumnElement[bool]]:
     tracked = (runs.c.purpose == "tracked") | (runs.c.number == also_run)
     return [results.c.track == track, results.c.case_id == case_id, tracked, results.c.run.not_in(excluded_runs())]
@@ -67,6 +77,13 @@ def _points(connection: Connection, track: str, case_id: int, baseline: int) -> 
     columns = [results.c[field.name] if field.name in results.c else runs.c[field.name] for field in fields(Point)]
     query = select(*columns).join_from(results, runs, results.c.run == runs.c.number).limit(_POINTS)
     query = query.where(*_judged(track, case_id, also_run=baseline), results.c.status == "ok")
-    ends = query.where(results.c.run >= baseline).order_by(results.c.run), query.order_by(results.c.run.desc())
-    points = {row.run: Point(*row) for end in ends for row in connection.execute(end)}
+    kinds = select(results.c.hardware).distinct().where(results.c.track == track, results.c.case_id == case_id)
+    points = {}
+    for hardware in connection.scalars(kinds).all():
+        series = query.where(results.c.hardware == hardware)
+        for end in (
+            series.where(results.c.run >= baseline).order_by(results.c.run),
+            series.order_by(results.c.run.desc()),
+        ):
+            points.update({row.run: Point(*row) for row in connection.execute(end)})
     return tuple(points[run] for run in sorted(points))

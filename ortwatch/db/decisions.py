@@ -20,8 +20,8 @@ def accept_run(
 ) -> tuple[int, list[str]]:
     """Make it the baseline of the cases that ran in it.
 
-    With `retire`, its models lose their baselines on the providers that didn't run. Returns how many cases were
-    accepted, and which providers were retired.
+    With `retire`, the other cases of its suites, or of `models`, lose their baselines. Returns how many cases were
+    accepted, and the providers of those retired.
     """
     known = sorted({result.case.model for result in run.results})
     if unknown := [model for model in models if model not in known]:
@@ -36,18 +36,13 @@ def accept_run(
             fix = f"ortwatch exclude {run.number} --undo"
             raise InputError("nothing-to-accept", f"Run {run.number} is excluded, so it can't be a baseline.", fix)
         rows = connection.execute(select(cases).where(cases.c.suite.in_({case.suite for case in ran}))).all()
-        keys, working = {case.key for case in ran}, {(case.suite, case.model, case.provider) for case in ran}
+        keys = {case.key for case in ran}
         _add(connection, "accept", run, [row.id for row in rows if row.key in keys], reason)
         with_baseline = dict(baseline_runs(connection, run.track)) if retire else {}
-        gone = [
-            row
-            for row in rows
-            if row.id in with_baseline
-            and (row.suite, row.model) in {(case.suite, case.model) for case in ran}
-            and (row.suite, row.model, row.provider) not in working
-        ]
+        gone = [row for row in rows if row.id in with_baseline and row.key not in keys]
+        gone = [row for row in gone if not models or row.model in models]
         _add(connection, "retire", run, [row.id for row in gone], reason)
-    return len(ran), sorted({row.provider for row in gone})
+    return len(ran), sorted(row.provider for row in gone)
 
 
 def exclude_run(database: Database, run: Run, undo: bool, reason: str | None) -> None:

@@ -1,12 +1,12 @@
 """Reads runs back as records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, select
 
 from ortwatch.db import schema
 from ortwatch.db.database import Database
@@ -40,9 +40,13 @@ def find_run(database: Database, name: str) -> Run:
             runs.build_id.startswith(f"sha256:{start}", autoescape=True),
         ]
     with database.reading() as connection:
-        for way in ways:
-            if found := connection.scalar(select(runs.number).where(way).order_by(runs.number.desc()).limit(1)):
-                return read_runs(connection, [found], whole=True)[0]
+        latest = (connection.scalar(select(func.max(runs.number)).where(way)) for way in ways)
+        found = list(dict.fromkeys(filter(None, latest)))
+        if len(found) > 1 and name.isdecimal():  # CI systems number their builds too.
+            message = f"{name} is both run {found[0]} and the label of run {found[1]}."
+            raise InputError("run-not-found", message, f"Name the run that you mean as '#{found[0]}' or '#{found[1]}'.")
+        if found:
+            return read_runs(connection, found[:1], whole=True)[0]
     raise InputError(
         "run-not-found", f"{database.name} has no run, label or build {name!r}.", "See `ortwatch history`."
     )
@@ -81,7 +85,7 @@ def result_of(row: RowMapping) -> Result:
         row,
         case=_record(Case, row),
         ratio_interval=None if row["ratio_low"] is None else (row["ratio_low"], row["ratio_high"]),
-        operators=tuple(OperatorChange(**operator) for operator in row["operators"]),
+        operators=tuple(_record(OperatorChange, operator) for operator in row["operators"]),
         samples=row.get("milliseconds") or b"",
         sketch=row.get("sketch") or b"",
     )
@@ -91,16 +95,21 @@ def _run_of(row: RowMapping, results: list[Result], findings: list[Finding], dec
     return _record(
         Run,
         row,
-        build=Build(row["build_id"], row["label"], row["image"] and Image(**row["image"]), row["place"]),
+        build=Build(row["build_id"], row["label"], row["image"] and _record(Image, row["image"]), row["place"]),
         environment=_environments().validate_python(row["document"]),
-        changes=tuple(Change(**change) for change in row["changes"]),
+        changes=tuple(_record(Change, change) for change in row["changes"]),
         results=tuple(results),
         findings=tuple(findings),
         decisions=tuple(decisions),
     )
 
 
-def _record(kind: type[T], row: RowMapping, **converted: object) -> T:
-    """Fields that aren't given come from the columns of the same names."""
+def _record(kind: type[T], row: Mapping[Any, Any], **converted: object) -> T:
+    """Fields that aren't given come from the columns or keys of the same names. Others are a later release's."""
     columns = row.keys() & kind.__annotations__
     return kind(**{name: row[name] for name in columns} | converted)
+
+
+def runs_of_build(database: Database, run: Run) -> list[int]:
+    with database.reading() as connection:
+        return list(connection.scalars(select(schema.runs.c.number).where(schema.runs.c.build_id == run.build.id)))

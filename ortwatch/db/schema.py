@@ -89,7 +89,9 @@ runs = Table(
     Column("place", Text),
     Column("environment", ForeignKey("environments.digest"), nullable=False),
     Column("changes", JSON, nullable=False),
+    Column("settings", JSON, nullable=False),
     Index("ix_runs_track", "track", "number"),
+    Index("ix_runs_build", "build_id"),
     sqlite_autoincrement=True,
 )
 

@@ -25,6 +25,8 @@ class Answers:
 
 def collect_answers(session: Session) -> Answers:
     job, digest, inferences = session.job, hashlib.sha256(), []
+    if job.case.mode == "alternating":  # The other batches are part of what it is fed.
+        digest.update(repr(job.feeds.batches).encode())
     for feed in job.feeds.all(job.case.batch):
         index, blob = tensors.pack(to_wire(feed.inputs))
         digest.update(repr(index).encode())

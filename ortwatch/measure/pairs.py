@@ -10,7 +10,7 @@ from ortwatch.records.baseline import Estimate
 from ortwatch.records.measurement import Failure
 from ortwatch.records.progress import Progress
 from ortwatch.targets.agent import Agent
-from ortwatch.verdicts.speed import LOOKS, is_settled, judge_pairs
+from ortwatch.verdicts.speed import LOOKS, is_settled, judge_pairs, needs_a_look
 
 
 def time_pairs(
@@ -32,9 +32,10 @@ def time_pairs(
             ratios[job].append(float(log_ratios[1]))
         for job, (agent, failure) in outcome.failures.items():
             reason = f"the other build's process {failure.kind} while the two were timed"
-            outcomes[job] = failure if agent is ours else Estimate("inconclusive", reason=reason)
-        last = pair == LOOKS[-1] or 2 * time.monotonic() - started > deadline
+            outcomes[job] = failure if agent is ours else outcomes.get(job, Estimate("inconclusive", reason=reason))
+        time_is_up = 2 * time.monotonic() - started > deadline
         for job in undecided:
+            last = pair == LOOKS[-1] or (time_is_up and not needs_a_look(ratios[job], thresholds[job]))
             if job not in outcomes and (last or pair in LOOKS):
                 estimate = judge_pairs(ratios[job], cases, thresholds[job])
                 if last and estimate.speed == "inconclusive":

@@ -33,13 +33,15 @@ class Round:
 
 
 class _Failed(Exception):
-    def __init__(self, job: Job, agent: Agent, failure: Failure) -> None:
-        self.job, self.agent, self.failure = job, agent, failure
+    def __init__(self, job: Job, agent: Agent, failure: Failure, warm: bool) -> None:
+        self.job, self.agent, self.failure, self.warm = job, agent, failure, warm
 
 
 class Rounds:
-    def __init__(self, agents: Sequence[Agent], ms: Mapping[Job, float], cpus: Sequence[int], apart: set[Job]) -> None:
-        """`ms` is roughly what a call takes. All the agents may use `cpus`. Jobs in `apart` take turns by process."""
+    def __init__(
+        self, agents: Sequence[Agent], ms: Mapping[Job, float], cpus: Sequence[int], apart: dict[Job, str]
+    ) -> None:
+        """`ms` is roughly a call's time, `cpus` those that all may use, `apart` why a job takes turns by process."""
         self._agents, self._cpus, self.apart = agents, cpus, apart
         self._seconds = {job: each / 1000 for job, each in ms.items()}
         self._groups = loaded_together(ms)
@@ -51,18 +53,17 @@ class Rounds:
         pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
         outcome = Round()
         for group in self._groups:
-            if not (timed := [job for job in group if job in wanted]):
-                continue
-            try:
-                take_turns = self._by_process if self.apart.intersection(group) else self._by_block
-                outcome.log_ratios |= take_turns(group, timed, pinned, effort)
-            except _Failed as failed:
-                self._end_children()
-                if not self.apart.intersection(group) and _may_be_crowding(failed):
-                    self.apart.update(group)
-                else:
-                    outcome.failures[failed.job] = failed.agent, failed.failure
-                    group.remove(failed.job)
+            while timed := [job for job in group if job in wanted and job not in outcome.log_ratios]:
+                apart = any(job in self.apart for job in group)
+                try:
+                    outcome.log_ratios |= (self._by_process if apart else self._by_block)(group, timed, pinned, effort)
+                except _Failed as failed:
+                    self._end_children()
+                    if not apart and _may_be_crowding(failed):
+                        self.apart |= dict.fromkeys(group, failed.failure.message)
+                    else:
+                        outcome.failures[failed.job] = failed.agent, failed.failure
+                        group.remove(failed.job)
         self._end_children()
         return outcome
 
@@ -122,7 +123,7 @@ class Rounds:
 def _may_be_crowding(failed: _Failed) -> bool:
     """Whether the other build's use of the GPU, or of memory, could be the cause. Any other failure is real."""
     refused = failed.job.case.provider != "cpu" and failed.failure.kind in ("raised", "fell-back")
-    return refused or "SIGKILL" in failed.failure.message
+    return not failed.warm and (refused or "SIGKILL" in failed.failure.message)  # Once warm, it has its memory.
 
 
 class _Side:
@@ -145,7 +146,7 @@ class _Side:
             self._sessions[job].time(seconds, _MOST_CALLS, 1, _spins(job))
 
     def block(self, job: Job, calls: int, skip: int) -> float:
-        with self._blaming(job):
+        with self._blaming(job, warm=True):
             return float(np.median(self._sessions[job].time(5.0, min(calls, _MOST_CALLS), skip, _spins(job))))
 
     def close(self) -> None:
@@ -154,11 +155,11 @@ class _Side:
                 session.close()
 
     @contextmanager
-    def _blaming(self, job: Job) -> Iterator[None]:
+    def _blaming(self, job: Job, warm: bool = False) -> Iterator[None]:
         try:
             yield
         except ChildFailed as error:
-            raise _Failed(job, self._agent, error.failure) from None
+            raise _Failed(job, self._agent, error.failure, warm) from None
 
 
 def _spins(job: Job) -> bool:

@@ -52,3 +52,12 @@ class Comparison:
     """The same case and files in the other build, measured during this run."""
     operators: tuple[OperatorChange, ...] | None = None
     """Those that account for a slowdown. None when there are no profiles to tell."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A case that ran, with what its speed was judged by."""
+
+    result: Result
+    comparison: Comparison
+    baseline: Baseline | None

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal
 
 Mode = Literal["host", "device", "cuda-graph", "alternating"]
@@ -32,8 +32,10 @@ class Case:
 
     @property
     def key(self) -> str:
-        """The case's identity in the history. Histories store it, so a new field must stay out of it by default."""
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+        """The case's identity. Histories store it, so a new field may join it only when it isn't at its default."""
+        identity = [self.suite, self.model, self.provider, self.batch, self.mode]
+        settings = [self.threads, self.optimisation, self.options, self.dims]
+        return hashlib.sha256(json.dumps([identity, settings], sort_keys=True).encode()).hexdigest()
 
     @property
     def title(self) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from ortwatch.records.case import Case
 from ortwatch.records.decision import Decision
@@ -80,6 +80,8 @@ class Run:
     changes: tuple[Change, ...] = ()
     results: tuple[Result, ...] = ()
     findings: tuple[Finding, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What it was judged by, for whoever reads the history later."""
     number: int | None = None
     """None until the history has it."""
     decisions: tuple[Decision, ...] = ()

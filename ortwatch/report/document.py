@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ortwatch.records.environment import Build, Environment
 from ortwatch.records.evidence import Diagnosis
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
@@ -13,6 +14,7 @@ from ortwatch.verdicts.difference import Difference
 Document = dict[str, Any]
 SCHEMA = 1
 
+_BUILD_KEYS = "id label image"
 _CASE_KEYS = "suite model provider batch mode threads optimisation options dims"
 _RESULT_KEYS = (
     "status load_ms first_ms p50_ms p90_ms p99_ms spread items_per_s host_mb gpu_mb device_share cpu_operators "
@@ -20,8 +22,8 @@ _RESULT_KEYS = (
     "hardware model_hash"
 )
 _ENVIRONMENT_KEYS = (
-    "onnxruntime cuda cudnn tensorrt driver onnxruntime_build providers python os machine emulated cpu cpu_quota gpus "
-    "packages libraries variables"
+    "onnxruntime cuda cudnn tensorrt driver onnxruntime_build onnxruntime_path providers python os machine emulated "
+    "cpu cpu_quota gpus packages libraries variables"
 )
 
 
@@ -32,7 +34,7 @@ def run_document(run: Run) -> Document:
         **_pick(run, "uuid verdict purpose suite target track host"),
         "started": run.started.isoformat(),
         "finished": run.finished.isoformat(),
-        "build": _pick(run.build, "id label image"),
+        "build": _pick(run.build, _BUILD_KEYS),
         "environment": _pick(run.environment, _ENVIRONMENT_KEYS),
         "changes": _plain(run.changes),
         "results": [_result_document(result) for result in run.results],
@@ -71,7 +73,8 @@ def findings_document(findings: Sequence[Finding]) -> Document:
 
 def error_document(finding: Finding) -> Document:
     """For a command that ended before it had anything else to say."""
-    return {"schema": SCHEMA, "run": None, "verdict": "error", "results": [], "findings": [_plain(finding)]}
+    nothing = {"build": _pick(Build(), _BUILD_KEYS), "environment": _pick(Environment(), _ENVIRONMENT_KEYS)}
+    return {**findings_document([finding]), "run": None, "verdict": "error", **nothing, "changes": [], "results": []}
 
 
 def _result_document(result: Result) -> Document:

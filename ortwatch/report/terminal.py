@@ -19,7 +19,7 @@ _OUTPUTS = {"match": ("match", "green"), "differ": ("DIFFER", "bold red"), "unch
 _SPEED_STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yellow"}
 _SUMMARY = ("load ms", "p50 ms", "items/s", "first value", "outputs", "speed")
 _DETAILS = ("first ms", "p90 ms", "p99 ms", "spread", "host MB", "GPU MB", "device")
-_DECIDED = {"accept": "Accepted", "retire": "Providers retired", "exclude": "Excluded", "include": "Included again"}
+_DECIDED = {"accept": "Accepted", "retire": "Other cases retired", "exclude": "Excluded", "include": "Included again"}
 _MOST_CHANGES = 12
 
 

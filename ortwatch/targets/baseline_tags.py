@@ -12,20 +12,24 @@ _TAG = re.compile(rf"{REPOSITORY}:[0-9a-f]+-[0-9a-f]{{64}}")
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
-def keep_images(engine_name: str, scope: str, builds: Collection[Build]) -> None:
-    """Make these builds the only ones that `scope` has tagged. An engine that can't be reached is a MeasureError."""
+def keep_images(engine_name: str, scope: str, builds: Collection[Build], untag: bool = True) -> list[Build]:
+    """Tag these builds' images for `scope`, and with `untag` no others. Returns those that it couldn't tag."""
     if engine_name not in ENGINES or not re.fullmatch(r"[0-9a-f]{1,63}", scope):
         raise ValueError(f"{engine_name!r} must be an engine, and {scope!r} a short hex string")
     engine, prefix = Engine(engine_name), f"{REPOSITORY}:{scope}-"
     present = our_tags(engine)
     wanted = {prefix + build.id.removeprefix("sha256:"): build for build in builds if build.id}
-    for tag, build in wanted.items():
-        if tag not in present and (image := held_image(engine, build, present)):
-            engine.ask("tag", image.id, tag)
+    untagged = [
+        build
+        for tag, build in wanted.items()
+        if tag not in present
+        and not ((image := held_image(engine, build, present)) and engine.ask("tag", image.id, tag).ok)
+    ]
     for tag in present:
-        if tag.startswith(prefix) and tag not in wanted:
+        if untag and tag.startswith(prefix) and tag not in wanted:
             # By name and without --force, this deletes an image only if it has no other name and no container.
             engine.ask("rmi", tag)
+    return untagged
 
 
 def our_tags(engine: Engine) -> list[str]:

@@ -28,7 +28,7 @@ class ImageTarget(Target):
         if not (parsed := reference.parse(name)):
             fix = "Write it as [REGISTRY/]NAME[:TAG][@DIGEST], with the name in lower case, or give its id."
             raise InputError("bad-target", f"{redact(name)!r} is not the name of an image.", fix)
-        self.engine_name, self.track = engine, parsed.short_repository or name
+        self.track = parsed.short_repository or name
         self._engine, self._reference, self._options = Engine(engine), parsed, options
         self._flags = engine_args.read(options.engine_args)
         self._grant = Grant(engine, options.gpus, self._flags)

@@ -28,6 +28,12 @@ def parse_target(text: str, options: TargetOptions) -> Target:
     return target
 
 
+def engine_of(text: str) -> str | None:
+    """For a target that is an image."""
+    kind = text.partition(":")[0]
+    return kind if kind in ENGINES else None
+
+
 def _without_image(text: str, kind: str, rest: str) -> Target:
     if text == "local":
         return python.local(text)

@@ -14,7 +14,6 @@ class Target(ABC):
     image: Image | None = None
     build_id: str | None = None
     """Known after `start`, where the target has an identity of its own; else the environment is fingerprinted."""
-    engine_name: str | None = None
     environment: str | None = None
     """For an environment on this machine, a target that starts it again from any folder and any installation."""
 

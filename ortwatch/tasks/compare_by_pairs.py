@@ -10,6 +10,7 @@ from ortwatch.measure.profiles import slower_operators
 from ortwatch.measure.rounds import Rounds
 from ortwatch.records.baseline import Comparison, Estimate
 from ortwatch.records.case import NVIDIA_PROVIDERS
+from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Failure, Measurement
 from ortwatch.records.run import Result
 from ortwatch.records.suite import SpeedSettings
@@ -19,6 +20,13 @@ from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.speed import threshold_for
 
 EMULATED = Estimate("inconclusive", reason="the target is emulated, so its times say nothing of real hardware")
+_EXCLUSIVE = "The GPU is in exclusive-process mode."
+_APART = Finding(
+    "timed-apart",
+    "warning",
+    "The two builds couldn't be loaded at once, so they took turns by process, which is noisier.",
+    "If the line above isn't about memory or a busy device, it may be a fault that comes and goes.",
+)
 
 
 def compare_by_pairs(
@@ -33,9 +41,9 @@ def compare_by_pairs(
     others = _measure_other(context, ours, theirs, list(measured))
     times = {job: other.p50_ms for job, other in others.items() if other.p50_ms and measured[job].result.status == "ok"}
     outcomes: Mapping[Job, Estimate | Failure] = dict.fromkeys(times, EMULATED)
+    exclusive = any(gpu.exclusive for gpu in ours.environment.gpus)
+    apart = {job: _EXCLUSIVE for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
     if times and not (ours.environment.emulated or theirs.environment.emulated):
-        exclusive = any(gpu.exclusive for gpu in ours.environment.gpus)
-        apart = {job for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
         cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
         slowest = {job: max(ms, measured[job].result.p50_ms or 0) for job, ms in times.items()}
         rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart)
@@ -47,6 +55,10 @@ def compare_by_pairs(
         outcome = outcomes.get(job, Estimate("inconclusive", reason=f"{theirs.agent.name} can't run it"))
         if isinstance(outcome, Failure):
             measurement, outcome = failed(job, outcome, ours.environment), Estimate("inconclusive")
+        if job in apart:
+            measurement = replace(
+                measurement, findings=(*measurement.findings, replace(_APART, evidence=apart[job][:500]))
+            )
         comparison = Comparison(outcome, "pairs" if outcome.ratio else None, other)
         if outcome.speed == "slower" and outcome.ratio:
             context.progress(f"Profiling {job.case.title}", done, len(measured))

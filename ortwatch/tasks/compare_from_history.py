@@ -20,6 +20,7 @@ from ortwatch.verdicts.speed import threshold_for
 
 PAUSES = (1, 3)
 """Seconds before each further measurement of a case that seems slower, for a burst of other work to pass."""
+_TIMES = ("p50_ms", "p90_ms", "p99_ms", "spread", "items_per_s", "samples")
 
 
 def compare_from_history(
@@ -48,8 +49,11 @@ def compare_from_history(
             if failure := again[job].failure:
                 compared[job] = failed(job, failure, ours.environment)
                 del estimates[job]
-            else:
-                estimates[job] = min(estimates[job], judge(job, again[job].result), key=lambda each: each.ratio or 0)
+            elif (again[job].result.p50_ms or 0) < (compared[job].result.p50_ms or 0):
+                # The times that were judged are the ones kept, or a spike would pass for noise on later nights.
+                times = {name: getattr(again[job].result, name) for name in _TIMES}
+                compared[job] = replace(compared[job], result=replace(compared[job].result, **times))
+                estimates[job] = judge(job, compared[job].result)
     for job, estimate in estimates.items():
         compared[job] = replace(
             compared[job], comparison=Comparison(estimate, None if estimate is EMULATED else "history")

@@ -16,8 +16,7 @@ from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
 from ortwatch.records.home import home
 from ortwatch.records.request import TargetOptions
 from ortwatch.targets.baseline_tags import keep_images
-from ortwatch.targets.engine import ENGINES
-from ortwatch.targets.kinds import parse_target
+from ortwatch.targets.kinds import engine_of, parse_target
 from ortwatch.targets.target import Target
 
 
@@ -42,16 +41,24 @@ def find_earlier(target: Target, build: Build) -> Target | None:
     return None
 
 
-def tag_baselines(database: Database, track: str, target: str) -> tuple[Finding, ...]:
-    """Tag the images of a track's baselines, so that a prune leaves them, and untag those that no longer are."""
-    engine = target.partition(":")[0]
+def tag_baselines(database: Database, track: str, target: str, untag: bool) -> tuple[Finding, ...]:
+    """Tag the images of a track's baselines, so that a prune leaves them.
+
+    Removing a tag may delete its image. So only a run does `untag`, and a decision can be undone until then.
+    """
+    if (engine := engine_of(target)) is None:
+        return ()
     try:
-        if engine in ENGINES:
-            keep_images(engine, _digest(f"{database.name} {track}")[:8], baseline_builds(database, track))
+        untagged = keep_images(engine, _digest(f"{database.name} {track}")[:8], baseline_builds(database, track), untag)
     except MeasureError as error:
         message = f"The baseline's image wasn't tagged, so a prune may remove it. {error.finding.message}"
         return (Finding("baseline-untagged", "warning", message, "The next run on the engine's host tags it."),)
-    return ()
+    if untag or not any(build.image and not build.image.digest for build in untagged):
+        return ()  # A run says for itself when it misses its baseline's image.
+    message = (
+        "A baseline's image isn't on this host and has no digest to pull, so no build can be timed beside it here."
+    )
+    return (Finding("baseline-untagged", "warning", message, "Accept a run whose image still exists."),)
 
 
 def _digest(text: str) -> str:

@@ -1,8 +1,10 @@
 """Turns what was measured into a run with a verdict."""
 
 import socket
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
 
 from ortwatch.data.signatures import load_signatures
 from ortwatch.records.environment import Build
@@ -14,12 +16,12 @@ from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts.cases import merge
-from ortwatch.verdicts.runs import judge_run, verdict, what_changed
+from ortwatch.verdicts.runs import judge_run, unjudged, verdict, what_changed
 
 
 def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: Measured | OrtwatchError) -> Run:
     """`outcome` is an error when an earlier step couldn't finish."""
-    run = _unjudged(context, plan, probed)
+    run = _bare_run(context, plan, probed)
     if isinstance(outcome, OrtwatchError):
         return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=(outcome.finding,))
     assert plan is not None
@@ -28,6 +30,7 @@ def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: M
     accept = f"ortwatch accept {run.uuid[:8]}"  # It has no number until it is saved.
     results, findings = judge_run(outcome.measurements, run.build.id, baselines, plan.suite.speed, signatures, accept)
     decided = verdict(results, findings, context.request.strict)
+    findings += unjudged(results) if decided == "error" else []
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]
     return replace(
         run,
@@ -35,11 +38,20 @@ def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: M
         environment=outcome.environment,
         changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
         results=results,
+        settings=_settings(context, plan, outcome),
         findings=merge([*findings, *filter(None, [outcome.trouble]), *outcome.findings, *notes]),
     )
 
 
-def _unjudged(context: Context, plan: Plan | None, probed: Probed | None) -> Run:
+def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]:
+    speed = plan.suite.speed
+    settings = {"ortwatch": version("ortwatch"), "strict": context.request.strict, **asdict(speed)}
+    settings["gate"] = None if speed.gate is None else list(speed.gate)
+    against = plan.against and {"target": plan.against.name, "build": outcome.against and outcome.against[0].id}
+    return {**settings, "against": against}
+
+
+def _bare_run(context: Context, plan: Plan | None, probed: Probed | None) -> Run:
     request = context.request
     run = Run(
         uuid=context.uuid,

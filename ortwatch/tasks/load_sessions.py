@@ -1,5 +1,6 @@
 """Sends the models, fits their inputs, and proves where each case runs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,12 @@ from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.providers import cuda_skipped, has_mode, providers_for
 
 MAX_CASES = 20_000
+_ONE_BUILD_TRACK = Finding(
+    "track-unnamed",
+    "warning",
+    "An image that is named by its id is a track of its own, so no other build is ever compared with it.",
+    "Name the line of builds with --track.",
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
     with_baseline = [] if context.request.providers else [each.result.case for each in plan.baselines.values()]
     jobs: list[Job] = []
     unmeasured: list[Measurement] = []
-    findings: list[Finding] = []
+    findings = [_ONE_BUILD_TRACK] if re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", plan.track) and not plan.against else []
     for done, model in enumerate(models):
         context.progress(f"Sending {model.name}", done, len(models))
         providers = providers_for(model, environment, with_baseline)

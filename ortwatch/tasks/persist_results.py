@@ -18,5 +18,7 @@ def persist_results(context: Context, run: Run) -> Run:
         verdict: Verdict = "fail" if run.verdict == "fail" else "error"
         return replace(run, verdict=verdict, findings=merge([*run.findings, error.finding]))
     if saved.purpose == "tracked" and saved.build.image:
-        return replace(saved, findings=saved.findings + tag_baselines(context.database, saved.track, saved.target))
+        return replace(
+            saved, findings=saved.findings + tag_baselines(context.database, saved.track, saved.target, untag=True)
+        )
     return saved

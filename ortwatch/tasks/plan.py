@@ -7,8 +7,7 @@ from ortwatch.db.baselines import read_baselines
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.request import Request, TargetOptions
 from ortwatch.records.suite import Suite
-from ortwatch.targets.engine import ENGINES
-from ortwatch.targets.kinds import parse_target
+from ortwatch.targets.kinds import engine_of, parse_target
 from ortwatch.targets.target import Target
 from ortwatch.tasks.context import Context
 
@@ -37,5 +36,5 @@ def plan(context: Context) -> Plan:
 def _targets(request: Request) -> list[Target]:
     """The flags for images go to whichever of the two is one. If neither is, the target refuses them."""
     texts = [request.target, *([] if request.against is None else [request.against])]
-    images = [text for text in texts if text.partition(":")[0] in ENGINES] or texts
+    images = [text for text in texts if engine_of(text)] or texts
     return [parse_target(text, request.options if text in images else TargetOptions()) for text in texts]

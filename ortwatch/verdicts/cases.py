@@ -60,7 +60,6 @@ def _with_speed(result: Result, comparison: Comparison | None) -> Result:
         ratio_interval=estimate.interval,
         compared_by=comparison.by,
         operators=comparison.operators or (),
-        baseline_p50_ms=comparison.other.p50_ms if comparison.other else None,
     )
 
 

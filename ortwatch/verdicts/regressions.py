@@ -1,5 +1,6 @@
 """Holds a case against its baseline, in everything but speed."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ortwatch.records.baseline import Baseline
@@ -22,14 +23,14 @@ def hold_against(measurement: Measurement, baseline: Baseline | None, other: Res
     """`other` is the other build's result with this run's files. `accept` is the command that accepts this run."""
     result, stored = measurement.result, baseline.result if baseline else None
     if result.status != "ok":
-        failed_anew = result.status == "failed" and (baseline or other)
-        return _with(measurement, [_now_fails(measurement, baseline, accept)] if failed_anew else [])
+        return _with(measurement, _about_a_failure(measurement, baseline, other, accept))
     findings = []
     if baseline and (changed := _changed_files(result, baseline.result)):
         findings.append(_file_changed(measurement, baseline, changed, other is not None, accept))
         stored = None  # What it holds belongs to the old files.
-    # Stored outputs and placement also catch what moves both builds at once, such as a new driver.
-    if reference := stored or other:
+    # What is stored also catches a change that moves both builds at once, such as a new driver's. But other hardware
+    # may round and place differently, so there the baseline's build on this hardware is the fairer reference.
+    if reference := (stored if stored and stored.hardware == result.hardware else other or stored):
         findings += _moved_to_cpu(result, reference, accept)
         if measurement.allowance and reference.sketch:
             check = compare_sketches(result.sketch, reference.sketch, measurement.allowance)
@@ -41,6 +42,32 @@ def hold_against(measurement: Measurement, baseline: Baseline | None, other: Res
 
 def _with(measurement: Measurement, findings: list[Finding]) -> Measurement:
     return replace(measurement, findings=(*measurement.findings, *findings))
+
+
+def new_settings(results: Sequence[Result], baselines: Mapping[str, Baseline]) -> Iterator[Finding]:
+    """Other settings make another case, and a build that fails its baseline would pass as that case's first."""
+    known = {(each.result.case.suite, each.result.case.title): each for each in baselines.values()}
+    for result in results:
+        case = result.case
+        if result.speed == "no-baseline" and (baseline := known.get((case.suite, case.title))):
+            differing = [name for name, value in vars(case).items() if value != getattr(baseline.result.case, name)]
+            message = f"Nothing was compared with run {baseline.run}, whose baseline has other {', '.join(differing)}."
+            fix = "Keep the settings to be judged against it. With these, the first pass starts a new baseline."
+            yield Finding("settings-changed", "warning", message, fix, (case.title,))
+
+
+def _about_a_failure(
+    measurement: Measurement, baseline: Baseline | None, other: Result | None, accept: str
+) -> list[Finding]:
+    result = measurement.result
+    if result.status != "failed" or not (baseline or other):
+        return []
+    if other or not baseline or result.model_hash in (None, baseline.result.model_hash):
+        return [_now_fails(measurement, baseline, accept)]
+    message = f"The file of {result.case.model} has changed since run {baseline.run}, and hasn't worked in any build."
+    return [
+        Finding("model-changed", "warning", message, "Try the old file, to tell the file's fault from the build's.")
+    ]
 
 
 def _now_fails(measurement: Measurement, baseline: Baseline | None, accept: str) -> Finding:

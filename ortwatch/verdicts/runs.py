@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ortwatch.records.baseline import Baseline
+from ortwatch.records.baseline import Baseline, Compared
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Measurement
@@ -12,8 +12,9 @@ from ortwatch.records.signature import Signature
 from ortwatch.records.suite import SpeedSettings
 from ortwatch.verdicts.cases import judge_case
 from ortwatch.verdicts.changes import Side, asks_for_cuda, changed_files, changes_between
-from ortwatch.verdicts.regressions import hold_against
-from ortwatch.verdicts.speed_findings import Compared, is_gated, speed_findings
+from ortwatch.verdicts.drift import host_changed, lost_gains
+from ortwatch.verdicts.regressions import hold_against, new_settings
+from ortwatch.verdicts.speed_findings import is_gated, speed_findings
 
 
 def judge_run(
@@ -32,12 +33,16 @@ def judge_run(
         result, found = judge_case(held, signatures, accept)
         slower = result.speed == "slower" and is_gated(result, settings)
         passed = result.status == "ok" and not slower and not _has_error(found)
-        result = replace(result, passed=passed, baseline_run=baseline.run if baseline else None)
+        result = replace(result, passed=passed)
+        if baseline:
+            other = comparison.other if comparison else None
+            result = replace(result, baseline_run=baseline.run, baseline_p50_ms=other.p50_ms if other else None)
         results.append(result)
         findings += found
         if comparison and result.status == "ok":
             compared.append(Compared(result, comparison, baseline))
-    return tuple(results), [*findings, *speed_findings(compared, build_id, settings, accept)]
+    findings += [*speed_findings(compared, settings, accept), *lost_gains(compared, build_id, settings.threshold)]
+    return tuple(results), [*findings, *host_changed(compared), *new_settings(results, baselines)]
 
 
 def verdict(results: Sequence[Result], findings: Sequence[Finding], strict: bool) -> Verdict:
@@ -45,7 +50,7 @@ def verdict(results: Sequence[Result], findings: Sequence[Finding], strict: bool
     if _has_error(findings):
         return "fail"
     measured = any(result.status == "ok" for result in results)
-    return "pass" if measured and (not strict or all(map(_is_judged, results))) else "error"
+    return "pass" if measured and not (strict and unjudged(results)) else "error"
 
 
 def what_changed(
@@ -67,5 +72,13 @@ def _has_error(findings: Sequence[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def _is_judged(result: Result) -> bool:
-    return result.outputs != "unchecked" and result.speed in ("same", "slower", "faster")
+def unjudged(results: Sequence[Result]) -> list[Finding]:
+    """Why `--strict` doesn't pass a run in which nothing was found wrong."""
+    gaps = [
+        result.case.title
+        for result in results
+        if result.status == "ok" and (result.outputs == "unchecked" or result.speed in ("inconclusive", "no-baseline"))
+    ]
+    message = "--strict lets nothing pass that is inconclusive, unchecked or without a baseline."
+    fix = "A track's first run makes its baseline, so run again. The warnings say what else is missing."
+    return [Finding("unjudged", "error", message, fix, tuple(gaps))] if gaps else []

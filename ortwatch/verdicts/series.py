@@ -1,7 +1,7 @@
 """Whether a case is slower than its baseline, from earlier runs alone. It is the weaker test."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -13,6 +13,8 @@ FEWEST_RUNS = 5
 ANCHOR_RUNS = 10
 """The baseline's level comes from its first runs only, so that it doesn't follow a slow drift."""
 NOISE_RUNS = 40
+USUAL_NOISE = 3
+"""In deviations. A time beyond that which isn't yet an alarm is inconclusive."""
 LEAST_NOISE = 0.01
 """A few runs in a row can agree more closely than any two nights will."""
 
@@ -35,17 +37,25 @@ def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
 
 
 def noise_of(points: Sequence[Point]) -> tuple[float, int]:
-    """The deviation of log times among runs that shared a baseline, and its degrees of freedom.
+    """The deviation of log times among runs of one build, and its degrees of freedom.
 
     Spikes count in full: it is they that would raise false alarms. Runs that were called slower or faster don't.
     """
-    eras: dict[int, list[float]] = {}
+    by_build: dict[object, list[float]] = {}
+    by_baseline: dict[object, list[float]] = {}
     for point in points[-NOISE_RUNS:]:
-        ms = point.baseline_p50_ms or (None if point.speed in ("slower", "faster") else point.p50_ms)
-        if ms:
-            eras.setdefault(point.baseline_run or point.run, []).append(math.log(ms))
-    degrees = sum(len(logs) - 1 for logs in eras.values())
-    squares = sum((log - fmean(logs)) ** 2 for logs in eras.values() for log in logs)
+        era = point.baseline_run or point.run
+        if ms := point.baseline_p50_ms or (None if point.speed in ("slower", "faster") else point.p50_ms):
+            by_build.setdefault(era if point.baseline_p50_ms else (era, point.build_id), []).append(math.log(ms))
+            by_baseline.setdefault(era, []).append(math.log(ms))
+    # Steps between builds are no noise. Only where hardly a build ran twice is there nothing else to go by.
+    noise, degrees = _pooled(by_build.values())
+    return (noise, degrees) if degrees >= FEWEST_RUNS - 1 else _pooled(by_baseline.values())
+
+
+def _pooled(groups: Collection[list[float]]) -> tuple[float, int]:
+    degrees = sum(len(logs) - 1 for logs in groups)
+    squares = sum((log - fmean(logs)) ** 2 for logs in groups for log in logs)
     return max(math.sqrt(squares / max(degrees, 1)), LEAST_NOISE), degrees
 
 
@@ -64,6 +74,6 @@ def judge_series(baseline: Baseline, result: Result, cases: int, threshold: floa
     estimate = classify(math.log(ratio), error, degrees, 1, cases, threshold)
     if estimate.speed != "inconclusive":
         return estimate
-    if unchanged:
+    if unchanged and math.log(ratio) < USUAL_NOISE * noise:
         return replace(estimate, speed="same")
-    return replace(estimate, reason="runs on different days vary by more than the threshold")
+    return replace(estimate, reason="runs on different days vary too much to tell")

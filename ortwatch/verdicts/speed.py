@@ -79,3 +79,8 @@ def is_settled(estimate: Estimate, threshold: float) -> bool:
     """A `same` whose estimate is a gain may yet prove `faster`, so it gets more pairs."""
     may_be_faster = estimate.speed == "same" and (estimate.ratio or 1) < 1 / (1 + threshold)
     return estimate.speed != "inconclusive" and not may_be_faster
+
+
+def needs_a_look(log_ratios: Sequence[float], threshold: float) -> bool:
+    """What seems slower gets its first look whatever the budget. Otherwise, the slower a build, the likelier a pass."""
+    return 0 < len(log_ratios) < LOOKS[0] and float(np.median(log_ratios)) > math.log1p(threshold)

@@ -1,10 +1,14 @@
+import numpy as np
 import pytest
 
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.decisions import accept_run, exclude_run
 from ortwatch.db.queries import find_run
 from ortwatch.db.writes import save_run
+from ortwatch.records.case import Case
+from ortwatch.records.environment import Build, Image
 from ortwatch.records.finding import InputError
+from ortwatch.verdicts.speed import judge_pairs
 from tests.support.records import a_result, a_run
 
 
@@ -76,3 +80,27 @@ def test_a_run_in_which_nothing_worked_or_a_wrong_model_cant_be_accepted(databas
         accept_run(database, broken, [], False, None)
     with pytest.raises(InputError, match="no model 'typo'"):
         accept_run(database, broken, ["typo"], False, None)
+
+
+def test_five_builds_that_are_each_two_percent_slower_end_in_an_alarm(database):
+    """The first step passes, so a baseline that followed passes would let every one through."""
+    save(database)
+    random, speeds = np.random.default_rng(0), []
+    for step in range(1, 6):
+        (baseline,) = read_baselines(database, "track", ["suite"]).values()
+        pairs = np.log(1.02**step / baseline.result.p50_ms) + random.normal(0, 0.003, 14)
+        speeds.append(judge_pairs(list(pairs), 18, 0.03).speed)
+        save(database, a_result(p50_ms=1.02**step, speed=speeds[-1], passed=speeds[-1] == "same"))
+    assert speeds == ["same", "slower", "slower", "slower", "slower"]
+
+
+def test_a_baseline_that_was_pushed_after_its_run_can_be_pulled(database):
+    save(database, build=Build("sha256:1", image=Image("app", "sha256:2")))
+    save(database, build=Build("sha256:1", image=Image("app", "sha256:2", "registry.example/app@sha256:3")))
+    (baseline,) = read_baselines(database, "track", ["suite"]).values()
+    assert (baseline.run, baseline.build.image.digest) == (1, "registry.example/app@sha256:3")
+
+
+def test_a_cases_key_never_changes_since_histories_hold_it():
+    case = Case("suite", "model", "cuda", 8, "device", 2, "basic", {"use_tf32": "0"}, {"length": 128})
+    assert case.key == "a96abcd7468bd1938e14bb27ace1961674c1564695fa31544e144699f0b9162a"

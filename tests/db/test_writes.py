@@ -87,3 +87,11 @@ def test_a_run_is_found_by_number_uuid_label_or_build(database):
     assert [run.number for run in recent_runs(database, 10, "other")] == [2]
     with pytest.raises(InputError, match="no run"):
         find_run(database, "%%%%%%%%")
+
+
+def test_a_number_that_is_also_another_runs_label_is_refused(database):
+    save_run(database, a_run())
+    save_run(database, a_run(build=Build(label="1")))
+    with pytest.raises(InputError, match="both run 1 and the label of run 2"):
+        find_run(database, "1")
+    assert find_run(database, "#1").number == 1

@@ -36,7 +36,7 @@ def build(cpu_python, tmp_path):
 def test_a_slower_build_is_timed_beside_its_baseline_and_passes_once_accepted(build, tmp_path):
     suite, slow = suite_in(tmp_path), build("slow", slower_by(3))
     first = run(suite, build("good"), "--track=app", "--label=v1", "--strict")
-    assert (first.code, first.results[0]["speed"]) == (3, "no-baseline")
+    assert (first.code, first.results[0]["speed"], first.codes("error")) == (3, "no-baseline", ["unjudged"])
 
     second = run(suite, slow, "--track=app", "--label=v2")
     (result,), (finding,) = second.results, second.findings("error")
@@ -145,9 +145,21 @@ def test_builds_that_cant_share_a_device_take_turns_by_process(build, webgpu_pyt
         globals()["held"] = open({str(tmp_path / "device")!r}, "w")
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)""")
     old, new = build("old", alone, webgpu_python), build("new", alone, webgpu_python)
-    suite = suite_in(tmp_path, settings="speed = { budget = 12 }\n")
-    (result,) = run(suite, new, old.replace("--target", "--against"), "--provider=webgpu").results
-    assert (result["status"], result["compared_by"]) == ("ok", "pairs")
+    outcome = run(
+        suite_in(tmp_path, settings=BRIEF_PAIRS), new, old.replace("--target", "--against"), "--provider=webgpu"
+    )
+    assert (outcome.results[0]["status"], outcome.results[0]["compared_by"]) == ("ok", "pairs")
+    assert "timed-apart" in outcome.codes("warning")
+
+
+def test_a_target_that_is_lost_during_the_pairs_keeps_what_was_measured(build, tmp_path):
+    notes = repr(str(tmp_path / "sessions"))
+    lose = f"import os; print(file=open({notes}, 'a'), flush=True); os.path.getsize({notes}) > 2 and "
+    lose += "(os.kill(os.getppid(), 15), __import__('time').sleep(60))"
+    suite = suite_in(tmp_path)
+    suite.write_text(suite.read_text() + "\nexpected = { y = 7 }")
+    outcome = run(suite, build("new", with_each_session(lose)), build("old").replace("--target", "--against"))
+    assert (outcome.code, outcome.codes("error")) == (1, ["outputs-differ", "target-unreachable"])
 
 
 def test_a_lost_provider_fails_unnamed_on_a_host_that_shares_only_the_history(cpu_python, webgpu_python, tmp_path):

@@ -8,7 +8,7 @@ from tests.support.cache import output_of
 
 _SLOWER = """
 import time as _time
-def _run(self, *arguments, _real=InferenceSession.run, _clock=_time.thread_time):
+def _run(self, *arguments, _real=InferenceSession.run, _clock=_time.perf_counter):
     started = _clock()
     outputs = _real(self, *arguments)
     until = started + (_clock() - started) * {factor}
@@ -33,7 +33,7 @@ InferenceSession.__init__ = _init
 
 
 def slower_by(share):
-    """Each inference burns that much more processor time."""
+    """Each inference keeps the processor busy for that much longer."""
     return _SLOWER.format(factor=1 + share)
 
 

@@ -49,7 +49,7 @@ def test_an_earlier_build_starts_with_this_runs_options(start, new_image, ort_im
     build = build_of(new_image(name, ort_image))
     new_image(name)
     started = start(earlier(name, build, engine_args=("--env=OMP_NUM_THREADS=5",)))
-    assert (started.target.build_id, started.target.engine_name) == (build.id, "podman")
+    assert started.target.build_id == build.id
     assert started.environment.variables["OMP_NUM_THREADS"] == "5"
 
 

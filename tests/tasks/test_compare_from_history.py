@@ -43,4 +43,5 @@ def test_an_alarm_from_history_is_raised_only_if_it_lasts(cpu_python, tmp_path, 
     sleeps.write_text(tonight)
     run = run_chain(request)
     assert (run.verdict, run.results[0].speed, run.results[0].compared_by) == (verdict, speed, "history")
+    assert (run.results[0].p50_ms < 100) == (speed == "same")
     assert any("weaker test" in finding.message for finding in run.findings)

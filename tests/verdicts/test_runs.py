@@ -136,3 +136,22 @@ def test_operators_are_named_only_when_they_account_for_the_slowdown():
     after = [Node("Conv", "", True, 1.3), Node("Relu", "", True, 0.101), Node("Cast", "", True, 0.1)]
     assert [each.op for each in blame_operators(before, after, slowdown_ms=0.4)] == ["Conv", "Cast"]
     assert blame_operators(before, after, slowdown_ms=2) == ()
+
+
+def test_on_other_hardware_outputs_are_held_against_the_baselines_build_there():
+    here = giving(0.6, hardware="A100")
+    assert judged(here, giving(0.5, hardware="T4"), other=here)[1] == {}
+
+
+def test_a_new_model_file_that_fails_is_blamed_on_the_build_only_if_the_baselines_build_runs_it():
+    broken, failure = a_result(status="failed", model_hash="new"), Failure("raised", "load", "no")
+    assert judged(broken, giving(0.5), failure=failure)[1] == {"load-failed": "error", "model-changed": "warning"}
+    assert "now-fails" in judged(broken, giving(0.5), other=giving(0.5, model_hash="new"), failure=failure)[1]
+
+
+def test_a_changed_setting_that_leaves_the_baseline_behind_is_pointed_out():
+    before = a_result()
+    now = replace(before, case=replace(before.case, threads=2))
+    baselines = {before.case.key: Baseline(1, Build(), Environment(), before)}
+    _, (finding,) = judge_run([Measurement(now)], "new", baselines, SpeedSettings(), (), "")
+    assert (finding.code, "other threads" in finding.message) == ("settings-changed", True)

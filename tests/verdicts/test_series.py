@@ -65,3 +65,13 @@ def test_a_flat_series_raises_almost_no_alarm():
     random = np.random.default_rng(0)
     nights = np.exp(random.normal(0, 0.1, (3000, 9)))
     assert sum(judge(history(list(times[:-1])), times[-1]).speed == "slower" for times in nights) <= 2
+
+
+def test_a_time_far_outside_the_noise_is_never_the_same_even_before_it_is_an_alarm():
+    assert judge(history([1.0, 1.1, 0.9, 1.1, 0.9]), 2).speed == "inconclusive"
+
+
+def test_another_builds_slower_nights_arent_learned_as_noise():
+    baseline = history(STEADY)
+    nights = [replace(each, run=each.run + 10, build_id="new", p50_ms=each.p50_ms * 1.3) for each in baseline.points]
+    assert judge(replace(baseline, points=(*baseline.points, *nights)), 1.3, unchanged=False).speed == "slower"

@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 from scipy.stats import mstats
 
 from ortwatch.records.suite import SpeedSettings
-from ortwatch.verdicts.speed import FALSE_ALARMS, LOOKS, has_enough_turns, is_settled, judge_pairs, middle_of, threshold_for
+from ortwatch.verdicts.speed import (
+    FALSE_ALARMS,
+    LOOKS,
+    has_enough_turns,
+    is_settled,
+    judge_pairs,
+    middle_of,
+    needs_a_look,
+    threshold_for,
+)
 
 log_ratios = st.lists(st.floats(-1, 1), min_size=3, max_size=44)
 
@@ -93,10 +102,10 @@ def test_turns_go_on_while_they_disagree_and_a_wild_one_counts_for_nothing():
     assert middle_of([*steady, wild]) == pytest.approx([0, 0.05])
 
 
-def test_five_steps_of_two_percent_end_in_an_alarm_since_the_baseline_stays():
-    random = np.random.default_rng(3)
-    speeds = [decide(random, 1.02**step, 0.003) for step in range(1, 6)]
-    assert speeds == ["same", "slower", "slower", "slower", "slower"]
+def test_what_seems_slower_gets_its_first_look_whatever_the_budget():
+    assert needs_a_look([2.0], 0.03)
+    assert not needs_a_look([0.0], 0.03)
+    assert not needs_a_look([2.0] * LOOKS[0], 0.03)
 
 
 def test_the_floor_raises_the_threshold_of_a_tiny_model_only():

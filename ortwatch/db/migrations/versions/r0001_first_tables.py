@@ -54,11 +54,13 @@ def upgrade() -> None:
         sa.Column("place", sa.Text(), nullable=True),
         sa.Column("environment", sa.Text(), nullable=False),
         sa.Column("changes", sa.JSON(), nullable=False),
+        sa.Column("settings", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["environment"], ["environments.digest"], name=op.f("fk_runs_environment")),
         sa.PrimaryKeyConstraint("number", name=op.f("pk_runs")),
         sa.UniqueConstraint("uuid", name=op.f("uq_runs_uuid")),
         sqlite_autoincrement=True,
     )
+    op.create_index("ix_runs_build", "runs", ["build_id"])
     op.create_index("ix_runs_track", "runs", ["track", "number"])
     op.create_table(
         "decisions",
