@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["pytester", "tests.support.runtimes", "tests.support.images"]
+pytest_plugins = ["pytester", "tests.support.runtimes", "tests.support.images", "tests.support.postgres"]
 
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 
@@ -21,6 +21,7 @@ def keep_state_in(folder: Path, patch: pytest.MonkeyPatch) -> None:
     patch.setenv("ORTWATCH_LOCK", str(folder / "ortwatch.lock"))
     patch.setenv("PREFECT_HOME", str(folder / "prefect"))
     patch.delenv("ORTWATCH_DB", raising=False)
+    patch.delenv("ORTWATCH_NOTIFY", raising=False)
     patch.delenv("PREFECT_API_URL", raising=False)
 
 

@@ -26,9 +26,9 @@ def locked(name: str) -> Iterator[None]:
         yield
 
 
-def made_once(kind: str, recipe: object, make: Callable[[Path], object]) -> Path:
+def made_once(kind: str, recipe: object, make: Callable[[Path], object], cache: Path = CACHE) -> Path:
     """The folder that `make` creates for this recipe. It is made in place, since environments hold their own path."""
-    folder = CACHE / f"{kind}-{key(recipe)}"
+    folder = cache / f"{kind}-{key(recipe)}"
     finished = folder / ".finished"
     with locked(folder.name):
         if not finished.exists():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.cache import made_once, output_of, program
+from tests.support.cache import CACHE, made_once, output_of, program
 
 # Pinned, so that a warm cache and a fresh one hold the same thing.
 NEWEST = "1.32.0"
@@ -35,14 +35,14 @@ def make_environment(*requirements: str, python: Path = THIS_PYTHON) -> Path:
     return made_once("venv", (str(python), requirements), make) / "bin" / "python"
 
 
-def make_conda_prefix(*packages: str) -> Path:
+def make_conda_prefix(*packages: str, cache: Path = CACHE) -> Path:
     """A folder with these conda-forge packages installed in it."""
 
     def make(folder: Path) -> None:
         channel = ["--override-channels", "--channel", "conda-forge"]
         output_of(program("micromamba"), "create", "--yes", "--quiet", "--prefix", folder, *channel, *packages)
 
-    return made_once("conda", packages, make)
+    return made_once("conda", packages, make, cache)
 
 
 def cpu_python() -> Path:
