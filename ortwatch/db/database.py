@@ -1,26 +1,35 @@
 """Opens the history, and turns the database's errors into ours."""
 
-import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import Connection, create_engine, event
+from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.pool import NullPool
 
+from ortwatch.db.location import name_of, url_of
 from ortwatch.db.migrate import stored_revision, upgrade
 from ortwatch.db.schema import REVISION
-from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.records.home import home
+from ortwatch.records.finding import MeasureError
 from ortwatch.records.secrets import redact
 
 BUSY_SECONDS = 30
 _WRITE_LOCK = 0x6F727477
 """The key of our advisory lock in PostgreSQL: "ortw"."""
+_BEGIN_POSTGRES_WRITE = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "  # A stricter level would see the tables as before the wait.
+    f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'; SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+)
+# Without keepalives, a server that vanishes during a query is waited for until the kernel gives up, after hours.
+_POSTGRES_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5, "client_encoding": "utf8"}
+_REFUSED = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|permission denied")
+"""libpq gives no code when it can't connect, so only its words tell a server that said no from one that is away."""
 _FIXES = {
+    "password": "Check the user and the password, in the URL or in PGPASSWORD.",
     "locked": "Close the program that holds it, and try again.",
     "full": "Free some space on its disk.",
     "not a database": "Name another file with --db or ORTWATCH_DB.",
@@ -32,19 +41,24 @@ class NoHistory(MeasureError):
     pass
 
 
+class HistoryDown(MeasureError):
+    """The server can't be reached, or the connection was lost. That may pass."""
+
+
 class Database:
     def __init__(self, location: str | None, create: bool = True) -> None:
         """`location` is a path or a URL; None is `ORTWATCH_DB`, else the file in our home."""
-        url = _url_of(location or os.environ.get("ORTWATCH_DB") or str(home() / "history.db"))
+        url = url_of(location)
         self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
-        self.name = str(self._file or redact(url.render_as_string()))
+        self.name = name_of(url)
         if self._file and not create and not self._file.exists():
             raise NoHistory("history-missing", f"There is no history at {self.name}.", "`ortwatch run` starts one.")
         with self._explained():
             if self._file:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
             # No pool: a connection that waits through an hour of timing would be dead when the run is saved.
-            arguments = {"timeout": BUSY_SECONDS} if self._file else {"connect_timeout": 10}
+            defaults = {"timeout": BUSY_SECONDS} if self._file else _POSTGRES_DEFAULTS
+            arguments = {name: value for name, value in defaults.items() if name not in url.query}
             self._engine = create_engine(url, poolclass=NullPool, connect_args=arguments)
         if self._file:
             event.listen(self._engine, "connect", _configure_sqlite)
@@ -52,18 +66,16 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """One view of the history, whatever others commit meanwhile."""
         with self._explained(), self._engine.connect() as connection:
-            if self._file:
-                connection.exec_driver_sql("BEGIN")
+            connection.exec_driver_sql("BEGIN" if self._file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction. Writers take turns, so what one reads stays true until it commits."""
         with self._explained(), self._engine.begin() as connection:
-            connection.execute(
-                text("BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
-            )
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._file else _BEGIN_POSTGRES_WRITE)
             yield connection
 
     def _bring_up_to_date(self) -> None:
@@ -95,25 +107,16 @@ class Database:
             yield
         except ModuleNotFoundError as error:
             message = f"{self.name} needs the package {error.name}."
-            raise MeasureError("history-unreachable", message, 'pip install "psycopg[binary]"') from None
+            fix = 'Install ortwatch with its `postgres` extra, or: pip install "psycopg[binary]"'
+            raise MeasureError("history-unreachable", message, fix) from None
         except (DBAPIError, OSError) as error:
             cause = redact(" ".join(str(getattr(error, "orig", error)).split()))
             fixes = (fix for words, fix in _FIXES.items() if words in cause)
             fix = next(fixes, "Check that it can be reached and written to, or name another with --db.")
-            raise MeasureError("history-unreachable", f"Can't use the history {self.name}: {cause}.", fix) from None
-
-
-def _url_of(location: str) -> URL:
-    fix = "Give a file's path, or postgresql://USER:PASSWORD@HOST/DATABASE."
-    try:
-        url = make_url(location) if "://" in location else URL.create("sqlite", database=location)
-    except (ArgumentError, ValueError):
-        raise InputError("bad-flag", "The history's URL can't be read.", fix) from None
-    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-        return url.set(drivername="postgresql+psycopg")
-    if url.drivername != "sqlite" or not url.database:
-        raise InputError("bad-flag", f"A history can't be kept at {redact(url.render_as_string())}.", fix)
-    return url.set(database=os.path.abspath(os.path.expanduser(url.database)))
+            message = f"Can't use the history {self.name}: {cause.rstrip('.?')}."
+            if not self._file and isinstance(error, OperationalError) and not _REFUSED.search(cause):
+                raise HistoryDown("history-unreachable", message, fix) from None
+            raise MeasureError("history-unreachable", message, fix) from None
 
 
 def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:

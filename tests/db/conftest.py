@@ -3,9 +3,9 @@ import pytest
 from ortwatch.db.database import Database
 
 
-@pytest.fixture
-def location(tmp_path):
-    return str(tmp_path / "history.db")
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    return str(tmp_path / "history.db") if request.param == "sqlite" else request.getfixturevalue("postgres_url")
 
 
 @pytest.fixture

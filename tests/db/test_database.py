@@ -64,7 +64,15 @@ def test_a_file_that_isnt_ours_is_refused_and_untouched(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    "url", ["postgresql://me:hunter2@127.0.0.1:1/db", "mysql://me:hunter2@x/db", "postgresql://me:hunter2@x:port/db"]
+    "url",
+    [
+        "postgresql://me:hunter2@127.0.0.1:1/db",
+        "postgresql://me@127.0.0.1:1/db?password=hunter2",
+        "postgresql://me:a@hunter2@127.0.0.1:1/db",
+        "host=127.0.0.1 password=hunter2",
+        "mysql://me:hunter2@x/db",
+        "postgresql://me:hunter2@x:port/db",
+    ],
 )
 def test_a_password_is_in_no_message(url):
     with pytest.raises((MeasureError, InputError)) as caught:
