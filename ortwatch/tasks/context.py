@@ -4,11 +4,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from uuid import uuid4
 
 from ortwatch.db.database import Database
+from ortwatch.db.waiting import waiting_folder
+from ortwatch.records.finding import Finding
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
+from ortwatch.records.secrets import redact
 from ortwatch.records.suite import Preload
 from ortwatch.targets.agent import Agent
 from ortwatch.targets.target import Target
@@ -22,10 +26,18 @@ class Context(ExitStack):
         super().__init__()
         self.request, self.progress, self.quiet = request, progress, quiet
         self.uuid, self.started = str(uuid4()), datetime.now(UTC)
+        # As they were typed, until the plan knows better. A run that fails early still belongs to its track.
+        self.suite, self.track = " + ".join(request.suites), request.track or redact(request.target)
+        self.notes: list[Finding] = []
+        """What became of the runs that waited on disk. It is shown with this run, and not saved."""
 
     @cached_property
     def database(self) -> Database:
         return Database(self.request.db)
+
+    @cached_property
+    def waiting(self) -> Path:
+        return waiting_folder(self.request.db)
 
     def start(self, target: Target, preload: Preload | None) -> Agent:
         self.progress(f"Starting {target.name}", 0, 0)

@@ -21,7 +21,7 @@ from ortwatch.verdicts.runs import judge_run, unjudged, verdict, what_changed
 
 def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: Measured | OrtwatchError) -> Run:
     """`outcome` is an error when an earlier step couldn't finish."""
-    run = _bare_run(context, plan, probed)
+    run = _bare_run(context, probed)
     if isinstance(outcome, OrtwatchError):
         return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=(outcome.finding,))
     assert plan is not None
@@ -32,14 +32,15 @@ def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: M
     decided = verdict(results, findings, context.request.strict)
     findings += unjudged(results) if decided == "error" else []
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]
+    troubles = [each for each in (plan.trouble, outcome.trouble) if each]
     return replace(
         run,
-        verdict="error" if outcome.trouble and decided == "pass" else decided,
+        verdict="error" if troubles and decided == "pass" else decided,
         environment=outcome.environment,
         changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
         results=results,
         settings=_settings(context, plan, outcome),
-        findings=merge([*findings, *filter(None, [outcome.trouble]), *outcome.findings, *notes]),
+        findings=merge([*findings, *troubles, *outcome.findings, *notes]),
     )
 
 
@@ -51,16 +52,16 @@ def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]
     return {**settings, "against": against}
 
 
-def _bare_run(context: Context, plan: Plan | None, probed: Probed | None) -> Run:
+def _bare_run(context: Context, probed: Probed | None) -> Run:
     request = context.request
     run = Run(
         uuid=context.uuid,
         started=context.started,
         finished=datetime.now(UTC),
         purpose="candidate" if request.candidate or request.against else "tracked",
-        suite=plan.suite.name if plan else " + ".join(request.suites),
+        suite=context.suite,
         target=redact(request.target),
-        track=plan.track if plan else request.track or redact(request.target),
+        track=context.track,
         host=socket.gethostname(),
         verdict="error",
         build=Build(label=request.label),

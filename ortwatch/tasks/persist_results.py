@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+from ortwatch.db.database import HistoryDown
+from ortwatch.db.retries import retried
+from ortwatch.db.waiting import keep_run, save_waiting
 from ortwatch.db.writes import save_run
-from ortwatch.records.finding import MeasureError
+from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.run import Run, Verdict
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.earlier_builds import tag_baselines
@@ -11,14 +14,30 @@ from ortwatch.verdicts.cases import merge
 
 
 def persist_results(context: Context, run: Run) -> Run:
-    """A run that couldn't be saved is still shown, has no number, and is no pass."""
+    """A run that couldn't be saved is still shown, has no number, and is no pass. It waits on disk for the next."""
     try:
-        saved = save_run(context.database, run)
+        saved = retried(lambda: _save(context, run))
     except MeasureError as error:
         verdict: Verdict = "fail" if run.verdict == "fail" else "error"
-        return replace(run, verdict=verdict, findings=merge([*run.findings, error.finding]))
-    if saved.purpose == "tracked" and saved.build.image:
-        return replace(
-            saved, findings=saved.findings + tag_baselines(context.database, saved.track, saved.target, untag=True)
-        )
-    return saved
+        # With a mistyped path nothing was measured, and no history will ever come for the run.
+        kept = [_keep(context, run)] if run.results or isinstance(error, HistoryDown) else []
+        return replace(run, verdict=verdict, findings=merge([*run.findings, error.finding, *kept, *context.notes]))
+    is_tagged = saved.purpose == "tracked" and saved.build.image
+    untagged = tag_baselines(context.database, saved.track, saved.target, untag=True) if is_tagged else ()
+    return replace(saved, findings=(*saved.findings, *untagged, *merge(context.notes)))
+
+
+def _save(context: Context, run: Run) -> Run:
+    """Those that wait go first, for a history that came back during this run."""
+    context.notes += save_waiting(context.waiting, context.database)
+    return save_run(context.database, run)
+
+
+def _keep(context: Context, run: Run) -> Finding:
+    try:
+        path = keep_run(context.waiting, run)
+    except OSError as error:
+        message = f"The run can't be kept in {context.waiting} either: {error.strerror}."
+        return Finding("run-lost", "warning", message, "Set ORTWATCH_HOME to a folder that can be written.")
+    fix = "The next run on this host with the same history saves it."
+    return Finding("run-waiting", "warning", f"The run is kept in {path}.", fix)
