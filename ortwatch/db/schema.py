@@ -185,3 +185,19 @@ decisions = Table(
     Column("author", Text, nullable=False),
     Column("reason", Text),
 )
+
+# For notifications. A channel is named by its place in a list, never by its URL, and `station` is empty for none.
+track_states = Table(
+    "track_states",
+    metadata,
+    Column("track", Text, primary_key=True),
+    Column("suite", Text, primary_key=True),
+    Column("station", Text, primary_key=True),
+    Column("channel", Text, primary_key=True),
+    Column("run", ForeignKey("runs.number")),
+    Column("state", JSON, nullable=False),
+    Column("told", JSON, nullable=False),
+    # The UUID of the run that is sending `state`, and since when.
+    Column("sender", Text),
+    Column("claimed", UtcTime),
+)

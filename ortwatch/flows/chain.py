@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Protocol, TypeVar, TypeVarTuple
 
 from ortwatch.records.finding import InputError, OrtwatchError
+from ortwatch.records.notice import Messenger
 from ortwatch.records.progress import Progress, silent
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
@@ -37,8 +38,14 @@ def run_chain(
     progress: Progress = silent,
     quiet: Quiet = nullcontext,
     outlets: Sequence[Outlet] = (),
+    station: str | None = None,
+    messengers: Sequence[Messenger] = (),
 ) -> Run:
-    """Wrong input raises `InputError` and saves nothing. Any other trouble is a run that says so."""
+    """Wrong input raises `InputError` and saves nothing. Any other trouble is a run that says so.
+
+    `messengers`, and the URLs in `ORTWATCH_NOTIFY`, are told when the track's state changes. Each `station` has a
+    state of its own, since a build may work on one kind of GPU and fail on another.
+    """
     with Context(request, progress, quiet) as context:
         planned = probed = None
         outcome: Measured | OrtwatchError
@@ -54,4 +61,4 @@ def run_chain(
             outcome = error
         run = step(judge, context, planned, probed, outcome)
         run = step(persist_results, context, run)
-    return step(publish, run, outlets)
+    return step(publish, context, run, outlets, station, messengers)

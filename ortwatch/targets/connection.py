@@ -17,7 +17,7 @@ from ortwatch.targets import boot
 SILENCE_SECONDS = 90
 """A busy supervisor sends a heartbeat every five seconds, so this much silence is a frozen pipe."""
 MAX_BANNER = 4 << 20
-_OURS = ("PREFECT_", "ORTWATCH_DB", "PYTHONSTARTUP")
+_OURS = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
 
 
 class Unreachable(MeasureError):

@@ -4,15 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ortwatch.records.finding import Finding
+from ortwatch.records.notice import Messenger
 from ortwatch.records.run import Run
 from ortwatch.records.secrets import redact
+from ortwatch.tasks.context import Context
+from ortwatch.tasks.notify import notify
 
 Outlet = Callable[[Run], None]
 
 
-def publish(run: Run, outlets: Sequence[Outlet]) -> Run:
-    """An outlet that fails adds a warning, and leaves the verdict alone."""
-    warnings = []
+def publish(
+    context: Context, run: Run, outlets: Sequence[Outlet], station: str | None, messengers: Sequence[Messenger]
+) -> Run:
+    """An outlet or a notification that fails adds a warning, and leaves the verdict alone."""
+    warnings = list(notify(context, run, station, messengers))
     for outlet in outlets:
         try:
             outlet(run)

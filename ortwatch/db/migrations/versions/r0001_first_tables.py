@@ -139,3 +139,17 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["result"], ["results.id"], name=op.f("fk_samples_result")),
         sa.PrimaryKeyConstraint("result", name=op.f("pk_samples")),
     )
+    op.create_table(
+        "track_states",
+        sa.Column("track", sa.Text(), nullable=False),
+        sa.Column("suite", sa.Text(), nullable=False),
+        sa.Column("station", sa.Text(), nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("run", sa.Integer(), nullable=True),
+        sa.Column("state", sa.JSON(), nullable=False),
+        sa.Column("told", sa.JSON(), nullable=False),
+        sa.Column("sender", sa.Text(), nullable=True),
+        sa.Column("claimed", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(["run"], ["runs.number"], name=op.f("fk_track_states_run")),
+        sa.PrimaryKeyConstraint("track", "suite", "station", "channel", name=op.f("pk_track_states")),
+    )
