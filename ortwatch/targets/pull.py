@@ -1,8 +1,10 @@
 """Turns an image's name into an image that the engine holds, pulling it when that is right."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from time import sleep
 
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.home import home
@@ -11,6 +13,15 @@ from ortwatch.records.request import Pull
 from ortwatch.targets.engine import PULL_SECONDS, Answer, Engine
 from ortwatch.targets.reference import Reference
 from ortwatch.targets.stored_image import StoredImage, inspect
+
+PAUSES = (1, 3, 9)
+# Both engines pass on the words of Go's network library. A host that doesn't exist is a mistake, and isn't among these.
+_NETWORK = re.compile(
+    r"i/o timeout|handshake timeout|Timeout exceeded|deadline exceeded|connection (refused|reset|timed out)|\bEOF\b"
+    r"|broken pipe|no route to host|network is unreachable|server misbehaving|temporary failure in name resolution"
+    r"|Bad Gateway|Service Unavailable|Gateway Time-?out|Internal Server Error",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,15 @@ class Puller:
         return self._pulled(name, progress, f"{self.engine.name} can't pull {name.text}, so its copy may be old.")
 
     def pull(self, name: str) -> Answer:
+        """It is tried again after a fault of the network, and not after a registry's refusal."""
+        for pause in PAUSES:
+            answer = self._pull_once(name)
+            if answer.ok or not _NETWORK.search(answer.complaint.rpartition("\n")[2]):
+                return answer
+            sleep(pause)
+        return self._pull_once(name)
+
+    def _pull_once(self, name: str) -> Answer:
         platform = [f"--platform={self.platform}"] if self.platform else []
         return self.engine.ask("pull", "--quiet", *platform, name, seconds=PULL_SECONDS)
 
