@@ -46,6 +46,15 @@ def _match(uuid: str | None, known: Iterable[str]) -> str | None:
     return next((name for name in known if uuid and name[4:] == uuid[4:]), None)
 
 
+def use() -> list[dict[str, Any]]:
+    """Who is on each GPU. NVML alone is asked, so the asking process isn't among them."""
+    nvml = Nvml()
+    return [
+        {"uuid": uuid, "pids": nvml.pids(device), "used_mb": (nvml.used_bytes(device) or 0) // 2**20}
+        for uuid, device in nvml.devices().items()
+    ]
+
+
 def kernel_module_version() -> str | None:
     match = re.search(r"^NVRM version:.*?\s(\d+(\.\d+)+)\s", procfs.read("/proc/driver/nvidia/version"))
     return match[1] if match else None

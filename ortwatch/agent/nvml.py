@@ -79,6 +79,10 @@ class Nvml:
         sizes = [size for owner, size in self._processes(device) if owner == pid and size != NOT_AVAILABLE]
         return sum(sizes) if sizes else None
 
+    def pids(self, device: ctypes.c_void_p) -> list[int]:
+        """Of the processes that compute on it. In a container they may be the host's ids, or missing."""
+        return sorted({pid for pid, _ in self._processes(device)})
+
     def _processes(self, device: ctypes.c_void_p) -> list[tuple[int, int]]:
         for function, record in PROCESS_CALLS:
             count = ctypes.c_uint(0)

@@ -36,6 +36,9 @@ class Worker:
     def gpus(self, blob: Blob) -> Reply:
         return {"environment": nvidia.describe()}, b""
 
+    def gpu_use(self, blob: Blob) -> Reply:
+        return {"use": nvidia.use()}, b""
+
     def evidence(self, blob: Blob, library: str | None, loads_later: dict[str, list[str]]) -> Reply:
         from .evidence import gather
 

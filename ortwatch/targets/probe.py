@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from ortwatch.agent.frames import Message
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import MeasureError
+from ortwatch.records.gpu_use import GpuUse
 from ortwatch.records.measurement import Failure
 from ortwatch.targets.agent import IMPORT_SECONDS, Agent, ChildFailed
 
@@ -27,6 +28,17 @@ def probe(agent: Agent) -> tuple[Environment, Failure | None]:
     if agent.no_gpu_reason and not facts.get("gpus"):
         facts["no_gpu_reason"] = agent.no_gpu_reason
     return agent.parse(Environment, facts), failure
+
+
+def gpu_use(agent: Agent) -> list[GpuUse]:
+    """It ends the agent's child first, so whoever is on a GPU is someone else."""
+    agent.spawn()
+    try:
+        reply, _ = agent.ask("gpu_use", "import", IMPORT_SECONDS)
+    except ChildFailed:
+        return []  # A driver that crashes or hangs does so in the cases too, which report it.
+    agent.end_child()
+    return agent.parse(list[GpuUse], reply.get("use"))
 
 
 def with_loaded_libraries(agent: Agent, environment: Environment) -> Environment:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from ortwatch.measure.cases import measure_jobs
+from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.measurement import Measurement
-from ortwatch.targets.probe import with_loaded_libraries
+from ortwatch.targets.probe import gpu_use, with_loaded_libraries
 from ortwatch.tasks.comparisons import Comparisons
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.examine_target import explain_failures
@@ -14,6 +15,7 @@ from ortwatch.tasks.load_sessions import Loaded
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.changes import Side
+from ortwatch.verdicts.gpu_sharing import shared_gpus
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Measured:
 
 
 def run_inference(context: Context, plan: Plan, probed: Probed, loaded: Loaded) -> Measured:
+    shared = _shared_gpus(probed, loaded)
     with context.quiet():
         measured = measure_jobs(probed.agent, probed.environment, loaded.placed, context.progress)
         ours = replace(probed, environment=with_loaded_libraries(probed.agent, probed.environment))
@@ -39,5 +42,10 @@ def run_inference(context: Context, plan: Plan, probed: Probed, loaded: Loaded) 
                 comparisons.with_baselines()
         except OrtwatchError as error:
             trouble = error.finding
-    findings = [*loaded.findings, *probed.agent.notes, *comparisons.findings]
+    findings = [*loaded.findings, *probed.agent.notes, *shared, *comparisons.findings]
     return Measured(ours.environment, [*measured.values(), *loaded.unmeasured], findings, comparisons.against, trouble)
+
+
+def _shared_gpus(probed: Probed, loaded: Loaded) -> list[Finding]:
+    cases, gpus = [job.case for job in loaded.placed if job.case.provider in NVIDIA_PROVIDERS], probed.environment.gpus
+    return list(shared_gpus(cases, gpus, gpu_use(probed.agent))) if cases and gpus else []

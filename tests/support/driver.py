@@ -26,6 +26,9 @@ class StandInGpu:
     exclusive: bool = False
     mig: bool = False
     """Whether CUDA sees one MIG instance of it, and NVML refuses questions about the whole."""
+    used_mb: int = 0
+    pid: int = 0
+    """A process that NVML lists on it."""
 
     @property
     def digits(self) -> uuid.UUID:
@@ -37,7 +40,7 @@ class StandInGpu:
 
     def in_c(self) -> str:
         raw = ",".join(map(str, self.digits.bytes))
-        numbers = [*self.capability, self.memory_mb, 3 * self.exclusive, int(self.mig)]
+        numbers = [*self.capability, self.memory_mb, 3 * self.exclusive, int(self.mig), self.used_mb, self.pid]
         return f'{{{json.dumps(self.name)},"{self.uuid}",{{{raw}}},{",".join(map(str, numbers))}}},'
 
 
