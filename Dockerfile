@@ -33,7 +33,8 @@ RUN set -eu; \
     *) echo "USE_GPU is '$USE_GPU', and must be true or false." >&2; exit 1 ;; \
     esac; \
     grep -v '^onnxruntime' constraints.txt > pins.txt; \
-    /opt/uv/bin/uv pip install --constraints pins.txt --overrides overrides.txt --requirements pyproject.toml "$@"; \
+    /opt/uv/bin/uv pip install --constraints pins.txt --overrides overrides.txt \
+        --requirements pyproject.toml --extra postgres "$@"; \
     cd /opt/ortwatch/lib/python3*/site-packages; \
     find pandas scipy -type d -name tests -prune -exec rm -r {} +; \
     python3 -m compileall -qq -j0 . || true
