@@ -1,0 +1,42 @@
+"""A run as JUnit XML: a test for each case, and one for the verdict, so that a run with no case can't look green."""
+
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Run
+from ortwatch.report.wording import closing_line, printable
+
+
+def run_junit(run: Run) -> str:
+    root = Element("testsuites")
+    suite = _child(root, "testsuite", name=f"ortwatch {run.suite}", timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
+    errors = [finding for finding in run.findings if finding.severity == "error"]
+    for result in run.results:
+        case = result.case
+        test = _child(
+            suite, "testcase", classname=case.suite, name=case.title, time=f"{(result.p50_ms or 0) / 1000:.6f}"
+        )
+        own = [finding for finding in errors if case.title in finding.cases]
+        if result.status == "skipped":
+            _child(test, "skipped")
+        elif not result.passed:
+            _child(test, "failure", _details(own), message=", ".join(finding.code for finding in own))
+    verdict = _child(suite, "testcase", classname="ortwatch", name="verdict", time="0")
+    if run.verdict != "pass":
+        _child(verdict, "failure" if run.verdict == "fail" else "error", _details(errors), message=closing_line(run))
+    counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _child(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
+    child = SubElement(parent, tag, {name: printable(value) for name, value in attributes.items()})
+    child.text = printable(text) or None
+    return child
+
+
+def _details(findings: Iterable[Finding]) -> str:
+    parts = ([each.message, each.evidence, each.fix and f"Fix: {each.fix}"] for each in findings)
+    return "\n\n".join("\n".join(filter(None, lines)) for lines in parts)

@@ -1,0 +1,54 @@
+"""A run in Markdown, short enough for a comment on a pull request."""
+
+import re
+from collections.abc import Iterator
+
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Run
+from ortwatch.report import wording
+
+MOST_ROWS, MOST_FINDINGS, MOST_CHANGES = 40, 8, 10
+
+
+def run_markdown(run: Run) -> str:
+    title = f"{run.suite} on {run.target}" + (f", build {run.build.label}" if run.build.label else "")
+    blocks = [f"### ortwatch {run.verdict}: {_text(title)}", _text(wording.closing_line(run))]
+    said = [finding for finding in run.findings if finding.severity != "info"]
+    blocks += [*map(_finding, said[:MOST_FINDINGS]), *_more(len(said) - MOST_FINDINGS, "finding")]
+    if changes := run.changes[:MOST_CHANGES]:
+        lines = [
+            f"{each.component}: {wording.version(each.before)} → {wording.version(each.after)}" for each in changes
+        ]
+        blocks += ["**What changed**", "\n".join(f"- {_text(line)}" for line in lines)]
+        blocks += _more(len(run.changes) - MOST_CHANGES, "change")
+    if run.results:
+        blocks += ["\n".join(_table(run)), *_more(len(run.results) - MOST_ROWS, "case")]
+    return "\n\n".join(blocks) + "\n"
+
+
+def code_block(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{wording.printable(text)}\n{fence}"
+
+
+def _finding(finding: Finding) -> str:
+    about = f", {wording.counted(len(finding.cases), 'case')}" if finding.cases else ""
+    lines = [finding.message, (finding.evidence or "")[:500], finding.fix and f"Fix: {finding.fix}"]
+    return f"**{finding.severity} {_text(finding.code)}**{about}\n" + code_block("\n".join(filter(None, lines)))
+
+
+def _table(run: Run) -> Iterator[str]:
+    yield "| Case | p50 ms | Outputs | Speed |\n|---|--:|---|---|"
+    for result in sorted(run.results, key=lambda result: result.passed)[:MOST_ROWS]:
+        p50 = wording.figure(result.p50_ms) if result.status == "ok" else f"**{result.status}**"
+        yield f"| {_text(result.case.title)} | {p50} | {result.outputs} | {wording.speed(result)} |"
+
+
+def _more(count: int, noun: str) -> list[str]:
+    return [f"And {wording.counted(count, f'more {noun}')}, which `ortwatch show` lists."] if count > 0 else []
+
+
+def _text(text: str) -> str:
+    """On one line, and never markup, a link or a mention."""
+    escaped = re.sub(r"[\\`*_\[\]<>|~&#!$]", r"\\\g<0>", " ".join(wording.printable(text).split()))
+    return re.sub(r"@|:(?=//)", "\\g<0>\u200b", escaped)
