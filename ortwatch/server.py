@@ -1,4 +1,4 @@
-"""The embedded Prefect server: a child on loopback that lives as long as one command.
+"""Our Prefect server: a child on loopback that lives as long as one command, be that `run` or `serve`.
 
 `embedded_server` runs in the command and imports no Prefect. `python -m ortwatch.server` is the child.
 """
@@ -40,7 +40,7 @@ class Server:
     folder: Path
     log: IO[bytes]
     auth: str = field(repr=False)
-    """`USER:PASSWORD`. It is never written to disk."""
+    """`USER:PASSWORD`."""
 
     @property
     def url(self) -> str:
@@ -58,7 +58,7 @@ class Server:
             last_lines = self.log.read().decode(errors="replace").strip().splitlines()[-5:]
             raise MeasureError(
                 "prefect-server-failed",
-                f"The embedded Prefect server didn't start, with its data in {self.folder}.",
+                f"The Prefect server didn't start, with its data in {self.folder}.",
                 "Remove that folder, which holds no measurements, or run with --direct.",
                 "\n".join(last_lines) or str(error),
             ) from error
@@ -96,7 +96,8 @@ def embedded_server(progress: Progress = silent) -> Iterator[Server]:
                 "Set ORTWATCH_HOME to a folder that you can write to.",
             ) from error
         progress("Starting Prefect", 0, 0)
-        server = _spawn(folder, log, lock)
+        auth = f"ortwatch:{secrets.token_urlsafe(32)}"
+        server = spawn_server(socket.create_server((LOOPBACK, 0)), folder, log, lock, auth, standing=False)
         with server.process:
             try:
                 yield server
@@ -113,18 +114,23 @@ def _take(lock: IO[bytes], progress: Progress) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
 
 
-def _spawn(folder: Path, log: IO[bytes], lock: IO[bytes]) -> Server:
-    auth = f"ortwatch:{secrets.token_urlsafe(32)}"
+def spawn_server(
+    listener: socket.socket, folder: Path, log: IO[bytes], lock: IO[bytes], auth: str, standing: bool
+) -> Server:
+    """It takes the listener over. A `standing` server has the UI, and runs schedules and automations."""
     # The user's Prefect settings, in variables or in the working directory, are about some other server.
     inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     settings = {
         "PREFECT_HOME": str(folder),
         "PREFECT_SERVER_API_AUTH_STRING": auth,
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
-    with socket.create_server((LOOPBACK, 0)) as listener:
+    with listener:
         process = subprocess.Popen(
-            [sys.executable, "-m", "ortwatch.server", str(listener.fileno())],
+            [sys.executable, "-m", "ortwatch.server", str(listener.fileno()), *(["standing"] if standing else [])],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -180,9 +186,20 @@ async def _serve(listener: socket.socket) -> None:
         await uvicorn.Server(config).serve([listener])
 
 
+async def _serve_everything(listener: socket.socket) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    await _migrate(Path.cwd())
+    app = create_app(final=True)
+    gc.freeze()
+    gc.enable()
+    await uvicorn.Server(uvicorn.Config(app, log_level="warning")).serve([listener])
+
+
 if __name__ == "__main__":
     import asyncio
 
     _die_with_parent()
     gc.disable()  # Imports make no garbage, and looking for it takes a tenth of the start-up.
-    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1]))))
+    asyncio.run((_serve_everything if "standing" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))

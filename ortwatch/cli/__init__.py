@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from ortwatch.cli import baselines, diagnosis, history, run
+from ortwatch.cli import baselines, diagnosis, history, init, rebuilds, run, serve
 
 cli = click.Group(
     "ortwatch",
@@ -19,6 +19,10 @@ cli = click.Group(
         baselines.exclude,
         diagnosis.doctor,
         diagnosis.explain,
+        init.init,
+        serve.serve,
+        rebuilds.trigger,
+        rebuilds.watch,
     ],
     help="Say whether a build still runs its ONNX models on the GPU, with the same answers, as fast.",
     epilog="Exit codes: 0 nothing wrong; 1 the target has a problem; 2 wrong input; 3 couldn't measure or save.",

@@ -1,13 +1,16 @@
 """`ortwatch run`."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
 
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
 from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
 from ortwatch.records.request import Request
+from ortwatch.records.run import Run
 
 
 def _batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
@@ -17,38 +20,64 @@ def _batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...])
     return tuple(map(int, parts))
 
 
-@click.command(cls=Command)
-@click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]...")
-@click.option("--target", default="local", metavar="T", help=TARGET_HELP)
-@click.option(
-    "--provider",
-    "providers",
+def _reports(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    for path in paths:
+        if path.suffix.lower() not in (".md", ".xml"):
+            raise click.BadParameter(f"{path} must end in .md (Markdown) or .xml (JUnit).")
+        if not path.absolute().parent.is_dir():
+            raise click.BadParameter(f"there is no folder {path.parent}.")
+    return paths
+
+
+report_option = click.option(
+    "--report",
+    "reports",
     multiple=True,
-    metavar="P",
-    help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_reports,
+    help="Also write the run as .md or JUnit .xml; repeatable.",
 )
-@click.option("--batch", "batches", multiple=True, callback=_batches, metavar="1,8,32", help="Batch sizes.")
-@click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's choice.")
+_SUITE_OPTIONS = [
+    click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]..."),
+    click.option("--target", default="local", metavar="T", help=TARGET_HELP),
+    click.option(
+        "--provider",
+        "providers",
+        multiple=True,
+        metavar="P",
+        help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
+    ),
+    click.option("--batch", "batches", multiple=True, callback=_batches, metavar="1,8,32", help="Batch sizes."),
+    click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's own."),
+    click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target."),
+]
+
+
+def suite_options(command: Callable[..., None]) -> Callable[..., None]:
+    """What to measure and where."""
+    for option in reversed(_SUITE_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command(cls=Command)
+@suite_options
 @click.option("--label", metavar="TEXT", help="A name for this build.")
-@click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target.")
 @click.option("--candidate", is_flag=True, help="Judge and save the run, and let it touch no baseline or trend.")
 @click.option("--against", metavar="T", help="Compare with this target, not the baseline. Implies --candidate.")
 @click.option("--strict", is_flag=True, help="Exit 3 if anything is inconclusive, unchecked or without a baseline.")
 @click.option("--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start.")
+@report_option
 @target_options
 @db_option
 @json_option
-def run(direct: bool, as_json: bool, **fields: Any) -> None:
+def run(direct: bool, reports: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
     """Measure models on a target, judge the result and save it.
 
     With no argument it runs the models in data/models/, or else the built-in suite `demo`. The built-in `ztf` fetches
     six real models.
     """
-    from rich.console import Console
-
-    from ortwatch.report.document import run_document
     from ortwatch.report.progress import showing_progress
-    from ortwatch.report.terminal import show_run
 
     options = take_target_options(fields)
     request = Request(**fields, options=options)
@@ -63,8 +92,27 @@ def run(direct: bool, as_json: bool, **fields: Any) -> None:
 
             read_models(request)  # A mistyped path shouldn't have to wait for a server.
             finished = run_with_prefect(request, progress)
+    finish(finished, reports, as_json)
+
+
+def finish(finished: Run, reports: tuple[Path, ...], as_json: bool) -> NoReturn:
+    """Show a run, write its reports, and exit with its code."""
+    from rich.console import Console
+
+    from ortwatch.report.document import run_document
+    from ortwatch.report.junit import run_junit
+    from ortwatch.report.markdown import run_markdown
+    from ortwatch.report.terminal import show_run
+
     if as_json:
         print_json(run_document(finished))
     else:
         show_run(Console(), finished)
-    sys.exit(finished.exit_code)
+    exit_code = finished.exit_code
+    for path in reports:
+        try:
+            path.write_text((run_markdown if path.suffix.lower() == ".md" else run_junit)(finished), encoding="utf-8")
+        except OSError as error:
+            click.echo(f"Can't write {path}: {error.strerror}.", err=True)
+            exit_code = exit_code or 3
+    sys.exit(exit_code)

@@ -23,8 +23,7 @@ _BUILT_IN = {"demo": builtin.demo_suite, "ztf": builtin.ztf_suite}
 
 def read_suites(request: Request) -> Suite:
     """Several arguments are measured as one suite, in which each model remembers the one that it came from."""
-    default = str(DROP_FOLDER) if DROP_FOLDER.is_dir() and _models_in(DROP_FOLDER) else "demo"
-    suites = [_read_argument(argument) for argument in dict.fromkeys(request.suites or [default])]
+    suites = [_read_argument(argument) for argument in dict.fromkeys(request.suites or [default_suite()])]
     models = tuple(_with_flags(model, request) for suite in suites for model in suite.models)
     for (suite, name), times in Counter((model.suite, model.name) for model in models).items():
         if times > 1:
@@ -37,6 +36,10 @@ def read_suites(request: Request) -> Suite:
         speed=_agreed("[speed]", [suite.speed for suite in suites], SpeedSettings()),
         notes=tuple(note for suite in suites for note in suite.notes),
     )
+
+
+def default_suite() -> str:
+    return str(DROP_FOLDER) if DROP_FOLDER.is_dir() and _models_in(DROP_FOLDER) else "demo"
 
 
 def _agreed(key: str, values: list[T], default: T) -> T:
@@ -65,7 +68,7 @@ def _read_argument(argument: str) -> Suite:
         path = _BUILT_IN[argument](home() / "suites")
     if argument.startswith(IN_TARGET) or path.suffix.lower() != ".toml":
         table = SuiteTable(models=[ModelTable(path=argument)])
-        return _fold(table, _name_of(Path(argument.removeprefix(IN_TARGET))), Path(), None)
+        return _fold(table, name_of(Path(argument.removeprefix(IN_TARGET))), Path(), None)
     if not os.path.exists(path):
         raise InputError("bad-suite", f"There is no suite at {path}.", "Check the path.")
     table = read_suite_file(path)
@@ -81,7 +84,7 @@ def _fold(table: SuiteTable, name: str, folder: Path, origin: str | None) -> Sui
             Model(
                 suite=name,
                 origin=origin or str(path),
-                name=entry.name or _name_of(path),
+                name=entry.name or name_of(path),
                 path=str(path),
                 in_target=in_target,
                 inputs=_sources(folder, entry.inputs),
@@ -141,7 +144,7 @@ def _models_in(folder: Path) -> list[Path]:
     return sorted(path for path in found if not path.name.startswith("._") and not path.is_dir())
 
 
-def _name_of(path: Path) -> str:
+def name_of(path: Path) -> str:
     path = Path(os.path.abspath(os.path.expanduser(path)))
     if path.name == "model.onnx":
         return path.parent.name or path.stem

@@ -40,8 +40,11 @@ def run_chain(
     outlets: Sequence[Outlet] = (),
     station: str | None = None,
     messengers: Sequence[Messenger] = (),
+    unattended: bool = False,
 ) -> Run:
     """Wrong input raises `InputError` and saves nothing. Any other trouble is a run that says so.
+
+    When it is `unattended` nobody would see that error, so wrong input is such a run too.
 
     `messengers`, and the URLs in `ORTWATCH_NOTIFY`, are told when the track's state changes. Each `station` has a
     state of its own, since a build may work on one kind of GPU and fail on another.
@@ -55,9 +58,9 @@ def run_chain(
             probed = step(probe_environment, context, planned)
             loaded = step(load_sessions, context, planned, probed)
             outcome = step(run_inference, context, planned, probed, loaded)
-        except InputError:
-            raise
         except OrtwatchError as error:
+            if isinstance(error, InputError) and not unattended:
+                raise
             outcome = error
         run = step(judge, context, planned, probed, outcome)
         run = step(persist_results, context, run)

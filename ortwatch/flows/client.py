@@ -1,14 +1,15 @@
 """Calls the flow against a server, and sees to it that the server's troubles never cost a measurement."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import httpx
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.events.clients import PrefectEventsClient
 from prefect.events.worker import EventsWorker, emit_events_to_cloud
@@ -51,6 +52,23 @@ def run_on_embedded_server(request: Request, progress: Progress, server: Server)
         return _run_flow(request, progress, server)
 
 
+def using(variables: Mapping[str, str]) -> AbstractContextManager[object]:
+    """Prefect reads its variables on import, which may have been before we chose the server."""
+    names = {"PREFECT_API_URL": "api.url", "PREFECT_API_AUTH_STRING": "api.auth_string"}
+    settings: dict[Any, object] = {setting: variables[name] for name, setting in names.items() if name in variables}
+    return temporary_settings(settings)
+
+
+@contextmanager
+def checked_client() -> Iterator[SyncPrefectClient]:
+    _check_server()
+    try:
+        with get_client(sync_client=True) as client:
+            yield client
+    except httpx.HTTPError as error:
+        raise _unusable(error) from error
+
+
 def _check_server() -> None:
     """Ask for something that needs the credentials, which a health check doesn't."""
     try:
@@ -64,7 +82,7 @@ def _check_server() -> None:
 
 
 def _run_flow(request: Request, progress: Progress, server: Server | None) -> Run:
-    caller = Caller(progress, partial(_quiet, server))
+    caller = Caller(progress, partial(_quiet, server), embedded=server is not None)
     parameters = asdict(request)
     parameters |= parameters.pop("options")
     trouble: Exception | None = None
@@ -136,12 +154,12 @@ def _unusable(error: Exception | None) -> MeasureError:
         return MeasureError(
             "prefect-refused",
             f"{server} refused the request: {_describe(cause)}.",
-            "Set PREFECT_API_AUTH_STRING, or PREFECT_API_KEY for Prefect Cloud, or run with --direct.",
+            "Set PREFECT_API_AUTH_STRING, or PREFECT_API_KEY for Prefect Cloud. `run --direct` needs no server.",
         )
     return MeasureError(
         "prefect-unreachable",
         f"{server} can't be used: {_describe(cause)}.",
-        "Start it, correct PREFECT_API_URL or your Prefect profile, or run with --direct.",
+        "Start it, or correct PREFECT_API_URL or your Prefect profile. `run --direct` needs none.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Runs the flow for the command line: on the user's Prefect server, else on an embedded one.
+"""Runs the flow for the command line: on the user's Prefect server or `serve`'s, else on an embedded one.
 
 Prefect is imported late, so that the embedded server starts up while this process does.
 """
@@ -7,9 +7,11 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ortwatch.flows.standing import standing_server_variables
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
@@ -18,15 +20,20 @@ from ortwatch.records.secrets import redact
 from ortwatch.server import LOOPBACK, NO_TELEMETRY, embedded_server
 from ortwatch.tasks.lock import host_lock
 
+if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
+
 
 def run_with_prefect(request: Request, progress: Progress) -> Run:
     """Return the saved run, whatever its verdict. Prefect itself prints nothing."""
     # The lock comes first, or Prefect's start-up could fall into another run's timing.
     with host_lock(progress), _variables(NO_TELEMETRY), _no_logging(), _plain_interrupts():
-        if _server_is_configured():
-            from ortwatch.flows.client import run_on_configured_server
+        if (variables := _running_server()) is not None:
+            with _variables(variables):
+                from ortwatch.flows.client import run_on_configured_server, using
 
-            return run_on_configured_server(request, progress)
+                with using(variables):
+                    return run_on_configured_server(request, progress)
         with embedded_server(progress) as server, _variables(_loopback_without_proxy()):
             with _variables({"PREFECT_HOME": str(server.folder)}):  # or the import would make ~/.prefect
                 from ortwatch.flows.client import run_on_embedded_server
@@ -34,13 +41,35 @@ def run_with_prefect(request: Request, progress: Progress) -> Run:
             return run_on_embedded_server(request, progress, server)
 
 
-def _server_is_configured() -> bool:
+@contextmanager
+def connected(quietly: bool = True) -> Iterator["SyncPrefectClient"]:
+    """A client of the configured server, else of `serve`'s. Children that are started meanwhile use it too."""
+    with _variables(NO_TELEMETRY), _no_logging() if quietly else nullcontext(), _plain_interrupts():
+        if (variables := _running_server()) is None:
+            fix = "Set PREFECT_API_URL, or start `ortwatch serve` on this machine."
+            raise MeasureError("prefect-unreachable", "No Prefect server is configured or running.", fix)
+        with _variables(variables):
+            from ortwatch.flows.client import checked_client, using
+
+            with using(variables), checked_client() as client:
+                yield client
+
+
+def _running_server() -> dict[str, str] | None:
+    """The variables that point Prefect at it; a configured one needs none."""
+    if server_is_configured():
+        return {}
+    variables = standing_server_variables()
+    return variables and variables | _loopback_without_proxy()
+
+
+def server_is_configured() -> bool:
     if not _has_prefect_settings():
         return False
     try:
-        from prefect.settings import get_current_settings
+        from prefect.settings import Settings
 
-        return bool(get_current_settings().api.url)
+        return bool(Settings().api.url)  # Read anew: those of Prefect's import may be the ones that we gave it.
     except (OSError, ValueError) as error:
         raise MeasureError(
             "prefect-settings",

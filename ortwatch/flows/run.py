@@ -17,10 +17,13 @@ from uuid import UUID
 from prefect import Flow, Task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run
-from prefect.states import Failed
+from prefect.context import FlowRunContext
+from prefect.states import Cancelled, Failed
 
+from ortwatch.flows import deployed
 from ortwatch.flows.chain import run_chain
+from ortwatch.flows.events import emit_notice, station
+from ortwatch.flows.rebuild import apply_event
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.progress import Progress, silent
 from ortwatch.records.request import Pull, Request, TargetOptions
@@ -54,6 +57,8 @@ class Caller:
 
     progress: Progress = silent
     quiet: Callable[[], AbstractContextManager[object]] = nullcontext
+    embedded: bool = False
+    """Whether the server ends with this call, so that nothing could hear an event."""
     flow_run_id: UUID | None = None
     tasks: int = 0
     outcome: Run | Exception | None = None
@@ -120,6 +125,8 @@ def check_build(
     python: str | None = None,
     keep_entry_point: bool = False,
     engine_args: Sequence[str] = (),
+    allow: Sequence[str] = (),
+    event: str | None = None,
 ) -> dict[str, Any]:
     """Check that a build runs its ONNX models on the right device, with the same answers, as fast, and save the run.
 
@@ -140,6 +147,8 @@ def check_build(
         python: The Python to start inside the image.
         keep_entry_point: Start that Python through the image's own entry point.
         engine_args: More arguments for `docker run` or `podman run`.
+        allow: The repositories that an event may name besides the target's own. A `*` stands for anything.
+        event: The announcement of a rebuild, whose image replaces the target. The deployment's trigger fills it in.
 
     Returns:
         The document that `ortwatch run --json` prints, when the run passes.
@@ -164,18 +173,37 @@ def check_build(
             pull=pull, gpus=gpus, python=python, keep_entry_point=keep_entry_point, engine_args=tuple(engine_args)
         ),
     )
-    caller = CALLER.get() or Caller()
-    caller.flow_run_id = UUID(flow_run.id)
+    caller, context = CALLER.get() or Caller(), FlowRunContext.get()
+    assert context and context.flow_run
+    caller.flow_run_id = context.flow_run.id
     try:
+        if context.flow_run.deployment_id:
+            deployed.end_with_the_worker()
+            if deployed.is_overtaken(context.flow_run):
+                return cast(dict[str, Any], Cancelled(name="Skipped", message="A later night is due too."))
+            deployed.refuse_throwaway_paths(request)
+        if event is not None:
+            request = apply_event(request, event, allow)
         run = run_chain(
-            request, step=caller.step, progress=caller.progress, quiet=caller.quiet, outlets=[_attach_table]
+            request,
+            step=caller.step,
+            progress=caller.progress,
+            quiet=caller.quiet,
+            outlets=[_attach_table],
+            station=station(),
+            messengers=[] if caller.embedded else [emit_notice],
+            unattended=bool(context.flow_run.deployment_id) and event is None,
         )
     except Exception as error:
         caller.outcome = error
         if not isinstance(error, OrtwatchError):
             raise
+        if event is not None:
+            deployed.attach_outcome(error)
         return _failed(error)
     caller.outcome = run
+    if event is not None:
+        deployed.attach_outcome(run)
     report = run_document(run)
     if run.verdict == "pass":
         return report

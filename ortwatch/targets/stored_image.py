@@ -24,6 +24,8 @@ class StoredImage:
     labels: dict[str, str]
     tags: list[Reference]
     digests: list[Reference]
+    former_tags: list[Reference]
+    """Only Podman remembers them."""
     in_a_registry: bool | None
     """None where the engine can't tell: Podman and containerd give a digest to an image that was built here too."""
 
@@ -59,6 +61,7 @@ def _read(data: dict[str, Any]) -> StoredImage:
         labels=config.get("Labels", {}),
         tags=list(filter(None, map(reference.parse, data.get("RepoTags") or []))),
         digests=list(filter(None, map(reference.parse, data.get("RepoDigests") or []))),
+        former_tags=list(filter(None, map(reference.parse, data.get("NamesHistory") or []))),
         in_a_registry=_in_a_registry(data),
     )
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
+from ortwatch.data.suites import name_of
 from ortwatch.db.database import Database
 from ortwatch.db.waiting import waiting_folder
 from ortwatch.records.finding import Finding
@@ -27,7 +28,10 @@ class Context(ExitStack):
         self.request, self.progress, self.quiet = request, progress, quiet
         self.uuid, self.started = str(uuid4()), datetime.now(UTC)
         # As they were typed, until the plan knows better. A run that fails early still belongs to its track.
-        self.suite, self.track = " + ".join(request.suites), request.track or redact(request.target)
+        self.suite, self.track = (
+            " + ".join(name_of(Path(each)) for each in request.suites),
+            request.track or redact(request.target),
+        )
         self.notes: list[Finding] = []
         """What became of the runs that waited on disk. It is shown with this run, and not saved."""
 

@@ -170,7 +170,9 @@ def test_steps_get_the_whole_request_and_their_own_objects_in_the_calling_thread
 def test_every_part_of_a_request_is_a_described_parameter() -> None:
     described = {name for name, schema in check_build.parameters.properties.items() if schema.get("description")}
 
-    assert described == {field.name for field in (*fields(Request), *fields(TargetOptions))} - {"options"}
+    assert described - {"allow", "event"} == {field.name for field in (*fields(Request), *fields(TargetOptions))} - {
+        "options"
+    }
 
 
 def test_prefect_is_imported_only_for_the_flow_and_with_its_telemetry_off() -> None:

@@ -1,0 +1,55 @@
+"""`ortwatch init`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ortwatch.cli.command import Command, json_option, print_json
+from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
+from ortwatch.records.finding import InputError, MeasureError
+
+
+@click.command(cls=Command)
+@click.option("--target", default="local", metavar="T", help=TARGET_HELP)
+@target_options
+@json_option
+def init(target: str, as_json: bool, **fields: Any) -> None:
+    """Write a suite for the models in this folder, and Prefect's files to run it. It overwrites nothing."""
+    from ortwatch.data import project
+    from ortwatch.report.document import SCHEMA
+    from ortwatch.report.progress import showing_progress
+    from ortwatch.targets.kinds import parse_target
+    from ortwatch.tasks.working_providers import working_providers
+
+    parsed, texts = parse_target(target, take_target_options(fields)), {}
+    if not Path(project.SUITE).exists():
+        if not (models := project.find_models(Path())):
+            raise InputError(
+                "model-missing", f"There is no .onnx file in {Path.cwd()}.", "Run it where your models are."
+            )
+        with showing_progress() as progress:
+            texts[project.SUITE] = project.suite_text(models, working_providers(parsed, progress))
+    texts["prefect.yaml"] = project.deployments_text(
+        str(Path.cwd()), project.SUITE, parsed.name, project.local_time_zone()
+    )
+    texts["automations.yaml"] = project.automations_text()
+    written = [name for name, text in texts.items() if _create(name, text)]
+    kept = [name for name in dict.fromkeys([project.SUITE, *texts]) if name not in written]
+    if as_json:
+        print_json({"schema": SCHEMA, "written": written, "kept": kept})
+        return
+    for line in [*(f"Wrote {name}." for name in written), *(f"Kept your {name}." for name in kept)]:
+        click.echo(line)
+    click.echo(f"Try it with `ortwatch run {project.SUITE}`. `ortwatch serve {project.SUITE}` runs it every night.")
+
+
+def _create(name: str, text: str) -> bool:
+    try:
+        with open(name, "x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise MeasureError("file-unwritable", f"Can't write {name}: {error.strerror}.", "Check the folder.") from None
+    return True

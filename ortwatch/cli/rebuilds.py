@@ -1,0 +1,90 @@
+"""The commands that announce rebuilds: `trigger` and `watch`."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from ortwatch.cli.command import Command, json_option, print_json
+from ortwatch.cli.run import finish, report_option
+from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.rebuild import Rebuild
+
+
+@click.command(cls=Command)
+@click.argument("image")
+@click.option("--wait", is_flag=True, help="Print the result, and exit with the run's code.")
+@click.option("--label", metavar="TEXT", help="A name for this build.")
+@click.option("--candidate", is_flag=True, help="Judge and save the run, and let it touch no baseline or trend.")
+@click.option("--strict", is_flag=True, help="Exit 3 if anything is inconclusive, unchecked or without a baseline.")
+@click.option("--again", is_flag=True, help="Make a new run, though this build was announced before.")
+@click.option("--timeout", type=click.FloatRange(0), default=3600, show_default=True, help="Seconds to wait.")
+@report_option
+@json_option
+def trigger(
+    image: str,
+    wait: bool,
+    label: str | None,
+    candidate: bool,
+    strict: bool,
+    again: bool,
+    timeout: float,
+    reports: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Announce a rebuilt image to the Prefect server, or to `ortwatch serve`. --report implies --wait.
+
+    Name a registry's image as NAME@DIGEST, so that the very build that you pushed is measured, and only once.
+    """
+    from ortwatch.flows.launch import connected
+    from ortwatch.report.document import SCHEMA
+    from ortwatch.report.progress import showing_progress
+    from ortwatch.targets.identify import identify
+
+    deadline = time.monotonic() + timeout
+    rebuild, build = identify(Rebuild(image, label=label, candidate=candidate, strict=strict))
+    with connected() as client:
+        from ortwatch.flows.announce import announce, wait_for
+
+        announced = announce(client, rebuild, None if again else build)
+        names = ", ".join(each.name for each in announced.flow_runs)
+        said = f"Made the flow run {names}." if announced.is_new else f"This build already has the flow run {names}."
+        click.echo(said + ("" if announced.is_new else " --again makes another."), err=wait or bool(reports) or as_json)
+        if not wait and not reports:
+            if as_json:
+                flow_runs = [str(each.id) for each in announced.flow_runs]
+                print_json({"schema": SCHEMA, "flow_runs": flow_runs, "new": announced.is_new})
+            return
+        with showing_progress() as progress:
+            runs = [wait_for(client, each, deadline, progress) for each in announced.flow_runs]
+    for other in (ordered := sorted(runs, key=lambda run: ("fail", "error", "pass").index(run.verdict)))[1:]:
+        click.echo(f"On {other.host}: {other.verdict}, run {other.number}.", err=True)
+    finish(ordered[0], reports, as_json)
+
+
+@click.command(cls=Command)
+@click.option("--every", type=click.FloatRange(0.1), default=5, show_default=True, help="Seconds between looks.")
+def watch(every: float) -> None:
+    """Announce each new image in this machine's engine that a deployment allows, once a build."""
+    from ortwatch.flows.launch import connected
+    from ortwatch.report.wording import printable
+
+    started, trouble = False, ""
+    with suppress(KeyboardInterrupt):
+        while True:
+            try:
+                with connected() as client:  # Anew each time, since `serve` may have been started again.
+                    from ortwatch.flows.watch import look_once
+
+                    for line in look_once(client):
+                        click.echo(printable(line))
+                if trouble or not started:
+                    click.echo("Watching. Ctrl-C stops it.")
+                started, trouble = True, ""
+            except OrtwatchError as error:
+                if not started:
+                    raise
+                if trouble != (trouble := str(error)):
+                    click.echo(f"{printable(trouble)} Still trying.", err=True)
+            time.sleep(every)

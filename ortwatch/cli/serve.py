@@ -1,0 +1,77 @@
+"""`ortwatch serve`."""
+
+import os
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+
+from ortwatch.cli.command import Command, db_option
+from ortwatch.cli.run import suite_options
+from ortwatch.cli.targets import take_target_options, target_options
+from ortwatch.records.finding import InputError
+from ortwatch.records.request import Request
+from ortwatch.records.secrets import redact
+
+
+@click.command(cls=Command)
+@suite_options
+@click.option("--cron", default="0 3 * * *", show_default=True, metavar="C", help="When the nightly run starts.")
+@click.option("--time-zone", metavar="ZONE", help="For --cron, such as Europe/Paris. Default: this machine's.")
+@click.option("--port", type=click.IntRange(0, 65535), default=4200, show_default=True, metavar="N", help="The UI's.")
+@click.option(
+    "--allow", multiple=True, metavar="PATTERN", help="More repositories that a rebuild may name; repeatable."
+)
+@target_options
+@db_option
+def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], db: str | None, **fields: Any) -> None:
+    """Run a suite every night, and after each rebuild that `trigger` or `watch` announces.
+
+    Unless a Prefect server is configured, it keeps one of its own on loopback.
+    """
+    from ortwatch.data.project import local_time_zone
+    from ortwatch.db.database import Database
+    from ortwatch.flows.launch import connected, server_is_configured
+    from ortwatch.flows.standing import password_file, standing_server
+    from ortwatch.targets.allow_list import AllowList
+
+    options = take_target_options(fields)
+    parameters = {**_parameters(Request(**fields, options=options)), "allow": list(allow)}
+    allowed, zone, history = AllowList.of(fields["target"], allow), time_zone or local_time_zone(), Database(db)
+    if db:  # The flow runs inherit it, and Prefect never sees a password in it.
+        os.environ["ORTWATCH_DB"] = db if "://" in db else history.name
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        own = None if server_is_configured() else stack.enter_context(standing_server(port))
+        click.echo("Starting Prefect ...", err=True)
+        if own:
+            own.wait_until_ready()
+        client = stack.enter_context(connected(quietly=False))
+        from ortwatch.flows.serve import deployments, serve_deployments
+
+        lines = [
+            f"Prefect:    {redact(str(client.api_url)).removesuffix('api/')}",
+            *([f"Password:   in {password_file()}"] if own else []),
+            f"History:    {history.name}",
+            f"Nightly:    {cron} ({zone}), on {fields['target']}",
+            f"On rebuild: {', '.join(allowed.patterns) or 'nothing, until there is an image target or --allow'}",
+            "Ready. Ctrl-C stops it.",
+        ]
+        serve_deployments(deployments(parameters, cron, zone), lambda: click.echo("\n".join(lines)))
+
+
+def _parameters(request: Request) -> dict[str, Any]:
+    """Checked now, and not at three in the morning."""
+    from ortwatch.data.model_files import read_models
+    from ortwatch.data.suites import default_suite
+    from ortwatch.targets.kinds import parse_target
+
+    read_models(request)
+    parse_target(request.target, request.options)
+    if (stored := " ".join([request.target, *request.options.engine_args])) != redact(stored):
+        message = "The target or an --engine-arg holds a credential, which Prefect would store with the deployment."
+        raise InputError("bad-flag", message, "Pass it in a variable: --engine-arg=--env=NAME takes it from ours.")
+    suites = [os.path.abspath(each) if os.path.exists(each) else each for each in request.suites or [default_suite()]]
+    parameters = asdict(replace(request, suites=tuple(suites)))
+    parameters |= parameters.pop("options")
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in parameters.items() if value}

@@ -1,0 +1,58 @@
+"""The files that `init` writes for a user's project."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from ortwatch.data.suites import name_of
+
+SUITE = "ortwatch.toml"
+_NOT_OURS = ("node_modules", "site-packages")
+
+
+def find_models(folder: Path) -> list[Path]:
+    """Relative to the folder. Installed packages have models of their own, which are passed over."""
+    found = []
+    for root, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_OURS]
+        found += [Path(root, name) for name in names if name.lower().endswith(".onnx") and not name.startswith(".")]
+    return sorted(path.relative_to(folder) for path in found)
+
+
+def suite_text(models: Sequence[Path], providers: Sequence[str]) -> str:
+    names = Counter(map(name_of, models))
+    tables = [
+        f"\n[[models]]\npath = {_quoted(path.as_posix())}"
+        + (f"\nname = {_quoted(path.with_suffix('').as_posix())}" if names[name_of(path)] > 1 else "")
+        for path in models
+    ]
+    return _fill(SUITE, PROVIDERS=_quoted(providers), MODELS="\n".join(tables))
+
+
+def deployments_text(folder: str, suite: str, target: str, zone: str) -> str:
+    values = {"FOLDER": folder, "SUITES": [suite], "TARGET": target, "ZONE": zone}
+    return _fill("prefect.yaml", **{name: _quoted(value) for name, value in values.items()})
+
+
+def automations_text() -> str:
+    return _fill("automations.yaml")
+
+
+def local_time_zone() -> str:
+    named = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
+    zone = named.rpartition("zoneinfo/")[2]
+    return zone if re.fullmatch(r"[A-Za-z]+/[\w/+-]+", zone) else "UTC"
+
+
+def _quoted(value: object) -> str:
+    """JSON's strings and lists are TOML's and YAML's too."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _fill(template: str, **values: str) -> str:
+    text = files("ortwatch.data").joinpath("templates", template).read_text(encoding="utf-8")
+    return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], text)

@@ -1,0 +1,65 @@
+"""What a flow run must see to when a worker started it, and nobody is watching."""
+
+import json
+import os
+import select
+import signal
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from prefect import get_client
+from prefect.artifacts import Artifact
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+
+from ortwatch.records.finding import InputError, OrtwatchError
+from ortwatch.records.request import Request
+from ortwatch.records.run import Run
+from ortwatch.records.serial import dump_run
+
+OUTCOME = "ortwatch-outcome"
+
+
+def end_with_the_worker() -> None:
+    """A killed worker leaves its runs going, where they would hold the host's lock. Agents end when we do."""
+
+    def wait(worker: int) -> None:
+        select.select([worker], [], [])
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with suppress(AttributeError, OSError):  # Only Linux has it, and in a container of its own we have no parent.
+        threading.Thread(target=wait, args=[os.pidfd_open(os.getppid())], daemon=True).start()
+
+
+def is_overtaken(flow_run: FlowRun) -> bool:
+    """Whether a later night of its schedule is due too. After downtime, only the last missed one is run."""
+    if not flow_run.auto_scheduled or not flow_run.expected_start_time:
+        return False
+    due = {"after_": flow_run.expected_start_time, "before_": datetime.now(UTC)}
+    chosen = {"deployment_id": {"any_": [flow_run.deployment_id]}, "expected_start_time": due}
+    with get_client(sync_client=True) as client:
+        others = client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(chosen))
+    return any(each.auto_scheduled and each.expected_start_time != flow_run.expected_start_time for each in others)
+
+
+def refuse_throwaway_paths(request: Request) -> None:
+    """A worker's temporary folder has no models, so the demo would pass, and a history there would be lost."""
+    folder, history = Path.cwd(), request.db or os.environ.get("ORTWATCH_DB") or "/"
+    is_temporary = folder.parent == Path(tempfile.gettempdir()).resolve() and folder.name.endswith("prefect")
+    if is_temporary and (not request.suites or not ("://" in history or os.path.expanduser(history).startswith("/"))):
+        message = "The worker runs this flow in a temporary folder, so it needs `suites`, and an absolute `db`."
+        raise InputError("bad-flag", message, "Set them, or the job variable working_dir, in prefect.yaml.")
+
+
+def attach_outcome(outcome: Run | OrtwatchError) -> None:
+    """For `trigger --wait`, which has the server's address and no history."""
+    if isinstance(outcome, Run):
+        results = tuple(replace(each, samples=b"", sketch=b"") for each in outcome.results)
+        data = {"run": dump_run(replace(outcome, results=results))}
+    else:
+        data = {"finding": json.dumps(asdict(outcome.finding)), "exit_code": str(outcome.exit_code)}
+    Artifact(type="result", key=OUTCOME, data=data, description="What `ortwatch trigger --wait` prints.").create()

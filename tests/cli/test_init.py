@@ -1,0 +1,32 @@
+from pathlib import Path
+
+from ortwatch.data import project
+from tests.support.command import ortwatch, run
+from tests.support.models import write_model
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def test_init_writes_a_suite_that_runs_and_overwrites_nothing(tmp_path, cpu_python):
+    for name in ("a/net.onnx", "b é/net.onnx", "other/model.onnx", ".venv/lib/theirs.onnx"):
+        write_model(tmp_path / name)
+    (tmp_path / "prefect.yaml").write_text("mine")
+    first = ortwatch("init", "--json", f"--target=python:{cpu_python}", cwd=tmp_path).json
+    assert (first["written"], first["kept"]) == (["ortwatch.toml", "automations.yaml"], ["prefect.yaml"])
+    assert (tmp_path / "prefect.yaml").read_text() == "mine"
+    results = run("ortwatch.toml", "--batch=1", cwd=tmp_path).results
+    assert [(each["model"], each["provider"]) for each in results] == [
+        ("a/net", "cpu"),
+        ("b é/net", "cpu"),
+        ("other", "cpu"),
+    ]
+    assert ortwatch("init", "--json", cwd=tmp_path).json["written"] == []
+
+
+def test_init_with_no_model_says_so_and_writes_nothing(tmp_path):
+    assert (ortwatch("init", cwd=tmp_path).code, list(tmp_path.iterdir())) == (2, [])
+
+
+def test_our_own_files_are_the_ones_that_init_writes():
+    assert (REPOSITORY / "prefect.yaml").read_text() == project.deployments_text("{{ $PWD }}", "demo", "local", "UTC")
+    assert (REPOSITORY / "automations.yaml").read_text() == project.automations_text()

@@ -1,0 +1,140 @@
+"""The files from `init`, deployed to a real server and run by real workers."""
+
+import re
+import sys
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import httpx
+import pytest
+
+from ortwatch.db.database import Database
+from ortwatch.db.queries import recent_runs
+from ortwatch.flows.standing import standing_server
+from tests.support.builds import patched_python, with_each_session
+from tests.support.cache import output_of
+from tests.support.command import ortwatch
+from tests.support.models import write_model
+from tests.support.processes import eventually, is_alive, running
+
+PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORTWATCH_HOME", str(tmp_path_factory.mktemp("server")))
+        with standing_server(0) as server:
+            server.wait_until_ready()
+            yield server
+
+
+@pytest.fixture
+def api(server, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", server.url)
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", server.auth)
+    with httpx.Client(base_url=f"{server.url}/", auth=tuple(server.auth.split(":")), timeout=120) as client:
+        yield client
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder in which `init` has been run. Workers start elsewhere."""
+    write_model(tmp_path / "project" / "models" / "m.onnx")
+    monkeypatch.chdir(tmp_path / "project")
+    assert ortwatch("init").code == 0
+    return tmp_path / "project"
+
+
+def worker(pool, folder, **variables):
+    command = "worker", "start", f"--pool={pool}", "--type=process", "--install-policy=never", "--limit=1"
+    return running(
+        *PREFECT, *command, log=folder / f"{pool}.log", cwd=folder, PREFECT_WORKER_QUERY_SECONDS=1, **variables
+    )
+
+
+def deploy(project, pool, *replacements):
+    text = re.sub(r"(work_pool\n +name:) \S+", rf"\1 {pool}", (project / "prefect.yaml").read_text())
+    text = re.sub(r"name: (nightly|on-rebuild)\S*", rf"name: \1-{pool}", text)
+    for old, new in replacements:
+        text = text.replace(old, new)
+    (project / "prefect.yaml").write_text(text.replace("0 3 * * *", "0 0 29 2 *"))
+    output_of(*PREFECT, "deploy", "--all")
+
+
+def start(api, pool, **parameters):
+    deployment = api.get(f"deployments/name/ortwatch/nightly-{pool}").json()["id"]
+    made = api.post(f"deployments/{deployment}/create_flow_run", json={"parameters": parameters})
+    return made.raise_for_status().json()["id"]
+
+
+def end_of(api, flow_run):
+    return eventually(lambda: (each := api.get(f"flow_runs/{flow_run}").json())["end_time"] and each["state"])
+
+
+def test_a_killed_worker_leaves_nothing_running_and_the_next_run_starts_at_once(api, project, cpu_python, tmp_path):
+    pids = tmp_path / "pids"
+    note = (
+        f"import os, time; print(os.getpid(), os.getppid(), file=open({str(pids)!r}, 'w'), flush=True); time.sleep(900)"
+    )
+    hanging = patched_python(cpu_python, tmp_path / "build", with_each_session(note))
+    with worker("one", tmp_path) as first:
+        first.wait_until_it_says("started")
+        deploy(project, "one")
+        start(api, "one", target=f"python:{hanging}")
+        family = [*map(int, eventually(lambda: pids.exists() and pids.read_text(), first.log.read_text).split())]
+        while family[-1] != first.process.pid:
+            family.append(int(Path(f"/proc/{family[-1]}/stat").read_text().rpartition(") ")[2].split()[1]))
+        first.process.kill()
+        eventually(lambda: not any(map(is_alive, family)), lambda: [pid for pid in family if is_alive(pid)])
+    with worker("one", tmp_path):
+        assert end_of(api, start(api, "one", db="history.db"))["type"] == "COMPLETED"
+    assert [run.suite for run in recent_runs(Database(str(project / "history.db")), 9)] == ["ortwatch"]
+
+
+def test_a_night_that_cant_be_measured_and_a_night_with_no_run_are_both_noticed(api, project, tmp_path):
+    received = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as receiver, worker("quiet", tmp_path) as quiet:
+        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{receiver.server_port}"
+        save = f"print(Webhook(name='test', url={url!r}, json_data={{'text': '{{{{body}}}}'}}).save('test'))"
+        block = output_of(
+            sys.executable,
+            "-c",
+            f"from prefect.blocks.notifications import CustomWebhookNotificationBlock as Webhook; {save}",
+        )
+        path = project / "automations.yaml"
+        path.write_text(path.read_text().replace("YOUR-BLOCK-ID", block.strip()).replace("93600", "10"))
+        output_of(*PREFECT, "automation", "create", "--from-file", path)
+        quiet.wait_until_it_says("started")
+        deploy(project, "quiet")
+        assert end_of(api, start(api, "quiet", suites=["deleted.toml"]))["type"] == "FAILED"
+        assert "No nightly run" in eventually(lambda: received)[0]
+        receiver.shutdown()
+    ours = {"filter": {"event": {"prefix": ["ortwatch.track"]}}}
+    events = eventually(lambda: api.post("events/filter", json=ours).json()["events"])
+    assert [event["event"] for event in events] == ["ortwatch.track.unmeasured"]
+
+
+@pytest.mark.full
+def test_two_workers_on_two_pools_write_twenty_runs_to_one_postgresql(api, project, postgres_url, tmp_path):
+    with ExitStack() as stack:
+        for pool in ("t4", "a100"):
+            host = {"ORTWATCH_HOME": tmp_path / pool, "ORTWATCH_LOCK": tmp_path / f"{pool}.lock"}
+            stack.enter_context(worker(pool, tmp_path, ORTWATCH_DB=postgres_url, **host)).wait_until_it_says("started")
+            deploy(project, pool)
+        labels = [(pool, f"{pool}-{number}") for number in range(10) for pool in ("t4", "a100")]
+        flow_runs = [start(api, pool, label=label, batches=[1], candidate=True) for pool, label in labels]
+        assert {end_of(api, each)["type"] for each in flow_runs} == {"COMPLETED"}
+    runs = recent_runs(Database(postgres_url), 100)
+    assert sorted(run.build.label for run in runs) == sorted(label for _, label in labels)
+    assert {len(run.results) for run in runs} == {1}
