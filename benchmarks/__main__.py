@@ -6,7 +6,7 @@ import sys
 
 from ortwatch.server import NO_TELEMETRY
 
-MODULES = ("timing", "command", "server", "targets", "pairs")
+MODULES = ("timing", "command", "server", "targets", "pairs", "doctor")
 
 os.environ.update(NO_TELEMETRY)
 missed = False

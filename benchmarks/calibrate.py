@@ -1,6 +1,7 @@
 """How often the speed verdict is wrong, from real `--against` runs of the 18 ZTF cases.
 
-Each run is added to a file as it ends, so it can be stopped and started again. Delete the file to begin anew.
+Each run is added to a file as it ends, so it can be stopped and started again. That file is kept, as the evidence for
+docs/performance.md. Delete it when the pairing or its statistics change.
 """
 
 import argparse
@@ -26,7 +27,7 @@ PLAN = [("idle", 0.05, 4), ("idle", 0.1, 4), ("hog", 0.05, 4), ("hog", 0.1, 4), 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--file", type=Path, default=Path(".cache/calibration.jsonl"))
+    parser.add_argument("--file", type=Path, default=Path(__file__).with_name("calibration.jsonl"))
     parser.add_argument("--condition", choices=["idle", "hog"], help="make only these runs")
     parser.add_argument("--slowdown", type=float, help="make only these runs")
     parser.add_argument("--runs", type=int, help="make this many of them, whatever the plan")
@@ -43,7 +44,6 @@ def main() -> None:
         for number, (condition, slowdown) in enumerate([] if arguments.report else left):
             print(f"{number + 1} of {len(left)}: {condition}, {slowdown:.0%} slower", flush=True)
             record = one_run(condition, slowdown)
-            arguments.file.parent.mkdir(parents=True, exist_ok=True)
             with arguments.file.open("a") as file:
                 file.write(json.dumps(record) + "\n")
     except KeyboardInterrupt:
@@ -72,10 +72,13 @@ def one_run(condition: str, slowdown: float) -> dict:
     return {
         "condition": condition,
         "slowdown": slowdown,
-        "seconds": seconds,
-        "other_load": (others_cpu_seconds() - others) / seconds,
+        "seconds": round(seconds),
+        "other_load": round((others_cpu_seconds() - others) / seconds, 2),
         "errors": outcome.codes("error"),
-        "results": [{key: result[key] for key in ("speed", "ratio", "p50_ms")} for result in outcome.results],
+        "results": [
+            {"speed": result["speed"], "ratio": round(result["ratio"], 4), "p50_ms": round(result["p50_ms"], 4)}
+            for result in outcome.results
+        ],
     }
 
 

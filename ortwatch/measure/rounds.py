@@ -13,12 +13,12 @@ from ortwatch.measure.session import Session
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.measurement import Failure
 from ortwatch.targets.agent import Agent, ChildFailed
-from ortwatch.verdicts.speed import has_enough_turns, middle_of
+from ortwatch.verdicts.speed import has_enough_turns, pair_ratios
 
 BLOCK_SECONDS = 0.002
 CASE_SECONDS = 0.3
 """The longest that each side times a case in a round, at an effort of one."""
-FEWEST_TURNS = 2
+FEWEST_TURNS = 3
 _MOST_CALLS = 2000
 _COLD_CACHE_SECONDS = 0.002
 """A call shorter than this feels the caches that the other side emptied, so its blocks start with an untimed one."""
@@ -87,11 +87,11 @@ class Rounds:
             sides[agent].warm_up(job)
         turns: list[NDArray[np.float64]] = []
         for _ in range(max(FEWEST_TURNS, round(effort * CASE_SECONDS / (call * (calls + skip))))):
-            logs = np.log(self._in_order({agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()}))
-            turns.append(logs - logs[0])
+            times = {agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()}
+            turns.append(np.log(self._in_order(times)))
             if has_enough_turns(turns, effort):
                 break
-        return middle_of(turns)
+        return pair_ratios(turns)
 
     def _by_process(
         self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: int
@@ -105,8 +105,7 @@ class Rounds:
                 calls = max(FEWEST_TURNS, round(effort * CASE_SECONDS / self._seconds[job]))
                 times[job][agent] = side.block(job, calls, 0)
             agent.end_child()
-        logs = {job: np.log(self._in_order(by_agent)) for job, by_agent in times.items()}
-        return {job: each - each[0] for job, each in logs.items()}
+        return {job: pair_ratios([np.log(self._in_order(by_agent))]) for job, by_agent in times.items()}
 
     def _shuffled(self) -> list[Agent]:
         return self._random.sample(self._agents, len(self._agents))

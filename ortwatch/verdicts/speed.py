@@ -50,17 +50,24 @@ def classify(centre: float, error: float, degrees: int, looks: int, cases: int, 
     return Estimate(speed, math.exp(centre), (math.exp(centre - below), math.exp(centre + above)))
 
 
-def middle_of(turns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """A pair's log ratio, for each build: the mean of the middle half of its turns'."""
-    cut = (len(turns) + 1) // 4
-    return np.asarray(np.sort(turns, axis=0)[cut : len(turns) - cut].mean(axis=0))
+def pair_ratios(turns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Each build's log ratio to the first, from the log times of their turns: the mean of the middle half.
+
+    A slow model has too few turns to trim. Other work only ever adds time, so there each build's best turn counts.
+    """
+    logs = np.array(turns)
+    if len(logs) < _FEWEST_TURNS:
+        return np.asarray(logs.min(axis=0) - logs[:, 0].min())
+    cut = (len(logs) + 1) // 4
+    return np.asarray(np.sort(logs - logs[:, :1], axis=0)[cut:-cut].mean(axis=0))
 
 
 def has_enough_turns(turns: Sequence[NDArray[np.float64]], effort: int) -> bool:
-    """It looks at their spread alone, so stopping favours neither build."""
+    """It looks at the spread of their ratios alone, so stopping favours neither build."""
     if len(turns) < _FEWEST_TURNS * effort:
         return False
-    low, high = np.percentile(turns, [25, 75], axis=0)
+    logs = np.array(turns)
+    low, high = np.percentile(logs - logs[:, :1], [25, 75], axis=0)
     return bool(np.max(high - low) / math.sqrt(len(turns)) < _TURN_ERROR)
 
 

@@ -13,8 +13,8 @@ from ortwatch.verdicts.speed import (
     has_enough_turns,
     is_settled,
     judge_pairs,
-    middle_of,
     needs_a_look,
+    pair_ratios,
     threshold_for,
 )
 
@@ -99,7 +99,8 @@ def test_turns_go_on_while_they_disagree_and_a_wild_one_counts_for_nothing():
     steady, wild = [np.array([0, 0.05])] * 8, np.array([0, 3.0])
     assert has_enough_turns([*steady, wild], effort=1)
     assert not has_enough_turns(steady + [wild] * 8, effort=1)
-    assert middle_of([*steady, wild]) == pytest.approx([0, 0.05])
+    assert pair_ratios([*steady, wild]) == pytest.approx([0, 0.05])
+    assert pair_ratios([wild, np.array([0.7, 0.05])]) == pytest.approx([0, 0.05])
 
 
 def test_what_seems_slower_gets_its_first_look_whatever_the_budget():
