@@ -54,7 +54,7 @@ def _against_polygraphy(variables: dict[str, str]) -> Figure:
 
 def _polygraphy(python, model, batch: int) -> list:
     shapes = [f"{each['name']}:{[batch, *each['shape'][1:]]}".replace(" ", "") for each in read_graph(model).inputs]
-    timing = ["--onnxrt", "--warm-up", "3", "--iters", "20"]
+    timing = ["--onnxrt", "--warm-up", "3", "--iters", "20", "--sequential-runners"]  # It has no warm-up without.
     return [python, python.with_name("polygraphy"), "run", model, *timing, "--input-shapes", *shapes]
 
 

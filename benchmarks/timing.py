@@ -23,7 +23,7 @@ feed = {each.name: numpy.random.rand(int(sys.argv[2]), *each.shape[1:]).astype("
 for _ in range(10):
     session.run(None, feed)
 times = []
-while sum(times) < 0.15:
+while sum(times) < 0.05:
     started = time.perf_counter()
     session.run(None, feed)
     times.append(time.perf_counter() - started)

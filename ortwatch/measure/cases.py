@@ -17,7 +17,7 @@ from ortwatch.targets.agent import Agent, ChildFailed
 from ortwatch.targets.probe import note_loaded_libraries
 from ortwatch.verdicts.builds import hardware
 
-WARM_UP_SECONDS = 0.02
+WARM_UP_SECONDS = 0.01
 DEVICE_WARM_UP_SECONDS = 0.2
 """A GPU that was idle needs this long to raise its clocks."""
 ENOUGH_SAMPLES = 5000

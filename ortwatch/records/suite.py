@@ -41,7 +41,7 @@ class Model:
     tolerance: Tolerance = Tolerance()
     timeout: float = 600
     """Seconds that one load, one inference or one block of timing may take."""
-    seconds: float = 0.15
+    seconds: float = 0.05
     samples: int = 20
     """A case is timed for `seconds`, and until it has this many samples."""
     together: bool = False

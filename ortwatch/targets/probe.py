@@ -23,7 +23,8 @@ def probe(agent: Agent) -> tuple[Environment, Failure | None]:
     except ChildFailed as error:
         message = f"The NVIDIA driver in {agent.name} {error.failure.message} when asked for its GPUs."
         failure = failure or replace(error.failure, message=message)
-    agent.end_child()  # It has initialised CUDA, which a measuring child must do for itself.
+    if failure or facts.get("gpus"):
+        agent.end_child()  # It lacks the runtime, or has initialised CUDA, which a measuring child must do for itself.
     if agent.no_gpu_reason and not facts.get("gpus"):
         facts["no_gpu_reason"] = agent.no_gpu_reason
     return agent.parse(Environment, facts), failure
