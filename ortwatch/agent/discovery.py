@@ -8,8 +8,9 @@ import re
 import shutil
 from typing import Callable, Iterable, Iterator
 
-from . import procfs, programs
+from . import programs
 from .frames import Message
+from .loader import cached, expand, loader_path
 
 LIBRARY = re.compile(r"libonnxruntime\.so(\.\d+)*")
 ENVIRONMENTS = (
@@ -71,8 +72,8 @@ class Search:
         if not name:
             self._looked.append("ORT_DYLIB_PATH: not set")
             return {}
-        folders = [*map(os.path.dirname, files), ".", *_loader_path(), *map(os.path.dirname, _cached())]
-        for path in (os.path.join(folder, name) for folder in [*folders, *_expand(LIBRARY_FOLDERS)]):
+        folders = [*map(os.path.dirname, files), ".", *loader_path(), *_cached_folders()]
+        for path in (os.path.join(folder, name) for folder in [*folders, *expand(LIBRARY_FOLDERS)]):
             if os.path.isfile(path):
                 return {"library": os.path.abspath(path)}
         return {"refused": "dangling", "path": name}
@@ -89,10 +90,10 @@ class Search:
         beside = [os.path.dirname(file) for file in files]
         places = {
             f"ORT_LIB_LOCATION ({location or 'not set'})": [location, f"{location}/lib"] if location else [],
-            f"LD_LIBRARY_PATH ({':'.join(_loader_path()) or 'not set'})": _loader_path(),
-            "the loader's cache": [os.path.dirname(path) for path in _cached()],
+            f"LD_LIBRARY_PATH ({':'.join(loader_path()) or 'not set'})": loader_path(),
+            "the loader's cache": _cached_folders(),
             "the command's folder": [*beside, *(f"{folder}/../lib" for folder in beside)],
-            " ".join(LIBRARY_FOLDERS): _expand(LIBRARY_FOLDERS),
+            " ".join(LIBRARY_FOLDERS): expand(LIBRARY_FOLDERS),
         }
         for place, folders in places.items():
             for library in filter(None, map(library_in, folders)):
@@ -110,22 +111,12 @@ def library_in(folder: str) -> str | None:
 
 def _pythons() -> Iterator[str]:
     active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")))
-    for folder in [*os.get_exec_path(), *(f"{prefix}/bin" for prefix in [*active, *_expand(ENVIRONMENTS)])]:
+    for folder in [*os.get_exec_path(), *(f"{prefix}/bin" for prefix in [*active, *expand(ENVIRONMENTS)])]:
         versions = glob.glob(os.path.join(glob.escape(folder), "python3.*"))
         for path in [os.path.join(folder, "python3"), os.path.join(folder, "python"), *sorted(versions)]:
             if programs.PYTHON.fullmatch(os.path.basename(path)) and shutil.which(path):
                 yield os.path.abspath(path)
 
 
-def _expand(patterns: Iterable[str]) -> list[str]:
-    return [path for pattern in patterns for path in sorted(glob.glob(os.path.expanduser(pattern)))]
-
-
-def _loader_path() -> list[str]:
-    return list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-
-
-def _cached() -> list[str]:
-    """The cache ends in a table of plain paths, so an image needs no ldconfig."""
-    paths = (text for text in procfs.read("/etc/ld.so.cache").split("\0") if text.startswith("/"))
-    return [path for path in paths if LIBRARY.fullmatch(os.path.basename(path))]
+def _cached_folders() -> list[str]:
+    return [os.path.dirname(path) for path in cached() if LIBRARY.fullmatch(os.path.basename(path))]

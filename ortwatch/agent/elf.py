@@ -9,11 +9,12 @@ from typing import Iterator, NamedTuple, Union
 
 Data = Union[bytes, mmap.mmap]
 _PT_LOAD, _PT_DYNAMIC = 1, 2
-_DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 1, 5, 15, 29
+_DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
 _MOST_ENTRIES = 4096
 
 
 class Dynamic(NamedTuple):
+    soname: str
     needed: list[str]
     rpath: list[str]
     """Searched before LD_LIBRARY_PATH. A library that has a `runpath` has none."""
@@ -45,13 +46,13 @@ def dynamic(data: Data) -> Dynamic | None:
             for kind, start, base, length in segments
             if kind == _PT_LOAD and base <= address < base + length
         )
-        needed, rpath, runpath = (
-            [_text(data, strings + value) for tag, value in entries if tag == wanted]
-            for wanted in (_DT_NEEDED, _DT_RPATH, _DT_RUNPATH)
+        soname, needed, rpath, runpath = (
+            [text(data, strings + value) for tag, value in entries if tag == wanted]
+            for wanted in (_DT_SONAME, _DT_NEEDED, _DT_RPATH, _DT_RUNPATH)
         )
     except (struct.error, StopIteration, OverflowError):
         return None
-    return Dynamic(needed, _folders([] if runpath else rpath), _folders(runpath))
+    return Dynamic("".join(soname[:1]), needed, _folders([] if runpath else rpath), _folders(runpath))
 
 
 def section(data: Data, name: str) -> range:
@@ -60,7 +61,7 @@ def section(data: Data, name: str) -> range:
         offset, size, count, names_index = _header(data, "<40xQ10xHHH")
         sections = [struct.unpack_from("<I20xQQ", data, offset + size * at) for at in range(count)]
         for name_at, start, length in sections:
-            if _text(data, sections[names_index][1] + name_at) == name:
+            if text(data, sections[names_index][1] + name_at) == name:
                 return range(start, min(start + length, len(data)))
     return range(0)
 
@@ -71,7 +72,7 @@ def _header(data: Data, layout: str) -> tuple[int, ...]:
     return struct.unpack_from(layout, data)
 
 
-def _text(data: Data, start: int) -> str:
+def text(data: Data, start: int) -> str:
     return data[start : start + 4096].partition(b"\0")[0].decode(errors="replace")
 
 
