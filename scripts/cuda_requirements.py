@@ -1,39 +1,37 @@
 """Prints the onnxruntime-gpu and CUDA libraries that this machine's driver and GPUs can use, as pip requirements.
 
-It prints none where there is no NVIDIA driver. The limits come from NVIDIA's CUDA compatibility guide and cuDNN
-support matrix, and from the GPU code that each wheel holds.
+It prints none where there is no NVIDIA driver. The choice is the one that `ortwatch doctor` advises.
 """
 
 import platform
 import subprocess
 import sys
 
-WHEEL = "onnxruntime-gpu[cuda,cudnn]"
-# From 1.29 the wheels have code for these compute capabilities, and no PTX to compile for others.
-NEWEST_CAPABILITIES = {7.5, 8.0, 8.6, 8.9, 9.0, 12.0}
+from ortwatch.data.versions import load_versions
+from ortwatch.records.versions import numbers
+from ortwatch.verdicts.fitting import best_fit, capability_number
+
+OLDEST = "1.22"  # as in pyproject.toml
 
 
-def requirements_for(driver: int, capabilities: set[float]) -> list[str]:
-    if driver < 525:
-        raise ValueError(f"driver {driver} is older than the 525 that CUDA 12 needs. Fix: upgrade the driver")
-    if min(capabilities) < 6.0:
-        raise ValueError(f"onnxruntime-gpu has no code for compute capability {min(capabilities)}; it starts at 6.0")
-    if driver >= 580 and capabilities <= NEWEST_CAPABILITIES:
-        return [f"{WHEEL}>=1.29"]
-    if driver >= 580 and capabilities <= NEWEST_CAPABILITIES | {10.0}:
-        return [f"{WHEEL}==1.28.*"]
-    cuda_12 = f"{WHEEL}>=1.22,<1.27"
-    return [cuda_12, "nvidia-cudnn-cu12<9.11"] if min(capabilities) < 7.5 else [cuda_12]
+def requirements_for(driver: str, capabilities: list[int]) -> tuple[str, ...]:
+    fit = best_fit(load_versions(), driver, capabilities, platform.python_version())
+    if not fit or numbers(fit.release.release) < numbers(OLDEST):
+        gpus = " and ".join(str(each / 10) for each in capabilities)
+        raise ValueError(
+            f"no onnxruntime-gpu from {OLDEST} on fits driver {driver}, compute capability {gpus} and this Python"
+        )
+    return fit.requirements
 
 
-def driver_and_capabilities() -> tuple[int, set[float]]:
+def driver_and_capabilities() -> tuple[str, list[int]]:
     query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, timeout=60)
-    try:
-        drivers, capabilities = zip(*(line.split(",") for line in answer.stdout.splitlines()), strict=True)
-        return int(drivers[0].split(".")[0]), set(map(float, capabilities))
-    except ValueError:
-        raise ValueError(f"nvidia-smi said: {(answer.stdout + answer.stderr).strip()}") from None
+    rows = [line.partition(", ") for line in answer.stdout.splitlines()]
+    capabilities = [number for _, _, capability in rows if (number := capability_number(capability))]
+    if not rows or len(capabilities) < len(rows):
+        raise ValueError(f"nvidia-smi said: {(answer.stdout + answer.stderr).strip()}")
+    return rows[0][0], sorted(set(capabilities))
 
 
 def main() -> None:

@@ -29,9 +29,9 @@ def examine(
         agent, environment, import_failure, Case("doctor", "convolution", provider, 1, options=options)
     )
     environment = with_loaded_libraries(agent, environment)
-    return diagnose_target(
-        Subject(provider, environment, evidence, import_failure, load_versions(), load_signatures()), trial
-    )
+    tables = load_versions(), load_signatures()
+    subject = Subject(provider, environment, evidence, import_failure, *tables, agent.no_gpu_reason)
+    return diagnose_target(subject, trial)
 
 
 def _evidence(agent: Agent, import_failure: Failure | None) -> Evidence:

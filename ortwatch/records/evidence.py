@@ -16,6 +16,10 @@ class Library:
     elsewhere: tuple[str, ...] = ()
     """Folders that hold it and that the loader doesn't search."""
 
+    @property
+    def is_anywhere(self) -> bool:
+        return bool(self.path or self.elsewhere)
+
 
 @dataclass(frozen=True)
 class ProviderLibrary:
@@ -61,14 +65,18 @@ class Diagnosis:
     provider: str
     environment: Environment
     links: tuple[Link, ...]
+    has_gpu: bool
+    """Whether the target was granted one, working or not."""
     asked_for: bool = True
     """Whether the provider has to work."""
+    notes: tuple[Finding, ...] = ()
+    """The choices made in starting the target."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Errors first, and among them the earliest link's."""
         found = [finding for link in self.links for finding in link.findings]
-        return tuple(sorted(found, key=lambda finding: finding.severity != "error"))
+        return tuple(sorted([*found, *self.notes], key=lambda finding: finding.severity != "error"))
 
     @property
     def works(self) -> bool:

@@ -18,6 +18,7 @@ class CudaRelease:
     later: tuple[str, ...]
     """What ONNX Runtime opens only when an operator needs it."""
     cudnn_package: str
+    tensorrt_package: str
     packages: dict[str, str]
 
 
@@ -34,12 +35,15 @@ class OrtRelease:
     release: str
     cuda: int
     cudnn: int
+    pythons: tuple[str, str]
+    """The oldest and the newest that it has a wheel for."""
     native: tuple[str, ...]
     ptx: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Versions:
+    numpy_2_from: str
     cuda: tuple[CudaRelease, ...]
     cudnn: tuple[CudnnRelease, ...]
     onnxruntime: tuple[OrtRelease, ...]
@@ -58,3 +62,6 @@ class Versions:
 
     def is_newer(self, version: str | None) -> bool:
         return numbers(version)[:2] > numbers(self.onnxruntime[-1].release)[:2]
+
+    def needs_numpy_1(self, version: str | None) -> bool:
+        return () < numbers(version) < numbers(self.numpy_2_from)

@@ -1,8 +1,10 @@
 """A diagnosis, for a terminal and for a bug report."""
 
+import getpass
 import os
 import re
 import socket
+from contextlib import suppress
 from importlib.metadata import version
 
 from rich.console import Console
@@ -33,10 +35,11 @@ def show_diagnosis(console: Console, target: str, diagnosis: Diagnosis) -> None:
 
 def _closing_line(diagnosis: Diagnosis) -> str:
     if diagnosis.exit_code:
-        return f"FAIL: {diagnosis.provider} doesn't work here. Start with {diagnosis.findings[0].code}."
+        what = diagnosis.provider if diagnosis.asked_for else "even the CPU"
+        return f"FAIL: {what} doesn't work here. Start with {diagnosis.findings[0].code}."
     if diagnosis.asked_for:
         return f"PASS: {diagnosis.provider} works here."
-    return "PASS: the CPU works. There is no GPU here; to require one, add --provider cuda."
+    return "PASS: the CPU works. No GPU was granted; to require one, add --provider cuda."
 
 
 def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
@@ -83,6 +86,9 @@ def _anonymous(text: str) -> str:
     text = re.sub(r"(/home|/Users)/[^/\s:]+", r"\1/USER", redact(text))
     text = re.sub(r"\b(GPU|MIG)-[0-9a-f-]{8,}", r"\1-UUID", text)
     text = re.sub(r"hostname=\S+", "hostname=HOST", text)  # ONNX Runtime puts it in every CUDA error.
-    for private, public in ((os.path.expanduser("~"), "~"), (socket.gethostname(), "HOST")):
+    host = socket.gethostname()
+    for private, public in ((os.path.expanduser("~"), "~"), (host, "HOST"), (host.partition(".")[0], "HOST")):
         text = re.sub(rf"(?<![\w-]){re.escape(private)}(?![\w-])", public, text) if len(private) > 1 else text
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        text = re.sub(rf"(?<=/){re.escape(getpass.getuser())}(?![\w-])", "USER", text)
     return text

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from ortwatch.data.providers import provider_name
+from ortwatch.data.signatures import load_signatures
 from ortwatch.measure.examination import examine
 from ortwatch.measure.job import Job
 from ortwatch.records.case import NVIDIA_PROVIDERS
@@ -24,8 +26,8 @@ def examine_target(target: Target, provider: str | None, preload: Preload | None
     with closing(target.start(progress)) as agent:
         agent.preload = preload
         environment, failure = probe(agent)
-        diagnosis = examine(agent, environment, failure, name, {})
-        if provider or diagnosis.works or environment.gpus or diagnosis.links[0].state == "good":
+        diagnosis = replace(examine(agent, environment, failure, name, {}), notes=tuple(agent.notes))
+        if provider or diagnosis.works or diagnosis.has_gpu:
             return diagnosis
         return when_not_asked_for(diagnosis, examine(agent, environment, failure, "cpu", {}))
 
@@ -42,5 +44,5 @@ def explain_failures(probed: Probed, measured: Mapping[Job, Measurement], progre
         device = {key: value for key, value in jobs[0].case.options.items() if key == "device_id"}
         with suppress(TargetError):  # The cases then keep what their own output says.
             diagnosis = examine(probed.agent, probed.environment, probed.failure, provider, device)
-            explained |= {job: with_causes(measured[job], diagnosis) for job in jobs}
+            explained |= {job: with_causes(measured[job], diagnosis, load_signatures()) for job in jobs}
     return explained

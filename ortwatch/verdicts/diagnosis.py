@@ -1,15 +1,18 @@
 """Walks the links from a target to its GPU, and keeps causes apart from their consequences."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ortwatch.records.evidence import Diagnosis, Link
-from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Measurement
+from ortwatch.records.signature import Signature
 from ortwatch.verdicts.cases import judge_case
+from ortwatch.verdicts.failures import diagnose
 from ortwatch.verdicts.links import architecture, driver, grant, libraries, runtime
 from ortwatch.verdicts.links.subject import Subject, as_warnings
 
 _TRIAL = "convolution"
+_FAULTS_OF_A_MODEL = ("input-", "output-", "model-", "external-data", "unsupported-ir", "unsupported-opset")
 
 
 def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
@@ -37,12 +40,14 @@ def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
         last = Link(_TRIAL, "broken", f"{_how_it_failed(trial)}, which follows from the above")
     else:
         last = Link(_TRIAL, "broken", _how_it_failed(trial), errors)
-    return Diagnosis(subject.provider, subject.environment, (*links, last))
+    return Diagnosis(subject.provider, subject.environment, (*links, last), grant.has_gpu(subject))
 
 
 def _how_it_failed(trial: Measurement) -> str:
     assert trial.failure
-    words = {"absent": "couldn't be tried", "fell-back": "fell back to the CPU", "raised": "raised an error"}
+    if trial.failure.stage == "import" or trial.failure.kind == "absent":
+        return "couldn't be tried"
+    words = {"fell-back": "fell back to the CPU", "raised": "raised an error"}
     return words.get(trial.failure.kind, f"the process {trial.failure.message}")
 
 
@@ -58,16 +63,17 @@ def when_not_asked_for(diagnosis: Diagnosis, on_cpu: Diagnosis) -> Diagnosis:
     return replace(diagnosis, links=(*links, last), asked_for=False)
 
 
-def with_causes(measurement: Measurement, diagnosis: Diagnosis) -> Measurement:
-    """A failed case takes the diagnosis if its provider is broken as a whole. Else the fault is its model's."""
+def with_causes(measurement: Measurement, diagnosis: Diagnosis, signatures: Sequence[Signature]) -> Measurement:
+    """A failed case takes the diagnosis if its provider is broken as a whole, and keeps any fault of its model."""
     failure = measurement.failure
-    causes: list[Finding] = [
-        each for link in diagnosis.links[:-1] for each in link.findings if each.severity == "error"
-    ]
+    causes = [each for link in diagnosis.links[:-1] for each in link.findings if each.severity == "error"]
     if not failure or not causes:
         return measurement
     outcome = {
         "fell-back": "ONNX Runtime fell back to the CPU, so nothing was timed.",
         "crashed": f"The process {failure.message}, so nothing was timed.",
     }.get(failure.kind, "Nothing was timed.")
-    return replace(measurement, causes=(replace(causes[0], message=f"{causes[0].message}\n{outcome}"), *causes[1:]))
+    first = replace(causes[0], message=f"{causes[0].message}\n{outcome}")
+    named = diagnose(measurement.result.case, failure, signatures)
+    own = [each for each in named if each.code.startswith(_FAULTS_OF_A_MODEL)]
+    return replace(measurement, causes=(*own, first, *causes[1:]))

@@ -1,23 +1,19 @@
-"""Whether GPU code runs on a GPU, and which versions fit a driver and its GPUs."""
+"""Whether GPU code runs on a GPU, and which versions fit a driver, its GPUs and a Python."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from ortwatch.records.environment import Environment
 from ortwatch.records.versions import CudaRelease, OrtRelease, Versions, numbers
 
 
 @dataclass(frozen=True)
 class Fit:
     release: OrtRelease
+    cuda: CudaRelease
     requirements: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"onnxruntime-gpu {self.release.release}, CUDA {self.release.cuda} and cuDNN {self.release.cudnn}"
-
-    @property
-    def command(self) -> str:
-        return "pip install " + " ".join(f'"{requirement}"' for requirement in self.requirements)
+        return f"ONNX Runtime {self.release.release} with CUDA {self.release.cuda} and cuDNN {self.release.cudnn}"
 
 
 def capability_number(capability: str | None) -> int | None:
@@ -43,13 +39,14 @@ def compiles_ptx(codes: Iterable[str], capability: int) -> bool:
     )
 
 
-def best_fit(versions: Versions, driver: str | None, capabilities: Collection[int]) -> Fit | None:
+def best_fit(versions: Versions, driver: str | None, capabilities: Collection[int], python: str | None) -> Fit | None:
     """The newest release with machine code for every GPU, else with PTX for them. What is unknown rules out none."""
     usable = [
         (release, cuda)
         for release in reversed(versions.onnxruntime)
         if (cuda := versions.of_cuda(release.cuda))
         and (not driver or numbers(driver) >= numbers(cuda.driver))
+        and (not python or numbers(release.pythons[0]) <= numbers(python)[:2] <= numbers(release.pythons[1]))
         and all(capability >= cuda.lowest for capability in capabilities)
     ]
     native = [each for each in usable if all(runs_native(each[0].native, gpu) for gpu in capabilities)]
@@ -59,8 +56,9 @@ def best_fit(versions: Versions, driver: str | None, capabilities: Collection[in
         if all(runs_native(each[0].native, gpu) or compiles_ptx(each[0].ptx, gpu) for gpu in capabilities)
     ]
     for release, cuda in (native or compiled)[:1]:
+        wheel = [f"onnxruntime-gpu=={release.release}", *["numpy<2"] * versions.needs_numpy_1(release.release)]
         cudnn = cudnn_requirement(versions, cuda, release.cudnn, capabilities)
-        return Fit(release, (f"onnxruntime-gpu=={release.release}", *dict.fromkeys(cuda.packages.values()), cudnn))
+        return Fit(release, cuda, (*wheel, *dict.fromkeys(cuda.packages.values()), cudnn))
     return None
 
 
@@ -72,11 +70,3 @@ def cudnn_requirement(versions: Versions, cuda: CudaRelease, major: int, capabil
         if numbers(each.first) > (major, 0) and any(gpu < each.lowest for gpu in capabilities)
     )
     return f"{cuda.cudnn_package}>={major},<{min([str(major + 1), *dropped], key=numbers)}"
-
-
-def capabilities_of(environment: Environment) -> list[int]:
-    return [number for gpu in environment.gpus if (number := capability_number(gpu.capability))]
-
-
-def fit_for(versions: Versions, environment: Environment) -> Fit | None:
-    return best_fit(versions, environment.driver, capabilities_of(environment))

@@ -6,7 +6,8 @@ from ortwatch.records.environment import Gpu
 from ortwatch.records.evidence import Link, ProviderLibrary
 from ortwatch.records.finding import Finding
 from ortwatch.records.versions import numbers
-from ortwatch.verdicts.fitting import capability_number, compiles_ptx, cudnn_requirement, runs_native
+from ortwatch.verdicts.fitting import capability_number, cudnn_requirement, runs_native
+from ortwatch.verdicts.links.fixes import fitting_set, pip_install, put_on_path
 from ortwatch.verdicts.links.libraries import cudnn_name, version_of
 from ortwatch.verdicts.links.subject import Subject, link
 
@@ -27,21 +28,30 @@ def judge_architecture(subject: Subject) -> Link:
 
 def _faults(subject: Subject, provider: ProviderLibrary, gpu: Gpu, capability: int) -> Iterator[Finding]:
     what = f"{gpu.name}, of compute capability {gpu.capability}"
-    if not runs_native(provider.native, capability):
-        if compiles_ptx(provider.ptx, capability):
-            message = (
-                f"{subject.runtime} has only PTX for {what}. The driver must compile it, which makes the first load "
-                "slow, and fails (error 222) if the driver is older than the CUDA that built it."
-            )
-            yield Finding("ptx-only", "warning", message, subject.fitting_set())
-        else:
-            yield Finding(
-                "no-kernel-image", "error", f"{subject.runtime} has no code for {what}.", subject.fitting_set()
-            )
-            return
-    name, cuda = cudnn_name(subject), subject.versions.of_cuda(subject.cuda_major)
-    version = version_of(subject, name) if name and subject.evidence.library(name).path else None
-    if cuda and (cudnn := subject.versions.of_cudnn(version)) and capability < cudnn.lowest:
+    if subject.lacks_code_for(capability):
+        yield Finding("no-kernel-image", "error", f"{subject.runtime} has no code for {what}.", fitting_set(subject))
+        return
+    if not runs_native(provider.native, capability) and not subject.is_to_be_replaced:
+        message = (
+            f"{subject.runtime} has only PTX for {what}. The driver must compile it, which makes the first load "
+            "slow, and fails (error 222) if the driver is older than the CUDA that built it."
+        )
+        fix = "Keep what it compiles: point CUDA_CACHE_PATH at a folder that lasts."
+        if (fit := subject.fit) and runs_native(fit.release.native, capability):
+            fix += f" {fit} would need no compiling."
+        yield Finding("ptx-only", "warning", message, fix)
+    name = cudnn_name(subject)
+    version = version_of(subject, name) if name and subject.evidence.library(name).is_anywhere else None
+    if version and (cudnn := subject.versions.of_cudnn(version)) and capability < cudnn.lowest:
         message = f"cuDNN {version} supports compute capability {cudnn.lowest / 10} and up, and the GPU is {what}."
-        fix = f'pip install "{cudnn_requirement(subject.versions, cuda, numbers(version)[0], [capability])}"'
-        yield Finding("cudnn-unsupported-gpu", "error", message, fix)
+        yield Finding("cudnn-unsupported-gpu", "error", message, _earlier_cudnn(subject, cudnn.first))
+
+
+def _earlier_cudnn(subject: Subject, dropped_in: str) -> str:
+    if subject.is_to_be_replaced:
+        return fitting_set(subject)
+    major = numbers(dropped_in)[0]
+    if not subject.wheels or not subject.cuda or subject.evidence.tegra:
+        return f"Install a cuDNN {major} that is older than {dropped_in}."
+    requirement = cudnn_requirement(subject.versions, subject.cuda, major, subject.capabilities)
+    return f"{pip_install([requirement])}\n{put_on_path(subject, pips_too=True)}"

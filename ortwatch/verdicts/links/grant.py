@@ -1,67 +1,116 @@
 """Was the target granted a GPU, and can it see it?"""
 
-from ortwatch.records.evidence import Evidence, Link
+from dataclasses import replace
+
+from ortwatch.records.evidence import Link
 from ortwatch.records.finding import Finding
-from ortwatch.verdicts.links.subject import Subject, link
+from ortwatch.verdicts.links.subject import NO_DEVICE, Subject, link
 
 NAME = "GPU granted"
-NO_DEVICE = 100
+NO_CARD_FIX = "Measure on a machine that has one, or use --provider cpu."
+_NVML_UNKNOWN = 999
 _GRANTS = {
     "docker": "docker run --gpus all …",
     "podman": "podman run --device nvidia.com/gpu=all …",
-    "pod": "Give the pod's container this, on a node that has NVIDIA's device plugin:\n"
-    "resources: {limits: {nvidia.com/gpu: 1}}",
+    "pod": "resources: {limits: {nvidia.com/gpu: 1}}\n"
+    "# That goes in the pod's container. Its node needs NVIDIA's device plugin.",
+}
+_UNEXPLAINED = (
+    "one was granted, so the driver has lost it, or MIG is on with no instance",
+    "Run `nvidia-smi -L` on the host. If it lists the GPU or an instance, restart the container; if it fails, reboot.",
+)
+_GROUPS = {
+    "host": 'sudo usermod -aG "$(stat -c %G {device})" "$USER"\n# Then log in again.',
+    "docker": 'docker run --group-add "$(stat -c %g {device})" …',
+    "podman": "podman run --group-add keep-groups --security-opt label=disable …",
+    "pod": "Add the group that `stat -c %g {device}` prints to the pod's securityContext.supplementalGroups.",
 }
 
 
-def grant_advice(evidence: Evidence) -> str | None:
-    """None on a host, where there is nothing to grant."""
-    if evidence.tegra and evidence.place == "docker":
-        return "docker run --runtime=nvidia …"
-    return _GRANTS.get(evidence.place)
+def grant_advice(subject: Subject) -> str | None:
+    """None on a host, where there is nothing to grant, and for a container that has its GPU."""
+    evidence = subject.evidence
+    if evidence.devices or evidence.nvml_gpus or evidence.place == "host":
+        return None
+    advice = "docker run --runtime=nvidia …" if evidence.tegra and evidence.place == "docker" else None
+    return advice or _GRANTS[evidence.place]
+
+
+def not_granted(subject: Subject) -> str:
+    if subject.refusal:
+        return subject.refusal
+    # With CDI a container that has its GPU sees "void" too, so this matters only once the device files are missing.
+    offered = subject.environment.variables.get("NVIDIA_VISIBLE_DEVICES")
+    said = f", and NVIDIA_VISIBLE_DEVICES is {offered or 'empty'}" if offered in ("", "void", "none") else ""
+    return f"this {'pod' if subject.evidence.place == 'pod' else 'container'} has no NVIDIA device file{said}"
+
+
+def has_gpu(subject: Subject) -> bool:
+    """Whether one was granted, working or not. Hiding them all is a way to grant none."""
+    evidence = subject.evidence
+    return bool(subject.environment.gpus or evidence.devices or evidence.nvml_gpus) and not _hides_all(subject)
 
 
 def judge_grant(subject: Subject) -> Link:
     evidence, gpus = subject.evidence, subject.environment.gpus
     if gpus and not evidence.cuda_failure:
         return link(NAME, ", ".join(gpu.name for gpu in gpus))
-    if evidence.denied:
+    # A cgroup that has lost its rule for the devices closes them too, and no group would help.
+    if evidence.devices and evidence.nvml_error == _NVML_UNKNOWN and evidence.place != "host":
+        lost = subject.named_in("Failed to initialize NVML: Unknown Error")
+        return link(NAME, "the device files no longer open", lost)
+    if evidence.denied and evidence.denied == evidence.devices:
         message = f"This user can't open {', '.join(evidence.denied)}."
-        fix = (
-            f"Add the user to the files' group (`ls -l {evidence.denied[0]}` shows it): docker run --group-add video …"
+        denied = Finding(
+            "gpu-permission-denied", "error", message, _GROUPS[evidence.place].format(device=evidence.denied[0])
         )
-        return link(
-            NAME, "the device files are closed to this user", [Finding("gpu-permission-denied", "error", message, fix)]
-        )
+        return link(NAME, "the device files are closed to this user", [denied])
     if evidence.cuda_error == NO_DEVICE:
-        return link(NAME, "CUDA sees no GPU", [_why_unseen(subject)])
-    if evidence.devices:
-        return link(NAME, ", ".join(evidence.devices))
-    # The container toolkit brings the device files and the driver together, so the driver's link has the one finding.
-    return Link(NAME, "broken", "there is no NVIDIA device file")
+        return link(NAME, "CUDA sees no GPU", [_unseen([*_hidden(subject), *_missing(subject)] or [_UNEXPLAINED])])
+    later = [
+        replace(_unseen([each]), severity="warning", message=f"Even with a working driver, {each[0]}.")
+        for each in _hidden(subject)
+    ]
+    if seen := evidence.devices or [gpu.name for gpu in gpus]:
+        return link(NAME, ", ".join(seen), later)
+    # The container toolkit brings the device files and the driver together, so the driver's link has the one error.
+    return Link(NAME, "broken", "there is no NVIDIA device file", tuple(later))
 
 
-def _why_unseen(subject: Subject) -> Finding:
-    evidence, variables = subject.evidence, subject.environment.variables
-    chosen, offered = variables.get("CUDA_VISIBLE_DEVICES"), variables.get("NVIDIA_VISIBLE_DEVICES")
-    if chosen in ("", "-1", "none", "NoDevFiles") or (chosen and evidence.nvml_gpus):
-        hides = (
-            "which hides every GPU"
-            if not chosen[:1].isdigit()
-            else f"and the GPUs here are 0 to {evidence.nvml_gpus - 1}"
-        )
-        cause, fix = f"CUDA_VISIBLE_DEVICES is {chosen or 'empty'}, {hides}", "unset CUDA_VISIBLE_DEVICES"
-        if evidence.place != "host":
-            fix += "\nIt may come from the image's ENV, from -e, or from the pod's env."
-    elif evidence.devices:
-        cause = "the device files are there, so the driver has lost the GPU, or MIG is on with no instance"
-        fix = "Run `nvidia-smi` on the host. If it works there, restart the container; if not, reboot."
-    elif advice := grant_advice(evidence):
-        # With CDI a container that has its GPU sees "void" too, so this matters only once the device files are missing.
-        said = f", and NVIDIA_VISIBLE_DEVICES is {offered or 'empty'}" if offered in ("", "void", "none") else ""
-        cause, fix = f"this {'pod' if evidence.place == 'pod' else 'container'} has no NVIDIA device file{said}", advice
-    elif evidence.cards:
-        cause, fix = "the card is on the bus, but its kernel module isn't loaded", "sudo modprobe nvidia nvidia_uvm"
+def _unseen(causes: list[tuple[str, str]]) -> Finding:
+    why, fixes = zip(*causes, strict=True)
+    message = f"The driver loads, but CUDA sees no GPU (error 100): {'. Besides, '.join(why)}."
+    return Finding("no-device-visible", "error", message, "\n".join(fixes))
+
+
+def _hides_all(subject: Subject) -> bool:
+    """CUDA reads the list up to its first entry that is no index or UUID."""
+    chosen = subject.environment.variables.get("CUDA_VISIBLE_DEVICES", "0").lstrip()
+    return not chosen[:1].isdigit() and not chosen.startswith(("GPU-", "MIG-"))
+
+
+def _hidden(subject: Subject) -> list[tuple[str, str]]:
+    """The cause and the fix, if CUDA_VISIBLE_DEVICES is one."""
+    evidence, chosen = subject.evidence, subject.environment.variables.get("CUDA_VISIBLE_DEVICES")
+    first, count = (chosen or "").partition(",")[0].strip(), evidence.nvml_gpus
+    if _hides_all(subject):
+        effect = "which hides every GPU"
+    elif first and count and evidence.cuda_error == NO_DEVICE and not (first.isdecimal() and int(first) < count):
+        effect = f"which names no GPU here; there {'is 1' if count == 1 else f'are {count}'}, numbered from 0"
     else:
-        cause, fix = "this machine has no NVIDIA card", "Measure on a machine that has one, or use --provider cpu."
-    return Finding("no-device-visible", "error", f"The driver loads, but CUDA sees no GPU (error 100): {cause}.", fix)
+        return []
+    origin = "" if evidence.place == "host" else "\n# It may come from the image's ENV, from -e, or from the pod's env."
+    return [(f"CUDA_VISIBLE_DEVICES is {chosen or 'empty'}, {effect}", f"unset CUDA_VISIBLE_DEVICES{origin}")]
+
+
+def _missing(subject: Subject) -> list[tuple[str, str]]:
+    """The cause and the fix, if there is no GPU to see."""
+    evidence = subject.evidence
+    if evidence.devices or evidence.nvml_gpus:
+        return []
+    if advice := grant_advice(subject):
+        return [(not_granted(subject), advice)]
+    if evidence.cards:
+        fix = "sudo modprobe -a nvidia nvidia_uvm && nvidia-smi"
+        return [("the card is on the bus, but its kernel module isn't loaded", fix)]
+    return [("this machine has no NVIDIA card", f"# {NO_CARD_FIX}" if _hidden(subject) else NO_CARD_FIX)]

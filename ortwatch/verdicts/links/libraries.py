@@ -1,42 +1,42 @@
 """Does the loader find the CUDA, cuDNN and TensorRT that the provider asks for?"""
 
 from collections.abc import Iterator, Sequence
+from posixpath import dirname
+
+from packaging.requirements import Requirement
 
 from ortwatch.records.evidence import Link
 from ortwatch.records.finding import Finding
 from ortwatch.records.versions import numbers
-from ortwatch.verdicts.fitting import capabilities_of, cudnn_requirement
+from ortwatch.verdicts.fitting import cudnn_requirement
+from ortwatch.verdicts.links.fixes import fitting_set, pip_install, put_on_path
 from ortwatch.verdicts.links.subject import Subject, link
 
 NAME = "CUDA libraries"
-_CODES = {
-    "libcudnn_": "cudnn-sublibrary-load-failed",
-    "libcudnn": "cudnn-missing",
-    "libnvinfer": "tensorrt-missing",
-    "libnvonnxparser": "tensorrt-missing",
-}
+_CUDA, _CUDNN, _CUDNN_PART = "cuda-library-missing", "cudnn-missing", "cudnn-sublibrary-load-failed"
+_TENSORRT = ("libnvinfer", "libnvonnxparser")
+_CODES = {("libcudnn_",): _CUDNN_PART, ("libcudnn",): _CUDNN, _TENSORRT: "tensorrt-missing", ("libcu", "libnv"): _CUDA}
+_OF_OTHER_LINKS = ("libcuda.so", "libnvidia-", "libonnxruntime")
+_PRELOADED = "If the application calls preload_dlls() or imports torch first, examine it with --preload."
 
 
 def judge_libraries(subject: Subject) -> Link:
     evidence = subject.evidence
     if not subject.cuda_provider:
         return Link(NAME, "not checked", "there is no CUDA provider to ask what it needs")
-    needed = [
-        name
-        for each in {"cuda": None, subject.provider: None}
-        if each in evidence.providers
-        for name in evidence.providers[each].needs
-    ]
-    needed += filter(None, [cudnn_name(subject)])
+    providers = [evidence.providers[name] for name in ("cuda", subject.provider) if name in evidence.providers]
+    needed = [*(name for provider in providers for name in provider.needs), *filter(None, [cudnn_name(subject)])]
+    lacking = dict(_missing(subject, needed, _CUDA, set()))
     missing: dict[str, list[str]] = {}
-    for name, code in dict(_missing(subject, needed, "cuda-library-missing", set())).items():
+    for name, code in lacking.items():
         missing.setdefault(code, []).append(name)
-    findings = [_finding(subject, code, names) for code, names in missing.items()]
-    lacking = [name for names in missing.values() for name in names]
-    cuda = subject.versions.of_cuda(subject.cuda_major)
-    if later := [
-        name for name in (cuda.later if cuda else ()) if name not in needed and not evidence.library(name).path
-    ]:
+    later = [
+        name
+        for name in (subject.cuda.later if subject.cuda else ())
+        if name not in lacking and not evidence.library(name).path
+    ]
+    findings = [_finding(subject, code, names, later if code == _CUDA else []) for code, names in missing.items()]
+    if later and _CUDA not in missing:
         message = f"Some operators make {subject.runtime} open {_listed(later)}.\n{_states(subject, later)}"
         findings.append(Finding("cuda-library-missing", "warning", message, _fix(subject, later)))
     found = [name for name in dict.fromkeys(needed) if name.startswith(("libcudart", "libcudnn", "libnvinfer"))]
@@ -46,30 +46,38 @@ def judge_libraries(subject: Subject) -> Link:
 def cudnn_name(subject: Subject) -> str | None:
     """From DT_NEEDED. Releases that open cuDNN only on first use don't show it there, so for those from the tables."""
     needs = subject.cuda_provider.needs if subject.cuda_provider else ()
-    if linked := next((name for name in needs if name.startswith("libcudnn.so")), None):
+    if linked := next((name for name in needs if name.startswith(("libcudnn.so", "libcudnn-"))), None):
         return linked
     release = subject.versions.of_onnxruntime(subject.version)
     return f"libcudnn.so.{release.cudnn}" if release else None
 
 
 def _missing(subject: Subject, names: Sequence[str], inherited: str, seen: set[str]) -> Iterator[tuple[str, str]]:
-    """Each with its finding's code. The driver has a link of its own."""
+    """Each with its finding's code. Without cuDNN itself, its parts go unsaid."""
+    cudnn = subject.evidence.library(cudnn_name(subject) or "")
     for name in names:
-        if name not in seen and not name.startswith(("libcuda.so", "libnvidia-")):
+        if name not in seen and not name.startswith(_OF_OTHER_LINKS):
             seen.add(name)
-            own = next((code for start, code in _CODES.items() if name.startswith(start)), None)
-            code = own or ("cuda-library-missing" if name.startswith(("libcu", "libnv")) else inherited)
+            code = next((code for starts, code in _CODES.items() if name.startswith(starts)), inherited)
             library = subject.evidence.library(name)
             if library.path:
-                below = "cudnn-sublibrary-load-failed" if code == "cudnn-missing" else code
-                yield from _missing(subject, library.needs, below, seen)
-            else:
+                yield from _missing(subject, library.needs, _CUDNN_PART if code == _CUDNN else code, seen)
+            elif code != _CUDNN_PART or cudnn.path:
                 yield name, code
 
 
-def _finding(subject: Subject, code: str, names: list[str]) -> Finding:
-    who = "cuDNN" if code == "cudnn-sublibrary-load-failed" else subject.runtime
-    return Finding(code, "error", f"{who} needs {_listed(names)}.\n{_states(subject, names)}", _fix(subject, names))
+def _finding(subject: Subject, code: str, names: list[str], later: list[str]) -> Finding:
+    who = "cuDNN" if code == _CUDNN_PART else subject.runtime
+    besides = f", and for some operators {_listed(later)}" if later else ""
+    every = [*names, *later]
+    lines = [f"{who} needs {_listed(names)}{besides}.", _states(subject, every)]
+    if all(_is_pips(folder) for name in names for folder in subject.evidence.library(name).elsewhere[:1] or [""]):
+        lines += [_PRELOADED] if subject.wheels and code != "tensorrt-missing" else []
+    return Finding(code, "error", "\n".join(lines), _fix(subject, every))
+
+
+def _is_pips(path: str) -> bool:
+    return "-packages/nvidia/" in path
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -89,8 +97,8 @@ def _state(subject: Subject, name: str) -> str:
     if folders := subject.evidence.library(name).elsewhere:
         return f"installed in {folders[0]}, which is off the loader's path"
     for other, library in subject.evidence.libraries.items():
-        folder = library.path.rpartition("/")[0] if library.path else next(iter(library.elsewhere), None)
-        if folder and _stem(other) == _stem(name):
+        if library.is_anywhere and _stem(other) == _stem(name):
+            folder = dirname(library.path) if library.path else library.elsewhere[0]
             return f"here only in another major version, {version_of(subject, other)} in {folder}"
     return "not installed"
 
@@ -99,12 +107,10 @@ def version_of(subject: Subject, name: str) -> str:
     """From its file's name, or from its wheel, whose files are named by the major version alone."""
     library = subject.evidence.library(name)
     version = (library.real or name).rpartition(".so.")[2]
-    if "/nvidia/" in (library.real or next(iter(library.elsewhere), "")):
+    if _is_pips(library.path or next(iter(library.elsewhere), "")):
+        family = f"nvidia-{_stem(name).removeprefix('lib')}"
         for package, installed in subject.environment.packages.items():
-            if (
-                package.startswith(f"nvidia-{_stem(name).removeprefix('lib')}")
-                and numbers(installed)[:1] == numbers(version)[:1]
-            ):
+            if package.startswith(family) and numbers(installed)[:1] == numbers(version)[:1]:
                 return ".".join(installed.split(".")[:3])
     return version
 
@@ -114,31 +120,44 @@ def _stem(name: str) -> str:
 
 
 def _fix(subject: Subject, names: Sequence[str]) -> str:
+    if subject.is_to_be_replaced and not names[0].startswith(_TENSORRT):
+        return fitting_set(subject)
     elsewhere = {name: subject.evidence.library(name).elsewhere for name in names}
-    folders = list(dict.fromkeys(each[0] for each in elsewhere.values() if each))
-    absent = [name for name, each in elsewhere.items() if not each]
-    packages = [_package(subject, name) for name in absent]
-    lines = []
-    if not subject.wheels and absent:
-        lines.append(f"Start from an nvidia/cuda:{subject.cuda_major}.*-cudnn-runtime image, or add {_listed(absent)}.")
-    elif any(packages):
-        lines.append("pip install " + " ".join(f'"{each}"' for each in dict.fromkeys(packages) if each))
-        # NVIDIA's wheels are off the loader's path wherever they are installed.
-        site = (subject.evidence.runtime_folder or "").removesuffix("/onnxruntime/capi")
-        folders.append(f"$(find '{site}' -type d \\( -path '*/nvidia/*/lib' -o -name tensorrt_libs \\) | paste -sd:)")
-    if subject.wheels and (others := [name for name, package in zip(absent, packages, strict=True) if not package]):
-        lines.append(f"# And install the system's package that has {_listed(others)}.")
-    if folders:
-        lines.append(f'export LD_LIBRARY_PATH="{":".join(folders)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
+    folders = [each[0] for each in elsewhere.values() if each]
+    packages = {name: _package(subject, name) for name, each in elsewhere.items() if not each}
+    wanted = [package for package in packages.values() if package]
+    damaged = [package for package in wanted if _is_installed(subject, package)]
+    lines = [pip_install(damaged, "--force-reinstall", "--no-deps")] if damaged else []
+    lines += [pip_install(new)] if (new := [package for package in wanted if package not in damaged]) else []
+    lines += [put_on_path(subject, folders, pips_too=bool(wanted))] if folders or wanted else []
+    if others := [name for name, package in packages.items() if not package]:
+        lines.append(f"{'# ' if lines else ''}{_from_the_system(subject, others)}")
     return "\n".join(lines)
 
 
+def _from_the_system(subject: Subject, names: list[str]) -> str:
+    advice = f"Install the system's packages that have {_listed(names)}"
+    if subject.evidence.tegra:
+        return f"{advice}, which are part of nvidia-jetpack."
+    if not subject.wheels and all(name.startswith("libcu") for name in names[:1]):
+        return f"{advice}, or start from a CUDA {subject.cuda_major} runtime image with cuDNN."
+    return f"{advice}."
+
+
+def _is_installed(subject: Subject, requirement: str) -> bool:
+    """Then pip would do nothing, though its files are gone."""
+    parsed = Requirement(requirement)
+    version = ".".join(map(str, numbers(subject.environment.packages.get(parsed.name))))
+    return bool(version) and version in parsed.specifier
+
+
 def _package(subject: Subject, name: str) -> str | None:
-    cuda, version = subject.versions.of_cuda(subject.cuda_major), numbers(name.partition(".so.")[2])
-    if not cuda or not version:
+    cuda = subject.fit.cuda if subject.fit and subject.is_to_be_replaced else subject.cuda
+    version = numbers(name.partition(".so.")[2])
+    if not cuda or not version or not subject.wheels or subject.evidence.tegra:
         return None
     if name.startswith("libcudnn"):
-        return cudnn_requirement(subject.versions, cuda, version[0], capabilities_of(subject.environment))
-    if name.startswith(("libnvinfer", "libnvonnxparser")):
-        return f"tensorrt-cu{cuda.major}-libs~={version[0]}.0"
+        return cudnn_requirement(subject.versions, cuda, version[0], subject.capabilities)
+    if name.startswith(_TENSORRT):
+        return f"{cuda.tensorrt_package}~={version[0]}.0"
     return cuda.packages.get(_stem(name))

@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Environment
-from ortwatch.records.evidence import Evidence, Link, ProviderLibrary
+from ortwatch.records.evidence import Evidence, Library, Link, ProviderLibrary
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Failure
 from ortwatch.records.signature import Signature
-from ortwatch.records.versions import Versions, numbers
-from ortwatch.verdicts.fitting import fit_for
+from ortwatch.records.versions import CudaRelease, Versions, numbers
+from ortwatch.verdicts.fitting import Fit, best_fit, capability_number, compiles_ptx, runs_native
 from ortwatch.verdicts.logs import explain
+
+GPU_WHEEL = "onnxruntime-gpu"
+NO_DEVICE = 100
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Subject:
     import_failure: Failure | None
     versions: Versions
     signatures: Sequence[Signature]
+    refusal: str | None = None
+    """Why the container's engine granted no GPU."""
 
     @property
     def needs_nvidia(self) -> bool:
@@ -36,13 +41,12 @@ class Subject:
 
     @property
     def version(self) -> str | None:
-        """Known from the wheel even when it won't import."""
-        return self.environment.onnxruntime or self.wheels.get("onnxruntime-gpu") or self.wheels.get("onnxruntime")
+        """The GPU wheel's, even when another has overwritten it. Known from a wheel that won't import."""
+        return self.wheels.get(GPU_WHEEL) or self.environment.onnxruntime or next(iter(self.wheels.values()), None)
 
     @property
     def runtime(self) -> str:
-        name = "onnxruntime-gpu" if "onnxruntime-gpu" in self.wheels else "ONNX Runtime"
-        return " ".join(filter(None, [name, self.wheels.get(name, self.version)]))
+        return " ".join(filter(None, [GPU_WHEEL if GPU_WHEEL in self.wheels else "ONNX Runtime", self.version]))
 
     @property
     def cuda_provider(self) -> ProviderLibrary | None:
@@ -57,17 +61,55 @@ class Subject:
         )
         return next((major[0] for major in majors if major), None)
 
-    def fitting_set(self) -> str:
-        """Advice that names versions for this driver and these GPUs."""
-        if not (fit := fit_for(self.versions, self.environment)):
-            return (
-                "No onnxruntime-gpu wheel fits this driver and GPU: upgrade the driver, or build ONNX Runtime for it."
-            )
-        return f"Use {fit}, which fit this driver and GPU:\n{fit.command}"
+    @property
+    def cuda(self) -> CudaRelease | None:
+        return self.versions.of_cuda(self.cuda_major)
 
-    def named_in(self, *texts: str) -> list[Finding]:
+    @property
+    def capabilities(self) -> list[int]:
+        return [number for gpu in self.environment.gpus if (number := capability_number(gpu.capability))]
+
+    @property
+    def libcuda(self) -> Library:
+        return self.evidence.library("libcuda.so.1")
+
+    @property
+    def libcuda_version(self) -> str | None:
+        """The driver names its library after itself. On WSL and Jetson the name is libcuda.so.1.1, and says nothing."""
+        version = (self.libcuda.real or "").rpartition(".so.")[2]
+        return version if numbers(version) > (100,) else None
+
+    @property
+    def driver(self) -> str | None:
+        """A forward-compatibility libcuda that starts makes up for an older kernel module, so its version counts."""
+        starts = not self.evidence.cuda_failure or self.evidence.cuda_error == NO_DEVICE
+        return (self.libcuda_version if starts else None) or self.environment.driver
+
+    @property
+    def driver_is_too_old(self) -> bool:
+        """A Jetson's driver is numbered apart."""
+        return bool(self.cuda and not self.evidence.tegra and () < numbers(self.driver) < numbers(self.cuda.driver))
+
+    def lacks_code_for(self, capability: int) -> bool:
+        code = self.cuda_provider or ProviderLibrary()
+        runs = runs_native(code.native, capability) or compiles_ptx(code.ptx, capability)
+        return bool(code.native or code.ptx) and not runs
+
+    @property
+    def fit(self) -> Fit | None:
+        """The tables are of the wheels for x86-64."""
+        if self.environment.machine != "x86_64":
+            return None
+        return best_fit(self.versions, self.driver, self.capabilities, self.environment.python)
+
+    @property
+    def is_to_be_replaced(self) -> bool:
+        """Whether this ONNX Runtime can't work here and another can. No fix should then mend this one."""
+        return bool(self.fit) and (self.driver_is_too_old or any(map(self.lacks_code_for, self.capabilities)))
+
+    def named_in(self, text: str) -> list[Finding]:
         """The errors that the signatures know in a text."""
-        found = explain(texts, self.signatures)
+        found = explain([text], self.signatures)
         return [each for each in found if each.severity == "error" and each.code != "unknown-error"]
 
 
