@@ -1,5 +1,5 @@
 # Two deployments of ortwatch's flow. In this folder:
-#   prefect worker start --pool ortwatch --type process --install-policy never
+#   prefect worker start --pool ortwatch --type process --install-policy never --limit 1
 #   prefect deploy --all
 # Deployments store their parameters. Give a history's password to the worker, in ORTWATCH_DB.
 name: ortwatch

@@ -6,6 +6,7 @@ import select
 import signal
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -29,6 +30,8 @@ def end_with_the_worker() -> None:
 
     def wait(worker: int) -> None:
         select.select([worker], [], [])
+        os.kill(os.getpid(), signal.SIGTERM)  # Prefect then records the run as crashed, if its server still lives.
+        time.sleep(10)
         os.kill(os.getpid(), signal.SIGKILL)
 
     with suppress(AttributeError, OSError):  # Only Linux has it, and in a container of its own we have no parent.

@@ -20,6 +20,7 @@ from tests.support.cache import output_of
 from tests.support.command import ORTWATCH, ortwatch
 from tests.support.images import build_image
 from tests.support.models import write_model, write_suite
+from tests.support.prefect_api import prefect_api
 from tests.support.processes import eventually, running
 
 BREAK = "RUN echo 'raise ImportError(\"broken\")' > $(find /opt/venv -path '*/onnxruntime/__init__.py')"
@@ -71,9 +72,7 @@ def a_suite(folder):
 
 def api_of(printed, home):
     url = re.search(r"Prefect: +(\S+)", printed)[1]
-    return httpx.Client(
-        base_url=f"{url}api/", auth=tuple((home / "serve" / "password").read_text().split(":")), timeout=120
-    )
+    return prefect_api(f"{url}api", (home / "serve" / "password").read_text())
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-import httpx
 import pytest
 
 from ortwatch.db.database import Database
@@ -17,6 +16,7 @@ from tests.support.builds import patched_python, with_each_session
 from tests.support.cache import output_of
 from tests.support.command import ortwatch
 from tests.support.models import write_model
+from tests.support.prefect_api import prefect_api
 from tests.support.processes import eventually, is_alive, running
 
 PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
@@ -35,7 +35,7 @@ def server(tmp_path_factory):
 def api(server, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", server.url)
     monkeypatch.setenv("PREFECT_API_AUTH_STRING", server.auth)
-    with httpx.Client(base_url=f"{server.url}/", auth=tuple(server.auth.split(":")), timeout=120) as client:
+    with prefect_api(server.url, server.auth) as client:
         yield client
 
 
