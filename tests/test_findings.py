@@ -33,7 +33,7 @@ COMPUTED = {
     "verdicts/links/libraries.py": [],
     "verdicts/regressions.py": ["model-changed", "inputs-changed"],
 }
-NOT_CODES = {"fell-back", "onnxruntime-gpu", "onnxruntime-openvino", "old-python"}
+NOT_CODES = {"fell-back", "no-baseline", "onnxruntime-gpu", "onnxruntime-openvino", "old-python"}
 
 
 def name_of(node):

@@ -7,7 +7,7 @@ import pytest
 
 from ortwatch.agent.loader import cached
 from tests.support.cache import output_of, program
-from tests.support.driver import answer
+from tests.support.driver import REPOSITORY, answer
 
 # Names that no machine has, and that count as NVIDIA's.
 LEAF, MIDDLE = "libnvleaf.so.1", "libnvmiddle.so.1"
@@ -92,3 +92,12 @@ result = model.libraries
     assert MIDDLE in libraries["libnvopener.so.1"]["needs"] and LEAF in libraries[MIDDLE]["needs"]
     assert (libraries[LEAF]["path"], libraries[LEAF]["elsewhere"]) == (None, [str(leaf.parent)])
     assert libraries["libnvopener.so.1"]["elsewhere"] == []
+
+
+def test_condas_python_finds_its_environments_libraries_with_no_path(portable_python, tmp_path):
+    library = portable_python / "lib" / "libsqlite3.so.0"
+    top = str(build(tmp_path / "top.so", library))
+    code = PREDICT_THEN_LOAD.format(first="", top=top).replace(LEAF, library.name).replace("libnvleaf", "libsqlite3")
+    python = [portable_python / "bin" / "python3", "-I", "-c"]
+    printed = output_of("env", "-i", *python, f"import sys; sys.path.append({str(REPOSITORY)!r})\n{code}print(*result)")
+    assert printed.split() == [str(library.resolve())] * 2
