@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ortwatch.data.providers import provider_name
 from ortwatch.data.signatures import load_signatures
@@ -16,8 +17,10 @@ from ortwatch.records.progress import Progress
 from ortwatch.records.suite import Preload
 from ortwatch.targets.probe import probe
 from ortwatch.targets.target import Target
-from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.diagnosis import when_not_asked_for, with_causes
+
+if TYPE_CHECKING:  # It imports the history, which `doctor` has no use for.
+    from ortwatch.tasks.probe_environment import Probed
 
 
 def examine_target(target: Target, provider: str | None, preload: Preload | None, progress: Progress) -> Diagnosis:
@@ -32,7 +35,9 @@ def examine_target(target: Target, provider: str | None, preload: Preload | None
         return when_not_asked_for(diagnosis, examine(agent, environment, failure, "cpu", {}))
 
 
-def explain_failures(probed: Probed, measured: Mapping[Job, Measurement], progress: Progress) -> dict[Job, Measurement]:
+def explain_failures(
+    probed: "Probed", measured: Mapping[Job, Measurement], progress: Progress
+) -> dict[Job, Measurement]:
     """The failed cases whose cause may lie in the target and not in their model, with that cause."""
     by_provider: dict[str, list[Job]] = {}
     for job, each in measured.items():
