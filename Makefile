@@ -27,7 +27,7 @@ cuda: install
 	@if [ -s .venv/cuda.txt ]; then $(INSTALL) --requirements .venv/cuda.txt; fi
 
 test: install
-	$(PYTEST) -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) -n 2 --dist loadgroup $(ARGS)
 
 test-gpu: cuda
 	@nvidia-smi -L || { echo "These checks need an NVIDIA GPU, and nvidia-smi found none." >&2; exit 1; }

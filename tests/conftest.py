@@ -56,6 +56,21 @@ def ztf(test_data: Path) -> Path:
     return test_data / "ztf"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    """A file stays on one worker, so that its server starts once.
+
+    So do all containers, since Podman's commands can fail while another removes an image.
+    """
+    for item in items:
+        imported = {
+            getattr(value, "__module__", getattr(value, "__name__", "")) for value in vars(item.module).values()
+        }
+        by_fixture = any(name == "podman" or name.endswith("_image") for name in item.fixturenames)
+        contained = by_fixture or imported & {"tests.support.images", "tests.support.sandbox"}
+        item.add_marker(pytest.mark.xdist_group("containers" if contained else item.module.__name__))
+
+
 def fail_if_skipped(report: pytest.TestReport | pytest.CollectReport, why: str) -> None:
     if report.skipped and isinstance(report.longrepr, tuple):  # an expected failure is "skipped" too, but has no tuple
         report.outcome = "failed"

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 from dataclasses import dataclass
 from typing import IO
 
@@ -41,10 +42,11 @@ class Engine:
 
     def lines(self, *arguments: str) -> list[str]:
         """The output of a command that only a broken engine refuses."""
-        answer = self.ask(*arguments)
-        if not answer.ok:
-            raise self._unreachable(answer.complaint)
-        return answer.text.splitlines()
+        for pause in (0, 0.2, 0.5):  # Podman's listings fail for a moment while an image is being removed.
+            time.sleep(pause)
+            if (answer := self.ask(*arguments)).ok:
+                return answer.text.splitlines()
+        raise self._unreachable(answer.complaint)
 
     def _unreachable(self, evidence: str) -> MeasureError:
         fix = f"Check that `{self.name} ps` works for this user."

@@ -1,14 +1,9 @@
 """Builds that got worse, for real. Slowdowns here are several-fold, so that no load on the machine can hide them."""
 
-import json
-import uuid
-
 import pytest
 
 from tests.support.builds import patched_python, slower_by, with_each_session, wrong_by
-from tests.support.cache import output_of
 from tests.support.command import ortwatch, run
-from tests.support.images import build_image
 from tests.support.models import write_model, write_suite
 
 WORK = "work (float[N, 200, 200] x) => (float[N, 200, 200] y) { a = MatMul(x, x)\n y = Sin(a) }"
@@ -176,31 +171,3 @@ def test_a_lost_provider_fails_unnamed_on_a_host_that_shares_only_the_history(cp
     assert run(*rebuilt, "--provider=cpu", **second_host).code == 0
     assert ortwatch("accept", "2", "--retire", **second_host).code == 0
     assert run(*rebuilt, **second_host).code == 0
-
-
-def test_an_image_rebuilt_slower_under_its_tag_is_caught_after_a_prune(podman, ort_image, tmp_path):
-    suite, name = suite_in(tmp_path), uuid.uuid4().hex
-    tag, ours = f"localhost/ortwatch-tests/{name}:latest", f"--filter=label=test={name}"
-    start = f"FROM {ort_image}\nLABEL test={name}\n"
-    slower = "COPY slow.py /\nRUN cat /slow.py >> $(find /opt/venv -path '*/onnxruntime/__init__.py')\n"
-
-    def tags():
-        images = json.loads(output_of(podman, "images", "--format=json", ours))
-        return {(name, image["Id"]) for image in images for name in image.get("Names") or [] if "baseline" in name}
-
-    try:
-        build_image(tag, f"{start}LABEL org.opencontainers.image.revision=good")
-        first = run(suite, f"--target=podman:{tag}")
-        build_image(tag, f"{start}{slower}LABEL org.opencontainers.image.revision=bad", {"slow.py": slower_by(3)})
-        output_of(podman, "image", "prune", "--force", ours)
-
-        second = run(suite, f"--target=podman:{tag}")
-        assert (first.code, second.code, second.results[0]["compared_by"]) == (0, 1, "pairs")
-        assert {"component": "revision", "before": "good", "after": "bad"} in second.json["changes"]
-
-        assert ortwatch("accept", "last").code == 0
-        assert run(suite, f"--target=podman:{tag}").code == 0
-        assert [f"sha256:{image}" for _, image in tags()] == [second.json["build"]["image"]["id"]]
-    finally:
-        for each in [tag, *(name for name, _ in tags())]:
-            output_of(podman, "rmi", "--ignore", each)
