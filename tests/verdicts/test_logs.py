@@ -147,6 +147,14 @@ def test_a_cuda_error_is_known_by_its_number_or_its_name_alone(code, number, nam
         ),
         ("Required inputs (['x']) are missing from input feed (['z']).", "input-name-mismatch", "['x']"),
         ("Invalid rank for input: x Got: 1 Expected: 2", "input-shape-mismatch", "x was fed with rank 1"),
+        (
+            "while running MaxPool node. CUDNN error executing cudnnPoolingForward(h)",
+            "cudnn-execution-failed",
+            "MaxPool",
+        ),
+        ("ValueError: failed to create the TensorRT engine for a.onnx", "tensorrt-build-failed", "build an engine"),
+        ("[detector] could not build a TRT engine", "tensorrt-build-failed", "build an engine"),
+        ("TensorRT engine build failed after 12 s", "tensorrt-build-failed", "build an engine"),
     ],
 )
 def test_the_message_uses_what_the_line_says(log, code, words):
@@ -174,6 +182,7 @@ def test_a_message_with_several_causes_says_how_to_tell_them_apart():
         ("WARNING: The NVIDIA Driver was not detected.", "CUDA failure 35: ?", "driver-absent"),
         ("Failed to initialize NVML: Unknown Error", NO_GPU, "gpu-access-lost"),
         ("CUDA failure 2: out of memory", "CUDNN_STATUS_INTERNAL_ERROR", "gpu-out-of-memory"),
+        ("CUDNN_STATUS_ALLOC_FAILED", "CUDNN error executing cudnnCreate(&h)", "gpu-out-of-memory"),
         ("cuDNN is unavailable for CUDA Execution Provider: x", "9 : NOT_IMPLEMENTED : Conv", "cudnn-missing"),
         ("models stamped with opset version 7 or above", "9 : NOT_IMPLEMENTED : Add(6)", "unsupported-opset"),
     ],
@@ -197,6 +206,7 @@ def test_separate_problems_are_each_reported_once_and_errors_first():
         "max abs error: 1.2e-07\n0 errors, 0 failed\nerror_rate=0.0",
         "loaded libcudnn.so.9\nlibcublas.so.12 => /usr/lib/libcublas.so.12 (0x7f00)",
         "CUDA Version: 12.4\n100 requests\ncudaMalloc took 35 ms",
+        "About to build the TensorRT engine\nTensorRT engine build took 12 s",
         "NOTE: CUDA Forward Compatibility mode ENABLED.",
         '[W:onnxruntime:Default] GPU device discovery failed: Failed to open file: "/sys/class/drm/card0"',
         "[E:onnxruntime:Default, env.cc:374] pthread_setaffinity_np failed for thread: 6, error code: 22 error msg: x",
