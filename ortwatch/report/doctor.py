@@ -13,6 +13,7 @@ from ortwatch.records.evidence import Diagnosis
 from ortwatch.records.secrets import redact
 from ortwatch.report import wording
 from ortwatch.report.console import plain, say, show_findings, show_table, table
+from ortwatch.report.markdown import code_block
 
 _STYLES = {"good": ("good", "green"), "broken": ("BROKEN", "bold red"), "not checked": ("not checked", "dim")}
 _RELEVANT = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch|protobuf")
@@ -71,15 +72,9 @@ def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
         "Libraries loaded": list(environment.libraries.values()),
         "Variables": [f"{name}={value}" for name, value in environment.variables.items()],
     }
-    blocks = [f"### {title}\n\n{_code_block(lines)}" for title, lines in sections.items() if lines]
+    blocks = [f"### {title}\n\n" + code_block("\n".join(lines)) for title, lines in sections.items() if lines]
     text = "\n\n".join([f"From `ortwatch doctor` {version('ortwatch')}, on a `{kind}` target.", *blocks])
     return _anonymous(text.replace(target, kind))
-
-
-def _code_block(lines: list[str]) -> str:
-    text = wording.printable("\n".join(lines))
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
 
 
 def _anonymous(text: str) -> str:
