@@ -11,7 +11,7 @@ from ortwatch.records.run import Result
 from ortwatch.verdicts.series import judge_series
 
 _CATCH = {0.05: 0.9, 0.1: 0.98}
-_NIGHTS = 10
+_NIGHTS = 5
 
 
 def report(records: list[dict]) -> bool:

@@ -50,6 +50,7 @@ def host_changed(cases: Sequence[Compared]) -> Iterator[Finding]:
         moved = [(ratio, each) for ratio, beyond, each in seen if beyond]
         if len(moved) > len(seen) / 2:
             change = median(ratio for ratio, _ in moved) - 1
-            message = f"The baseline's own build takes {change:+.0%} time on {hardware}, against its earlier runs."
+            amount = f"{abs(change):.0%} {'more' if change > 0 else 'less'}"
+            message = f"The baseline's own build takes {amount} time on {hardware} than in its earlier runs."
             fix = "That is the host and not the build: check its load, driver, power limit and cooling."
             yield Finding("host-changed", "warning", message, fix, tuple(each.result.case.title for _, each in moved))
