@@ -1,0 +1,119 @@
+"""Reads all that the HTML report shows."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from itertools import count
+
+import numpy as np
+from sqlalchemy import Connection, Select, Text, cast, select
+
+from ortwatch.db.database import Database
+from ortwatch.db.queries import case_of, environment_of, read_runs
+from ortwatch.db.schema import cases, decisions, environments, findings, results, runs
+from ortwatch.db.selection import result_conditions, run_conditions
+from ortwatch.db.trends import read_heads, read_trends
+from ortwatch.records.decision import Decision
+from ortwatch.records.environment import Change
+from ortwatch.records.finding import Finding
+from ortwatch.records.overview import Outcome, Overview, ResultTable, RunSummary, Standing
+from ortwatch.records.selection import Selection
+from ortwatch.verdicts.standings import judge_line, lines_of, overnight_changes
+
+_FIGURES = ("p50_ms", "p99_ms", "load_ms", "spread", "items_per_s", "ratio", "baseline_run")
+_ROWS_AT_ONCE = 20_000
+_RUNS_FOR_A_STATE = 20
+"""A state follows from the last few runs, and reading runs in full is slow."""
+
+
+def read_overview(database: Database, selection: Selection) -> Overview:
+    now = datetime.now(UTC)
+    trends = read_trends(database, selection)  # First, so that a run saved meanwhile can't be in a trend alone.
+    # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
+    judged_at = None if selection.builds else min(now, selection.until or now)
+    with database.reading() as connection:
+        summaries = _read_summaries(connection, selection)
+        table = _read_results(connection, selection)
+        lines = list(lines_of(summaries))
+        if selection.narrows_results:
+            # A failed run may have no result to select, so a line is kept whole or not at all.
+            kept = set(table.run.tolist())
+            lines = [(gpu, line) for gpu, line in lines if any(run.head.number in kept for run in line)]
+            kept |= {run.head.number for _, line in lines for run in line}
+            summaries = [run for run in summaries if run.head.number in kept]
+        standings = tuple(_read_standing(connection, gpu, line, judged_at) for gpu, line in lines)
+    return Overview(now, selection, tuple(summaries), table, standings, tuple(trends))
+
+
+def _read_standing(
+    connection: Connection, gpu: str | None, line: Sequence[RunSummary], now: datetime | None
+) -> Standing:
+    latest = read_runs(connection, [run.head.number for run in line[-_RUNS_FOR_A_STATE:]])
+    standing = judge_line(gpu, line, latest, now)
+    start = standing.runs.index(standing.since)
+    if standing.health != "broken" or not start:
+        return standing
+    before, after = read_runs(connection, standing.runs[start - 1 : start + 1])
+    return replace(standing, changes=overnight_changes(before, after) if before.build.id and after.build.id else None)
+
+
+def _read_summaries(connection: Connection, selection: Selection) -> list[RunSummary]:
+    chosen = select(runs.c.number).where(*run_conditions(selection))
+    used = select(environments).where(environments.c.digest.in_(chosen.with_only_columns(runs.c.environment)))
+    known = {digest: environment_of(document) for digest, document in connection.execute(used)}
+    # Most nights repeat their changes and findings, so JSON is read as text and each one is made once.
+    change = cache(Change)
+    changes = cache(lambda text: tuple(change(x["component"], x["before"], x["after"]) for x in json.loads(text)))
+    rows = connection.execute(chosen.add_columns(runs.c.environment, cast(runs.c.changes, Text)))
+    builds = {number: (known[digest], changes(text)) for number, digest, text in rows}
+    found, decided = _read_findings(connection, chosen), _read_decisions(connection, chosen)
+    return [
+        RunSummary(head, *builds[head.number], tuple(found[head.number]), tuple(decided[head.number]))
+        for head in read_heads(connection, selection)
+    ]
+
+
+def _read_findings(connection: Connection, chosen: Select[int]) -> dict[int, list[Finding]]:
+    titles = cache(lambda text: tuple(json.loads(text)))
+    columns = [cast(column, Text) if column.name == "cases" else column for column in findings.c]
+    found = defaultdict(list)
+    for row in connection.execute(select(*columns).where(findings.c.run.in_(chosen)).order_by(findings.c.id)):
+        found[row.run].append(Finding(row.code, row.severity, row.message, row.fix, titles(row.cases), row.evidence))
+    return found
+
+
+def _read_decisions(connection: Connection, chosen: Select[int]) -> dict[int, dict[Decision, None]]:
+    decided: dict[int, dict[Decision, None]] = defaultdict(dict)  # One has a row for each case.
+    for row in connection.execute(select(decisions).where(decisions.c.run.in_(chosen)).order_by(decisions.c.id)):
+        decided[row.run][Decision(row.action, row.time, row.author, row.reason)] = None
+    return decided
+
+
+def _read_results(connection: Connection, selection: Selection) -> ResultTable:
+    query = select(*(results.c[name] for name in ("hardware", *Outcome._fields, "run", "case_id", *_FIGURES)))
+    query = query.where(*result_conditions(selection))
+    if conditions := run_conditions(selection):
+        query = query.where(results.c.run.in_(select(runs.c.number).where(*conditions)))
+    kinds: dict[str | None, int] = defaultdict(count().__next__)
+    outcomes: dict[tuple[object, ...], int] = defaultdict(count().__next__)
+    blocks = [np.empty((4 + len(_FIGURES), 0))]
+    for rows in connection.execute(query).partitions(_ROWS_AT_ONCE):
+        hardware, status, outputs, speed, compared_by, *numbers = zip(*rows, strict=True)
+        ended = zip(status, outputs, speed, compared_by, strict=True)
+        codes = [kinds[name] for name in hardware], [outcomes[each] for each in ended]
+        blocks.append(np.array([*codes, *numbers], np.float64))
+    table = np.concatenate(blocks, axis=1)
+    kind, outcome, run, case = table[:4].astype(np.int64)
+    return ResultTable(
+        cases={row["id"]: case_of(row) for row in connection.execute(select(cases)).mappings()},
+        kinds_of_hardware=tuple(kinds),
+        outcomes=tuple(map(Outcome._make, outcomes)),
+        run=run,
+        case=case,
+        hardware=kind,
+        outcome=outcome,
+        figures=dict(zip(_FIGURES, table[4:], strict=True)),
+    )

@@ -1,0 +1,71 @@
+// The filters: what they let through, and their controls.
+
+const CASE_FILTERS = { model: "Model", provider: "Provider", batch: "Batch", hardware: "Hardware" };
+const CHOICES = { track: "Track", ...CASE_FILTERS };
+const PERIODS = [["7d", "Last 7 days"], ["30d", "Last 30 days"], ["90d", "Last 90 days"], ["365d", "Last year"]];
+
+/** `30d` counts back from when the report was made, so that a link means the same next week. */
+function timeOf(text) {
+  const days = /^(\d+)d$/.exec(text ?? "");
+  return days ? report.made - days[1] * DAY : Date.parse(text) || null;
+}
+
+function selectionOf(query) {
+  const passes = (name, value) => !query[name] || String(value) === query[name];
+  const [since, until] = [timeOf(query.since), timeOf(query.until)];
+  const groups = report.groups.filter((group) => Object.keys(CHOICES).every((name) => passes(name, group[name])));
+  const inPeriod = (run) => run.time >= (since ?? -Infinity) && run.time <= (until ?? Infinity);
+  const narrowsCases = Object.keys(CASE_FILTERS).some((name) => query[name]);
+  const withResults = new Uint8Array(report.runs.length);
+  for (const group of narrowsCases ? groups : []) {
+    for (let row = group.start; row < group.end; row++) withResults[report.column.run(row)] = 1;
+  }
+  const hasCases = (run) => passes("track", run.track) && (!narrowsCases || withResults[run.place] === 1);
+  const standings = report.standings.filter((standing) => standing.runs.some(hasCases));
+  // A run that couldn't measure has no cases, and is what someone who looks at its track most needs to see.
+  const measuredNothing = (run) => run.verdict !== "pass" && standings.includes(run.standing) && !resultsOf(run).length;
+  const hasRun = (run) => inPeriod(run) && (hasCases(run) || measuredNothing(run));
+  return { query, groups, standings, inPeriod, hasRun, isFiltered: FILTERS.some((name) => query[name]) };
+}
+
+function buildFilters() {
+  const bar = document.getElementById("filters");
+  const control = (name, label, changes) =>
+    el("label.filter", el("span", label), el("select", { name, "aria-label": label, change: (event) => go(hrefHere(changes(event.target.value))) }));
+  const unfold = (event) => event.currentTarget.setAttribute("aria-expanded", bar.classList.toggle("unfolded"));
+  fill(
+    bar,
+    el("button.button.fold", { type: "button", "aria-expanded": "false", click: unfold }),
+    Object.entries(CHOICES).map(([name, label]) => control(name, label, (value) => ({ [name]: value }))),
+    control("since", "Period", (since) => ({ since, until: null })),
+    el("a.clear", "Clear"),
+  );
+}
+
+function showFilters({ path, query }) {
+  const bar = document.getElementById("filters");
+  for (const name of Object.keys(CHOICES)) {
+    const values = (name === "track" ? report.runs : report.groups).map((each) => each[name]);
+    const choices = distinct([...distinct(values), query[name]].filter(Boolean).map(String)).sort(byName);
+    offer(bar, name, [["", "All"], ...choices.map((value) => [value, value])], query[name]);
+  }
+  const period = periodOf(query);
+  offer(bar, "since", [["", "All"], ...PERIODS, ...(period && !PERIODS.includes(period) ? [period] : [])], period?.[0]);
+  const set = [...Object.keys(CHOICES).map((name) => query[name]), period?.[1]].filter(Boolean);
+  bar.querySelector(".fold").textContent = set.length ? `Filters: ${set.join(", ")}` : "Filters";
+  Object.assign(bar.querySelector(".clear"), { href: href(path), hidden: !set.length });
+}
+
+function periodOf({ since, until }) {
+  const [start, end] = [timeOf(since), timeOf(until)];
+  if (!start && !end) return null;
+  const named = !end && PERIODS.find(([value]) => value === since);
+  return named || ["custom", `${start ? day(start) : "Start"} to ${end ? day(end) : "now"}`];
+}
+
+function offer(bar, name, choices, chosen) {
+  const select = bar.querySelector(`[name=${name}]`);
+  fill(select, choices.map(([value, label]) => el("option", { value }, label))).value = chosen ?? "";
+  select.parentNode.classList.toggle("set", Boolean(chosen));
+  select.parentNode.hidden = choices.length <= 2 && !chosen;
+}

@@ -1,0 +1,128 @@
+// Turns what payload.py wrote into runs, groups and standings. A result stays a row's number until a view asks for it.
+
+/** Filled once, by `loadHistory`. */
+const report = {};
+
+async function loadHistory() {
+  const [stored, buffer] = await Promise.all([inflated("document").json(), inflated("columns").arrayBuffer()]);
+  const text = (place) => stored.texts[place];
+  const titles = stored.titles.map((places) => places.map(text));
+  const changes = stored.changes.map(([component, before, after]) => ({ component, before, after }));
+  const pools = {
+    text,
+    changes: (places) => places.map((place) => changes[place]),
+    findings: stored.findings.map(([cases, ...words]) => {
+      const [code, severity, message, fix, evidence] = words.map(text);
+      return { code, severity, message, fix, evidence, cases: titles[cases] };
+    }),
+    environments: stored.environments.map((facts) => {
+      const [onnxruntime, software, os, cpu, gpus] = facts.map(text);
+      return { onnxruntime, software, os, cpu, gpus };
+    }),
+  };
+  report.made = stored.made * 1000;
+  report.selection = stored.selection;
+  report.outcomes = stored.outcomes;
+  report.column = columnReaders(stored.columns, buffer);
+  report.runs = stored.runs.map((run, place) => runOf(run, place, pools));
+  report.byNumber = new Map(report.runs.map((run) => [run.number, run]));
+  report.standings = stored.standings.map((standing) => standingOf(standing, pools));
+  report.groups = groupsOf(stored.groups, pools);
+}
+
+function runOf([number, started, names, label, buildId, flags, environment, changes, findings, decisions], place, pools) {
+  const [purpose, verdict, suite, target, track, host] = names.map(pools.text);
+  const [inTrends, imported, excluded] = flags.map(Boolean);
+  return {
+    number, place, purpose, verdict, suite, target, track, host, label, buildId, inTrends, imported, excluded, decisions,
+    time: started * 1000,
+    environment: pools.environments[environment],
+    changes: pools.changes(changes),
+    findings: findings.map((finding) => pools.findings[finding]),
+    standing: null,
+  };
+}
+
+function standingOf(stored, pools) {
+  const runs = stored.runs.map((number) => report.byNumber.get(number));
+  const standing = {
+    ...stored,
+    runs,
+    latest: runs.at(-1),
+    cause: report.byNumber.get(stored.cause),
+    since: report.byNumber.get(stored.since),
+    changes: stored.changes && pools.changes(stored.changes),
+  };
+  for (const run of runs) run.standing = standing;
+  return standing;
+}
+
+function groupsOf(stored, pools) {
+  let end = 0;
+  const groups = stored.map((each) => {
+    const group = { ...each, start: end, end: (end += each.size) };
+    group.steps = each.steps.map((step) => ({
+      ...step,
+      group,
+      run: report.byNumber.get(step.run),
+      previous: report.byNumber.get(step.previous),
+      ratio: step.after / step.before,
+      changes: pools.changes(step.changes),
+    }));
+    return group;
+  });
+  const names = (a, b, key) => byName(a[key] ?? "", b[key] ?? "");
+  const order = ["track", "suite", "model", "provider", "hardware", "settings"];
+  return groups.sort((a, b) => order.reduce((found, key) => found || names(a, b, key), 0) || a.batch - b.batch);
+}
+
+const runAt = (row) => report.runs[report.column.run(row)];
+const outcomeAt = (row) => report.outcomes[report.column.outcome(row)];
+const isPoint = (row) => runAt(row).inTrends && outcomeAt(row).status === "ok" && report.column.p50_ms(row) !== null;
+
+function resultAt(group, row) {
+  const { column } = report;
+  const outcome = outcomeAt(row);
+  return {
+    ...outcome,
+    group,
+    run: runAt(row),
+    p50: column.p50_ms(row),
+    p99: column.p99_ms(row),
+    load: column.load_ms(row),
+    spread: column.spread(row),
+    items: column.items_per_s(row),
+    ratio: column.ratio(row),
+    pairedRatio: outcome.compared_by === "pairs" ? column.ratio(row) : null,
+    baseline: column.baseline_run(row) || null,
+  };
+}
+
+/** A group's rows are in the order of their runs. */
+function resultIn(group, run) {
+  let [low, high] = [group.start, group.end];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (report.column.run(middle) < run.place) low = middle + 1;
+    else high = middle;
+  }
+  return low < group.end && report.column.run(low) === run.place ? resultAt(group, low) : null;
+}
+
+function resultsOf(run, groups = report.groups) {
+  return groups.flatMap((group) => (group.track === run.track && resultIn(group, run)) || []);
+}
+
+function rowsOf(group, keep) {
+  const rows = [];
+  for (let row = group.start; row < group.end; row++) if (keep(row)) rows.push(row);
+  return rows;
+}
+
+/** The last point of a group's series among the runs that `keep` likes, or null. */
+function lastPoint(group, keep) {
+  for (let row = group.end - 1; row >= group.start; row--) {
+    if (keep(runAt(row)) && isPoint(row)) return resultAt(group, row);
+  }
+  return null;
+}

@@ -1,0 +1,103 @@
+// The first view: how each track is doing, what needs attention, and the changes in speed.
+
+const STATES = {
+  broken: ["bad", "fail", "Broken"],
+  unmeasured: ["warn", "warning", "Unmeasured"],
+  stopped: ["warn", "stopped", "Stopped"],
+  unjudged: ["warn", "unsure", "Unjudged"],
+  good: ["good", "pass", "Good"],
+};
+const RUNS_IN_A_STRIP = 30;
+
+const stateOf = ({ health, missedDays }) => (missedDays && ["good", "unjudged"].includes(health) ? "stopped" : health);
+
+function overviewView(selection) {
+  const rank = (standing) => Object.keys(STATES).indexOf(stateOf(standing));
+  const standings = [...selection.standings].sort((a, b) => rank(a) - rank(b) || byName(a.latest.track, b.latest.track));
+  const troubled = standings.filter((standing) => stateOf(standing) !== "good");
+  const good = standings.slice(troubled.length);
+  const none = "Only tracked runs give a track a state, and there is none yet. Candidate, matrix and imported runs are under Runs.";
+  return [
+    heading(headline(standings, troubled), extent(report.runs.filter(selection.hasRun))),
+    el(
+      "div.overview",
+      el(
+        "div",
+        troubled.length > 0 && section("Needs attention", null, standingList("troubled", troubled)),
+        good.length > 0 && section(troubled.length ? "Good" : "Tracks", null, standingList("good", good)),
+        !standings.length && section("Tracks", null, nothing(selection, "track matches", none)),
+      ),
+      section("Changes in speed", null, speedEventList(selection)),
+    ),
+  ];
+}
+
+function headline(standings, troubled) {
+  const [all, bad] = [standings, troubled].map((list) => distinct(list.map((each) => each.latest.track)).length);
+  if (!all) return "Overview";
+  if (all === 1) return `${standings[0].latest.track} ${bad ? "needs attention" : "is good"}`;
+  return bad ? `${bad} of ${all} tracks ${bad === 1 ? "needs" : "need"} attention` : `All ${all} tracks are good`;
+}
+
+function extent(runs) {
+  if (!runs.length) return null;
+  return `${counted(runs.length, "run")}, ${distinct([runs[0], runs.at(-1)].map((run) => day(run.time))).join(" to ")}`;
+}
+
+function standingList(name, standings) {
+  const list = el("ul.card.rows");
+  return [list, paged(name, list, standings, 20, standingRow)];
+}
+
+function standingRow(standing) {
+  const { latest } = standing;
+  const runtime = latest.environment.onnxruntime && `ORT ${latest.environment.onnxruntime}`;
+  return el(
+    "li.standing",
+    el("div.state", badge(...STATES[stateOf(standing)])),
+    el(
+      "div.name",
+      el("a.subject", { href: hrefWithFilters("latency", { track: latest.track }) }, latest.track),
+      el("p.muted", dotted(latest.suite, standing.gpu, runtime)),
+    ),
+    runStrip(standing.runs.slice(-RUNS_IN_A_STRIP)),
+    el("div.last", runLink(latest, `Run ${latest.number}`), el("p.muted", ago(latest.time))),
+    stateOf(standing) !== "good" && el("div.why", standing.missedDays && whyStopped(standing), whyTroubled(standing)),
+  );
+}
+
+function runStrip(runs) {
+  const passed = runs.filter((run) => run.verdict === "pass").length;
+  const bar = (run) => el(`a.${run.verdict}`, { href: runHref(run), tabindex: -1, title: `Run ${run.number}: ${run.verdict}, ${moment(run.time)}` });
+  return el("div.strip", { role: "img", "aria-label": `${passed} of the last ${counted(runs.length, "run")} passed` }, runs.map(bar));
+}
+
+function whyStopped({ latest, missedDays }) {
+  const usually = missedDays === 1 ? "every day" : `every ${missedDays} days`;
+  return el("p", `No run for ${duration(report.made - latest.time)}. It used to run ${usually}, last on ${latest.host}.`);
+}
+
+function whyTroubled({ health, cause, since, changes, runs }) {
+  if (health === "good") return null;
+  const said = errorsFirst(cause.findings).filter((each) => health === "unjudged" || each.severity === "error");
+  const brief = (finding) => el("p.brief", el("code", finding.code), " ", finding.message.split("\n")[0]);
+  if (health === "unjudged") return [el("p", "Its cases run, but none has had a verdict on speed for three nights."), said.slice(0, 1).map(brief)];
+  const count = runs.length - runs.indexOf(since);
+  return [
+    said.slice(0, 2).map(brief),
+    said.length > 2 && el("p", runLink(cause, `${counted(said.length - 2, "more error")} in run ${cause.number}`)),
+    facts([
+      ["Since", [runLink(since), `, ${day(since.time)}`, count > 1 && el("span.muted", ` · ${counted(count, "run")}`)]],
+      ["Changed", changes && briefChanges(changes, 2)],
+      ["Fix", said[0]?.fix],
+    ]),
+  ];
+}
+
+function speedEventList(selection) {
+  const events = speedEvents(selection.groups, selection.inPeriod);
+  const none = "None found. A step that lasts for several runs will appear here, with what changed that night.";
+  if (!events.length) return nothing(selection, "change in speed matches", none);
+  const list = el("ol.card.rows");
+  return [list, paged("events", list, events, 6, speedEvent)];
+}

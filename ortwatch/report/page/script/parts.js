@@ -1,0 +1,95 @@
+// What several views show. A state always has a shape and a word as well as a colour.
+
+const VERDICTS = { pass: ["good", "pass", "Pass"], fail: ["bad", "fail", "Fail"], error: ["warn", "warning", "Error"] };
+const SEVERITIES = { error: ["bad", "fail"], warning: ["warn", "warning"], info: ["muted", "info"] };
+
+const badge = (tone, shape, ...words) => el(`span.badge.${tone}`, icon(shape), el("span", words));
+const runLink = (run, words = `run ${run.number}`) => el("a", { href: runHref(run) }, words);
+const ago = (time) => el("time", { title: moment(time) }, `${duration(report.made - time)} ago`);
+
+/** Older measurements were never judged, so they have no verdict to show. */
+const verdictBadge = (run) => (run.purpose === "imported" ? badge("muted", "none", "Not judged") : badge(...VERDICTS[run.verdict]));
+
+function tags(run) {
+  const words = [run.purpose !== "tracked" && run.purpose, run.imported && "imported", run.excluded && "excluded"];
+  return distinct(words.filter(Boolean)).map((word) => el("span.tag", word));
+}
+
+function heading(title, about, ...controls) {
+  return el("div.heading", el("div", el("h1", { tabindex: -1 }, title), about && el("p.muted", about)), controls);
+}
+
+function section(title, about, ...content) {
+  return el("section", el("div.section-title", el("h2", title), about && el("p.muted", about)), content);
+}
+
+function nothing(selection, what, otherwise) {
+  if (!selection.isFiltered) return el("p.card.empty", otherwise);
+  return el("p.card.empty", `No ${what} these filters. `, el("a", { href: href(readAddress().path) }, "Clear them"));
+}
+
+/** Links that set one key of the address. The first is the default. */
+function switcher(label, name, choices) {
+  const chosen = readAddress().query[name] ?? "";
+  const links = choices.map(([value, words]) =>
+    el("a", { href: hrefHere({ [name]: value }), "aria-current": value === chosen && "true", "data-focus": `${name}=${value}` }, words));
+  return el("nav.switcher", { "aria-label": label }, links);
+}
+
+/** Puts the first items into `parent`, and returns a button that adds more. */
+function paged(name, parent, items, size, draw) {
+  let shown = 0;
+  const button = el("button.button.more", { type: "button", click: showMore });
+  function showUpTo(count) {
+    parent.append(...items.slice(shown, count).map(draw));
+    shown = Math.min(count, items.length);
+    const left = items.length - shown;
+    button.textContent = left > size ? `Show ${size} more of ${whole(left)}` : `Show ${left} more`;
+    button.hidden = !left;
+  }
+  function showMore() {
+    const first = shown;
+    showUpTo(shown + size);
+    remember(name, shown);
+    parent.children[first].querySelector("a")?.focus({ preventScroll: true });
+  }
+  showUpTo(remembered(name) ?? size);
+  return button;
+}
+
+/** A table too wide for the screen scrolls by itself, also by keyboard. */
+function scrolling(label, table) {
+  return el("div.card.scrolls", { role: "region", "aria-label": label, tabindex: 0 }, table);
+}
+
+/** Each column is its title, or its title and a class. */
+function tableHead(columns) {
+  const cells = columns.map((column) => [column].flat()).map(([title, kind]) => el("th", { scope: "col", class: kind }, title));
+  return el("thead", el("tr", cells));
+}
+
+function changeLine({ component, before, after }) {
+  return el("li", el("span.component", component), " ", el("span.versions", el("span.muted", before, " → "), el("b", after)));
+}
+
+/** The likeliest causes. That the build is another one goes without saying when more is known. */
+function briefChanges(changes, most) {
+  if (!changes.length) return el("p.muted", "Nothing changed in the build, the host or the files.");
+  const telling = changes.length > 1 ? changes.filter((change) => change.component !== "build") : changes;
+  const rest = telling.slice(most);
+  return [
+    el("ul.changes", telling.slice(0, most).map(changeLine)),
+    rest.length > 0 && el("details", el("summary", `${rest.length} more`), el("ul.changes", rest.map(changeLine))),
+  ];
+}
+
+const errorsFirst = (findings) => Object.keys(SEVERITIES).flatMap((kind) => findings.filter((each) => each.severity === kind));
+const fixLine = (finding) => finding.fix && el("p.fix", el("b", "Fix"), el("span", finding.fix));
+
+function speedBadge({ speed, ratio }) {
+  const change = ratio ? ` ${percent(ratio)}` : "";
+  if (speed === "slower") return badge("bad", "slower", `Slower${change}`);
+  if (speed === "faster") return badge("good", "faster", `Faster${change}`);
+  if (speed === "inconclusive") return badge("warn", "unsure", `Unsure${change}`);
+  return el("span.muted", speed === "same" ? `Same${change}` : speed ? "No baseline" : "–");
+}

@@ -1,0 +1,59 @@
+// Numbers, times and lists in words. They follow report/wording.py.
+
+const DAY = 86_400_000;
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+const distinct = (values) => [...new Set(values)];
+const whole = (number) => Math.round(number).toLocaleString("en");
+const counted = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
+const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+const twoDigits = (number) => String(number).padStart(2, "0");
+
+function figure(value) {
+  if (value === null) return "–";
+  if (value >= 100) return whole(value);
+  return value.toFixed([100, 10, 1, 0.1].filter((limit) => value < limit).length);
+}
+
+function percent(ratio) {
+  const change = Math.round((ratio - 1) * 100);
+  return `${change < 0 ? "−" : "+"}${whole(Math.abs(change))}%`;
+}
+
+function day(time) {
+  const date = new Date(time);
+  return `${date.getDate()} ${MONTHS[date.getMonth()]} ${date.getFullYear()}`;
+}
+
+function moment(time) {
+  const date = new Date(time);
+  return `${day(time)}, ${twoDigits(date.getHours())}:${twoDigits(date.getMinutes())}`;
+}
+
+function duration(ms) {
+  const hours = ms / 3_600_000;
+  if (hours < 1) return counted(Math.max(1, Math.round(hours * 60)), "minute");
+  if (hours < 48) return counted(Math.round(hours), "hour");
+  const days = Math.round(hours / 24);
+  if (days < 90) return counted(days, "day");
+  return days < 730 ? counted(Math.round(days / 30.4), "month") : counted(Math.round(days / 365), "year");
+}
+
+function some(names, most) {
+  if (names.length <= most + 1) return names.join(", ");
+  return `${names.slice(0, most).join(", ")} and ${names.length - most} more`;
+}
+
+const buildName = (run) => run.label ?? run.buildId ?? "unknown build";
+const caseDetails = (group) => dotted(group.provider, `batch ${group.batch}`, group.settings);
+
+/** `Map.groupBy`, which browsers before 2024 lack. */
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = JSON.stringify(keyOf(item));
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return [...groups.values()];
+}

@@ -1,0 +1,82 @@
+"""How each track is doing today, from its runs alone."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from itertools import pairwise, takewhile
+
+from ortwatch.records.environment import Change
+from ortwatch.records.notice import TrackState
+from ortwatch.records.overview import RunSummary, Standing
+from ortwatch.records.run import Run
+from ortwatch.verdicts.changes import asks_for_cuda, changed_files, changes_between
+from ortwatch.verdicts.track_state import next_state
+
+_DAYS_REMEMBERED = 15
+_FEWEST_DAYS = 4
+
+
+def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunSummary]]]:
+    """The runs that set a state, by track, suite and GPU, so that a good night on one GPU hides no fault on another."""
+    suites: dict[tuple[str, str], list[RunSummary]] = {}
+    for run in runs:
+        if run.head.purpose == "tracked" and not run.head.excluded:
+            suites.setdefault((run.head.track, run.head.suite), []).append(run)
+    for some in suites.values():
+        lines: dict[str | None, list[RunSummary]] = {}
+        for run, gpu in zip(some, _gpus(some), strict=True):
+            lines.setdefault(gpu, []).append(run)
+        yield from lines.items()
+
+
+def _gpus(runs: Sequence[RunSummary]) -> Iterator[str | None]:
+    """A run that went wrong without a GPU may have lost it, so it counts for its host's, else for the one last seen."""
+    telling = [run for run in runs if run.environment.gpus or run.head.verdict == "pass"]
+    of_host = {run.head.host: _gpu(run) for run in reversed(telling)}
+    last_seen = _gpu(telling[0]) if telling else None
+    for run in runs:
+        if run.environment.gpus or run.head.verdict == "pass":
+            last_seen = of_host[run.head.host] = _gpu(run)
+        yield of_host.get(run.head.host, last_seen)
+
+
+def _gpu(run: RunSummary) -> str | None:
+    return run.environment.gpus[0].name if run.environment.gpus else None
+
+
+def judge_line(gpu: str | None, line: Sequence[RunSummary], latest: Sequence[Run], now: datetime | None) -> Standing:
+    """`latest` are the line's last runs in full. Without `now`, it isn't asked whether the line has stopped."""
+    health = reduce(next_state, latest, TrackState()).health
+    # A slowdown outlasts the nights that are too noisy to tell, so the last run of a broken line may have passed.
+    cause = max(index for index, run in enumerate(line) if health != "broken" or run.head.verdict == "fail")
+    alike = takewhile(lambda index: _ending(line[index]) == _ending(line[cause]), range(cause, -1, -1))
+    return Standing(
+        gpu=gpu,
+        runs=tuple(run.head.number for run in line),
+        health=health,
+        cause=line[cause].head.number,
+        since=line[min(alike)].head.number,
+        changes=None,
+        missed_interval=now and missed_interval([run.head.started for run in line], now),
+    )
+
+
+def _ending(run: RunSummary) -> tuple[str, set[str]]:
+    return run.head.verdict, {finding.code for finding in run.findings if finding.severity == "error"}
+
+
+def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:
+    earlier = {result.case.key: result for result in before.results}
+    files = changed_files((earlier[each.case.key], each) for each in after.results if each.case.key in earlier)
+    on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
+    return changes_between((before.build, before.environment), (after.build, after.environment), on_cuda) + files
+
+
+def missed_interval(times: Sequence[datetime], now: datetime) -> timedelta | None:
+    """The usual time between a line's days of running, if it has now been silent for twice its long gaps."""
+    days = sorted({time.astimezone(UTC).date() for time in times})[-_DAYS_REMEMBERED:]
+    if len(days) < _FEWEST_DAYS:
+        return None
+    gaps = sorted(later - earlier for earlier, later in pairwise(days))
+    # The second longest allows for weekends, and forgets a single outage.
+    return gaps[len(gaps) // 2] if now - times[-1] > 2 * gaps[-2] else None
