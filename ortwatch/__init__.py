@@ -3,16 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["BuildFailed", "Graph", "GraphError", "check_build", "load_graph"]
+__all__ = ["BuildFailed", "Graph", "GraphError", "History", "OrtwatchError", "check_build", "load_graph"]
 
 if TYPE_CHECKING:
+    from ortwatch.db.frames import History
     from ortwatch.flows.run import BuildFailed, check_build
     from ortwatch.graph import Graph, GraphError, load_graph
+    from ortwatch.records.finding import OrtwatchError
 else:
+    _MODULES = {
+        "BuildFailed": "flows.run",
+        "check_build": "flows.run",
+        "History": "db.frames",
+        "OrtwatchError": "records.finding",
+    }
 
     def __getattr__(name: str) -> object:
         """Import Prefect, which takes seconds, only for those who ask for the flow."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = "flows.run" if name in ("BuildFailed", "check_build") else "graph"
-        return getattr(import_module(f"ortwatch.{module}"), name)
+        return getattr(import_module(f"ortwatch.{_MODULES.get(name, 'graph')}"), name)

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from ortwatch.cli import baselines, diagnosis, history, init, rebuilds, run, serve
+from ortwatch.cli import baselines, diagnosis, history, init, rebuilds, report, run, serve, transfer
 
 cli = click.Group(
     "ortwatch",
@@ -14,7 +14,11 @@ cli = click.Group(
         run.run,
         history.history,
         history.show,
+        history.trend,
         history.compare,
+        report.report,
+        transfer.export,
+        transfer.import_,
         baselines.accept,
         baselines.exclude,
         diagnosis.doctor,

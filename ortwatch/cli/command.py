@@ -14,6 +14,13 @@ db_option = click.option("--db", metavar="PATH|URL", help="The history. Default:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 
 
+def parse_batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
+    parts = [part.strip() for text in typed for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise click.BadParameter(f"{','.join(typed)!r} is not a list of positive numbers, like 1,8,32.")
+    return tuple(map(int, parts))
+
+
 def print_json(document: dict[str, Any]) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 

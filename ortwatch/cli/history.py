@@ -3,53 +3,88 @@
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.selection import selection_options
+from ortwatch.records.metric import METRICS
+from ortwatch.records.selection import EVERYTHING, Selection
 
 
 @click.command(cls=Command)
-@click.option("--track", metavar="NAME", help="Only this track's runs.")
+@selection_options
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True, metavar="N", help="How many.")
 @db_option
 @json_option
-def history(track: str | None, limit: int, db: str | None, as_json: bool) -> None:
+def history(selection: Selection, limit: int, db: str | None, as_json: bool) -> None:
     """List the latest runs, newest first."""
     from rich.console import Console
 
     from ortwatch.db.database import Database, NoHistory
-    from ortwatch.db.queries import recent_runs
+    from ortwatch.db.queries import recent_runs, selected_cases
     from ortwatch.report.document import SCHEMA, run_document
     from ortwatch.report.terminal import show_history
 
     try:
-        runs = recent_runs(Database(db, create=False), limit, track)
-        nothing = f"No runs on the track {track!r}." if track else "No runs yet."
+        database = Database(db, create=False)
+        runs = recent_runs(database, limit, selection)
+        found = list(zip(runs, selected_cases(database, runs, selection), strict=True))
+        nothing = "No runs yet." if selection == EVERYTHING else "No run matches those filters."
     except NoHistory as error:
-        runs, nothing = [], str(error)
+        found, nothing = [], str(error)
     if as_json:
-        print_json({"schema": SCHEMA, "runs": [run_document(run) for run in runs]})
-    elif runs:
-        show_history(Console(), runs)
+        print_json({"schema": SCHEMA, "runs": [run_document(run, only) for run, only in found]})
+    elif found:
+        show_history(Console(), [run.showing(only) for run, only in found], selection.narrows_results)
     else:
         click.echo(nothing)
 
 
 @click.command(cls=Command)
 @click.argument("run")
+@selection_options
 @db_option
 @json_option
-def show(run: str, db: str | None, as_json: bool) -> None:
+def show(run: str, selection: Selection, db: str | None, as_json: bool) -> None:
     """Show a saved run in full. RUN is its number, its UUID, a build's label or id, or `last`."""
     from rich.console import Console
 
     from ortwatch.db.database import Database
-    from ortwatch.db.queries import find_run
+    from ortwatch.db.queries import find_run, selected_cases
     from ortwatch.report.document import run_document
     from ortwatch.report.terminal import show_run
 
-    found = find_run(Database(db, create=False), run)
+    database = Database(db, create=False)
+    found = find_run(database, run, selection)
+    (only,) = selected_cases(database, [found], selection)
     if as_json:
-        print_json(run_document(found))
+        print_json(run_document(found, only))
     else:
-        show_run(Console(), found, details=True)
+        show_run(Console(), found, details=True, only=only)
+
+
+@click.command(cls=Command)
+@selection_options
+@click.option("--metric", type=click.Choice(list(METRICS)), default="p50", show_default=True, help="What to follow.")
+@db_option
+@json_option
+def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> None:
+    """Draw each series over time, with its change points and what changed at each."""
+    from rich.console import Console
+
+    from ortwatch.db.database import Database, NoHistory
+    from ortwatch.db.trends import read_trends
+    from ortwatch.report.trends import show_trends, trends_document
+
+    try:
+        trends = read_trends(Database(db, create=False), selection, METRICS[metric].field)
+        among = "" if selection == EVERYTHING else " that matches those filters"
+        nothing = f"No tracked or imported run{among} has a figure for {metric}. See `ortwatch history`."
+    except NoHistory as error:
+        trends, nothing = [], str(error)
+    if as_json:
+        print_json(trends_document(trends, metric))
+    elif trends:
+        show_trends(Console(), trends, metric)
+    else:
+        click.echo(nothing)
 
 
 @click.command(cls=Command)

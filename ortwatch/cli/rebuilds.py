@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.run import finish, report_option
+from ortwatch.cli.report import report_option
+from ortwatch.cli.run import finish
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.rebuild import Rebuild
 
@@ -60,7 +61,7 @@ def trigger(
             runs = [wait_for(client, each, deadline, progress) for each in announced.flow_runs]
     for other in (ordered := sorted(runs, key=lambda run: ("fail", "error", "pass").index(run.verdict)))[1:]:
         click.echo(f"On {other.host}: {other.verdict}, run {other.number}.", err=True)
-    finish(ordered[0], reports, as_json)
+    finish(ordered[0], reports, None, as_json)
 
 
 @click.command(cls=Command)

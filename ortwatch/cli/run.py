@@ -7,36 +7,12 @@ from typing import Any, NoReturn
 
 import click
 
-from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.command import Command, db_option, json_option, parse_batches, print_json
+from ortwatch.cli.report import report_option, write_reports
 from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 
-
-def _batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
-    parts = [part.strip() for text in typed for part in text.split(",")]
-    if not all(part.isdecimal() and int(part) > 0 for part in parts):
-        raise click.BadParameter(f"{','.join(typed)!r} is not a list of positive numbers, like 1,8,32.")
-    return tuple(map(int, parts))
-
-
-def _reports(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-    for path in paths:
-        if path.suffix.lower() not in (".md", ".xml"):
-            raise click.BadParameter(f"{path} must end in .md (Markdown) or .xml (JUnit).")
-        if not path.absolute().parent.is_dir():
-            raise click.BadParameter(f"there is no folder {path.parent}.")
-    return paths
-
-
-report_option = click.option(
-    "--report",
-    "reports",
-    multiple=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    callback=_reports,
-    help="Also write the run as .md or JUnit .xml; repeatable.",
-)
 _SUITE_OPTIONS = [
     click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]..."),
     click.option("--target", default="local", metavar="T", help=TARGET_HELP),
@@ -47,7 +23,7 @@ _SUITE_OPTIONS = [
         metavar="P",
         help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
     ),
-    click.option("--batch", "batches", multiple=True, callback=_batches, metavar="1,8,32", help="Batch sizes."),
+    click.option("--batch", "batches", multiple=True, callback=parse_batches, metavar="1,8,32", help="Batch sizes."),
     click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's own."),
     click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target."),
 ]
@@ -92,27 +68,19 @@ def run(direct: bool, reports: tuple[Path, ...], as_json: bool, **fields: Any) -
 
             read_models(request)  # A mistyped path shouldn't have to wait for a server.
             finished = run_with_prefect(request, progress)
-    finish(finished, reports, as_json)
+    finish(finished, reports, request.db, as_json)
 
 
-def finish(finished: Run, reports: tuple[Path, ...], as_json: bool) -> NoReturn:
+def finish(finished: Run, reports: tuple[Path, ...], db: str | None, as_json: bool) -> NoReturn:
     """Show a run, write its reports, and exit with its code."""
     from rich.console import Console
 
     from ortwatch.report.document import run_document
-    from ortwatch.report.junit import run_junit
-    from ortwatch.report.markdown import run_markdown
     from ortwatch.report.terminal import show_run
 
     if as_json:
         print_json(run_document(finished))
     else:
         show_run(Console(), finished)
-    exit_code = finished.exit_code
-    for path in reports:
-        try:
-            path.write_text((run_markdown if path.suffix.lower() == ".md" else run_junit)(finished), encoding="utf-8")
-        except OSError as error:
-            click.echo(f"Can't write {path}: {error.strerror}.", err=True)
-            exit_code = exit_code or 3
-    sys.exit(exit_code)
+    written = write_reports(reports, [finished], db)
+    sys.exit(finished.exit_code or (0 if written else 3))

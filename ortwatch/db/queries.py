@@ -6,29 +6,40 @@ from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, select
 
 from ortwatch.db import schema
 from ortwatch.db.database import Database
+from ortwatch.db.selection import result_conditions, runs_with_results
 from ortwatch.records.case import Case
 from ortwatch.records.decision import Decision
 from ortwatch.records.environment import Build, Change, Environment, Image
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.run import OperatorChange, Result, Run
+from ortwatch.records.selection import EVERYTHING, Selection
 
 T = TypeVar("T")
 _environments = cache(lambda: TypeAdapter(Environment))
 
 
-def recent_runs(database: Database, limit: int, track: str | None = None) -> list[Run]:
+def recent_runs(database: Database, limit: int, selection: Selection = EVERYTHING) -> list[Run]:
     """Newest first, without samples and outputs."""
-    chosen = select(schema.runs.c.number).order_by(schema.runs.c.number.desc()).limit(limit)
+    runs = schema.runs.c
+    chosen = select(runs.number).where(*runs_with_results(selection)).order_by(runs.started.desc(), runs.number.desc())
     with database.reading() as connection:
-        numbers = connection.scalars(chosen.where(schema.runs.c.track == track) if track else chosen).all()
-        return read_runs(connection, numbers)
+        return read_runs(connection, connection.scalars(chosen.limit(limit)).all())
 
 
-def find_run(database: Database, name: str) -> Run:
+def selected_cases(database: Database, runs: Sequence[Run], selection: Selection) -> list[set[str] | None]:
+    """For each run, the keys of the cases that the selection asks about, or None for all."""
+    if not selection.narrows_results:
+        return [None] * len(runs)
+    keys = select(schema.cases.c.key).join_from(schema.results, schema.cases).where(*result_conditions(selection))
+    with database.reading() as connection:
+        return [set(connection.scalars(keys.where(schema.results.c.run == run.number))) for run in runs]
+
+
+def find_run(database: Database, name: str, selection: Selection = EVERYTHING) -> Run:
     """A run by its number or UUID, `last`, or the latest run of a label or build."""
     runs = schema.runs.c
     number = name.removeprefix("#")
@@ -40,16 +51,17 @@ def find_run(database: Database, name: str) -> Run:
             runs.build_id.startswith(f"sha256:{start}", autoescape=True),
         ]
     with database.reading() as connection:
-        latest = (connection.scalar(select(func.max(runs.number)).where(way)) for way in ways)
-        found = list(dict.fromkeys(filter(None, latest)))
+        latest = select(runs.number).where(*runs_with_results(selection))
+        latest = latest.order_by(runs.finished.desc(), runs.number.desc()).limit(1)
+        found = list(dict.fromkeys(filter(None, (connection.scalar(latest.where(way)) for way in ways))))
         if len(found) > 1 and name.isdecimal():  # CI systems number their builds too.
             message = f"{name} is both run {found[0]} and the label of run {found[1]}."
             raise InputError("run-not-found", message, f"Name the run that you mean as '#{found[0]}' or '#{found[1]}'.")
         if found:
             return read_runs(connection, found[:1], whole=True)[0]
-    raise InputError(
-        "run-not-found", f"{database.name} has no run, label or build {name!r}.", "See `ortwatch history`."
-    )
+    among = "" if selection == EVERYTHING else " that matches those filters"
+    message = f"{database.name} has no run, label or build {name!r}{among}."
+    raise InputError("run-not-found", message, "See `ortwatch history`.")
 
 
 def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = False) -> list[Run]:
@@ -83,7 +95,7 @@ def result_of(row: RowMapping) -> Result:
     return _record(
         Result,
         row,
-        case=_record(Case, row),
+        case=case_of(row),
         ratio_interval=None if row["ratio_low"] is None else (row["ratio_low"], row["ratio_high"]),
         operators=tuple(_record(OperatorChange, operator) for operator in row["operators"]),
         samples=row.get("milliseconds") or b"",
@@ -91,12 +103,24 @@ def result_of(row: RowMapping) -> Result:
     )
 
 
+def case_of(row: RowMapping) -> Case:
+    return _record(Case, row)
+
+
+def build_of(row: RowMapping) -> Build:
+    return Build(row["build_id"], row["label"], row["image"] and _record(Image, row["image"]), row["place"])
+
+
+def environment_of(document: Mapping[str, Any]) -> Environment:
+    return _environments().validate_python(document)
+
+
 def _run_of(row: RowMapping, results: list[Result], findings: list[Finding], decisions: list[Decision]) -> Run:
     return _record(
         Run,
         row,
-        build=Build(row["build_id"], row["label"], row["image"] and _record(Image, row["image"]), row["place"]),
-        environment=_environments().validate_python(row["document"]),
+        build=build_of(row),
+        environment=environment_of(row["document"]),
         changes=tuple(_record(Change, change) for change in row["changes"]),
         results=tuple(results),
         findings=tuple(findings),

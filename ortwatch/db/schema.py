@@ -17,10 +17,11 @@ from sqlalchemy import (
     MetaData,
     Table,
     TypeDecorator,
+    false,
     types,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "ortwatch_version"
 
 
@@ -90,6 +91,7 @@ runs = Table(
     Column("environment", ForeignKey("environments.digest"), nullable=False),
     Column("changes", JSON, nullable=False),
     Column("settings", JSON, nullable=False),
+    Column("imported", Boolean, nullable=False, server_default=false()),
     Index("ix_runs_track", "track", "number"),
     Index("ix_runs_build", "build_id"),
     sqlite_autoincrement=True,

@@ -1,6 +1,7 @@
 """A run and its results, as the history keeps them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -82,6 +83,8 @@ class Run:
     findings: tuple[Finding, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     """What it was judged by, for whoever reads the history later."""
+    imported: bool = False
+    """Whether it came into this history from a file."""
     number: int | None = None
     """None until the history has it."""
     decisions: tuple[Decision, ...] = ()
@@ -90,6 +93,15 @@ class Run:
     @property
     def excluded(self) -> bool:
         return [each.action for each in self.decisions if each.action in ("exclude", "include")][-1:] == ["exclude"]
+
+    def showing(self, keys: Collection[str] | None) -> "Run":
+        """With only the results of those cases, and the findings that bear on them. None is all."""
+        if keys is None:
+            return self
+        results = tuple(result for result in self.results if result.case.key in keys)
+        titles = {result.case.title for result in results}
+        findings = tuple(each for each in self.findings if not each.cases or titles.intersection(each.cases))
+        return replace(self, results=results, findings=findings)
 
     @property
     def exit_code(self) -> int:

@@ -1,6 +1,6 @@
 """The JSON that `--json` prints. Programs rely on it: keys may be added, and none may change."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -27,19 +27,21 @@ _ENVIRONMENT_KEYS = (
 )
 
 
-def run_document(run: Run) -> Document:
+def run_document(run: Run, only: Collection[str] | None = None) -> Document:
+    """`only` has the keys of the cases to show."""
+    shown = run.showing(only)
     return {
         "schema": SCHEMA,
         "run": run.number,
-        **_pick(run, "uuid verdict purpose suite target track host"),
+        **_pick(run, "uuid verdict purpose suite target track host imported"),
         "started": run.started.isoformat(),
         "finished": run.finished.isoformat(),
         "build": _pick(run.build, _BUILD_KEYS),
         "environment": _pick(run.environment, _ENVIRONMENT_KEYS),
         "changes": _plain(run.changes),
-        "results": [_result_document(result) for result in run.results],
-        "totals": [asdict(each) for group in groups(run.results) if (each := total(group, run.results))],
-        "findings": _plain(run.findings),
+        "results": [_result_document(result) for result in shown.results],
+        "totals": [asdict(each) for group in groups(shown.results) if (each := total(group, run.results))],
+        "findings": _plain(shown.findings),
         "excluded": run.excluded,
         "decisions": [{**asdict(each), "time": each.time.isoformat()} for each in run.decisions],
     }

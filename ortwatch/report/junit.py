@@ -1,6 +1,6 @@
-"""A run as JUnit XML: a test for each case, and one for the verdict, so that a run with no case can't look green."""
+"""Runs as JUnit XML: a test for each case, and one for the verdict, so that a run with no case can't look green."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ortwatch.records.finding import Finding
@@ -8,9 +8,16 @@ from ortwatch.records.run import Run
 from ortwatch.report.wording import closing_line, printable
 
 
-def run_junit(run: Run) -> str:
+def runs_junit(runs: Sequence[Run]) -> str:
     root = Element("testsuites")
-    suite = _child(root, "testsuite", name=f"ortwatch {run.suite}", timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
+    for run in runs:
+        _add_run(root, run, f"ortwatch {run.suite}" + (f" on {run.target}, {run.host}" if len(runs) > 1 else ""))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _add_run(root: Element, run: Run, name: str) -> None:
+    suite = _child(root, "testsuite", name=name, timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
     errors = [finding for finding in run.findings if finding.severity == "error"]
     for result in run.results:
         case = result.case
@@ -27,8 +34,6 @@ def run_junit(run: Run) -> str:
         _child(verdict, "failure" if run.verdict == "fail" else "error", _details(errors), message=closing_line(run))
     counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
-    indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
 def _child(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:

@@ -1,7 +1,7 @@
 """A run in Markdown, short enough for a comment on a pull request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
@@ -10,15 +10,29 @@ from ortwatch.report import wording
 MOST_ROWS, MOST_FINDINGS, MOST_CHANGES = 40, 8, 10
 
 
+def runs_markdown(runs: Sequence[Run]) -> str:
+    """Several runs get a line each, those that didn't pass first, and the first of those in full."""
+    if len(runs) == 1:
+        return run_markdown(runs[0])
+    ordered = sorted(runs, key=lambda run: ("fail", "error", "pass").index(run.verdict))
+    passed = sum(run.verdict == "pass" for run in runs)
+    rows = ["| Target | Build | Date | Verdict |\n|---|---|---|---|"]
+    for run in ordered[:MOST_ROWS]:
+        build = run.build.label or wording.version(run.build.id)
+        cells = f"{run.suite} on {run.target}", build, f"{run.started:%Y-%m-%d}", wording.closing_line(run)
+        rows.append(f"| {' | '.join(map(_text, cells))} |")
+    blocks = [f"## ortwatch: {passed} of {len(runs)} passed", "\n".join(rows)]
+    blocks += [f"And {len(runs) - MOST_ROWS} more, which `ortwatch history` lists."] if len(runs) > MOST_ROWS else []
+    return "\n\n".join([*blocks, "" if passed == len(runs) else run_markdown(ordered[0])]).rstrip() + "\n"
+
+
 def run_markdown(run: Run) -> str:
     title = f"{run.suite} on {run.target}" + (f", build {run.build.label}" if run.build.label else "")
     blocks = [f"### ortwatch {run.verdict}: {_text(title)}", _text(wording.closing_line(run))]
     said = [finding for finding in run.findings if finding.severity != "info"]
     blocks += [*map(_finding, said[:MOST_FINDINGS]), *_more(len(said) - MOST_FINDINGS, "finding")]
     if changes := run.changes[:MOST_CHANGES]:
-        lines = [
-            f"{each.component}: {wording.version(each.before)} → {wording.version(each.after)}" for each in changes
-        ]
+        lines = [wording.change(each).replace(" -> ", " → ") for each in changes]
         blocks += ["**What changed**", "\n".join(f"- {_text(line)}" for line in lines)]
         blocks += _more(len(run.changes) - MOST_CHANGES, "change")
     if run.results:

@@ -1,7 +1,7 @@
 """Runs, for a terminal or a CI log."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 
 from rich.console import Console
@@ -23,18 +23,20 @@ _DECIDED = {"accept": "Accepted", "retire": "Other cases retired", "exclude": "E
 _MOST_CHANGES = 12
 
 
-def show_run(console: Console, run: Run, details: bool = False) -> None:
+def show_run(console: Console, run: Run, details: bool = False, only: Collection[str] | None = None) -> None:
+    """`only` has the keys of the cases to show. The verdict is still the whole run's."""
+    shown = run.showing(only)
     say(console, f"{run.suite} on {run.target}" + (f", build {run.build.label}" if run.build.label else ""), "bold")
     hardware = dict.fromkeys(result.hardware for result in run.results if result.hardware)
     if about := "; ".join(filter(None, [wording.software(run.environment), *hardware])):
         say(console, about, "dim")
     if details:
-        say(console, f"{run.purpose} on {run.track}, {_when(run.started)}, {run.host}", "dim")
-    if run.results:
-        _show_results(console, run.results, _SUMMARY, _summary)
-    if run.results and details:
-        _show_results(console, run.results, _DETAILS, _details)
-    show_findings(console, run.findings)
+        say(console, f"{_purpose(run)} on {run.track}, {_when(run.started)}, {run.host}", "dim")
+    if shown.results:
+        _show_results(console, shown.results, run.results, _SUMMARY, _summary)
+    if shown.results and details:
+        _show_results(console, shown.results, run.results, _DETAILS, _details)
+    show_findings(console, shown.findings)
     show_changes(console, run.changes, None if details else _MOST_CHANGES)
     for decision in run.decisions:
         reason = f": {decision.reason}" if decision.reason else ""
@@ -45,7 +47,11 @@ def show_run(console: Console, run: Run, details: bool = False) -> None:
 
 
 def _show_results(
-    console: Console, results: Sequence[Result], columns: Sequence[str], cells: Callable[[Result], list[Text]]
+    console: Console,
+    results: Sequence[Result],
+    of_all: Sequence[Result],
+    columns: Sequence[str],
+    cells: Callable[[Result], list[Text]],
 ) -> None:
     made = table(["", *columns], left=["", "outputs", "speed"])
     grouped = groups(results)
@@ -58,7 +64,7 @@ def _show_results(
         for result in group:
             rest = cells(result) if result.status == "ok" else [_status(result)]
             made.add_row(plain(f" {result.case.model}"), *rest)
-        if columns is _SUMMARY and (together := total(group, results)):
+        if columns is _SUMMARY and (together := total(group, of_all)):
             memory = f"{figure(together.host_mb)} MB" + (f"+{figure(together.gpu_mb)} GPU" if together.gpu_mb else "")
             figures = together.load_ms, together.p50_ms, together.batch * 1000 / together.p50_ms
             made.add_row(plain(f" together, {memory}"), *map(figure, figures), style="dim")
@@ -85,17 +91,24 @@ def _details(result: Result) -> list[Text]:
     return [plain(text) for text in [*times, shares[0], figure(result.host_mb), figure(result.gpu_mb), shares[1]]]
 
 
-def show_history(console: Console, runs: Sequence[Run]) -> None:
-    columns = ["run", "started", "verdict", "cases", "suite", "track", "build", "ORT"]
-    made = table(columns, left=["verdict", "suite", "track", "build", "ORT"])
+def show_history(console: Console, runs: Sequence[Run], narrowed: bool) -> None:
+    """Runs that are `narrowed` to one case each show its time and speed, in place of the suite."""
+    one_case = narrowed and all(len(run.results) == 1 for run in runs)
+    about = ["p50 ms", "speed"] if one_case else ["cases", "suite"]
+    columns = ["run", "started", "verdict", *about, "track", "build", "ORT"]
+    made = table(columns, left=["verdict", "speed", "suite", "track", "build", "ORT"])
     for run in runs:
+        ran = sum(result.status == "ok" for result in run.results)
         made.add_row(
             str(run.number),
             _when(run.started),
             plain("excluded", "dim") if run.excluded else plain(run.verdict, VERDICT_STYLES[run.verdict]),
-            f"{sum(result.status == 'ok' for result in run.results)}/{len(run.results)}",
-            plain(run.suite),
-            plain(run.track + ("" if run.purpose == "tracked" else f" ({run.purpose})")),
+            *(
+                [_time(run.results[0]), _speed(run.results[0])]
+                if one_case
+                else [plain(f"{ran}/{len(run.results)}"), plain(run.suite)]
+            ),
+            plain(run.track + ("" if _purpose(run) == "tracked" else f" ({_purpose(run)})")),
             plain(run.build.label or wording.version(run.build.id)),
             plain(run.environment.onnxruntime or "-"),
         )
@@ -106,7 +119,7 @@ def show_changes(console: Console, changes: Sequence[Change], most: int | None) 
     if changes:
         say(console, "\nWhat changed, likeliest cause first", "bold")
     for change in changes[:most]:
-        say(console, f"  {change.component}: {wording.version(change.before)} -> {wording.version(change.after)}")
+        say(console, f"  {wording.change(change)}")
     if most and len(changes) > most:
         say(console, f"  and {len(changes) - most} more, which `ortwatch show` lists", "dim")
 
@@ -117,9 +130,10 @@ def show_difference(console: Console, difference: Difference) -> None:
         say(console, f"{letter}: run {run.number}, {_when(run.started)}, {run.verdict}, build {build} of {run.target}")
     made = table(["", "A ms", "B ms", "speed", "outputs", "operator"], left=["", "speed", "outputs", "operator"])
     for old, new in difference.results:
-        times = [plain(figure(each.p50_ms)) if each.status == "ok" else _status(each) for each in (old, new)]
         operator = "".join(f"{each.op} {each.delta_ms:+.2g}" for each in new.operators[:1])
-        made.add_row(plain(new.case.title), *times, _speed(new), plain(*_OUTPUTS[new.outputs]), plain(operator))
+        made.add_row(
+            plain(new.case.title), _time(old), _time(new), _speed(new), plain(*_OUTPUTS[new.outputs]), plain(operator)
+        )
     console.print()
     if difference.results:
         show_table(console, made)
@@ -130,6 +144,16 @@ def show_difference(console: Console, difference: Difference) -> None:
     show_changes(console, difference.changes, None)
     if not difference.changes:
         say(console, "\nNothing changed in the build, the host or the files.")
+
+
+def _time(result: Result) -> Text:
+    return plain(figure(result.p50_ms)) if result.status == "ok" else _status(result)
+
+
+def _purpose(run: Run) -> str:
+    if run.imported and run.purpose != "imported":
+        return "imported" if run.purpose == "tracked" else f"imported {run.purpose}"
+    return run.purpose
 
 
 def _when(time: datetime) -> str:

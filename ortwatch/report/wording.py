@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
-from ortwatch.records.environment import Environment
+from ortwatch.records.case import Case
+from ortwatch.records.environment import Change, Environment
 from ortwatch.records.run import FirstValue, Result, Run
 
 _CONTROL = re.compile(
@@ -41,7 +43,31 @@ def speed(result: Result) -> str:
     if result.speed in (None, "no-baseline"):
         return "-"
     word = {"slower": "SLOWER", "inconclusive": "unsure"}.get(result.speed or "", result.speed)
-    return f"{word} {result.ratio - 1:+.0%}".replace("-0%", "+0%") if result.ratio else str(word)
+    return f"{word} {percent(result.ratio)}" if result.ratio else str(word)
+
+
+def percent(ratio: float) -> str:
+    return f"{ratio - 1:+.0%}".replace("-0%", "+0%")
+
+
+def change(change: Change) -> str:
+    return f"{change.component}: {version(change.before)} -> {version(change.after)}"
+
+
+def case_names(cases: Sequence[Case]) -> list[str]:
+    """Titles, with the settings that tell apart those that share one."""
+    twins: dict[str, list[Case]] = {}
+    for case in cases:
+        twins.setdefault(case.title, []).append(case)
+    names = []
+    for case in cases:
+        settings = {
+            name: value
+            for name, value in vars(case).items()
+            if any(vars(twin)[name] != value for twin in twins[case.title])
+        }
+        names.append(", ".join([case.title, *(f"{name} {value or 'default'}" for name, value in settings.items())]))
+    return names
 
 
 def version(text: str | None) -> str:

@@ -10,6 +10,7 @@ from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment, Gpu, Image
 from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.run import OperatorChange, Result
+from ortwatch.records.selection import Selection
 from tests.support.records import a_result, a_run
 
 
@@ -84,7 +85,7 @@ def test_a_run_is_found_by_number_uuid_label_or_build(database):
         find_run(database, name).number for name in ("1", "#1", first.uuid[:8], "v1", "bbbbbbb", first.build.id)
     } == {1}
     assert find_run(database, "last").number == 2
-    assert [run.number for run in recent_runs(database, 10, "other")] == [2]
+    assert [run.number for run in recent_runs(database, 10, Selection(tracks=("other",)))] == [2]
     with pytest.raises(InputError, match="no run"):
         find_run(database, "%%%%%%%%")
 

@@ -16,6 +16,7 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
+from ortwatch.records.selection import Selection
 from tests.support.cache import output_of
 from tests.support.command import ORTWATCH, ortwatch
 from tests.support.images import build_image
@@ -40,9 +41,8 @@ class Served:
         return ortwatch(*arguments, ORTWATCH_HOME=self.home)
 
     def runs(self, name):
-        return recent_runs(
-            Database(str(self.home / "history.db")), 100, f"{self.prefix.removeprefix('localhost/')}/{name}"
-        )
+        track = f"{self.prefix.removeprefix('localhost/')}/{name}"
+        return recent_runs(Database(str(self.home / "history.db")), 100, Selection(tracks=(track,)))
 
     def flow_runs(self, text):
         return [

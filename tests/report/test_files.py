@@ -4,7 +4,7 @@ from markdown_it import MarkdownIt
 
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding
-from ortwatch.report.junit import run_junit
+from ortwatch.report.junit import runs_junit
 from ortwatch.report.markdown import run_markdown
 from tests.support.records import a_result, a_run
 
@@ -19,7 +19,7 @@ def a_failed_run(passing=1):
 
 
 def test_junit_has_a_test_for_each_case_and_outside_text_stays_text():
-    suite = ElementTree.fromstring(run_junit(a_failed_run())).find("testsuite")
+    suite = ElementTree.fromstring(runs_junit([a_failed_run()])).find("testsuite")
     assert [(test.get("name")[:11], test.find("failure") is not None) for test in suite] == [
         ("cpu model0 ", False),
         ("cpu <script", True),
@@ -29,7 +29,7 @@ def test_junit_has_a_test_for_each_case_and_outside_text_stays_text():
 
 
 def test_a_run_that_measured_nothing_isnt_green_in_junit():
-    suite = ElementTree.fromstring(run_junit(a_run(verdict="error"))).find("testsuite")
+    suite = ElementTree.fromstring(runs_junit([a_run(verdict="error")])).find("testsuite")
     assert (suite.get("tests"), suite.get("errors")) == ("1", "1")
 
 

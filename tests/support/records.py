@@ -1,6 +1,6 @@
 """Records for tests of the pure judging and of the history, which need no measurement."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from ortwatch.db.database import Database
@@ -30,6 +30,18 @@ def a_run(*results, **fields):
         "build": Build("sha256:" + "a" * 64),
     }
     return Run(**defaults | fields, results=results)
+
+
+def save_nights(database, times, model="m", first=0, **fields):
+    """A run a night from 2026-01-01, with one result each. A field's value may be a function of the night."""
+    saved = []
+    for night, ms in enumerate(times, first):
+        given = {name: value(night) if callable(value) else value for name, value in fields.items()}
+        of_result = {name: given.pop(name) for name in list(given) if name not in Run.__annotations__}
+        started = datetime(2026, 1, 1, 12, tzinfo=UTC) + timedelta(days=night)
+        given = {"started": started, "finished": started, "build": Build("sha256:" + "a" * 64, f"n{night}"), **given}
+        saved.append(save_run(database, a_run(a_result(model, p50_ms=ms, **of_result), **given)))
+    return saved
 
 
 def save_one(location):

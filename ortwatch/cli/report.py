@@ -1,0 +1,120 @@
+"""`ortwatch report`, and the files that `--report` writes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.selection import selection_options
+from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
+from ortwatch.records.run import Run
+from ortwatch.records.selection import Selection
+
+if TYPE_CHECKING:
+    from ortwatch.db.database import Database
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _check(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    for path in paths:
+        if path.suffix.lower() not in (".html", ".md", ".xml"):
+            raise click.BadParameter(f"{path} must end in .html, .md (Markdown) or .xml (JUnit).")
+        if not path.absolute().parent.is_dir():
+            raise click.BadParameter(f"there is no folder {path.parent}.")
+    return paths
+
+
+report_option = click.option(
+    "--report",
+    "reports",
+    multiple=True,
+    type=_FILE,
+    callback=_check,
+    help="Also write the run as .html, .md or JUnit .xml; repeatable.",
+)
+
+
+@click.command(cls=Command)
+@click.option("--out", "paths", required=True, multiple=True, type=_FILE, callback=_check, help="The file; repeatable.")
+@selection_options
+@db_option
+@json_option
+def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_json: bool) -> None:
+    """Write the history as one .html page that works offline, or each track's state as .md or JUnit .xml."""
+    from ortwatch.db.database import Database
+    from ortwatch.db.latest import latest_runs
+    from ortwatch.report.document import SCHEMA
+
+    database = Database(db, create=False)
+    for path in paths:
+        if _is_page(path):
+            _write(path, _page(database, selection, None))
+        elif selection.narrows_results:
+            fix = "Filter by --track, --host, --build or time, or write .html."
+            raise InputError("bad-flag", f"{path} would give whole runs' verdicts, so it can't leave cases out.", fix)
+        elif runs := latest_runs(database, selection):
+            _write(path, _summary(path, runs))
+        else:
+            raise InputError("run-not-found", f"{database.name} has no run to report.", "See `ortwatch history`.")
+    if as_json:
+        print_json({"schema": SCHEMA, "files": list(map(str, paths))})
+    else:
+        click.echo(f"Wrote {', '.join(map(str, paths))}.")
+
+
+def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None) -> bool:
+    """For runs that were just made. It says why a file couldn't be written, and returns whether all were."""
+    from rich.console import Console
+
+    from ortwatch.report.console import show_findings
+
+    failures = []
+    for path in paths:
+        try:
+            _write(path, _page_of(runs, db) if _is_page(path) else _summary(path, runs))
+        except OrtwatchError as error:
+            failures.append(error.finding)
+    show_findings(Console(stderr=True), failures)
+    return not failures
+
+
+def _is_page(path: Path) -> bool:
+    return path.suffix.lower() == ".html"
+
+
+def _page_of(runs: Sequence[Run], db: str | None) -> str:
+    """Their tracks' history, opened on the first of them."""
+    from ortwatch.db.database import Database
+    from ortwatch.db.queries import find_run
+
+    database = Database(db, create=False)
+    try:
+        first = find_run(database, runs[0].uuid)
+    except InputError:
+        message = f"A page is made from the history, and {database.name} doesn't have this run."
+        raise MeasureError("report-unwritten", message, "Name its history with --db, or write .md.") from None
+    return _page(database, Selection(tracks=tuple(run.track for run in runs)), first.number)
+
+
+def _page(database: "Database", selection: Selection, opens_on: int | None) -> str:
+    from ortwatch.db.overview import read_overview
+    from ortwatch.report.page import overview_html
+
+    return overview_html(read_overview(database, selection), opens_on)
+
+
+def _summary(path: Path, runs: Sequence[Run]) -> str:
+    from ortwatch.report.junit import runs_junit
+    from ortwatch.report.markdown import runs_markdown
+
+    return (runs_markdown if path.suffix.lower() == ".md" else runs_junit)(runs)
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise MeasureError("report-unwritten", f"Can't write {path}: {error.strerror}.", "Name another file.") from None

@@ -1,0 +1,62 @@
+"""Filters on the history, as people type them."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta
+from typing import TypedDict, TypeVar
+
+from ortwatch.data.providers import provider_name
+from ortwatch.records.finding import InputError
+from ortwatch.records.selection import Selection
+
+T = TypeVar("T", str, int)
+_HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
+
+
+class Filters(TypedDict, total=False):
+    model: str | Iterable[str]
+    provider: str | Iterable[str]
+    batch: int | Iterable[int]
+    hardware: str | Iterable[str]
+    track: str | Iterable[str]
+    host: str | Iterable[str]
+    build: str | Iterable[str]
+    since: str | date | None
+    until: str | date | None
+
+
+def make_selection(filters: Filters) -> Selection:
+    if unknown := sorted(filters.keys() - Filters.__annotations__):
+        raise InputError(
+            "bad-flag", f"There is no filter {unknown[0]!r}.", f"Use: {', '.join(Filters.__annotations__)}."
+        )
+    return Selection(
+        models=_several(filters.get("model", ()), str),
+        providers=tuple(provider_name(typed, "The filter") for typed in _several(filters.get("provider", ()), str)),
+        batches=_several(filters.get("batch", ()), int),
+        hardware=_several(filters.get("hardware", ()), str),
+        tracks=_several(filters.get("track", ()), str),
+        hosts=_several(filters.get("host", ()), str),
+        builds=_several(filters.get("build", ()), str),
+        since=_moment(filters.get("since"), days_later=0),
+        until=_moment(filters.get("until"), days_later=1),
+    )
+
+
+def _several(given: T | Iterable[T], kind: type[T]) -> tuple[T, ...]:
+    return tuple(map(kind, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+
+
+def _moment(given: str | date | None, days_later: int) -> datetime | None:
+    """A date means its whole day, so an end is `days_later`. A time without a zone is local, as those shown are."""
+    if given is None:
+        return None
+    text = (given if isinstance(given, str) else given.isoformat()).strip()
+    try:
+        if age := re.fullmatch(r"(\d+) ?([hdwy])", text.lower()):
+            return datetime.now(UTC) - timedelta(hours=int(age[1]) * _HOURS[age[2]])
+        is_day = len(text) <= len("2026-03-31")
+        return (datetime.fromisoformat(text) + timedelta(days=days_later * is_day)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        fix = "Give an age such as 12h, 30d, 8w or 1y, a date such as 2026-03-31, or a time such as 2026-03-31T02:00Z."
+        raise InputError("bad-flag", f"{text!r} is no time that ortwatch can read.", fix) from None

@@ -1,0 +1,95 @@
+"""Reads series, as columns, and finds their change points."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection, case, select
+
+from ortwatch.db.baselines import baseline_runs, excluded_runs
+from ortwatch.db.database import Database
+from ortwatch.db.queries import case_of
+from ortwatch.db.schema import cases, results, runs
+from ortwatch.db.selection import result_conditions, run_conditions
+from ortwatch.db.series_changes import SeriesChanges
+from ortwatch.records.selection import Selection
+from ortwatch.records.trend import RunHead, Trend
+
+_ROWS_AT_ONCE = 20_000
+_PAIRED_RATIO = case((results.c.compared_by == "pairs", results.c.ratio))
+
+
+def read_heads(connection: Connection, selection: Selection) -> list[RunHead]:
+    """Oldest first, of every purpose."""
+    columns = [runs.c[field.name] for field in fields(RunHead) if field.name != "excluded"]
+    query = select(*columns, runs.c.number.in_(excluded_runs())).where(*run_conditions(selection))
+    return [RunHead(*row) for row in connection.execute(query.order_by(runs.c.started, runs.c.number))]
+
+
+def read_trends(
+    database: Database, selection: Selection, metric: str = "p50_ms", also: Sequence[str] = ()
+) -> list[Trend]:
+    """By track, hardware and case. `metric` and `also` name a result's fields."""
+    names = [metric, "paired_ratio", *(name for name in also if name != metric)]
+    with database.reading() as connection:
+        heads = [head for head in read_heads(connection, selection) if head.in_trends]
+        known = {row["id"]: case_of(row) for row in connection.execute(select(cases)).mappings()}
+        found = list(_read_series(connection, selection, heads, names))
+        wanted = cases.c.id.in_({case_id for _, case_id, _, _ in found})
+        tracks = {points[0].track for points, *_ in found}
+        baselines = {track: dict(baseline_runs(connection, track, wanted)) for track in tracks}
+        changes = SeriesChanges(connection)
+        trends = [
+            Trend(
+                track=points[0].track,
+                case=known[case_id],
+                hardware=hardware,
+                metric=metric,
+                runs=points,
+                figures=figures,
+                change_points=changes.change_points(case_id, known[case_id], points, figures[metric]),
+                baseline_run=baselines[points[0].track].get(case_id),
+            )
+            for points, case_id, hardware, figures in found
+        ]
+    return sorted(trends, key=_order)
+
+
+def _read_series(
+    connection: Connection, selection: Selection, heads: Sequence[RunHead], names: Sequence[str]
+) -> Iterator[tuple[tuple[RunHead, ...], int, str | None, Mapping[str, NDArray[np.float64]]]]:
+    tracks = {track: code for code, track in enumerate(dict.fromkeys(head.track for head in heads))}
+    figures = [_PAIRED_RATIO if name == "paired_ratio" else results.c[name] for name in names]
+    query = select(results.c.hardware, results.c.case_id, results.c.run, *figures)
+    query = query.where(results.c.status == "ok", figures[0] > 0, *result_conditions(selection))
+    if conditions := run_conditions(selection):
+        query = query.where(results.c.run.in_(select(runs.c.number).where(*conditions)))
+    if selection.narrows_results:
+        query = query.where(results.c.track.in_(tracks))  # The series' index starts with the track.
+    kinds: dict[str | None, int] = {}
+    blocks = []
+    for rows in connection.execute(query).partitions(_ROWS_AT_ONCE):
+        hardware, *numbers = zip(*rows, strict=True)
+        blocks.append(np.array([[kinds.setdefault(name, len(kinds)) for name in hardware], *numbers], np.float64))
+    if not blocks or not heads:
+        return
+    table = np.concatenate(blocks, axis=1)
+    kind, case_id, run = table[:3].astype(np.int64)
+    numbers_of_heads = np.array([head.number for head in heads])
+    by_number = np.argsort(numbers_of_heads)
+    position = by_number[np.searchsorted(numbers_of_heads, run, sorter=by_number) % len(heads)]
+    track = np.array([tracks[head.track] for head in heads])[position]
+    order = np.lexsort((position, case_id, kind, track))
+    order = order[(numbers_of_heads[position] == run)[order]]
+    starts = np.flatnonzero(np.diff([track[order], kind[order], case_id[order]], axis=1).any(axis=0)) + 1
+    for rows_of_series in np.split(order, starts) if len(order) else []:
+        first = rows_of_series[0]
+        points = tuple(heads[index] for index in position[rows_of_series].tolist())
+        columns = dict(zip(names, table[3:, rows_of_series], strict=True))
+        yield points, int(case_id[first]), list(kinds)[kind[first]], columns
+
+
+def _order(trend: Trend) -> tuple[str | int, ...]:
+    case = trend.case
+    return trend.track, trend.hardware or "", case.suite, case.model, case.provider, case.batch, case.mode, case.key

@@ -1,0 +1,76 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from ortwatch.db.database import Database
+from ortwatch.db.writes import save_run
+from ortwatch.records.environment import Build, Environment
+from ortwatch.records.finding import Finding
+from tests.support.command import ortwatch
+from tests.support.records import a_result, a_run, save_nights
+
+
+@pytest.fixture
+def stepped():
+    times = [1.0] * 10 + [1.2] * 10
+    times[4] = 1.7
+    save_nights(
+        Database(None),
+        times,
+        "bts[red]bot\x1b[2J",
+        provider="cuda",
+        hardware="Tesla T4",
+        environment=lambda night: Environment("1.21.1" if night < 10 else "1.22.0"),
+        compared_by=lambda night: "pairs" if night >= 10 else "history",
+        ratio=1.19,
+        host_mb=100,
+    )
+
+
+def test_one_command_says_when_a_model_got_slower_and_what_changed(stepped):
+    assert ortwatch("trend", "--model=bts", "--hardware=T4", TZ="UTC").stdout.splitlines() == [
+        "track on Tesla T4",
+        "",
+        "cuda bts[red]bot batch 1  20 runs, 2026-01-01 to 2026-01-20",
+        "  p50        ▁▁▁▁█▁▁▁▁▁██████████  last 1.20 ms",
+        "  in pairs             ▅▅▅▅▅▅▅▅▅▅  +19% on baseline",
+        "                       ^",
+        "  ^ 2026-01-11 slower +20%, 1.00 -> 1.20 ms, at build n10 (run 11)",
+        "    onnxruntime: 1.21.1 -> 1.22.0",
+        "    Timed in pairs, it was +19% on its baseline.",
+        "",
+        "1 series, 1 change point.",
+    ]
+
+
+def test_trends_have_the_contracts_json_for_any_metric(stepped):
+    (series,) = ortwatch("trend", "--json").json["series"]
+    assert (series["provider"], series["batch"], len(series["points"])) == ("cuda", 1, 20)
+    assert [(each["build"], each["ratio"]) for each in series["change_points"]] == [("n10", pytest.approx(1.2))]
+    (memory,) = ortwatch("trend", "--json", "--metric=memory", "--since=2026-01-16", TZ="UTC").json["series"]
+    assert ([each["value"] for each in memory["points"]], memory["change_points"]) == ([100] * 5, [])
+
+
+def test_a_narrowed_run_keeps_its_whole_verdict():
+    failure = Finding("load-failed", "error", "It broke.", cases=("cpu b batch 1",))
+    save_run(Database(None), a_run(a_result("a"), a_result("b", status="failed"), verdict="fail", findings=(failure,)))
+    save_run(Database(None), a_run(a_result("b")))
+    shown = ortwatch("show", "last", "--model=a").stdout
+    assert "It broke" not in shown
+    assert shown.splitlines()[-1].startswith("FAIL: 1 of 2 cases ran, 1 failed")
+    (listed,) = ortwatch("history", "--model=a", "--json").json["runs"]
+    assert (listed["verdict"], [each["model"] for each in listed["results"]]) == ("fail", ["a"])
+
+
+def test_a_report_of_the_tracks_cant_hide_a_failure_on_one_gpu_behind_a_pass_on_another(tmp_path):
+    database, old, new = Database(None), Build("sha256:old"), Build("sha256:new")
+    save_run(database, a_run(a_result(hardware="V100", status="failed"), verdict="fail", build=old))
+    save_run(database, a_run(a_result(hardware="T4", status="failed"), verdict="fail", build=new))
+    save_run(database, a_run(a_result(hardware="A100"), build=new))
+    save_run(database, a_run(a_result(hardware="A100"), build=new))
+    save_run(database, a_run(a_result(hardware="T4"), purpose="candidate"))
+    assert ortwatch("report", "--out", tmp_path / "r.md", "--out", tmp_path / "r.xml").code == 0
+    assert [suite.get("failures") for suite in ElementTree.parse(tmp_path / "r.xml").getroot()] == ["0", "2"]
+    assert (tmp_path / "r.md").read_text().startswith("## ortwatch: 1 of 2 passed\n")
+    nothing = ortwatch("report", "--out", tmp_path / "none.xml", "--track=other")
+    assert (nothing.code, (tmp_path / "none.xml").exists()) == (2, False)
