@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import fields, replace
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import read_runs, result_of, select_results
@@ -13,6 +13,8 @@ from ortwatch.records.environment import Build
 
 _POINTS = 60
 """At each end of each series."""
+_CAN_JUDGE = ~runs.c.imported | (results.c.outputs_digest.is_not(None) & (runs.c.purpose != "imported"))
+"""A result that came from a file without its outputs would let any numbers pass."""
 
 
 def excluded_runs() -> Select[int]:
@@ -46,15 +48,17 @@ def baseline_builds(database: Database, track: str) -> list[Build]:
 def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool]) -> Iterator[tuple[int, int]]:
     """Each case that has a baseline on the track, and its run: the one last accepted, else the first pass."""
     decided = select(decisions.c.case_id, decisions.c.action, decisions.c.run).join(runs).order_by(decisions.c.id)
-    decided = decided.where(runs.c.track == track, decisions.c.run.not_in(excluded_runs()))
+    # An export of some cases brings the decisions about the others too.
+    accepted = [results.c.track == track, results.c.case_id == decisions.c.case_id, results.c.run == decisions.c.run]
+    holds = (decisions.c.action == "retire") | exists().where(*accepted, results.c.status == "ok", _CAN_JUDGE)
+    decided = decided.where(runs.c.track == track, decisions.c.run.not_in(excluded_runs()), holds)
     latest = {case_id: (action, run) for case_id, action, run in connection.execute(decided)}
     for case_id in connection.scalars(select(cases.c.id).where(*which)).all():
         action, run = latest.get(case_id, ("retire", 0))
         if action == "retire":
             passes = select(results.c.run).where(*_judged(track, case_id), results.c.passed, results.c.run > run)
-            run = connection.scalar(
-                passes.join_from(results, runs, results.c.run == runs.c.number).order_by(results.c.run).limit(1)
-            )
+            passes = passes.join_from(results, runs, results.c.run == runs.c.number).where(_CAN_JUDGE)
+            run = connection.scalar(passes.order_by(results.c.run).limit(1))
         if run:
             yield case_id, run
 

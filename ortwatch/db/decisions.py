@@ -1,11 +1,13 @@
 """Records what people decide about runs. A decision is added, and never changed."""
 
 import getpass
+import heapq
 import os
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from ortwatch.db.baselines import baseline_runs, excluded_runs
 from ortwatch.db.database import Database
@@ -13,6 +15,19 @@ from ortwatch.db.schema import cases, decisions
 from ortwatch.records.decision import Action
 from ortwatch.records.finding import InputError
 from ortwatch.records.run import Run
+
+
+class DecisionRow(NamedTuple):
+    time: datetime
+    action: Action
+    run: int
+    case_id: int | None
+    author: str
+    reason: str | None
+
+    @property
+    def identity(self) -> tuple[datetime, Action, int, int | None]:
+        return self.time, self.action, self.run, self.case_id
 
 
 def accept_run(
@@ -31,6 +46,10 @@ def accept_run(
         raise InputError(
             "nothing-to-accept", f"None of those cases ran in run {run.number}.", "Accept a run that works."
         )
+    without_outputs = not all(result.sketch for result in chosen if result.status == "ok")
+    if run.purpose == "imported" or (run.imported and without_outputs):
+        message = f"Run {run.number} was imported without its outputs, so as a baseline it would let any numbers pass."
+        raise InputError("nothing-to-accept", message, "Run that build again, and accept the new run.")
     with database.writing() as connection:
         if run.number in connection.scalars(excluded_runs()).all():
             fix = f"ortwatch exclude {run.number} --undo"
@@ -48,6 +67,28 @@ def accept_run(
 def exclude_run(database: Database, run: Run, undo: bool, reason: str | None) -> None:
     with database.writing() as connection:
         _add(connection, "include" if undo else "exclude", run, [None], reason)
+
+
+def merge_decisions(connection: Connection, theirs: Sequence[DecisionRow]) -> int:
+    """Add those of another history's decisions that are new, and return how many were.
+
+    A later row outranks an earlier one. So the two lists are merged by time, each in its own order, and our rows
+    that are newer than one of theirs are written again behind it.
+    """
+    if not theirs:
+        return 0
+    query = select(decisions.c.id, *(decisions.c[name] for name in DecisionRow._fields)).order_by(decisions.c.id)
+    ours = {id: DecisionRow(*row) for id, *row in connection.execute(query)}
+    known = {row.identity: row for row in ours.values()}
+    offered = {row.identity: known.get(row.identity, row) for row in theirs}
+    if new := len(offered.keys() - known.keys()):
+        only_ours = [row for row in ours.values() if row.identity not in offered]
+        merged = list(heapq.merge(offered.values(), only_ours, key=lambda row: row.time))
+        kept = next((at for at, row in enumerate(ours.values()) if row != merged[at]), len(ours))
+        if kept < len(ours):
+            connection.execute(delete(decisions).where(decisions.c.id >= list(ours)[kept]))
+        connection.execute(insert(decisions), [row._asdict() for row in merged[kept:]])
+    return new
 
 
 def _add(connection: Connection, action: Action, run: Run, case_ids: Sequence[int | None], reason: str | None) -> None:

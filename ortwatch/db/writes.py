@@ -2,66 +2,112 @@
 
 import hashlib
 import json
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, fields, replace
 from typing import Any
 
-from sqlalchemy import Column, Connection, insert, select
+from sqlalchemy import Connection, Table, insert, select
 
 from ortwatch.db import schema
 from ortwatch.db.database import Database
+from ortwatch.records.case import Case
 from ortwatch.records.run import Result, Run
+
+_RESULT_COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
 
 
 def save_run(database: Database, run: Run) -> Run:
     """The run with its number. Saving it again changes nothing."""
     with database.writing() as connection:
         number = connection.scalar(select(schema.runs.c.number).where(schema.runs.c.uuid == run.uuid))
-        return replace(run, number=number or _insert_run(connection, run))
+        if number is None:
+            writer = Writer(connection)
+            number = writer.add_run(run)
+            outputs = writer.add_sketches([result.sketch for result in run.results])
+            writer.add_results(number, run.track, run.results, outputs)
+            writer.add_findings(number, run)
+        return replace(run, number=number)
 
 
-def _insert_run(connection: Connection, run: Run) -> int:
-    environment = asdict(run.environment)
-    digest = hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()
-    _store_once(connection, schema.environments.c.digest, digest, document=environment)
-    row = {name: value for name, value in vars(run).items() if name in schema.runs.c and name != "number"}
-    row |= {
-        "build_id": run.build.id,
-        "label": run.build.label,
-        "image": run.build.image and asdict(run.build.image),
-        "place": run.build.place,
-        "environment": digest,
-        "changes": [asdict(change) for change in run.changes],
-    }
-    number: int = connection.execute(insert(schema.runs).returning(schema.runs.c.number), row).scalar_one()
-    for result in run.results:
-        _insert_result(connection, number, run.track, result)
-    for finding in run.findings:
-        connection.execute(insert(schema.findings), {"run": number, **asdict(finding)})
-    return number
+class Writer:
+    """Adds the parts of runs, in a few statements each. What it remembers holds for one transaction."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._case_ids: dict[str, int] = {}
+
+    def add_run(self, run: Run, number: int | None = None) -> int:
+        """Without its results and findings. It gets the next number unless one is given."""
+        row = {name: value for name, value in vars(run).items() if name in schema.runs.c and name != "number"}
+        row |= {
+            "build_id": run.build.id,
+            "label": run.build.label,
+            "image": run.build.image and asdict(run.build.image),
+            "place": run.build.place,
+            "environment": self._add_environment(run),
+            "changes": [vars(change) for change in run.changes],
+            **({"number": number} if number else {}),
+        }
+        added: int = self._connection.execute(insert(schema.runs).returning(schema.runs.c.number), row).scalar_one()
+        return added
+
+    def add_results(self, number: int, track: str, results: Sequence[Result], outputs: Sequence[str | None]) -> None:
+        """`outputs` are the digests of their sketches, which must be stored already."""
+        case_ids = self.case_ids([result.case for result in results])
+        rows = [
+            _result_row(result) | {"run": number, "track": track, "case_id": case_id, "outputs_digest": digest}
+            for result, case_id, digest in zip(results, case_ids, outputs, strict=True)
+        ]
+        self._insert(schema.results, rows)
+        if any(result.samples for result in results):
+            added = select(schema.results.c.id).where(schema.results.c.run == number).order_by(schema.results.c.id)
+            timed = zip(self._connection.scalars(added).all()[-len(results) :], results, strict=True)
+            self._insert(
+                schema.samples, [{"result": id, "milliseconds": each.samples} for id, each in timed if each.samples]
+            )
+
+    def add_findings(self, number: int, run: Run) -> None:
+        self._insert(schema.findings, [{"run": number, **vars(finding)} for finding in run.findings])
+
+    def add_sketches(self, sketches: Sequence[bytes]) -> list[str | None]:
+        """Their digests, and None for an empty one."""
+        digests = [hashlib.sha256(sketch).hexdigest() if sketch else None for sketch in sketches]
+        if new := {digest: sketch for digest, sketch in zip(digests, sketches, strict=True) if digest}:
+            column = schema.outputs.c.digest
+            for stored in self._connection.scalars(select(column).where(column.in_(new))).all():
+                del new[stored]
+            self._insert(schema.outputs, [{"digest": digest, "sketch": sketch} for digest, sketch in new.items()])
+        return digests
+
+    def case_ids(self, cases: Sequence[Case]) -> list[int]:
+        """A case that the history hasn't seen is added."""
+        keys = [case.key for case in cases]
+        if unknown := {key: case for key, case in zip(keys, cases, strict=True) if key not in self._case_ids}:
+            self._look_up(unknown)
+            if new := [{"key": key, **vars(case)} for key, case in unknown.items() if key not in self._case_ids]:
+                self._insert(schema.cases, new)
+                self._look_up(unknown)
+        return [self._case_ids[key] for key in keys]
+
+    def _look_up(self, keys: Iterable[str]) -> None:
+        query = select(schema.cases.c.key, schema.cases.c.id).where(schema.cases.c.key.in_(keys))
+        self._case_ids.update((key, id) for key, id in self._connection.execute(query))
+
+    def _add_environment(self, run: Run) -> str:
+        document = vars(run.environment) | {"gpus": [vars(gpu) for gpu in run.environment.gpus]}
+        digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+        if not self._connection.scalar(select(schema.environments.c.digest).filter_by(digest=digest)):
+            self._insert(schema.environments, [{"digest": digest, "document": document}])
+        return digest
+
+    def _insert(self, table: Table, rows: list[dict[str, Any]]) -> None:
+        if rows:
+            self._connection.execute(insert(table), rows)
 
 
-def _insert_result(connection: Connection, number: int, track: str, result: Result) -> None:
-    digest = hashlib.sha256(result.sketch).hexdigest() if result.sketch else None
-    if digest:
-        _store_once(connection, schema.outputs.c.digest, digest, sketch=result.sketch)
-    low, high = result.ratio_interval or (None, None)
-    row = {name: value for name, value in vars(result).items() if name in schema.results.c}
-    row |= {
-        "run": number,
-        "track": track,
-        "case_id": _store_once(connection, schema.cases.c.key, result.case.key, **asdict(result.case)),
-        "outputs_digest": digest,
-        "ratio_low": low,
-        "ratio_high": high,
-        "operators": [asdict(operator) for operator in result.operators],
-    }
-    result_id = connection.execute(insert(schema.results).returning(schema.results.c.id), row).scalar_one()
-    if result.samples:
-        connection.execute(insert(schema.samples), {"result": result_id, "milliseconds": result.samples})
-
-
-def _store_once(connection: Connection, unique: Column[str], value: str, **others: object) -> Any:
-    """The primary key of the row that has this unique value, which is added if there is none."""
-    (primary,) = unique.table.primary_key
-    found = connection.scalar(select(primary).where(unique == value))
-    return found or connection.scalar(insert(unique.table).returning(primary), {unique.name: value, **others})
+def _result_row(result: Result) -> dict[str, Any]:
+    values = vars(result)
+    row = {name: values[name] for name in _RESULT_COLUMNS}
+    row["ratio_low"], row["ratio_high"] = result.ratio_interval or (None, None)
+    row["operators"] = [vars(operator) for operator in result.operators]
+    return row

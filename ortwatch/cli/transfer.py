@@ -1,0 +1,109 @@
+"""The commands that move a history: `export` and `import`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.selection import selection_options
+from ortwatch.records.finding import InputError
+
+if TYPE_CHECKING:
+    from ortwatch.records.selection import Selection
+    from ortwatch.records.transfer import Imported
+
+
+def _out(ctx: click.Context, param: click.Parameter, path: Path) -> Path:
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise click.BadParameter("it must end in .jsonl, which keeps everything, or .csv, for a spreadsheet.")
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}.")
+    return path
+
+
+@click.command(cls=Command)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    callback=_out,
+    metavar="FILE",
+    help="A .jsonl keeps everything. A .csv has one row for each result.",
+)
+@selection_options
+@db_option
+@json_option
+def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> None:
+    """Write the history, or a part of it, to a file."""
+    from ortwatch.data.export_lines import write_lines
+    from ortwatch.data.export_table import write_table
+    from ortwatch.data.text_files import replacing
+    from ortwatch.db.database import Database
+    from ortwatch.db.exports import Export
+    from ortwatch.report.document import SCHEMA
+    from ortwatch.report.wording import counted, printable
+
+    database = Database(db, create=False)
+    if out.exists() and Path(database.name).exists() and out.samefile(database.name):
+        raise InputError("bad-flag", f"{out} is the history itself.", "Give --out another name.")
+    is_table = out.suffix.lower() == ".csv"
+    # Without a byte order mark, Excel reads a CSV in the system's own encoding.
+    with database.reading() as connection, replacing(out, "utf-8-sig" if is_table else "utf-8") as file:
+        chosen = Export(connection, selection)
+        runs = write_table(file, chosen.runs(), chosen.results) if is_table else write_lines(file, chosen.entries())
+    if as_json:
+        print_json({"schema": SCHEMA, "exported": {"runs": runs, "results": chosen.results}})
+    else:
+        click.echo(printable(f"Wrote {counted(runs, 'run')} with {counted(chosen.results, 'result')} to {out}."))
+
+
+@click.command("import", cls=Command)
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--track", metavar="NAME", help="For older measurements: put them in this track's series.")
+@db_option
+@json_option
+def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> None:
+    """Add an export, or a CSV of older measurements, to the history.
+
+    That CSV has the columns time, build, model, provider, batch and p50_ms. An import is all or nothing, and adds only
+    what the history lacks.
+    """
+    from rich.console import Console
+
+    from ortwatch.db.location import name_of, url_of
+    from ortwatch.records.transfer import Refused
+    from ortwatch.report.transfer import imported_document, show_imported
+
+    try:
+        imported = _import(file, track, db)
+    except Refused as error:
+        where = f"{file}, line {error.line}" if error.line else str(file)
+        raise InputError("bad-import", f"{where}: {error.problem}. Nothing was imported.", error.fix) from None
+    if as_json:
+        print_json(imported_document(imported))
+    else:
+        show_imported(Console(), imported, name_of(url_of(db)))
+
+
+def _import(file: Path, track: str | None, db: str | None) -> "Imported":
+    """A file is opened before the history, so that a wrong one starts no history."""
+    from ortwatch.data.export_lines import looks_like_json, read_lines
+    from ortwatch.data.export_table import is_export, read_table
+    from ortwatch.data.older_table import read_older
+    from ortwatch.data.sheet import Sheet
+    from ortwatch.db.database import Database
+    from ortwatch.db.imports import import_entries
+    from ortwatch.db.older_imports import import_older
+    from ortwatch.records.transfer import Refused
+
+    if not file.is_file():
+        raise Refused(None, "it is a pipe or a device, which can be read only once", "Save it as a file first.")
+    sheet = None if looks_like_json(file) else Sheet(file)
+    if sheet and not is_export(sheet):
+        groups = read_older(sheet)
+        return import_older(Database(db), groups, track)
+    if track:
+        raise InputError("bad-flag", f"{file} is an export, whose runs keep their own tracks.", "Leave out --track.")
+    entries = read_table(sheet) if sheet else read_lines(file)
+    return import_entries(Database(db), entries)

@@ -1,0 +1,55 @@
+"""Reads a text file of any size however Windows saved it, and writes one whole or not at all."""
+
+import codecs
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.transfer import Refused
+
+
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("ortwatch-cp1252", _as_cp1252)
+
+
+def lines_of(path: Path) -> Iterator[str]:
+    """With their line ends. What is neither marked as UTF-16 nor valid UTF-8 is taken for cp1252."""
+    try:
+        with path.open("rb") as start:
+            wide = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        encoding, errors = ("utf-16", "strict") if wide else ("utf-8-sig", "ortwatch-cp1252")
+        with path.open(encoding=encoding, errors=errors, newline="") as file:
+            yield from file
+    except UnicodeError:
+        raise Refused(None, "its UTF-16 text is cut short or damaged", "Save it again.") from None
+    except OSError as error:
+        raise Refused(None, f"it can't be read: {error.strerror}", "Check its path and permissions.") from None
+
+
+@contextmanager
+def replacing(path: Path, encoding: str) -> Iterator[TextIO]:
+    """What was at `path` stays until all is written."""
+    real = Path(os.path.realpath(path))
+    part = real.with_name(f".ortwatch-{secrets.token_hex(4)}.part")
+    try:
+        with part.open("x", encoding=encoding, errors="replace", newline="") as file:
+            with suppress(FileNotFoundError):
+                part.chmod(real.stat().st_mode & 0o777)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        part.replace(real)
+    except OSError as error:
+        message = f"Can't write {path}: {error.strerror}."
+        raise MeasureError("file-unwritable", message, "Check its folder, and the free space there.") from None
+    finally:
+        with suppress(OSError):
+            part.unlink()

@@ -1,0 +1,182 @@
+import csv
+import io
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ortwatch.data.older_table import read_older
+from ortwatch.data.sheet import COLUMNS, Sheet
+from ortwatch.records.transfer import Refused
+
+HEADER = ",".join(COLUMNS)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("older") / "old.csv"
+
+    def read(content):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [each for group in read_older(Sheet(path)) for each in group]
+
+    return read
+
+
+def table(column, *cells, separator=","):
+    usual = {"time": "2025-03-14", "model": "m", "provider": "cpu", "batch": "1", "p50_ms": "5"}
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS, delimiter=separator)
+    writer.writeheader()
+    writer.writerows({**usual, "build": f"b{index}", column: cell} for index, cell in enumerate(cells))
+    return text.getvalue()
+
+
+def test_a_german_excels_file_is_read(read):
+    text = (
+        "sep=;\r\nMessungen, Frühjahr;;;;;;\r\n;;;;;;\r\n Time ;BUILD;Model;Provider;Batch;P50 (ms);Notiz\r\n"
+        '03.04.2025 02:00;nächtlich-1;btsbot;CUDAExecutionProvider;1.024;1.234,5;"zwei\nZeilen"\r\n;;;;;;\r\n'
+        "02.04.2025 02:00;nächtlich-0; btsbot ;TRT;8;1,234;\r\n"
+    )
+    assert [tuple(vars(each).values()) for each in read(text.encode("cp1252"))] == [
+        (8, datetime(2025, 4, 2, 2, tzinfo=UTC), "nächtlich-0", "btsbot", "tensorrt", 8, 1.234),
+        (5, datetime(2025, 4, 3, 2, tzinfo=UTC), "nächtlich-1", "btsbot", "cuda", 1024, 1234.5),
+    ]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("2025-03-14T14:30:00Z", "2025-03-14 15:30:00.000+01:00", "2025/03/14 14:30", "20250314 14:30 UTC"),
+        *("3/14/25 2:30 PM", "14/03/2025 9:30 -0500", "14.3.25 14:30", "14-Mar-25 14:30", "1741962600"),
+        *("Friday, March 14, 2025 2:30:00 p.m.", "Fri, 14 Mar 2025 17:30:00 GMT+3", "1741962600000"),
+    ],
+)
+def test_a_time_is_read_in_its_usual_spellings(read, spelling):
+    assert read(table("time", spelling))[0].time == datetime(2025, 3, 14, 14, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "meant"),
+    [
+        ("time", ["03/04/2025", "13/04/2025"], datetime(2025, 4, 3, tzinfo=UTC)),
+        ("time", ["03/04/2025", "04/13/2025"], datetime(2025, 3, 4, tzinfo=UTC)),
+        ("time", ["3/3/2025 12:05 AM"], datetime(2025, 3, 3, 0, 5, tzinfo=UTC)),
+        ("p50_ms", ["1,234", "0.5"], 1234),
+        ("p50_ms", ["1,234", "0,5"], 1.234),
+        ("p50_ms", ["1.234", "0,5"], 1234),
+        ("p50_ms", ["1.234"], 1.234),
+        ("p50_ms", ["1\u202f234,5 ms"], 1234.5),
+        ("batch", ["1,024"], 1024),
+        ("batch", ["8.0"], 8),
+        ("model", ["mode\u0300le\xa0a"], "mod\xe8le a"),
+        ("provider", ["Cuda EP"], "cuda"),
+        ("provider", ["CoreMLExecutionProvider"], "CoreMLExecutionProvider"),
+    ],
+)
+def test_the_other_rows_settle_what_a_cell_means(read, column, cells, meant):
+    assert getattr(read(table(column, *cells))[0], column) == meant
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "words"),
+    [
+        (table("time", "2025-03-14", "03/04/2025"), 3, "may be 4 March 2025 or 3 April 2025"),
+        (table("time", "13/04/2025", "04/13/2025", "03/04/2025"), 4, "may be"),
+        (table("time", "24/03/25"), 2, "may be 25 March 2024 or 24 March 2025"),
+        (table("time", "45730.5"), 2, "count of days"),
+        (table("time", "2025-03-14 10:00 CST"), 2, "isn't a date"),
+        (table("time", "2025-02-30"), 2, "isn't a date"),
+        (table("time", "2925-03-14"), 2, "in the future"),
+        (table("p50_ms", "7", "1,234"), 3, "may be 1.234 or 1234"),
+        (table("p50_ms", "1.234", separator=";"), 2, "may be 1.234 or 1234"),
+        (table("p50_ms", "0.5", "0,5", "1.234"), 4, "may be"),
+        *((table("p50_ms", cell), 2, "isn't a number") for cell in ("NaN", "inf", "1e999", "#DIV/0!", "1,2,3", "2 s")),
+        *((table("p50_ms", cell), 2, "isn't between") for cell in ("-1", "0", "1e12", "1e-9")),
+        (table("p50_ms", " "), 2, "p50_ms is empty"),
+        (table("batch", "1.5"), 2, "whole number"),
+        (table("batch", "0"), 2, "isn't between"),
+        (table("provider", "gpu"), 2, "isn't a provider"),
+        (table("model", "btsbot", "BTSbot"), 3, "spelt 'btsbot' above"),
+        (table("model", "a\0b"), 2, "isn't a name"),
+        (f"{HEADER}\n2025-03-14,b,m,cpu,1,5\n\n2025-03-14,b,m,CPU,1,6\n", 4, "on line 2"),
+        (f"{HEADER},note\n2025-03-14,b,m,cpu,1,1,5,\n", 2, "more cells"),
+        (f'{HEADER}\n2025-03-14,"b,m,cpu,1,5\n2025-03-15,b,m,cpu,1,5\n', 2, "quote"),
+        (f"{HEADER}\n2025-03-14,b,m", 2, "provider is empty"),
+        ("title\ntime,build,model,provider,batch,p50_us\n", 2, "no column p50_ms"),
+        (f"{HEADER},Time\n", 1, "two columns"),
+        (HEADER, None, "no rows"),
+        ("", None, "empty"),
+        (b"PK\3\4\0\xff", None, "no line of column names"),
+        (table("model", "m").encode("utf-16")[:-1], None, "UTF-16"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_refused_with_its_line(read, content, line, words):
+    with pytest.raises(Refused) as caught:
+        read(content)
+    assert (caught.value.line, words in caught.value.problem, bool(caught.value.fix)) == (line, True, True)
+
+
+def test_a_row_that_is_there_twice_counts_once(read):
+    assert len(read(table("model", "m") * 2)) == 1
+
+
+NAMES = st.text("abéß€ ,;|\"'=#-_1", min_size=1, max_size=8).filter(lambda name: name == name.strip())
+ROWS = st.lists(
+    st.tuples(
+        st.datetimes(datetime(2017, 1, 1), datetime(2025, 1, 1)).map(lambda t: t.replace(microsecond=0, tzinfo=UTC)),
+        NAMES,
+        NAMES,
+        st.sampled_from(["cpu", "cuda", "tensorrt"]),
+        st.integers(1, 5000),
+        st.integers(1, 10**7).map(lambda microseconds: microseconds / 1000),
+    ),
+    min_size=1,
+    max_size=5,
+    unique_by=lambda row: row[:5],
+)
+DATES = ["%Y-%m-%dT%H:%M:%S%z", "%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%d.%m.%Y %H:%M:%S", "%d %b %Y %H:%M:%S"]
+
+
+@given(
+    ROWS,
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(DATES),
+    st.sampled_from([".", ".,", ",", ",.", ",\xa0", ".'"]),
+    st.permutations(range(6)),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_a_table_is_read_as_it_was_meant_or_refused_as_ambiguous(
+    read, rows, separator, encoding, dates, marks, order, quoting
+):
+    text, local = io.StringIO(), str.maketrans({".": marks[0], ",": marks[1:]})
+    writer = csv.writer(text, delimiter=separator, quoting=quoting)
+    writer.writerows([["Our timings"], [], [COLUMNS[index].upper() for index in order]])
+    for time, build, model, provider, batch, ms in rows:
+        time = time.astimezone(timezone(timedelta(hours=-5))) if "%z" in dates else time
+        cells = [time.strftime(dates), build, model, provider.title(), batch, f"{ms:,}".translate(local)]
+        writer.writerow([cells[index] for index in order])
+    try:
+        found = [tuple(vars(each).values())[1:] for each in read(text.getvalue().encode(encoding))]
+    except Refused as error:
+        assert "may be" in error.problem
+        assert "/" in dates or all(len(f"{row[5]}".partition(".")[2]) == 3 for row in rows)
+    else:
+        assert sorted(found) == sorted(rows)
+
+
+@given(st.sampled_from(COLUMNS), st.text(max_size=12) | st.text("0123456789/.,:-+eT ", max_size=25))
+def test_no_cell_makes_the_reader_crash(read, column, cell):
+    with suppress(Refused):
+        (found,) = read(table(column, cell))
+        assert found.p50_ms > 0 and found.batch > 0 and found.time.tzinfo
+
+
+@given(st.binary(max_size=40), st.integers(0, 100))
+def test_no_damage_makes_the_reader_crash(read, junk, place):
+    whole = table("model", "a", "b").encode()
+    with suppress(Refused):
+        assert read(whole[:place] + junk + whole[place:])

@@ -1,0 +1,32 @@
+"""Runs `export`, `import` and `trend` in this process, which spares each the start of Python."""
+
+import json
+
+from click.testing import CliRunner
+
+from ortwatch.cli import cli
+
+
+def command(*arguments, code=0):
+    done = CliRunner().invoke(cli, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return json.loads(done.stdout)
+
+
+def refusal(path, db, *flags):
+    """The message."""
+    (finding,) = command("import", path, "--db", db, *flags, code=2)["findings"]
+    return finding["message"]
+
+
+def carry(source, path, destination, *filters):
+    command("export", "--db", source, "--out", path, *filters)
+    return command("import", path, "--db", destination)
+
+
+def series(db):
+    return command("trend", "--db", db)["series"]
+
+
+def codes(document):
+    return [finding["code"] for finding in document["findings"]]
