@@ -1,17 +1,17 @@
 """Where a series steps to a new level. A generous scan proposes places, and the weakest go until the rest hold."""
 
 import math
+from functools import cache
 
 import numpy as np
 
 from ortwatch.records.trend import Step
-from ortwatch.verdicts.noise import LEAST_NOISE, Floats, jitter, median, running_median
-from ortwatch.verdicts.step_evidence import FEWEST_RUNS, Evidence, weigh
+from ortwatch.verdicts.noise import Floats, jitter, least_noise, median, running_median
+from ortwatch.verdicts.step_evidence import FEWEST_RUNS, NEAR, Evidence, against_bursts, weigh
 
 SMALLEST_STEP = 0.03
 _REACH = 100
 """The runs on each side that a step is judged by. Further off, drift outweighs what more runs would add."""
-_NEAR = 30
 _WIDTHS = (FEWEST_RUNS, 6, 12, 25, 50, _REACH)
 _PROPOSE_AT = 3.2
 """In deviations."""
@@ -23,19 +23,20 @@ def find_steps(values: Floats) -> list[Step]:
     if len(values) < 2 * FEWEST_RUNS:
         return []
     logs = np.log(values)
-    cuts = [0, *_propose(logs), len(logs)]
-    found = _prune(logs, cuts)
+    noise = _local_noise(logs)
+    found = _prune(logs, noise, _propose(logs, noise))
+    cuts = [0, *found, len(logs)]
     steps = []
-    for number, evidence in enumerate(found, 1):
+    for number, evidence in enumerate(found.values(), 1):
         step = _step(values, cuts, number, evidence.size)
         if min(abs(evidence.size), abs(math.log(step.ratio))) >= math.log1p(SMALLEST_STEP):
             steps.append(step)
     return steps
 
 
-def _propose(logs: Floats) -> list[int]:
+def _propose(logs: Floats, noise: Floats) -> list[int]:
     """Where the means of two adjoining windows differ most, from narrow windows to wide ones."""
-    count, noise, smooth = len(logs), _local_noise(logs), running_median(logs, 2 * FEWEST_RUNS - 1)
+    count, smooth = len(logs), running_median(logs, 2 * FEWEST_RUNS - 1)
     sums = np.concatenate(([0], np.cumsum(np.where(np.abs(logs - smooth) > 3 * noise, smooth, logs))))
     places = np.arange(FEWEST_RUNS, count - FEWEST_RUNS + 1)
     cuts: list[int] = []
@@ -61,48 +62,57 @@ def _propose(logs: Floats) -> list[int]:
 def _local_noise(logs: Floats) -> Floats:
     """A deviation for each run, from the differences of neighbours in its block of runs."""
     moves = np.abs(np.diff(logs))
-    width = min(len(moves), 2 * _NEAR)
+    width = min(len(moves), 2 * NEAR)
     starts = np.linspace(0, len(moves) - width, math.ceil(len(moves) / width)).astype(int)
-    blocks = np.sort(moves[starts[:, None] + np.arange(width)])[:, width // 2]
-    return np.maximum(np.interp(np.arange(len(logs)), starts + width / 2, blocks), LEAST_NOISE)
+    middle, upper = np.sort(moves[starts[:, None] + np.arange(width)])[:, [width // 2, width * 3 // 4]].T
+    blocks = np.where(middle > 0, middle, upper / 2)  # Rounded values mostly repeat.
+    return np.maximum(np.interp(np.arange(len(logs)), starts + width / 2, blocks), least_noise(logs))
 
 
-def _prune(logs: Floats, cuts: list[int]) -> list[Evidence]:
-    """Moves and deletes `cuts`, whose first and last are the series' ends. Returns the evidence for those between."""
+def _prune(logs: Floats, noise: Floats, cuts: list[int]) -> dict[int, Evidence]:
+    """Drops the cuts that fail, a round at a time. One waits for its weaker neighbours, whose runs may save it."""
     needed = _NEEDED + 2 * math.log(len(logs))  # A longer series has more places where chance can make a step.
-    found: dict[int, Evidence] = {}
-    moved = range(1, len(cuts) - 1)
-    while len(cuts) > 2:
-        for number in moved:
-            cuts[number] = _locate(logs, cuts, number)
-        for number in range(max(moved.start - 1, 1), min(moved.stop + 1, len(cuts) - 1)):
-            found[cuts[number]] = weigh(*_sides(logs, cuts, number, _REACH))
-        weakest = min(range(1, len(cuts) - 1), key=lambda number: found[cuts[number]].strength)
-        if found[cuts[weakest]].strength >= needed:
-            break
-        del cuts[weakest]
-        moved = range(max(weakest - 1, 1), min(weakest + 1, len(cuts) - 1))
-    return [found[cut] for cut in cuts[1:-1]]
+    off = logs - running_median(logs, 9)
+    spikes = (np.sign(off) * (np.abs(off) > 3 * noise)).astype(np.int8)
+
+    @cache
+    def locate(start: int, cut: int, stop: int) -> int:
+        return start + _locate(logs[start:cut], logs[cut:stop])
+
+    @cache
+    def judge(start: int, cut: int, stop: int) -> Evidence:
+        strength = against_bursts(logs, spikes, start, cut, stop)
+        return weigh(logs[start:cut], logs[cut:stop]) if strength >= needed else Evidence(strength, 0)
+
+    cuts = [0, *cuts, len(logs)]
+    while True:
+        inner = range(1, len(cuts) - 1)
+        for number in inner:
+            cuts[number] = locate(*_around(cuts, number, NEAR))
+        found = {cuts[number]: judge(*_around(cuts, number, _REACH)) for number in inner}
+        strengths = [math.inf, *(each.strength for each in found.values()), math.inf]
+        failed = {cuts[at] for at in inner if min(needed, strengths[at - 1]) > strengths[at] <= strengths[at + 1]}
+        if not failed:
+            return found
+        cuts = [cut for cut in cuts if cut not in failed]
 
 
-def _sides(series: Floats, cuts: list[int], number: int, reach: int) -> tuple[Floats, Floats]:
+def _around(cuts: list[int], number: int, reach: int) -> tuple[int, int, int]:
     start, cut, stop = cuts[number - 1 : number + 2]
-    return series[max(start, cut - reach) : cut], series[cut : min(stop, cut + reach)]
+    return max(start, cut - reach), cut, min(stop, cut + reach)
 
 
-def _locate(logs: Floats, cuts: list[int], number: int) -> int:
-    """The best place near a cut for a step between its two levels. The loss is capped, so that a spike has no pull."""
-    before, after = _sides(logs, cuts, number, _NEAR)
-    near, old, new = np.concatenate((before, after)), median(before), median(after)
-    cap = max(3 * jitter(near), abs(new - old)) ** 2
-    losses = np.cumsum(np.minimum((near - old) ** 2, cap) - np.minimum((near - new) ** 2, cap))
+def _locate(before: Floats, after: Floats) -> int:
+    """The best place in both for a step between their levels. The loss is capped, so that a spike has no pull."""
+    both, old, new = np.concatenate((before, after)), median(before), median(after)
+    cap = max(3 * jitter(both), abs(new - old)) ** 2
+    losses = (np.minimum((both - old) ** 2, cap) - np.minimum((both - new) ** 2, cap)).cumsum()
     # Of equal places the last, since a spike just before a step isn't yet at the new level.
-    from_the_end = int(losses[FEWEST_RUNS - 1 : -FEWEST_RUNS][::-1].argmin())
-    return cuts[number] + len(after) - FEWEST_RUNS - from_the_end
+    return len(both) - FEWEST_RUNS - int(losses[FEWEST_RUNS - 1 : -FEWEST_RUNS][::-1].argmin())
 
 
 def _step(values: Floats, cuts: list[int], number: int, size: float) -> Step:
     """Drift would add to the difference of distant medians, so take the reach that agrees best with the fitted size."""
-    sides = (_sides(values, cuts, number, reach) for reach in (_REACH, _NEAR, 9))
-    steps = (Step(cuts[number], median(before), median(after)) for before, after in sides)
+    spans = (_around(cuts, number, reach) for reach in (_REACH, NEAR, 9))
+    steps = (Step(cut, median(values[start:cut]), median(values[cut:stop])) for start, cut, stop in spans)
     return min(steps, key=lambda step: abs(math.log(step.ratio) - size))

@@ -1,5 +1,7 @@
 """Levels and spreads of a series that spikes don't move."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,18 +18,23 @@ def median(values: Floats) -> float:
 
 
 def running_median(values: Floats, width: int) -> Floats:
-    """The windows stop at the ends, so a spike there is outvoted like any other."""
-    if len(values) <= width:
-        return np.full(len(values), median(values))
-    starts = np.minimum(np.maximum(np.arange(len(values)) - width // 2, 0), len(values) - width)
-    return np.sort(values[starts[:, None] + np.arange(width)])[:, width // 2]
+    """Of an odd width. The values are mirrored at their ends."""
+    return np.sort(values[_windows(len(values), width)])[:, width // 2]
+
+
+@lru_cache(maxsize=256)
+def _windows(count: int, width: int) -> NDArray[np.intp]:
+    return np.pad(np.arange(count), width // 2, "symmetric")[np.arange(count)[:, None] + np.arange(width)]
 
 
 def jitter(logs: Floats) -> float:
-    """The median move from one run to the next, which for independent normal noise is 0.95 deviations.
+    """The median move from one run to the next, which for independent normal noise is 0.95 deviations."""
+    return median(np.abs(logs[1:] - logs[:-1]))
 
-    Most moves of rounded values can be zero, so it is at least a part of the smallest other move.
-    """
-    moves = np.abs(logs[1:] - logs[:-1])
-    real = moves[moves > 0]
-    return max(median(moves), float(real.min()) / 3 if len(real) else 0, LEAST_NOISE)
+
+def least_noise(logs: Floats) -> float:
+    """Most moves of rounded values can be zero, and then the smallest gap between two values shows the rounding."""
+    ordered = np.sort(logs)
+    gaps = ordered[1:] - ordered[:-1]
+    gaps = gaps[gaps > 0]
+    return max(float(gaps.min()) / 3 if len(gaps) else 0, LEAST_NOISE)

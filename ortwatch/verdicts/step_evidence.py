@@ -7,12 +7,18 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ortwatch.verdicts.noise import LEAST_NOISE, Floats, jitter, median, running_median
+from ortwatch.verdicts.noise import LEAST_NOISE, Floats, jitter, least_noise, median, running_median
 
 FEWEST_RUNS = 3
 """At one level. Two in a row are spikes."""
+NEAR = 30
+"""The runs on each side that give the level at a step."""
 _SPIKE = 4.0
 """In jitters from the running median."""
+_WIDTH = 15
+_CONTEXT = 200
+_ENDED = 1.6
+"""A stretch that is over takes two steps to explain, so it needs so many times the evidence."""
 _OWN_NOISE_RUNS = 10
 _INDEPENDENT = 0.5
 """The prior weight of independent noise. The other kinds share the rest."""
@@ -27,19 +33,46 @@ class Evidence:
 
 
 def weigh(before: Floats, after: Floats) -> Evidence:
-    """The step is as strong as the best other explanation leaves it."""
-    shared = jitter(np.concatenate((before, after)))
-    old, new = _without_spikes(before, shared), _without_spikes(after, shared)
+    """A step is as strong as the best other explanation leaves it."""
+    both = np.concatenate((before, after))
+    least = 1.5 * least_noise(both)  # So that a move of two units of rounding is no spike.
+    old, new = _without_spikes(before, both, least), _without_spikes(after, both, least)
     if min(len(old), len(new)) < FEWEST_RUNS:
         return Evidence(0, 0)
     fit = _against_wandering(old, new)
-    others = _against_unequal_noise(old, new, fit.size), _against_bursts(before, after, old, new, fit.size)
-    return Evidence(min(fit.strength, *others), fit.size)
+    nearby = jitter(np.concatenate((before[-_WIDTH:], after[:_WIDTH])))
+    return Evidence(min(fit.strength, _against_unequal_noise(old, new, fit.size, nearby)), fit.size)
 
 
-def _without_spikes(side: Floats, shared: float) -> Floats:
-    noise = jitter(side) if len(side) >= _OWN_NOISE_RUNS else shared
-    return side[np.abs(side - running_median(side, 9)) <= _SPIKE * noise]
+def against_bursts(logs: Floats, spikes: NDArray[np.int8], start: int, cut: int, stop: int) -> float:
+    """How unlikely the shorter side is as a burst of spikes, from how often those around it come and go on.
+
+    `spikes` is 1 at a run far above its neighbours, and -1 at one far below.
+    """
+    own, other = median(logs[cut : min(stop, cut + NEAR)]), median(logs[max(start, cut - NEAR) : cut])
+    if cut - start < stop - cut:
+        own, other, stop = other, own, cut
+    else:
+        start = cut
+    lead = 2 * int(np.count_nonzero((logs[start:stop] - (own + other) / 2) * (own - other) > 0)) - (stop - start)
+    if lead < FEWEST_RUNS:
+        return 0
+    around = np.concatenate((spikes[max(start - _CONTEXT, 0) : start], spikes[stop : stop + _CONTEXT]))
+    alike = around == (1 if own > other else -1)
+    total, again = int(np.count_nonzero(alike)), int(np.count_nonzero(alike[1:] & alike[:-1]))
+    if not total:
+        return math.inf
+    begins = (total - again) / (len(around) + 1)
+    goes_on = (again + begins) / (total + 1)
+    # Spikes differ in height by about their height, and the runs of a level by the noise.
+    agreement = max(abs(own - other) / (4 * max(jitter(logs[start:stop]), LEAST_NOISE)), 1)
+    strength = -2 * (math.log(begins) + (lead - 1) * math.log(goes_on / agreement))
+    return strength if start == 0 or stop == len(logs) else strength / _ENDED
+
+
+def _without_spikes(side: Floats, both: Floats, least: float) -> Floats:
+    noise = max(jitter(side if len(side) >= _OWN_NOISE_RUNS else both), least)
+    return side[np.abs(side - running_median(side, _WIDTH)) <= _SPIKE * noise]
 
 
 def _against_wandering(old: Floats, new: Floats) -> Evidence:
@@ -75,25 +108,10 @@ def _kinds_of_noise(count: int) -> tuple[Floats, Floats, NDArray[np.complex128]]
     return 1 / np.transpose(spectra), costs, np.exp(-1j * angles) * math.sqrt(2 / count)
 
 
-def _against_unequal_noise(old: Floats, new: Floats, size: float) -> float:
+def _against_unequal_noise(old: Floats, new: Floats, size: float, nearby: float) -> float:
     """Welch's statistic, squared: a long quiet stretch mustn't vouch for a short noisy one."""
     variance = 0.0
     for side in (old, new):
         moves = side[1:] - side[:-1]
-        variance += (float(moves @ moves) / (2 * len(moves)) + LEAST_NOISE**2) / len(side)
+        variance += max(float(moves @ moves) / (2 * len(moves)), nearby**2, LEAST_NOISE**2) / len(side)
     return size**2 / variance
-
-
-def _against_bursts(before: Floats, after: Floats, old: Floats, new: Floats, size: float) -> float:
-    """Where the longer side often strays to the shorter one's level, the shorter must last longer to be believed."""
-    if len(before) < len(after):
-        before, after, old, new, size = after[::-1], before[::-1], new[::-1], old[::-1], -size
-    middle = (median(old[-30:]) + median(new[:30])) / 2
-    lead = 2 * np.count_nonzero((new - middle) * size > 0) - len(new)
-    if lead < FEWEST_RUNS:
-        return 0
-    strays = (before - middle) * size > 0
-    if not (total := np.count_nonzero(strays)):
-        return math.inf
-    bursts = total - np.count_nonzero(strays[1:] & strays[:-1])
-    return float(-2 * math.log(bursts / len(before)) * lead * bursts / total)
