@@ -10,7 +10,7 @@ const CELLS = [
   [(result) => result.speed === "slower", "bad", "slower", (results) => percent(slowest(results))],
   [(result) => result.speed === "inconclusive", "warn", "unsure", () => "Unsure"],
   [(result) => result.speed === "faster", "good", "faster", (results) => percent(fastest(results))],
-  [(result) => result.speed === "same", "calm", "pass", () => "Same"],
+  [(result) => result.speed === "same", "fine", "pass", () => "Same"],
   [(result) => result.status === "ok", "calm", "none", () => "Ran"],
   [() => true, "calm", "none", () => "Skipped"],
 ];

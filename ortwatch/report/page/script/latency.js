@@ -54,7 +54,7 @@ function latencyCard(group, steps, selection, paired) {
         el("h2", el("a.subject", { href: hrefHere({ track, model, provider, batch, hardware }) }, model), " ", el("span.case", caseDetails(group))),
         el("p.muted", dotted(hardware, track, report.groups.some((other) => other.suite !== group.suite) && group.suite)),
       ),
-      el("div.now", el("a.subject", { href: runHref(last.run), title: `Run ${last.run.number}, ${moment(last.run.time)}` }, figure(last.p50), el("small", " ms")), el("p", speedBadge(last))),
+      latestOf(group, last, selection.inPeriod),
     ),
     paired && !hasPairs()
       ? el("p.chart.empty", "No run of this series was timed in turns with its baseline build.")
@@ -62,6 +62,17 @@ function latencyCard(group, steps, selection, paired) {
     listed.length > 0 && el("ol.steps", listed.map(stepLine)),
     folded.length > 0 && el("details.earlier", el("summary", counted(folded.length, "earlier change")), el("ol.steps", folded.map(stepLine))),
   );
+}
+
+/** The last time measured, unless the case has failed since. */
+function latestOf(group, last, inPeriod) {
+  const row = rowsOf(group, (each) => runAt(each).inTrends && inPeriod(runAt(each)) && outcomeAt(each).status !== "skipped").at(-1);
+  const failed = outcomeAt(row).status === "failed";
+  const run = failed ? runAt(row) : last.run;
+  const link = (...words) => el("a.subject", { href: runHref(run), title: `Run ${run.number}, ${moment(run.time)}` }, words);
+  if (failed) return el("div.now", link(badge("bad", "fail", "Failed")), el("p.muted", `was ${figure(last.p50)} ms`));
+  const judged = last.speed === "same" ? el("span.muted", "As its baseline") : last.speed && speedBadge(last);
+  return el("div.now", link(figure(last.p50), el("small", " ms")), el("p", last.outputs === "differ" ? badge("bad", "differ", "Other numbers") : judged));
 }
 
 function stepLine(step) {

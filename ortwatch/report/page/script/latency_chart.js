@@ -23,7 +23,7 @@ function latencyChart(group, steps, inPeriod, paired, width) {
   return {
     traces: [
       ...band,
-      { x, y, results: points, mode: few ? "lines+markers" : "lines", line: { color: colour("series-0"), width: few ? 1.6 : 1 }, marker: { size: points.length > 1 ? 4.5 : 8 } },
+      { x, y, results: points, mode: few ? "lines+markers" : "lines", line: { color: colour("series-0"), width: Math.min(1.6, Math.max(0.6, width / points.length / 3)) }, marker: { size: points.length > 1 ? 4.5 : 8 } },
       { ...baseline, mode: "lines", line: { color: colour("text"), width: 1.2, dash: "4px,3px", shape: "hv" } },
       { x: timesOf(faults), y: faults.map(() => range[0]), results: faults, mode: "markers", cliponaxis: false, marker: { symbol: "x-thin", size: 7, line: { color: colour("bad"), width: 1.6 } } },
     ],
@@ -31,7 +31,7 @@ function latencyChart(group, steps, inPeriod, paired, width) {
       hovermode: "x",
       hoverdistance: 40,
       xaxis: axis({ type: "date", range: span.map(wallClock), showgrid: false, showline: true, tickangle: 0, nticks: Math.round(width / 85), ...SPIKE, spikecolor: colour("muted"), tickformatstops: DATE_FORMATS }),
-      yaxis: axis({ range, fixedrange: true, nticks: 5, ...(paired ? { tickformat: ".2f", ticksuffix: "×" } : { ticksuffix: " ms", exponentformat: "none" }) }),
+      yaxis: axis({ range, fixedrange: true, nticks: 6, ...(paired ? { tickformat: ".2f", ticksuffix: "×" } : { ticksuffix: " ms", exponentformat: "none" }) }),
       shapes: steps.map(stepRule),
       annotations: stepLabels(steps, ((span[1] - span[0]) * LABEL_WIDTH) / (width - 70)),
     },
@@ -91,7 +91,7 @@ const stepColour = (step) => colour(step.ratio > 1 ? "bad" : "good");
 
 function stepRule(step) {
   const x = wallClock(step.run.time);
-  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: stepColour(step), width: 1 }, layer: "below" };
+  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: stepColour(step), width: 1 }, layer: "between" };
 }
 
 /** Where labels would collide, the larger step keeps its own. */

@@ -23,8 +23,8 @@ function overviewView(selection) {
       "div.overview",
       el(
         "div",
-        troubled.length > 0 && section("Needs attention", null, standingList("troubled", troubled)),
-        good.length > 0 && section(troubled.length ? "Good" : "Tracks", null, standingList("good", good)),
+        troubled.length > 0 && section("Needs attention", stripKey(), standingList("troubled", troubled)),
+        good.length > 0 && section(troubled.length ? "Good" : "Tracks", !troubled.length && stripKey(), standingList("good", good)),
         !standings.length && section("Tracks", null, nothing(selection, "track matches", none)),
       ),
       section("Changes in speed", null, speedEventList(selection)),
@@ -62,8 +62,13 @@ function standingRow(standing) {
     ),
     runStrip(standing.runs.slice(-RUNS_IN_A_STRIP)),
     el("div.last", runLink(latest, `Run ${latest.number}`), el("p.muted", ago(latest.time))),
-    stateOf(standing) !== "good" && el("div.why", standing.missedDays && whyStopped(standing), whyTroubled(standing)),
+    stateOf(standing) !== "good" && el("div.why", standing.missedDays !== null && whyStopped(standing), whyTroubled(standing)),
   );
+}
+
+function stripKey() {
+  const entry = (verdict) => [el("span.strip", el(`i.${verdict}`)), verdict];
+  return el("span.strip-key", `Last ${RUNS_IN_A_STRIP} runs:`, Object.keys(VERDICTS).map(entry));
 }
 
 function runStrip(runs) {
@@ -80,7 +85,7 @@ function whyStopped({ latest, missedDays }) {
 function whyTroubled({ health, cause, since, changes, runs }) {
   if (health === "good") return null;
   const said = errorsFirst(cause.findings).filter((each) => health === "unjudged" || each.severity === "error");
-  const brief = (finding) => el("p.brief", el("code", finding.code), " ", finding.message.split("\n")[0]);
+  const brief = (finding) => el("p.brief", el("code", finding.code), " ", finding.message);
   if (health === "unjudged") return [el("p", "Its cases run, but none has had a verdict on speed for three nights."), said.slice(0, 1).map(brief)];
   const count = runs.length - runs.indexOf(since);
   return [

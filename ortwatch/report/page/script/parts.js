@@ -44,7 +44,7 @@ function paged(name, parent, items, size, draw) {
     parent.append(...items.slice(shown, count).map(draw));
     shown = Math.min(count, items.length);
     const left = items.length - shown;
-    button.textContent = left > size ? `Show ${size} more of ${whole(left)}` : `Show ${left} more`;
+    button.textContent = left > size ? `Show ${size} more (${whole(left)} left)` : `Show ${left} more`;
     button.hidden = !left;
   }
   function showMore() {

@@ -34,7 +34,7 @@ async function drawChart(node) {
   await Plotly.newPlot(node, data, { ...baseLayout(), dragmode, ...layout }, config);
   if (!charts.has(node)) return;
   const resultOf = ({ points: [point] }) => traces[point.curveNumber].results[point.pointIndex];
-  const tell = (event) => showTip(node, event.points[0], resultOf(event).run, details(resultOf(event)));
+  const tell = (event) => showTip(node, event.event.clientX, resultOf(event).run, details(resultOf(event)));
   node.on("plotly_hover", tell);
   node.on("plotly_unhover", () => canHover.matches && hideTip());
   node.on("plotly_click", (event) => (canHover.matches ? go(runHref(resultOf(event).run)) : tell(event)));
@@ -65,15 +65,14 @@ function baseLayout() {
 }
 
 function axis(settings) {
-  return { automargin: true, zeroline: false, gridcolor: colour("grid"), linecolor: colour("line"), ticklabelstandoff: 6, ...settings };
+  return { automargin: true, zeroline: false, showline: false, ticks: "", gridcolor: colour("grid"), linecolor: colour("line"), ticklabelstandoff: 6, ...settings };
 }
 
-function showTip(node, point, run, content) {
+function showTip(node, x, run, content) {
   const tip = document.getElementById("tip");
   const last = canHover.matches ? el("p.muted", `Click to open run ${run.number}`) : runLink(run, `Open run ${run.number}`);
   fill(tip, content, last).hidden = false;
   const box = node.getBoundingClientRect();
-  const x = box.left + point.bbox.x0;
   const left = x > innerWidth / 2 ? x - tip.offsetWidth - 14 : x + 18;
   tip.style.left = `${Math.max(8, Math.min(left, document.documentElement.clientWidth - tip.offsetWidth - 8))}px`;
   tip.style.top = `${scrollY + box.top}px`;

@@ -107,9 +107,12 @@ function aboutRun(run) {
   ]);
 }
 
+const wentWrong = ({ status, outputs, speed }) => status === "failed" || outputs === "differ" || speed === "slower";
+
 function resultTable(results) {
   const columns = ["Model", "Speed", "Outputs", ...["p50 ms", "p99 ms", "Spread", "Items/s", "Load ms"].map((title) => [title, "number"])];
   const blocks = groupBy(results, ({ group }) => [group.suite, caseDetails(group), group.hardware]);
+  blocks.sort((a, b) => b.some(wentWrong) - a.some(wentWrong));
   const severalSuites = distinct(results.map(({ group }) => group.suite)).length > 1;
   const bodies = blocks.map((block) => {
     const [{ group }] = block;

@@ -1,25 +1,33 @@
 // The list of runs, newest first.
 
 function runsView(selection) {
-  const { verdict, find } = selection.query;
-  const isFound = (run) => searchable(run).toLowerCase().includes(find.toLowerCase());
-  const runs = report.runs.filter((run) => (!verdict || run.verdict === verdict) && selection.hasRun(run) && (!find || isFound(run))).reverse();
-  const search = el("input.search", {
-    type: "search",
-    value: find,
-    placeholder: "Build, host or finding",
-    "aria-label": "Find runs",
-    "data-focus": "find",
-    change: (event) => go(hrefHere({ find: event.target.value.trim() })),
-  });
-  const verdicts = switcher("Verdict", "verdict", [["", "All"], ...Object.entries(VERDICTS).map(([value, [, , word]]) => [value, word])]);
+  const selected = report.runs.filter(selection.hasRun);
+  const [about, verdicts, list] = [el("span"), el("div"), el("div")];
+  const choices = [["", "All"], ...Object.entries(VERDICTS).map(([value, [, , word]]) => [value, word])];
+  function showFound() {
+    const { verdict, find } = readAddress().query;
+    const isFound = (run) => !find || searchable(run).toLowerCase().includes(find.toLowerCase());
+    const runs = selected.filter((run) => (!verdict || run.verdict === verdict) && isFound(run));
+    fill(about, extent(runs) ?? "0 runs");
+    fill(verdicts, switcher("Verdict", "verdict", choices));
+    fill(list, runs.length ? runTable(runs.reverse()) : nothing({ isFiltered: true }, "run matches"));
+  }
+  // Typing rewrites the address in place, or Back would take a step for each letter.
+  function input(event) {
+    history.replaceState(null, "", hrefHere({ find: event.target.value.trim() }));
+    showFound();
+  }
+  const words = "Find a build, host or finding";
+  const search = el("input.search", { type: "search", value: selection.query.find, placeholder: words, "aria-label": words, input });
+  showFound();
+  return [heading("Runs", about, el("div.controls", search, verdicts)), list];
+}
+
+function runTable(runs) {
   const body = el("tbody");
   const more = paged("runs", body, runs, 50, runRow);
-  const table = el("table.runs", tableHead(["Run", "Verdict", "Started", "Track", "Build", "ORT", "Findings"]), body);
-  return [
-    heading("Runs", extent([...runs].reverse()), el("div.controls", search, verdicts)),
-    runs.length ? [el("div.card", table), more] : nothing({ isFiltered: true }, "run matches"),
-  ];
+  const head = tableHead(["Run", "Verdict", "Started", "Track", "Build", "ORT", "Findings"]);
+  return [el("div.card", el("table.runs", head, body)), more];
 }
 
 function searchable(run) {

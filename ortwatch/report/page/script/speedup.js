@@ -5,7 +5,7 @@ function speedupView(selection) {
   const pairs = speedupPairs(others.flatMap((group) => lastPoint(group, selection.inPeriod) ?? []), selection.inPeriod);
   const none = "No model has been timed on both the CPU and another provider. Try: ortwatch run --provider cpu --provider cuda";
   return [
-    heading("GPU against CPU", "The CPU's median time over the GPU's, from each series' latest run. Right of the line, the GPU wins."),
+    heading("GPU against CPU", "How much faster or slower the GPU is, by median times in each series' latest run."),
     pairs.length ? speedupTables(pairs) : nothing(selection, "model timed on both matches", none),
   ];
 }
@@ -24,34 +24,49 @@ function speedupPairs(results, keep) {
 }
 
 function speedupTables(pairs) {
-  const widest = Math.max(Math.log(4), ...pairs.map((pair) => Math.abs(Math.log(pair.gain))));
+  // Bars are logarithmic, and all share one scale.
+  const gains = pairs.map((pair) => Math.log(pair.gain));
+  const scale = { low: Math.min(-0.3, ...gains), high: Math.max(1, ...gains) };
   const tables = groupBy(pairs, ({ gpu: { group } }) => [group.track, group.suite, group.provider, group.hardware]);
   const list = el("div.stack");
-  return [list, paged("speedups", list, tables, 6, (each) => speedupTable(each, widest))];
+  return [list, paged("speedups", list, tables, 6, (each) => speedupTable(each, scale))];
 }
 
-function speedupTable(pairs, widest) {
+function speedupTable(pairs, scale) {
   const [{ gpu, cpu }] = pairs;
+  const { track, suite, provider, hardware, settings } = gpu.group;
+  const alike = pairs.every((pair) => pair.gpu.group.settings === settings);
   const batches = distinct(pairs.map((pair) => pair.gpu.group.batch)).sort((a, b) => a - b);
-  const rows = groupBy(pairs, (pair) => [pair.gpu.group.model, pair.gpu.group.settings]).map((row) => {
-    const { model, settings } = row[0].gpu.group;
-    const cells = batches.map((batch) => speedupCell(row.find((pair) => pair.gpu.group.batch === batch), widest));
-    return el("tr", el("th", { scope: "row" }, model, settings && el("p.muted", settings)), cells);
+  const rows = groupBy(pairs, ({ gpu: { group } }) => [group.model, group.settings]).map((row) => {
+    const { group } = row[0].gpu;
+    const cells = batches.map((batch) => speedupCell(row.find((pair) => pair.gpu.group.batch === batch), scale));
+    return el("tr", el("th", { scope: "row" }, group.model, !alike && el("p.muted", group.settings)), cells);
   });
-  const title = `${dotted(gpu.group.provider, gpu.group.hardware)} against ${cpu.group.hardware ?? "the CPU"}`;
+  const title = `${track}: ${provider}${hardware ? ` on ${hardware}` : ""}`;
+  const about = dotted(`Against ${cpu.group.hardware ?? "the CPU"}`, suite, alike && settings);
+  const head = tableHead(["Model", ...batches.map((batch) => `Batch ${batch}`)]);
   return el(
     "article",
-    el("div.section-title", el("h3", title), el("p.muted", dotted(gpu.group.track, gpu.group.suite), " · ", runLink(gpu.run))),
-    scrolling(title, el("table.speedups", tableHead(["Model", ...batches.map((batch) => `Batch ${batch}`)]), el("tbody", rows))),
+    el("div.section-title", el("h3", title), el("p.muted", about)),
+    scrolling(title, el("table.speedups", head, el("tbody", rows))),
   );
 }
 
-function speedupCell(pair, widest) {
+function speedupCell(pair, { low, high }) {
   if (!pair) return el("td.muted", "–");
-  const wins = pair.gain >= 1;
-  const times = wins ? pair.gain : 1 / pair.gain;
-  const words = times < 1.05 ? "About level" : `${times.toFixed(times < 10 ? 1 : 0)}× ${wins ? "faster" : "slower"}`;
-  const bar = el(wins ? "i.wins" : "i.loses", { style: `width: ${(50 * Math.log(times)) / widest}%` });
-  const figures = el("p.muted", `${figure(pair.gpu.p50)} against ${figure(pair.cpu.p50)} ms`);
-  return el("td", el("div.speedup", el("div.gauge", bar), el("div", el("b", words), figures)));
+  const { gpu, cpu, gain } = pair;
+  const times = Math.max(gain, 1 / gain);
+  const words = times < 1.05 ? "About level" : `${times.toFixed(times < 10 ? 1 : 0)}× ${gain > 1 ? "faster" : "slower"}`;
+  const share = (length) => `${(100 * length) / (high - low)}%`;
+  const bar = el(gain > 1 ? "i.wins" : "i.loses", { style: `width: ${share(Math.log(times))}` });
+  const title = `Run ${gpu.run.number}, ${moment(gpu.run.time)}`;
+  return el(
+    "td",
+    el(
+      "div.speedup",
+      el("a.subject", { href: runHref(gpu.run), title }, words),
+      el("p.muted", `${figure(gpu.p50)} vs ${figure(cpu.p50)} ms`),
+      el("div.gauge", { style: `--even: ${share(-low)}` }, bar),
+    ),
+  );
 }

@@ -14,24 +14,27 @@ function stepCauses(steps, most) {
   return unknown ? el("p.muted", "Imported measurements don't say what changed.") : briefChanges(changes, most);
 }
 
-/** The steps that one run brought to one kind of hardware, newest first. */
+/** The steps that one run brought in one direction, newest first. */
 function speedEvents(groups, keep) {
   const steps = groups.flatMap((group) => group.steps).filter((step) => keep(step.run));
-  const events = groupBy(steps, (step) => [step.run.number, step.group.hardware, step.ratio > 1]);
+  const events = groupBy(steps, (step) => [step.run.number, step.ratio > 1]);
   return events.sort(([a], [b]) => b.run.place - a.run.place || b.ratio - a.ratio);
 }
 
 function speedEvent(steps) {
-  const [{ run, group, ratio }] = steps;
-  const all = (key) => distinct(steps.map((step) => step.group[key]));
-  const models = all("model");
-  const shown = { track: group.track, hardware: group.hardware, step: run.number };
+  const [{ run, ratio }] = steps;
+  const all = (list, key) => distinct(list.map((step) => step.group[key]));
+  const models = all([...steps].sort((a, b) => Math.abs(Math.log(b.ratio)) - Math.abs(Math.log(a.ratio))), "model");
+  const where = groupBy(steps, ({ group }) => [group.provider, group.hardware]).map((list) => {
+    const { provider, hardware } = list[0].group;
+    return el("p.muted", dotted(provider, hardware, `batch ${all(list, "batch").sort((a, b) => a - b).join(", ")}`));
+  });
+  const charts = hrefWithFilters("latency", { track: run.track, step: run.number });
   return el(
     "li.event",
-    el("div.event-head", stepBadge(ratio, stepSize(steps.map((step) => step.ratio))), el("span.muted", runLink(run, day(run.time)))),
-    el("a.subject", { href: hrefWithFilters("latency", shown), title: models.join(", ") }, some(models, 2)),
-    el("p.muted", dotted(group.hardware, all("provider").join(", "), `batch ${all("batch").sort((a, b) => a - b).join(", ")}`)),
-    el("p.muted", dotted(group.track, buildName(run))),
-    el("div.causes", stepCauses(steps, 2)),
+    el("div.event-head", stepBadge(ratio, stepSize(steps.map((step) => step.ratio))), runLink(run, day(run.time))),
+    el("p", el("a.subject", { href: charts, title: models.join(", ") }, some(models, 2)), ` on ${run.track}`),
+    where,
+    el("div.causes", el("p.muted", `Build ${buildName(run)}`), stepCauses(steps, 2)),
   );
 }

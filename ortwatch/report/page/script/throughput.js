@@ -31,7 +31,7 @@ function throughputCard(results, providers) {
   const entry = ({ points, style }) => {
     const best = points.reduce((a, b) => (b.items > a.items ? b : a));
     const marker = el("span", { style: `color: var(--series-${style})`, "aria-hidden": "true" }, MARKERS[style][1]);
-    return el("li", marker, el("span.muted.line-name", { title: lineName(best) }, lineName(best)), el("span.best", runLink(best.run, `${figure(best.items)}/s`), el("span.muted", ` at ${best.group.batch}`)));
+    return el("li", marker, el("span.muted.line-name", { title: lineName(best) }, lineName(best)), el("span.best", el("span.muted", "peak "), runLink(best.run, `${figure(best.items)}/s`)));
   };
   return el(
     "article.card.series",
