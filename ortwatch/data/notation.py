@@ -40,7 +40,7 @@ _STAMP = re.compile(
     r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>[0-5]\d)?)?)?",
     re.ASCII,
 )
-_AS_ISO = "Write it as 2025-04-03 or 2025-04-03 14:30, with an offset such as +02:00 unless it is UTC."
+_AS_ISO = "Write the year first, as in 2025-12-31 or 2025-12-31 14:30. Add an offset such as +02:00 unless it is UTC."
 
 
 class BadCell(Exception):
