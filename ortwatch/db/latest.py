@@ -17,7 +17,7 @@ def latest_runs(database: Database, selection: Selection) -> list[Run]:
     A pass on one GPU mustn't hide a failure on another. Untracked runs count only if no others are selected.
     """
     with database.reading() as connection:
-        heads = [head for head in read_heads(connection, selection) if not head.excluded]
+        heads = [head for head in read_heads(connection, selection) if not head.excluded and head.purpose != "imported"]
         lines: dict[tuple[str, str], list[RunHead]] = {}
         for head in [head for head in heads if head.purpose == "tracked"] or heads:
             line = lines.setdefault((head.track, head.suite), [])

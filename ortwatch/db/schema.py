@@ -175,7 +175,7 @@ findings = Table(
     Index("ix_findings_run", "run"),
 )
 
-# What people decided. Rows are only ever added, and a later one outranks an earlier one.
+# What people decided. None is ever dropped. Ids follow their times, and a later one outranks an earlier one.
 decisions = Table(
     "decisions",
     metadata,

@@ -31,7 +31,7 @@ def show_run(console: Console, run: Run, details: bool = False, only: Collection
     if about := "; ".join(filter(None, [wording.software(run.environment), *hardware])):
         say(console, about, "dim")
     if details:
-        say(console, f"{_purpose(run)} on {run.track}, {_when(run.started)}, {run.host}", "dim")
+        say(console, f"{_purpose(run)} run on the track {run.track}, {_when(run.started)}, {run.host}", "dim")
     if shown.results:
         _show_results(console, shown.results, run.results, _SUMMARY, _summary)
     if shown.results and details:
@@ -43,7 +43,7 @@ def show_run(console: Console, run: Run, details: bool = False, only: Collection
         say(console, f"\n{_DECIDED[decision.action]} by {decision.author}, {_when(decision.time)}{reason}")
     console.print()
     for line in textwrap.wrap(wording.closing_line(run), console.width):
-        say(console, line, VERDICT_STYLES[run.verdict])
+        say(console, line, str(_verdict(run).style))
 
 
 def _show_results(
@@ -102,7 +102,7 @@ def show_history(console: Console, runs: Sequence[Run], narrowed: bool) -> None:
         made.add_row(
             str(run.number),
             _when(run.started),
-            plain("excluded", "dim") if run.excluded else plain(run.verdict, VERDICT_STYLES[run.verdict]),
+            plain("excluded", "dim") if run.excluded else _verdict(run),
             *(
                 [_time(run.results[0]), _speed(run.results[0])]
                 if one_case
@@ -126,8 +126,8 @@ def show_changes(console: Console, changes: Sequence[Change], most: int | None) 
 
 def show_difference(console: Console, difference: Difference) -> None:
     for letter, run in (("A", difference.before), ("B", difference.after)):
-        build = run.build.label or wording.version(run.build.id)
-        say(console, f"{letter}: run {run.number}, {_when(run.started)}, {run.verdict}, build {build} of {run.target}")
+        build = f"build {run.build.label or wording.version(run.build.id)} of {run.target}"
+        say(console, f"{letter}: run {run.number}, {_when(run.started)}, {_verdict(run).plain}, {build}")
     made = table(["", "A ms", "B ms", "speed", "outputs", "operator"], left=["", "speed", "outputs", "operator"])
     for old, new in difference.results:
         operator = "".join(f"{each.op} {each.delta_ms:+.2g}" for each in new.operators[:1])
@@ -148,6 +148,10 @@ def show_difference(console: Console, difference: Difference) -> None:
 
 def _time(result: Result) -> Text:
     return plain(figure(result.p50_ms)) if result.status == "ok" else _status(result)
+
+
+def _verdict(run: Run) -> Text:
+    return plain("-") if run.purpose == "imported" else plain(run.verdict, VERDICT_STYLES[run.verdict])
 
 
 def _purpose(run: Run) -> str:

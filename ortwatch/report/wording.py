@@ -90,6 +90,8 @@ def software(environment: Environment) -> str:
 def closing_line(run: Run) -> str:
     """The verdict, what went wrong, and what couldn't be judged."""
     results = run.results
+    if run.purpose == "imported":
+        return f"Not judged: {counted(len(results), 'older measurement')}, imported as run {run.number}."
     ran = [result for result in results if result.status == "ok"]
     speeds = Counter(result.speed for result in ran)
     counts = {

@@ -74,3 +74,9 @@ def test_a_report_of_the_tracks_cant_hide_a_failure_on_one_gpu_behind_a_pass_on_
     assert (tmp_path / "r.md").read_text().startswith("## ortwatch: 1 of 2 passed\n")
     nothing = ortwatch("report", "--out", tmp_path / "none.xml", "--track=other")
     assert (nothing.code, (tmp_path / "none.xml").exists()) == (2, False)
+
+
+def test_an_older_measurement_is_never_shown_as_a_pass(tmp_path):
+    save_nights(Database(None), [1.0], purpose="imported", imported=True)
+    assert ortwatch("show", "1").stdout.splitlines()[-1] == "Not judged: 1 older measurement, imported as run 1."
+    assert ortwatch("report", "--out", tmp_path / "r.xml").code == 2
