@@ -12,13 +12,12 @@ from typing import Any, TextIO, TypeVar
 from ortwatch.data.notation import BadCell, Notation
 from ortwatch.data.sheet import Sheet, read_cell, sorted_on_disk
 from ortwatch.records.decision import Decision
-from ortwatch.records.environment import Build, Change, Environment, Image
+from ortwatch.records.environment import VERSIONS, Build, Change, Environment, Image
 from ortwatch.records.run import Result, Run
 from ortwatch.records.serial import dump, record_of
 from ortwatch.records.transfer import Entry, PortableDecision, PortableRun, Refused
 
 T = TypeVar("T")
-_VERSIONS = ("onnxruntime", "cuda", "cudnn", "tensorrt", "driver")
 _FIGURES = (
     *("p50_ms", "p90_ms", "p99_ms", "spread", "items_per_s", "load_ms", "first_ms", "host_mb", "gpu_mb"),
     *("device_share", "max_abs_error", "ratio", "ratio_low", "ratio_high", "baseline_p50_ms"),
@@ -33,7 +32,7 @@ _OF_RESULT = (
 )
 _RUN_LEFT = ("run", "time", "build")
 _RUN_RIGHT = (
-    *("track", "purpose", "verdict", "excluded", "imported", *_VERSIONS),
+    *("track", "purpose", "verdict", "excluded", "imported", *VERSIONS),
     *("host", "target", "run_suite", "build_id", "finished", "uuid"),
 )
 _COLUMNS = (*_RUN_LEFT, *_OF_RESULT, *_RUN_RIGHT, "details")
@@ -176,7 +175,7 @@ def _entries(
         wanted = {result.baseline_run for result in run.results}
         yield line, PortableRun(run, (None,) * len(run.results), {n: uuids[n] for n in wanted if n in uuids})
         exclusions += [(line, PortableDecision(run.uuid, None, each)) for each in run.decisions]
-    yield from exclusions
+    yield from sorted(exclusions, key=lambda each: each[1].decision.time)
 
 
 def _run(rows: Sequence[_Row], readers: Mapping[str, Callable[[str], Any]]) -> Run:
@@ -188,7 +187,7 @@ def _run(rows: Sequence[_Row], readers: Mapping[str, Callable[[str], Any]]) -> R
                 raise Refused(other_line, problem, "Make the run's rows agree, or export the history again.")
     values = _values(rows[0], (*_RUN_LEFT, *_RUN_RIGHT), readers)
     with_details = next((row for row in rows if row[1]["details"]), rows[0])
-    plain = {"environment": {name: values[name] for name in _VERSIONS}}
+    plain = {"environment": {name: values[name] for name in VERSIONS}}
     details = _record(_Details, with_details[0], _values(with_details, ["details"], readers)["details"] or plain)
     renamed = {"number": values["run"], "started": values["time"], "suite": values["run_suite"]}
     run = _record(Run, line, values | renamed | {"build": {}, "imported": True})

@@ -14,13 +14,13 @@ _HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
 
 
 class Filters(TypedDict, total=False):
-    model: str | Iterable[str]
-    provider: str | Iterable[str]
-    batch: int | Iterable[int]
-    hardware: str | Iterable[str]
-    track: str | Iterable[str]
-    host: str | Iterable[str]
-    build: str | Iterable[str]
+    model: str | Iterable[str] | None
+    provider: str | Iterable[str] | None
+    batch: int | Iterable[int] | None
+    hardware: str | Iterable[str] | None
+    track: str | Iterable[str] | None
+    host: str | Iterable[str] | None
+    build: str | Iterable[str] | None
     since: str | date | None
     until: str | date | None
 
@@ -31,20 +31,25 @@ def make_selection(filters: Filters) -> Selection:
             "bad-flag", f"There is no filter {unknown[0]!r}.", f"Use: {', '.join(Filters.__annotations__)}."
         )
     return Selection(
-        models=_several(filters.get("model", ()), str),
-        providers=tuple(provider_name(typed, "The filter") for typed in _several(filters.get("provider", ()), str)),
-        batches=_several(filters.get("batch", ()), int),
-        hardware=_several(filters.get("hardware", ()), str),
-        tracks=_several(filters.get("track", ()), str),
-        hosts=_several(filters.get("host", ()), str),
-        builds=_several(filters.get("build", ()), str),
+        models=_several(filters.get("model"), str),
+        providers=tuple(provider_name(typed, "The filter") for typed in _several(filters.get("provider"), str)),
+        batches=_several(filters.get("batch"), int),
+        hardware=_several(filters.get("hardware"), str),
+        tracks=_several(filters.get("track"), str),
+        hosts=_several(filters.get("host"), str),
+        builds=_several(filters.get("build"), str),
         since=_moment(filters.get("since"), days_later=0),
         until=_moment(filters.get("until"), days_later=1),
     )
 
 
-def _several(given: T | Iterable[T], kind: type[T]) -> tuple[T, ...]:
-    return tuple(map(kind, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+def _several(given: T | Iterable[T] | None, kind: type[T]) -> tuple[T, ...]:
+    if given is None:
+        return ()
+    try:
+        return tuple(map(kind, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+    except (TypeError, ValueError):
+        raise InputError("bad-flag", f"{given!r} is no batch size.", "Give a number, or a list of them.") from None
 
 
 def _moment(given: str | date | None, days_later: int) -> datetime | None:

@@ -78,16 +78,18 @@ def _judged(track: str, case_id: int, also_run: int = 0) -> list[ColumnElement[b
 
 
 def _points(connection: Connection, track: str, case_id: int, baseline: int) -> tuple[Point, ...]:
+    """By time, since an import gives old runs new numbers."""
     columns = [results.c[field.name] if field.name in results.c else runs.c[field.name] for field in fields(Point)]
-    query = select(*columns).join_from(results, runs, results.c.run == runs.c.number).limit(_POINTS)
+    query = select(runs.c.started, *columns).join_from(results, runs, results.c.run == runs.c.number).limit(_POINTS)
     query = query.where(*_judged(track, case_id, also_run=baseline), results.c.status == "ok")
     kinds = select(results.c.hardware).distinct().where(results.c.track == track, results.c.case_id == case_id)
+    since = connection.scalar(select(runs.c.started).where(runs.c.number == baseline))
     points = {}
     for hardware in connection.scalars(kinds).all():
         series = query.where(results.c.hardware == hardware)
         for end in (
-            series.where(results.c.run >= baseline).order_by(results.c.run),
-            series.order_by(results.c.run.desc()),
+            series.where(runs.c.started >= since).order_by(runs.c.started, results.c.run),
+            series.order_by(runs.c.started.desc(), results.c.run.desc()),
         ):
-            points.update({row.run: Point(*row) for row in connection.execute(end)})
-    return tuple(points[run] for run in sorted(points))
+            points.update({(row.started, row.run): Point(*row[1:]) for row in connection.execute(end)})
+    return tuple(points[when] for when in sorted(points))

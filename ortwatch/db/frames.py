@@ -1,11 +1,11 @@
-"""The history as pandas tables. docs/history.md names their columns, and programs rely on them."""
+"""The history as pandas tables. docs/analysis.md names their columns, and programs rely on them."""
 
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 import pandas as pd
-from sqlalchemy import Select, select
+from sqlalchemy import Select, case, select
 
 from ortwatch.data.selection import Filters, make_selection
 from ortwatch.db import schema
@@ -14,11 +14,11 @@ from ortwatch.db.database import Database
 from ortwatch.db.queries import environment_of
 from ortwatch.db.selection import result_conditions, run_conditions, runs_with_results
 from ortwatch.db.trends import read_trends
+from ortwatch.records.environment import VERSIONS
 from ortwatch.records.finding import InputError
 from ortwatch.records.metric import METRICS
 from ortwatch.records.trend import RunHead, Trend
 
-_VERSIONS = ["onnxruntime", "cuda", "cudnn", "tensorrt", "driver"]
 _FIGURES = (
     "load_ms first_ms p50_ms p90_ms p99_ms spread items_per_s host_mb gpu_mb device_share max_abs_error "
     "ratio ratio_low ratio_high"
@@ -26,7 +26,7 @@ _FIGURES = (
 _TYPES = {
     **dict.fromkeys(["run", "batch"], "int64"),
     **dict.fromkeys(["threads", "baseline_run"], "Int64"),
-    **dict.fromkeys(["imported", "excluded"], "bool"),
+    **dict.fromkeys(["imported", "excluded", "passed"], "bool"),
     **dict.fromkeys([*_FIGURES.split(), "value", "paired_ratio", "step_ratio"], "float64"),
 }
 """Any other column is text, or the time."""
@@ -50,14 +50,14 @@ class History:
         with self._database.reading() as connection:
             rows = connection.execute(query.where(*runs_with_results(make_selection(filters)))).all()
             known = {digest: environment_of(each) for digest, each in connection.execute(select(schema.environments))}
-        versions = {digest: [getattr(each, name) for name in _VERSIONS] for digest, each in known.items()}
-        names = [*query.selected_columns.keys()[:-1], *_VERSIONS]
+        versions = {digest: [getattr(each, name) for name in VERSIONS] for digest, each in known.items()}
+        names = [*query.selected_columns.keys()[:-1], *VERSIONS]
         return _frame(((*row[:-1], *versions[row[-1]]) for row in rows), names)
 
     def results(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """A row for each case of each run, whatever became of it."""
         selection, cases, results = make_selection(filters), schema.cases.c, schema.results.c
-        names = ["hardware", "status", *_FIGURES.split(), "outputs", "speed", "compared_by", "baseline_run"]
+        names = ["hardware", "status", "passed", *_FIGURES.split(), "outputs", "speed", "compared_by", "baseline_run"]
         columns = [
             cases.key.label("case_key"),
             *(cases[name] for name in _CASE[1:]),
@@ -97,7 +97,8 @@ class History:
 def _select_runs(*more: Any) -> Select[*tuple[Any, ...]]:
     runs = schema.runs.c
     where = runs.started.label("time"), runs.number.label("run"), runs.track, runs.host
-    what = runs.label.label("build"), runs.build_id, runs.purpose, runs.verdict, runs.imported
+    verdict = case((runs.purpose != "imported", runs.verdict)).label("verdict")
+    what = runs.label.label("build"), runs.build_id, runs.purpose, verdict, runs.imported
     query = select(*where, *what, runs.number.in_(excluded_runs()).label("excluded"), *more)
     return query.select_from(schema.runs).order_by(runs.started, runs.number)
 

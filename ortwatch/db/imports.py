@@ -27,6 +27,12 @@ _WITHOUT_OUTPUTS = Finding(
     "These runs came without their outputs, so they show in trends but can't be baselines.",
     "To bring baselines along, export and import a .jsonl file.",
 )
+_WITHOUT_BASELINES = Finding(
+    "baselines-not-imported",
+    "warning",
+    "The file leaves out runs that were baselines, so a later run may take their place and forgive a drift.",
+    "Import an export without filters into an empty history, or accept the run that should be the baseline.",
+)
 _WithOutputs = tuple[Result, str | None]
 
 
@@ -58,7 +64,7 @@ class Importer:
         self._decisions: list[DecisionRow] = []
         self._starts: list[datetime] = []
         self._results = self._known = self._renumbered = 0
-        self._lacks_outputs = False
+        self._lacks_outputs = self._lacks_baselines = False
 
     def take(self, line: int, entry: Entry) -> None:
         if flaw := flaw_in(entry) or self._loose_end(entry):
@@ -82,7 +88,7 @@ class Importer:
         if self._renumbered:
             message = f"New numbers were given to {self._renumbered:,} of the runs, to follow this history's own."
             findings.append(Finding("runs-renumbered", "info", message, "Their UUIDs and labels still name them."))
-        findings += [_WITHOUT_OUTPUTS] if self._lacks_outputs else []
+        findings += [_WITHOUT_OUTPUTS] if self._lacks_outputs else [_WITHOUT_BASELINES] if self._lacks_baselines else []
         span = (min(self._starts), max(self._starts)) if self._starts else None
         return Imported(len(self._starts), self._results, decided, self._known, span, tuple(findings))
 
@@ -107,6 +113,8 @@ class Importer:
         numbers = {
             theirs: self._stored[uuid].number for theirs, uuid in portable.baselines.items() if uuid in self._stored
         }
+        lost = {result.baseline_run for result, _ in results} - {None, *numbers}
+        self._lacks_baselines |= run.purpose == "tracked" and bool(lost) and run.track not in self._own_tracks
         mapped = [_held_against(result, numbers.get(result.baseline_run or 0)) for result, _ in results]
         self._writer.add_results(stored.number, stored.track, mapped, [digest for _, digest in results])
         self._lacks_outputs |= run.purpose == "tracked" and any(each.passed and not digest for each, digest in results)

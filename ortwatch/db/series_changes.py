@@ -39,9 +39,12 @@ class SeriesChanges:
         files = {run: Result(case, "ok", None, model, inputs) for run, model, inputs in self._connection.execute(query)}
 
         def changes_at(index: int) -> tuple[Change, ...]:
-            before, after = points[index - 1].number, points[index].number
-            software = self._between(before, after, case.provider in NVIDIA_PROVIDERS)
-            return changed_files([(files[before], files[after])]) + software
+            before, after = points[index - 1], points[index]
+            if "imported" in (before.purpose, after.purpose):  # Older measurements have a label and nothing else.
+                return _changed("build", before.label, after.label)
+            software = self._between(before.number, after.number, case.provider in NVIDIA_PROVIDERS)
+            hosts = _changed("host", before.host, after.host)
+            return changed_files([(files[before.number], files[after.number])]) + software + hosts
 
         settled = [
             settle(step, {index: changes_at(index) for index in some}) for step, some in zip(steps, places, strict=True)
@@ -49,11 +52,13 @@ class SeriesChanges:
         return tuple(ChangePoint(step, points[step.index], changes_at(step.index)) for step in settled)
 
     def _compare(self, before: int, after: int, on_cuda: bool) -> tuple[Change, ...]:
-        """Older measurements come without an environment, and what is unknown is no change."""
-        old, new = self._side(before), self._side(after)
-        return changes_between(old, new, on_cuda) if old and new else ()
+        return changes_between(self._side(before), self._side(after), on_cuda)
 
-    def _read_side(self, number: int) -> Side | None:
+    def _read_side(self, number: int) -> Side:
         query = select(runs, environments.c.document).join(environments).where(runs.c.number == number)
         row = self._connection.execute(query).mappings().one()
-        return None if row["purpose"] == "imported" else (build_of(row), environment_of(row["document"]))
+        return build_of(row), environment_of(row["document"])
+
+
+def _changed(component: str, before: str | None, after: str | None) -> tuple[Change, ...]:
+    return () if before == after else (Change(component, before, after),)

@@ -16,7 +16,8 @@ from ortwatch.db.series_changes import SeriesChanges
 from ortwatch.records.selection import Selection
 from ortwatch.records.trend import RunHead, Trend
 
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 250
+"""Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
 _PAIRED_RATIO = case((results.c.compared_by == "pairs", results.c.ratio))
 
 
@@ -27,15 +28,12 @@ def read_heads(connection: Connection, selection: Selection) -> list[RunHead]:
     return [RunHead(*row) for row in connection.execute(query.order_by(runs.c.started, runs.c.number))]
 
 
-def read_trends(
-    database: Database, selection: Selection, metric: str = "p50_ms", also: Sequence[str] = ()
-) -> list[Trend]:
-    """By track, hardware and case. `metric` and `also` name a result's fields."""
-    names = [metric, "paired_ratio", *(name for name in also if name != metric)]
+def read_trends(database: Database, selection: Selection, metric: str = "p50_ms") -> list[Trend]:
+    """By track, hardware and case. `metric` names a result's field."""
     with database.reading() as connection:
         heads = [head for head in read_heads(connection, selection) if head.in_trends]
         known = {row["id"]: case_of(row) for row in connection.execute(select(cases)).mappings()}
-        found = list(_read_series(connection, selection, heads, names))
+        found = list(_read_series(connection, selection, heads, metric))
         wanted = cases.c.id.in_({case_id for _, case_id, _, _ in found})
         tracks = {points[0].track for points, *_ in found}
         baselines = {track: dict(baseline_runs(connection, track, wanted)) for track in tracks}
@@ -57,12 +55,11 @@ def read_trends(
 
 
 def _read_series(
-    connection: Connection, selection: Selection, heads: Sequence[RunHead], names: Sequence[str]
+    connection: Connection, selection: Selection, heads: Sequence[RunHead], metric: str
 ) -> Iterator[tuple[tuple[RunHead, ...], int, str | None, Mapping[str, NDArray[np.float64]]]]:
     tracks = {track: code for code, track in enumerate(dict.fromkeys(head.track for head in heads))}
-    figures = [_PAIRED_RATIO if name == "paired_ratio" else results.c[name] for name in names]
-    query = select(results.c.hardware, results.c.case_id, results.c.run, *figures)
-    query = query.where(results.c.status == "ok", figures[0] > 0, *result_conditions(selection))
+    query = select(results.c.hardware, results.c.case_id, results.c.run, results.c[metric], _PAIRED_RATIO)
+    query = query.where(results.c.status == "ok", results.c[metric] > 0, *result_conditions(selection))
     if conditions := run_conditions(selection):
         query = query.where(results.c.run.in_(select(runs.c.number).where(*conditions)))
     if selection.narrows_results:
@@ -86,7 +83,7 @@ def _read_series(
     for rows_of_series in np.split(order, starts) if len(order) else []:
         first = rows_of_series[0]
         points = tuple(heads[index] for index in position[rows_of_series].tolist())
-        columns = dict(zip(names, table[3:, rows_of_series], strict=True))
+        columns = dict(zip((metric, "paired_ratio"), table[3:, rows_of_series], strict=True))
         yield points, int(case_id[first]), list(kinds)[kind[first]], columns
 
 

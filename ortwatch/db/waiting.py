@@ -11,7 +11,7 @@ from ortwatch.db.writes import save_run
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.home import home
 from ortwatch.records.run import Run
-from ortwatch.records.serial import dump_run, load_run
+from ortwatch.records.serial import dump, load_run
 
 
 def waiting_folder(location: str | None) -> Path:
@@ -24,7 +24,7 @@ def keep_run(folder: Path, run: Run) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{run.finished:%Y%m%dT%H%M%S.%f}-{run.uuid}.json"
     with path.with_suffix(".part").open("w", encoding="utf-8") as file:
-        file.write(dump_run(run))
+        file.write(dump(run))
         file.flush()
         os.fsync(file.fileno())
     return path.with_suffix(".part").rename(path)

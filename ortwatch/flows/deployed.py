@@ -20,7 +20,7 @@ from prefect.client.schemas.objects import FlowRun
 from ortwatch.records.finding import InputError, OrtwatchError
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
-from ortwatch.records.serial import dump_run
+from ortwatch.records.serial import dump
 
 OUTCOME = "ortwatch-outcome"
 
@@ -62,7 +62,7 @@ def attach_outcome(outcome: Run | OrtwatchError) -> None:
     """For `trigger --wait`, which has the server's address and no history."""
     if isinstance(outcome, Run):
         results = tuple(replace(each, samples=b"", sketch=b"") for each in outcome.results)
-        data = {"run": dump_run(replace(outcome, results=results))}
+        data = {"run": dump(replace(outcome, results=results))}
     else:
         data = {"finding": json.dumps(asdict(outcome.finding)), "exit_code": str(outcome.exit_code)}
     Artifact(type="result", key=OUTCOME, data=data, description="What `ortwatch trigger --wait` prints.").create()

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+VERSIONS = ("onnxruntime", "cuda", "cudnn", "tensorrt", "driver")
+"""The fields of an environment that get a column of their own in tables."""
+
 
 @dataclass(frozen=True)
 class Gpu:

@@ -18,10 +18,6 @@ def dump(record: object) -> str:
     return json.dumps(record, default=_as_plain, separators=(",", ":"))
 
 
-def dump_run(run: Run) -> str:
-    return dump(run)
-
-
 def load_run(text: str) -> Run:
     """Raises ValueError for what is no run."""
     run: Run = _adapter(Run, True).validate_python([json.loads(text)])[0]

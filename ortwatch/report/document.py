@@ -33,7 +33,8 @@ def run_document(run: Run, only: Collection[str] | None = None) -> Document:
     return {
         "schema": SCHEMA,
         "run": run.number,
-        **_pick(run, "uuid verdict purpose suite target track host imported"),
+        "verdict": None if run.purpose == "imported" else run.verdict,
+        **_pick(run, "uuid purpose suite target track host imported"),
         "started": run.started.isoformat(),
         "finished": run.finished.isoformat(),
         "build": _pick(run.build, _BUILD_KEYS),

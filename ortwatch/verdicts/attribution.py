@@ -15,8 +15,8 @@ REACH = 2
 _ODDS = 20
 """A place stays possible until the values favour another by more than this."""
 _NEIGHBOURS = 20
-_NAMES_ONLY = {"revision", "version", "build"}
-"""These change with every rebuild, and so say little about where a step is."""
+_NAMES_ONLY = {"revision", "version", "build", "host"}
+"""These may change with every run, and so say little about where a step is."""
 
 
 def possible_places(values: NDArray[np.float64], steps: Sequence[Step], which: int) -> list[int]:

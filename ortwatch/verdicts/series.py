@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from statistics import fmean, median
 
 from ortwatch.records.baseline import Baseline, Estimate, Point
@@ -27,8 +28,9 @@ def series_of(baseline: Baseline, result: Result) -> list[Point]:
 def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
     """The baseline build's own first timings in a series, both when it was run and when it was the other of a pair."""
     times = []
+    later = {point.run for point in dropwhile(lambda point: point.run != baseline.run, baseline.points)}
     for point in points:
-        ran_again = point.run > baseline.run and point.build_id == baseline.build.id and point.speed != "slower"
+        ran_again = point.run in later and point.build_id == baseline.build.id and point.speed != "slower"
         if point.run == baseline.run or ran_again:
             times.append(point.p50_ms)
         elif point.baseline_run == baseline.run and point.baseline_p50_ms:

@@ -8,8 +8,9 @@ from ortwatch.db.writes import save_run
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Image
 from ortwatch.records.finding import InputError
+from ortwatch.verdicts.series import baseline_times
 from ortwatch.verdicts.speed import judge_pairs
-from tests.support.records import a_result, a_run
+from tests.support.records import a_result, a_run, save_nights
 
 
 def baselines(database, track="track"):
@@ -104,3 +105,11 @@ def test_a_baseline_that_was_pushed_after_its_run_can_be_pulled(database):
 def test_a_cases_key_never_changes_since_histories_hold_it():
     case = Case("suite", "model", "cuda", 8, "device", 2, "basic", {"use_tf32": "0"}, {"length": 128})
     assert case.key == "a96abcd7468bd1938e14bb27ace1961674c1564695fa31544e144699f0b9162a"
+
+
+def test_runs_that_were_saved_late_dont_count_as_the_latest(database):
+    save_nights(database, [1.0, 1.0], first=5)
+    save_nights(database, [2.0])
+    (baseline,) = read_baselines(database, "track", ["suite"]).values()
+    assert (baseline.run, [point.run for point in baseline.points]) == (1, [3, 1, 2])
+    assert baseline_times(baseline, baseline.points) == [1.0, 1.0]

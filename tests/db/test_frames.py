@@ -35,7 +35,7 @@ def test_the_tables_answer_when_a_model_got_slower_and_why(history):
     (change,) = history.changes(model="btsbot", hardware="T4").itertuples()
     assert (change.time, change.build) == (pd.Timestamp("2026-01-11 12:00Z"), "n10")
     assert (change.component, change.before, change.after) == ("onnxruntime", "1.21.1", "1.22.0")
-    trends = history.trends()
+    trends = history.trends(model=None)
     assert (len(trends), trends.step_ratio.dropna().to_dict()) == (20, {10: pytest.approx(1.2)})
     assert history.runs().groupby("onnxruntime").excluded.sum().to_dict() == {"1.21.1": 0, "1.22.0": 1}
     assert history.results(provider="CUDA", batch=[1, 8], since=date(2026, 1, 20)).p50_ms.tolist()[-1] == 9.0
@@ -64,7 +64,12 @@ def test_mistakes_are_named(tmp_path, history):
     with pytest.raises(OrtwatchError, match="There is no history"):
         History(tmp_path / "mistyped.db")
     assert not (tmp_path / "mistyped.db").exists()
-    for arguments, named in [({"metric": "p51"}, "p51"), ({"models": "m"}, "models"), ({"since": "1/2/26"}, "1/2/26")]:
+    for arguments, named in [
+        ({"metric": "p51"}, "p51"),
+        ({"models": "m"}, "models"),
+        ({"batch": "1,8"}, "1,8"),
+        ({"since": "1/2/26"}, "1/2/26"),
+    ]:
         with pytest.raises(OrtwatchError, match=named):
             history.trends(**arguments)
 

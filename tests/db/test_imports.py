@@ -307,3 +307,17 @@ def test_the_documented_statement_drops_old_samples_and_nothing_else(database, l
             sql.execute(statement)
     assert [bool(run.results[0].samples) for run in everything(database)] == [False, True]
     assert series(location) == before
+
+
+def test_a_csvs_older_exclusion_doesnt_undo_a_newer_inclusion_of_another_run(source, tmp_path):
+    first, second, copy, file = save(source), save(source), tmp_path / "copy.db", tmp_path / "h.csv"
+    exclude_run(source, second, False, None)
+    carry(source.name, file, copy)
+    command("exclude", "2", "--undo", "--db", copy)
+    exclude_run(source, first, False, None)
+    carry(source.name, file, copy)
+    assert [find_run(Database(str(copy)), name).excluded for name in "12"] == [True, False]
+
+
+def test_an_export_that_leaves_out_a_baseline_is_imported_with_a_warning(simulated, jsonl, tmp_path):
+    assert codes(carry(simulated[0], jsonl, tmp_path / "copy.db", "--since=3d")) == ["baselines-not-imported"]

@@ -108,3 +108,10 @@ def test_runs_and_trends_are_filtered_alike(database, selection, numbers):
         save_run(database, a_run(result, started=datetime(2026, month, 1, tzinfo=UTC), **fields))
     assert sorted(run.number for run in recent_runs(database, 9, selection)) == numbers
     assert sorted(run.number for trend in read_trends(database, selection) for run in trend.runs) == numbers
+
+
+def test_a_new_host_and_an_older_measurements_label_are_changes(database):
+    save_nights(database, STEP, host=lambda night: "old" if night < 10 else "new")
+    save_nights(database, STEP, track="older", purpose="imported")
+    changes = [trend.change_points[0].changes for trend in read_trends(database, EVERYTHING)]
+    assert changes == [(Change("build", "n9", "n10"),), (Change("host", "old", "new"),)]

@@ -6,7 +6,7 @@ from ortwatch.db.waiting import keep_run, save_waiting, waiting_folder
 from ortwatch.records.environment import Build, Change, Environment, Gpu, Image
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import OperatorChange
-from ortwatch.records.serial import dump_run, load_run
+from ortwatch.records.serial import dump, load_run
 from tests.support.records import a_result, a_run
 
 
@@ -38,7 +38,7 @@ def test_a_run_that_waited_is_saved_whole_and_once(database, location, tmp_path)
 
 def test_a_run_can_wait_whatever_its_target_printed_or_computed():
     run = a_run(a_result(max_abs_error=math.inf), findings=(Finding("crashed", "error", "caf\udce9", evidence="a\0b"),))
-    assert load_run(dump_run(run)) == run
+    assert load_run(dump(run)) == run
 
 
 def test_a_run_that_cannot_be_saved_stays_and_holds_up_no_other(database, location):

@@ -9,7 +9,8 @@ down_revision = "0001"
 _VERSIONS = ("onnxruntime", "cuda", "cudnn", "tensorrt", "driver")
 _VIEW = """
 CREATE VIEW ortwatch_results AS
-SELECT {time} AS time, runs.number AS run, runs.track, runs.host, runs.purpose, runs.verdict, runs.imported,
+SELECT {time} AS time, runs.number AS run, runs.track, runs.host, runs.purpose, runs.imported,
+    CASE WHEN runs.purpose <> 'imported' THEN runs.verdict END AS verdict, results.passed,
     excluded.run IS NOT NULL AS excluded,
     excluded.run IS NULL AND runs.purpose IN ('tracked', 'imported') AND results.status = 'ok' AS in_trend,
     runs.build_id, runs.label AS build, versions.onnxruntime, versions.cuda, versions.cudnn, versions.tensorrt,
