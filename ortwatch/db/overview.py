@@ -24,7 +24,8 @@ from ortwatch.records.selection import Selection
 from ortwatch.verdicts.standings import judge_line, lines_of, overnight_changes
 
 _FIGURES = ("p50_ms", "p99_ms", "load_ms", "spread", "items_per_s", "ratio", "baseline_run")
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 250
+"""Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
 _RUNS_FOR_A_STATE = 20
 """A state follows from the last few runs, and reading runs in full is slow."""
 

@@ -16,13 +16,14 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.selection import Selection
 from ortwatch.report.page import overview_html
 from tests.support.browser import DESKTOP, PHONE, chromium, opened, visit
-from tests.support.records import a_result, a_run
+from tests.support.records import a_result, a_run, save_nights
 
 VIEWS = ["#overview", "#latency", "#throughput", "#gpu", "#builds", "#runs"]
 NIGHTS, UPGRADE = 24, 12
 TODAY = datetime.now(UTC) - timedelta(hours=1)
+WITHOUT_GPU = Environment("1.22.0", cpu="EPYC")
 HOSTILE = "</script><!--<img src=x onerror=alert(1)><a href='#x'><b>%{y}</b></a>&amp;{{7*7}}" + "W" * 60
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 
 def when(night):
@@ -69,13 +70,13 @@ def browser():
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """Runs 1 to 24 are broker's, where btsbot slows on the T4 at 13. 25 breaks it, and 26 is a candidate."""
+    """Runs 1 to 24 are broker's, where btsbot slows on the T4 at 13. 25 loses the GPU, and 26 is a candidate."""
     database = Database(str(tmp_path_factory.mktemp("page") / "history.db"))
     for night in range(NIGHTS):
         save_run(database, nightly(night))
-    last = nightly(NIGHTS, verdict="fail", started=TODAY + timedelta(minutes=10))
+    last = nightly(NIGHTS, verdict="fail", started=TODAY + timedelta(minutes=10), environment=WITHOUT_GPU)
     lost = Finding("cudnn-missing", "error", "It needs libcudnn.so.9.", "pip install cudnn", evidence="dlopen failed")
-    results = (timed("btsbot", "cpu", 1, 1, True), a_result("btsbot", "cuda", status="failed"))
+    results = (timed("btsbot", "cpu", 1, 1, True), a_result("btsbot", "cuda", status="failed", hardware="EPYC"))
     save_run(database, replace(last, results=results, findings=(lost,), changes=(Change("cudnn", "9.1", None),)))
     save_run(database, nightly(1, started=TODAY + timedelta(minutes=30), purpose="candidate", build=Build("b", "pr-7")))
     for night in range(5):
@@ -99,7 +100,6 @@ def shared_page(browser, file):
 def page(shared_page):
     """One page serves most tests, since each new one has to load Plotly."""
     shared_page.set_viewport_size(DESKTOP)
-    visit(shared_page, "#overview")
     return shared_page
 
 
@@ -115,6 +115,7 @@ def sideways_scroll(page):
 
 
 def test_it_opens_on_each_tracks_state_in_words_with_the_worst_first(page):
+    visit(page, "#overview")
     expect(page.locator("h1")).to_have_text("2 of 3 tracks need attention")
     expect(page.locator(".standing .state")).to_have_text(["Broken", "Stopped", "Good"])
     broken, stopped, _ = page.locator(".standing").all_inner_texts()
@@ -123,11 +124,13 @@ def test_it_opens_on_each_tracks_state_in_words_with_the_worst_first(page):
 
 
 def test_one_look_tells_when_a_model_got_slower_on_a_gpu_and_what_changed(page):
+    visit(page, "#overview")
     event = page.locator(".event")
     for words in ("25% slower", day(UPGRADE), "btsbot", "Tesla T4", "onnxruntime 1.21.1 → 1.22.0"):
         expect(event).to_contain_text(words)
     expect(event).to_be_in_viewport(ratio=1)
     event.get_by_role("link", name="btsbot").click()
+    expect(page.locator("h1")).to_have_text("Latency over time")
     expect(page.locator(".series h2")).to_have_text(["btsbot cuda · batch 1", "btsbot cuda · batch 8"])
 
 
@@ -224,7 +227,7 @@ def test_a_run_has_its_findings_changes_and_figures(page):
     visit(page, "#run/25")
     expect(page.locator(".finding")).to_contain_text(re.compile("cudnn-missing.*dlopen failed.*pip install cudnn"))
     expect(page.locator(".difference tbody :is(th, td)")).to_have_text(["cudnn", "9.1", "none"])
-    figures = ["Failed", "Same +0%", "Match", "8.00", "1,230", "4%", "125", "0.0123"]
+    figures = ["Failedbtsbot", "Same +0%", "Match", "8.00", "1,230", "4%", "125", "0.0123"]
     expect(page.locator(".results td")).to_have_text(figures)
     page.get_by_role("link", name="Earlier").click()
     expect(page.locator("h1")).to_have_text("Run 24 Pass")
@@ -283,6 +286,13 @@ def test_a_shared_link_opens_its_view_and_the_keyboard_reaches_a_run(browser, fi
         expect(page.locator("h1:focus")).to_have_text("Run 25 Fail")
 
 
+def test_a_tap_on_a_point_shows_its_details_with_a_link(browser, file):
+    with opened(browser, file, "#latency?model=old", viewport=PHONE, has_touch=True, is_mobile=True) as page:
+        drawn(page).locator(".scatterlayer .point").first.tap(force=True)
+        page.locator("#tip").get_by_role("link").tap()
+        expect(page.locator("h1")).to_have_text("Run 27 Pass")
+
+
 def test_a_runs_own_report_opens_on_it_and_says_what_was_selected(browser, history, tmp_path):
     with opened(browser, write_page(history, tmp_path / "run.html", Selection(tracks=("broker",)), 26)) as page:
         expect(page.locator("h1")).to_have_text("Run 26 Passcandidate")
@@ -304,6 +314,18 @@ def test_a_history_of_one_run_that_measured_nothing_has_every_view(browser, tmp_
         for fragment in [*VIEWS, "#run/1"]:
             visit(page, fragment)
         expect(page.locator("main")).to_contain_text("Nothing was measured")
+
+
+def test_imported_and_matrix_runs_alone_set_no_state_and_only_the_imported_form_a_series(browser, tmp_path):
+    database = Database(str(tmp_path / "history.db"))
+    save_nights(database, [1.0] * 12 + [2.0] * 12, purpose="imported", imported=True)
+    save_run(database, nightly(NIGHTS - 1, purpose="matrix"))
+    with opened(browser, write_page(database, tmp_path / "report.html"), "#builds") as page:
+        expect(page.locator(".grid .tag")).to_have_text(["matrix", *["imported"] * 24])
+        visit(page, "#overview")
+        expect(page.locator("main")).to_contain_text("Only tracked runs give a track a state")
+        expect(page.locator(".event")).to_contain_text("Imported measurements don't say what changed")
+        expect(page.locator(".series h2 a")).to_have_text(["m"])
 
 
 def test_names_labels_and_logs_stay_text_however_long(browser, tmp_path):

@@ -40,7 +40,7 @@ def grouped(overview: Overview) -> tuple[list[Group], NDArray[np.intp], NDArray[
 
 
 def _hardware(overview: Overview, place: NDArray[np.int64]) -> tuple[list[str | None], NDArray[np.int64]]:
-    """A case that didn't run names no hardware, so it gets the kind that it would have run on."""
+    """A case that didn't run may name no hardware, or the CPU for a lost GPU. It gets the kind it was meant for."""
     table = overview.results
     kinds = {name: code for code, name in enumerate(table.kinds_of_hardware)}
     usual = {number: standing.gpu for standing in overview.standings for number in standing.runs}
@@ -49,8 +49,8 @@ def _hardware(overview: Overview, place: NDArray[np.int64]) -> tuple[list[str | 
         seen = run.environment
         gpus.append(kinds.setdefault(seen.gpus[0].name if seen.gpus else usual.get(run.head.number), len(kinds)))
         cpus.append(kinds.setdefault(hardware(_ON_A_CPU, seen) if seen.cpu else None, len(kinds)))
+    gpu, cpu = np.array([gpus, cpus], np.int64)[:, place]
     on_gpu = np.isin(table.case, [code for code, case in table.cases.items() if case.provider in NVIDIA_PROVIDERS])
     ran = np.array([outcome.status == "ok" for outcome in table.outcomes], bool)[table.outcome]
-    named = np.array([name is not None for name in table.kinds_of_hardware], bool)[table.hardware]
-    meant = np.where(on_gpu, np.array(gpus, np.int64)[place], np.array(cpus, np.int64)[place])
-    return list(kinds), np.where(ran | named, table.hardware, meant)
+    unnamed = (table.hardware == kinds.get(None, -1)) | (table.hardware == cpu)
+    return list(kinds), np.where(~ran & unnamed, np.where(on_gpu, gpu, cpu), table.hardware)

@@ -1,4 +1,4 @@
-// The grid of builds against models. A cell shows the worst of a model's cases in the build's latest run.
+// The grid of builds against models. A cell shows the worst of a model's cases.
 
 const slowest = (results) => Math.max(...results.map((result) => result.ratio ?? 1));
 const fastest = (results) => Math.min(...results.map((result) => result.ratio ?? 1));
@@ -21,53 +21,107 @@ function buildsView(selection) {
   const list = el("div.stack");
   const more = paged("suites", list, suites, 5, (runs) => buildGrid(runs, selection, suites.length > 1 ? 12 : 40));
   return [
-    heading("Builds against models", "Each build's latest run. A cell is the worst of a model's cases, against its baseline."),
+    heading(
+      "Builds against models",
+      "A cell is the worst of a model's cases, against its baseline. Runs of a build that ended alike share a row.",
+    ),
     suites.length ? [list, more] : nothing(selection, "build matches", "There are no builds yet."),
   ];
 }
 
 function buildGrid(runs, selection, size) {
   const [{ suite }] = runs;
-  const builds = groupBy(runs, (run) => [run.track, run.buildId ?? run.number, run.label, run.purpose, run.excluded, gpuOf(run)]);
+  const builds = groupBy(runs, (run) => [
+    run.track,
+    run.buildId ?? run.number,
+    run.label,
+    run.purpose,
+    run.excluded,
+    gpuOf(run),
+    endingOf(run),
+  ]);
   const places = new Set(runs.map((run) => run.place));
   const groups = selection.groups.filter((group) => hasRunAmong(group, places));
   const models = distinct(groups.map((group) => group.model)).sort(byName);
+  const sites = distinct(runs.map(siteOf));
   const body = el("tbody");
-  const more = paged(`builds of ${suite}`, body, builds, size, (each) => buildRow(each, groups, models));
+  const more = paged(`builds of ${suite}`, body, builds, size, (each) =>
+    buildRow(each, groups, models, sites.length > 1),
+  );
   const table = el("table.grid", tableHead(["Build", ...models]), body);
-  return el("article", el("div.section-title", el("h2", suite), el("p.muted", counted(builds.length, "build"))), scrolling(`Builds of ${suite}`, table), more);
+  return el(
+    "article",
+    el(
+      "div.section-title",
+      el("h2", suite),
+      el(
+        "p.muted",
+        dotted(
+          sites.length === 1 && sites[0],
+          counted(distinct(runs.map((run) => run.buildId ?? run.label)).length, "build"),
+        ),
+      ),
+    ),
+    scrolling(`Builds of ${suite}`, table),
+    more,
+  );
 }
 
 const gpuOf = (run) => run.standing?.gpu ?? run.environment.gpus;
+const isNews = ({ severity, code }) => severity === "error" || code === "faster";
+const endingOf = (run) => [run.verdict, distinct(run.findings.filter(isNews).map((finding) => finding.code))];
+const siteOf = (run) => dotted(run.track, gpuOf(run));
 
 function hasRunAmong(group, places) {
   for (let row = group.start; row < group.end; row++) if (places.has(report.column.run(row))) return true;
   return false;
 }
 
-function buildRow(runs, groups, models) {
+function buildRow(runs, groups, models, withSite) {
   const [run] = runs;
   const results = resultsOf(run, groups);
-  const failed = runs.filter((each) => each.verdict !== "pass").length;
-  const repeats = runs.length > 1 && `${runs.length} runs${failed ? `, ${failed} not passed` : ""}`;
+  const repeats = runs.length > 1 && `${runs.length}\u00a0runs`;
   const head = el(
     "th",
     { scope: "row" },
     el("a.subject", { href: runHref(run) }, buildName(run)),
     tags(run),
-    el("p.muted", dotted(day(run.time), run.track, gpuOf(run), repeats)),
+    el("p.muted", dotted(day(run.time), withSite && siteOf(run), repeats)),
   );
   const why = errorsFirst(run.findings)[0]?.code;
   const cells = results.length
-    ? models.map((model) => buildCell(run, results.filter((result) => result.group.model === model)))
-    : el("td", { colspan: models.length || 1 }, el(`a.cell.${VERDICTS[run.verdict][0]}`, { href: runHref(run), tabindex: -1 }, icon("warning"), dotted("Nothing was measured", why)));
+    ? models.map((model) =>
+        buildCell(
+          run,
+          results.filter((result) => result.group.model === model),
+        ),
+      )
+    : el(
+        "td",
+        { colspan: models.length || 1 },
+        el(
+          `a.cell.${VERDICTS[run.verdict][0]}`,
+          { href: runHref(run), tabindex: -1 },
+          icon("warning"),
+          dotted("Nothing was measured", why),
+        ),
+      );
   return el("tr", head, cells);
 }
 
 function buildCell(run, results) {
   if (!results.length) return el("td");
   const [applies, tone, shape, words] = CELLS.find(([test]) => results.some(test));
-  const line = (result) => `${caseDetails(result.group)}: ${result.status === "ok" ? `${figure(result.p50)} ms, ${speedBadge(result).textContent}` : result.status}`;
+  const line = (result) =>
+    `${caseDetails(result.group)}: ${result.status === "ok" ? `${figure(result.p50)} ms, ${speedBadge(result).textContent}` : result.status}`;
   const title = results.map(line).join("\n");
-  return el("td", el(`a.cell.${tone}`, { href: runHref(run), title, tabindex: -1 }, icon(shape), words(results.filter(applies))));
+  return el(
+    "td",
+    el(
+      `a.cell.${tone}`,
+      { href: runHref(run), title, tabindex: -1 },
+      icon(shape),
+      el("span", words(results.filter(applies))),
+    ),
+  );
 }

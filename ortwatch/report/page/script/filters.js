@@ -2,7 +2,12 @@
 
 const CASE_FILTERS = { model: "Model", provider: "Provider", batch: "Batch", hardware: "Hardware" };
 const CHOICES = { track: "Track", ...CASE_FILTERS };
-const PERIODS = [["7d", "Last 7 days"], ["30d", "Last 30 days"], ["90d", "Last 90 days"], ["365d", "Last year"]];
+const PERIODS = [
+  ["7d", "Last 7 days"],
+  ["30d", "Last 30 days"],
+  ["90d", "Last 90 days"],
+  ["365d", "Last year"],
+];
 
 /** `30d` counts back from when the report was made, so that a link means the same next week. */
 function timeOf(text) {
@@ -31,7 +36,11 @@ function selectionOf(query) {
 function buildFilters() {
   const bar = document.getElementById("filters");
   const control = (name, label, changes) =>
-    el("label.filter", el("span", label), el("select", { name, "aria-label": label, change: (event) => go(hrefHere(changes(event.target.value))) }));
+    el(
+      "label.filter",
+      el("span", label),
+      el("select", { name, "aria-label": label, change: (event) => go(hrefHere(changes(event.target.value))) }),
+    );
   const unfold = (event) => event.currentTarget.setAttribute("aria-expanded", bar.classList.toggle("unfolded"));
   fill(
     bar,
@@ -65,7 +74,10 @@ function periodOf({ since, until }) {
 
 function offer(bar, name, choices, chosen) {
   const select = bar.querySelector(`[name=${name}]`);
-  fill(select, choices.map(([value, label]) => el("option", { value }, label))).value = chosen ?? "";
+  fill(
+    select,
+    choices.map(([value, label]) => el("option", { value }, label)),
+  ).value = chosen ?? "";
   select.parentNode.classList.toggle("set", Boolean(chosen));
   select.parentNode.hidden = choices.length <= 2 && !chosen;
 }

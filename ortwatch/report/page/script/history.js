@@ -30,11 +30,28 @@ async function loadHistory() {
   report.groups = groupsOf(stored.groups, pools);
 }
 
-function runOf([number, started, names, label, buildId, flags, environment, changes, findings, decisions], place, pools) {
+function runOf(
+  [number, started, names, label, buildId, flags, environment, changes, findings, decisions],
+  place,
+  pools,
+) {
   const [purpose, verdict, suite, target, track, host] = names.map(pools.text);
   const [inTrends, imported, excluded] = flags.map(Boolean);
   return {
-    number, place, purpose, verdict, suite, target, track, host, label, buildId, inTrends, imported, excluded, decisions,
+    number,
+    place,
+    purpose,
+    verdict,
+    suite,
+    target,
+    track,
+    host,
+    label,
+    buildId,
+    inTrends,
+    imported,
+    excluded,
+    decisions,
     time: started * 1000,
     environment: pools.environments[environment],
     changes: pools.changes(changes),

@@ -5,33 +5,73 @@ const LABEL_WIDTH = 44;
 
 /** Plotly knows no time zones, so it gets the reader's wall clock. */
 const wallClock = (time) => new Date(time - new Date(time).getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
-const fromWallClock = (text) => new Date(`${text.replace(" ", "T")}${"0000-01-01T00:00:00".slice(text.length)}`).toISOString();
+const fromWallClock = (text) =>
+  new Date(`${text.replace(" ", "T")}${"0000-01-01T00:00:00".slice(text.length)}`).toISOString();
 const timesOf = (results) => results.map((result) => wallClock(result.run.time));
 
 function latencyChart(group, steps, inPeriod, paired, width) {
-  const resultsWhere = (keep) => rowsOf(group, (row) => inPeriod(runAt(row)) && keep(row)).map((row) => resultAt(group, row));
+  const resultsWhere = (keep) =>
+    rowsOf(group, (row) => inPeriod(runAt(row)) && keep(row)).map((row) => resultAt(group, row));
   const valueOf = (result) => (paired ? result.pairedRatio : result.p50);
   const points = resultsWhere(isPoint).filter(valueOf);
-  const faults = resultsWhere((row) => runAt(row).inTrends && (outcomeAt(row).status === "failed" || outcomeAt(row).outputs === "differ"));
+  const faults = resultsWhere(
+    (row) => runAt(row).inTrends && (outcomeAt(row).status === "failed" || outcomeAt(row).outputs === "differ"),
+  );
   const [x, y] = [timesOf(points), points.map(valueOf)];
   const span = timeRange([...points, ...faults].map((result) => result.run.time));
   const baseline = paired ? { x: span.map(wallClock), y: [1, 1] } : baselineLine(group, points, span);
   const levels = paired ? [] : steps.flatMap((step) => [step.before, step.after]);
   const band = paired ? [] : spreadBand(x, points);
   const range = valueRange([y, ...band.map((edge) => edge.y)], [...baseline.y.filter(Boolean), ...levels, y.at(-1)]);
+  const dense = points.length > width / 2;
   const few = points.length <= MOST_MARKERS;
   return {
     traces: [
       ...band,
-      { x, y, results: points, mode: few ? "lines+markers" : "lines", line: { color: colour("series-0"), width: Math.min(1.6, Math.max(0.6, width / points.length / 3)) }, marker: { size: points.length > 1 ? 4.5 : 8 } },
+      {
+        x,
+        y,
+        results: points,
+        mode: few ? "lines+markers" : "lines",
+        line: { color: colour("series-0"), width: dense ? 0.7 : 1.5 },
+        opacity: dense ? 0.3 : 1,
+        marker: { size: points.length > 1 ? 4.5 : 8 },
+      },
+      ...(dense
+        ? [
+            {
+              x,
+              y: runningMedian(y, Math.ceil((2 * points.length) / width)),
+              mode: "lines",
+              line: { color: colour("series-0"), width: 1.6 },
+            },
+          ]
+        : []),
       { ...baseline, mode: "lines", line: { color: colour("text"), width: 1.2, dash: "4px,3px", shape: "hv" } },
-      { x: timesOf(faults), y: faults.map(() => range[0]), results: faults, mode: "markers", cliponaxis: false, marker: { symbol: "x-thin", size: 7, line: { color: colour("bad"), width: 1.6 } } },
+      {
+        x: timesOf(faults),
+        y: faults.map(() => range[0]),
+        results: faults,
+        mode: "markers",
+        cliponaxis: false,
+        marker: { symbol: "x-thin", size: dense ? 4 : 7, line: { color: colour("bad"), width: dense ? 1 : 1.6 } },
+      },
     ],
     layout: {
       hovermode: "x",
       hoverdistance: 40,
-      xaxis: axis({ type: "date", range: span.map(wallClock), showgrid: false, showline: true, tickangle: 0, nticks: Math.round(width / 85), ...SPIKE, spikecolor: colour("muted"), tickformatstops: DATE_FORMATS }),
-      yaxis: axis({ range, fixedrange: true, nticks: 6, ...(paired ? { tickformat: ".2f", ticksuffix: "×" } : { ticksuffix: " ms", exponentformat: "none" }) }),
+      xaxis: axis({
+        type: "date",
+        range: span.map(wallClock),
+        showgrid: false,
+        showline: true,
+        tickangle: 0,
+        nticks: Math.round(width / 70),
+        ...SPIKE,
+        spikecolor: colour("muted"),
+        tickformatstops: DATE_FORMATS,
+      }),
+      yaxis: axis({ range, fixedrange: true, ...evenTicks(range), ticksuffix: paired ? "×" : " ms" }),
       shapes: steps.map(stepRule),
       annotations: stepLabels(steps, ((span[1] - span[0]) * LABEL_WIDTH) / (width - 70)),
     },
@@ -66,9 +106,29 @@ function valueRange(lines, always) {
   return [Math.max(0, low - margin), high + margin];
 }
 
+/** Where points are too dense to follow, this leads the eye. Unlike a mean, it keeps steps sharp. */
+function runningMedian(values, reach) {
+  return values.map((_, place) => {
+    const near = Float64Array.from(values.slice(Math.max(0, place - reach), place + reach + 1)).sort();
+    return near[near.length >> 1];
+  });
+}
+
+/** Plotly would drop trailing zeros, and write 0.2 between 0.18 and 0.22. */
+function evenTicks([low, high]) {
+  const least = (high - low) / 5.5;
+  const dtick = [1, 2, 5, 10].map((step) => step * 10 ** Math.floor(Math.log10(least))).find((step) => step >= least);
+  return { dtick, tick0: 0, tickformat: `,.${Math.max(0, -Math.floor(Math.log10(dtick) + 1e-9))}f` };
+}
+
 /** Only the quartiles' distance is stored, so the band is centred on the median. */
 function spreadBand(x, points) {
-  const edge = (side) => ({ x, y: points.map((each) => each.p50 * Math.max(0, 1 + (side * each.spread) / 2)), mode: "lines", line: { width: 0 } });
+  const edge = (side) => ({
+    x,
+    y: points.map((each) => each.p50 * Math.max(0, 1 + (side * each.spread) / 2)),
+    mode: "lines",
+    line: { width: 0 },
+  });
   return [edge(-1), { ...edge(1), fill: "tonexty", fillcolor: colour("band") }];
 }
 
@@ -91,7 +151,17 @@ const stepColour = (step) => colour(step.ratio > 1 ? "bad" : "good");
 
 function stepRule(step) {
   const x = wallClock(step.run.time);
-  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: stepColour(step), width: 1 }, layer: "between" };
+  return {
+    type: "line",
+    x0: x,
+    x1: x,
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    line: { color: stepColour(step), width: 1 },
+    opacity: 0.6,
+    layer: "between",
+  };
 }
 
 /** Where labels would collide, the larger step keeps its own. */
@@ -101,7 +171,12 @@ function stepLabels(steps, room) {
     if (kept.every((other) => Math.abs(other.run.time - step.run.time) > room)) kept.push(step);
   }
   return kept.map((step) => ({
-    x: wallClock(step.run.time), y: 1, yref: "paper", yanchor: "bottom", showarrow: false,
-    text: percent(step.ratio), font: { color: stepColour(step), weight: 600 },
+    x: wallClock(step.run.time),
+    y: 1,
+    yref: "paper",
+    yanchor: "bottom",
+    showarrow: false,
+    text: percent(step.ratio),
+    font: { color: stepColour(step), weight: 600 },
   }));
 }

@@ -13,7 +13,10 @@ let shownPath = null;
 
 function emptyView() {
   if (report.selection.length) return heading("No runs were selected", "Make the report again with fewer filters.");
-  return [heading("No runs yet", "Measure some models, then make this report again."), el("pre", "ortwatch run\nortwatch report --out report.html")];
+  return [
+    heading("No runs yet", "Measure some models, then make this report again."),
+    el("pre", "ortwatch run\nortwatch report --out report.html"),
+  ];
 }
 
 function show() {
@@ -34,7 +37,9 @@ function show() {
 }
 
 function showTabs(current) {
-  const link = ([name, [title]]) => el("a", { href: hrefWithFilters(name), "aria-current": name === current && "page" }, title);
+  const words = (title) => title.split(/(?= )/).map((word, place) => (place ? el("span.wide", word) : word));
+  const link = ([name, [title]]) =>
+    el("a", { href: hrefWithFilters(name), "aria-current": name === current && "page" }, words(title));
   const tabs = fill(document.getElementById("views"), report.runs.length ? [...VIEWS].map(link) : []);
   tabs.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
@@ -42,13 +47,18 @@ function showTabs(current) {
 /** The control that was used keeps the focus if the new view has it too. */
 function restoreFocus(name, moved) {
   const again = [...main.querySelectorAll("[data-focus]")].find((node) => node.dataset.focus === name);
-  if (again || moved || document.activeElement === document.body) (again ?? main.querySelector("h1")).focus({ preventScroll: true });
+  if (again || moved || document.activeElement === document.body)
+    (again ?? main.querySelector("h1")).focus({ preventScroll: true });
 }
 
 function showFooter() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
-  fill(document.querySelector("footer"), `Made by ortwatch on ${moment(report.made)}, and ages count from then. Times are in ${zone}.`);
-  if (report.selection.length) document.querySelector(".top").after(el("p.selected", `This report holds only: ${report.selection.join("; ")}.`));
+  fill(
+    document.querySelector("footer"),
+    `Made by ortwatch on ${moment(report.made)}, and ages count from then. Times are in ${zone}.`,
+  );
+  if (report.selection.length)
+    document.querySelector(".top").after(el("p.selected", `This report holds only: ${report.selection.join("; ")}.`));
 }
 
 async function start() {
@@ -66,6 +76,9 @@ async function start() {
 }
 
 start().catch((error) => {
-  fill(main, heading("This report can't be shown", `The file may be damaged, or the browser older than 2023. (${error})`));
+  fill(
+    main,
+    heading("This report can't be shown", `The file may be damaged, or the browser older than 2023. (${error})`),
+  );
   throw error;
 });

@@ -8,15 +8,19 @@ const STATES = {
   good: ["good", "pass", "Good"],
 };
 const RUNS_IN_A_STRIP = 30;
+const FEW_TRACKS = 3;
 
 const stateOf = ({ health, missedDays }) => (missedDays && ["good", "unjudged"].includes(health) ? "stopped" : health);
 
 function overviewView(selection) {
   const rank = (standing) => Object.keys(STATES).indexOf(stateOf(standing));
-  const standings = [...selection.standings].sort((a, b) => rank(a) - rank(b) || byName(a.latest.track, b.latest.track));
+  const standings = [...selection.standings].sort(
+    (a, b) => rank(a) - rank(b) || byName(a.latest.track, b.latest.track),
+  );
   const troubled = standings.filter((standing) => stateOf(standing) !== "good");
   const good = standings.slice(troubled.length);
-  const none = "Only tracked runs give a track a state, and there is none yet. Candidate, matrix and imported runs are under Runs.";
+  const none =
+    "Only tracked runs give a track a state, and there is none yet. Candidate, matrix and imported runs are under Runs.";
   return [
     heading(headline(standings, troubled), extent(report.runs.filter(selection.hasRun))),
     el(
@@ -24,12 +28,28 @@ function overviewView(selection) {
       el(
         "div",
         troubled.length > 0 && section("Needs attention", stripKey(), standingList("troubled", troubled)),
-        good.length > 0 && section(troubled.length ? "Good" : "Tracks", !troubled.length && stripKey(), standingList("good", good)),
+        good.length > 0 &&
+          section(troubled.length ? "Good" : "Tracks", !troubled.length && stripKey(), standingList("good", good)),
         !standings.length && section("Tracks", null, nothing(selection, "track matches", none)),
       ),
       section("Changes in speed", null, speedEventList(selection)),
+      standings.length <= FEW_TRACKS && firstCharts(selection),
     ),
   ];
+}
+
+/** A few tracks leave room for the two models that changed last. */
+function firstCharts(selection) {
+  const groups = seriesOf(selection);
+  const all = el(
+    "a",
+    { href: hrefWithFilters("latency") },
+    groups.length > 1 ? `All ${whole(groups.length)} series` : "Larger",
+  );
+  const cards = groupBy(groups, (group) => [group.track, group.model])
+    .slice(0, 2)
+    .map(([group]) => latencyCard(group, selection, false));
+  return cards.length > 0 && section("Latency", all, el("div.charts.pair", cards));
 }
 
 function headline(standings, troubled) {
@@ -62,7 +82,7 @@ function standingRow(standing) {
     ),
     runStrip(standing.runs.slice(-RUNS_IN_A_STRIP)),
     el("div.last", runLink(latest, `Run ${latest.number}`), el("p.muted", ago(latest.time))),
-    stateOf(standing) !== "good" && el("div.why", standing.missedDays !== null && whyStopped(standing), whyTroubled(standing)),
+    el("div.why", standing.missedDays !== null && whyStopped(standing), whyTroubled(standing)),
   );
 }
 
@@ -73,28 +93,46 @@ function stripKey() {
 
 function runStrip(runs) {
   const passed = runs.filter((run) => run.verdict === "pass").length;
-  const bar = (run) => el(`a.${run.verdict}`, { href: runHref(run), tabindex: -1, title: `Run ${run.number}: ${run.verdict}, ${moment(run.time)}` });
-  return el("div.strip", { role: "img", "aria-label": `${passed} of the last ${counted(runs.length, "run")} passed` }, runs.map(bar));
+  const bar = (run) =>
+    el(`a.${run.verdict}`, {
+      href: runHref(run),
+      tabindex: -1,
+      title: `Run ${run.number}: ${run.verdict}, ${moment(run.time)}`,
+    });
+  return el(
+    "div.strip",
+    { role: "img", "aria-label": `${passed} of the last ${counted(runs.length, "run")} passed` },
+    runs.map(bar),
+  );
 }
 
 function whyStopped({ latest, missedDays }) {
   const usually = missedDays === 1 ? "every day" : `every ${missedDays} days`;
-  return el("p", `No run for ${duration(report.made - latest.time)}. It used to run ${usually}, last on ${latest.host}.`);
+  return el(
+    "p",
+    `No run for ${duration(report.made - latest.time)}. It used to run ${usually}, last on ${latest.host}.`,
+  );
 }
 
 function whyTroubled({ health, cause, since, changes, runs }) {
-  if (health === "good") return null;
+  const warnings = findingCodes(cause.findings);
+  if (health === "good")
+    return warnings.length > 0 && facts([["Warnings", el("a.codes", { href: runHref(cause) }, warnings)]]);
   const said = errorsFirst(cause.findings).filter((each) => health === "unjudged" || each.severity === "error");
   const brief = (finding) => el("p.brief", el("code", finding.code), " ", finding.message);
-  if (health === "unjudged") return [el("p", "Its cases run, but none has had a verdict on speed for three nights."), said.slice(0, 1).map(brief)];
+  if (health === "unjudged")
+    return [
+      el("p", "Its cases run, but none has had a verdict on speed for three nights."),
+      said.slice(0, 1).map(brief),
+    ];
   const count = runs.length - runs.indexOf(since);
   return [
-    said.slice(0, 2).map(brief),
-    said.length > 2 && el("p", runLink(cause, `${counted(said.length - 2, "more error")} in run ${cause.number}`)),
+    said.slice(0, 1).map(brief),
     facts([
+      ["Fix", said[0] && fixText(said[0])],
+      ["Also", said.length > 1 && el("a.codes", { href: runHref(cause) }, findingCodes(said.slice(1)))],
       ["Since", [runLink(since), `, ${day(since.time)}`, count > 1 && el("span.muted", ` · ${counted(count, "run")}`)]],
       ["Changed", changes && briefChanges(changes, 2)],
-      ["Fix", said[0]?.fix],
     ]),
   ];
 }

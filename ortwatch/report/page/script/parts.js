@@ -8,7 +8,8 @@ const runLink = (run, words = `run ${run.number}`) => el("a", { href: runHref(ru
 const ago = (time) => el("time", { title: moment(time) }, `${duration(report.made - time)} ago`);
 
 /** Older measurements were never judged, so they have no verdict to show. */
-const verdictBadge = (run) => (run.purpose === "imported" ? badge("muted", "none", "Not judged") : badge(...VERDICTS[run.verdict]));
+const verdictBadge = (run) =>
+  run.purpose === "imported" ? badge("muted", "none", "Not judged") : badge(...VERDICTS[run.verdict]);
 
 function tags(run) {
   const words = [run.purpose !== "tracked" && run.purpose, run.imported && "imported", run.excluded && "excluded"];
@@ -32,7 +33,16 @@ function nothing(selection, what, otherwise) {
 function switcher(label, name, choices) {
   const chosen = readAddress().query[name] ?? "";
   const links = choices.map(([value, words]) =>
-    el("a", { href: hrefHere({ [name]: value }), "aria-current": value === chosen && "true", "data-focus": `${name}=${value}` }, words));
+    el(
+      "a",
+      {
+        href: hrefHere({ [name]: value }),
+        "aria-current": value === chosen && "true",
+        "data-focus": `${name}=${value}`,
+      },
+      words,
+    ),
+  );
   return el("nav.switcher", { "aria-label": label }, links);
 }
 
@@ -64,12 +74,19 @@ function scrolling(label, table) {
 
 /** Each column is its title, or its title and a class. */
 function tableHead(columns) {
-  const cells = columns.map((column) => [column].flat()).map(([title, kind]) => el("th", { scope: "col", class: kind }, title));
+  const cells = columns
+    .map((column) => [column].flat())
+    .map(([title, kind]) => el("th", { scope: "col", class: kind }, title));
   return el("thead", el("tr", cells));
 }
 
 function changeLine({ component, before, after }) {
-  return el("li", el("span.component", component), " ", el("span.versions", el("span.muted", before, " → "), el("b", after)));
+  return el(
+    "li",
+    el("span.component", component),
+    " ",
+    el("span.versions", el("span.muted", before, " → "), el("b", after)),
+  );
 }
 
 /** The likeliest causes. That the build is another one goes without saying when more is known. */
@@ -83,8 +100,16 @@ function briefChanges(changes, most) {
   ];
 }
 
-const errorsFirst = (findings) => Object.keys(SEVERITIES).flatMap((kind) => findings.filter((each) => each.severity === kind));
-const fixLine = (finding) => finding.fix && el("p.fix", el("b", "Fix"), el("span", finding.fix));
+const errorsFirst = (findings) =>
+  Object.keys(SEVERITIES).flatMap((kind) => findings.filter((each) => each.severity === kind));
+/** A fix is a sentence, or else commands to paste. */
+const fixText = ({ fix }) => fix && (/^[a-z#]/.test(fix) ? el("code.commands", fix) : el("span", fix));
+
+function findingCodes(findings) {
+  const said = errorsFirst(findings).filter((finding) => finding.severity !== "info");
+  const code = ([finding]) => el(`code.${SEVERITIES[finding.severity][0]}`, { title: finding.message }, finding.code);
+  return groupBy(said, (finding) => finding.code).map(code);
+}
 
 function speedBadge({ speed, ratio }) {
   const change = ratio ? ` ${percent(ratio)}` : "";

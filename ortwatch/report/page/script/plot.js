@@ -23,14 +23,22 @@ function chart(label, describe, details) {
 
 async function drawChart(node) {
   chartsInView.unobserve(node);
-  await (plotlyLoaded ??= inflated("plotly").text().then((source) => document.head.append(el("script", source))));
+  await (plotlyLoaded ??= inflated("plotly")
+    .text()
+    .then((source) => document.head.append(el("script", source))));
   await new Promise((resolve) => setTimeout(resolve)); // The page answers between one chart and the next.
   if (!charts.has(node)) return;
   const { describe, details } = charts.get(node);
   const { traces, layout, zoomed } = describe(node.clientWidth);
   const data = traces.map(({ results, ...trace }) => ({ ...trace, hoverinfo: results ? "none" : "skip" }));
   const dragmode = Boolean(zoomed) && canHover.matches && "zoom";
-  const config = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false, showAxisDragHandles: false };
+  const config = {
+    displayModeBar: false,
+    responsive: true,
+    doubleClick: false,
+    showTips: false,
+    showAxisDragHandles: false,
+  };
   await Plotly.newPlot(node, data, { ...baseLayout(), dragmode, ...layout }, config);
   if (!charts.has(node)) return;
   const resultOf = ({ points: [point] }) => traces[point.curveNumber].results[point.pointIndex];
@@ -38,7 +46,10 @@ async function drawChart(node) {
   node.on("plotly_hover", tell);
   node.on("plotly_unhover", () => canHover.matches && hideTip());
   node.on("plotly_click", (event) => (canHover.matches ? go(runHref(resultOf(event).run)) : tell(event)));
-  node.on("plotly_relayout", (change) => change["xaxis.range[0]"] && zoomed(change["xaxis.range[0]"], change["xaxis.range[1]"]));
+  node.on(
+    "plotly_relayout",
+    (change) => change["xaxis.range[0]"] && zoomed(change["xaxis.range[0]"], change["xaxis.range[1]"]),
+  );
   node.dataset.drawn = "";
 }
 
@@ -65,12 +76,24 @@ function baseLayout() {
 }
 
 function axis(settings) {
-  return { automargin: true, zeroline: false, showline: false, ticks: "", gridcolor: colour("grid"), linecolor: colour("line"), ticklabelstandoff: 6, ...settings };
+  return {
+    automargin: true,
+    zeroline: false,
+    showline: false,
+    ticks: "",
+    layer: "below traces",
+    gridcolor: colour("grid"),
+    linecolor: colour("line"),
+    ticklabelstandoff: 6,
+    ...settings,
+  };
 }
 
 function showTip(node, x, run, content) {
   const tip = document.getElementById("tip");
-  const last = canHover.matches ? el("p.muted", `Click to open run ${run.number}`) : runLink(run, `Open run ${run.number}`);
+  const last = canHover.matches
+    ? el("p.muted", `Click to open run ${run.number}`)
+    : runLink(run, `Open run ${run.number}`);
   fill(tip, content, last).hidden = false;
   const box = node.getBoundingClientRect();
   const left = x > innerWidth / 2 ? x - tip.offsetWidth - 14 : x + 18;
@@ -84,5 +107,8 @@ function hideTip() {
 
 /** Pairs of a name and a value, without those whose value is missing. */
 function facts(pairs) {
-  return el("dl.facts", pairs.filter(([, value]) => value).map(([name, value]) => el("div", el("dt", name), el("dd", value))));
+  return el(
+    "dl.facts",
+    pairs.filter(([, value]) => value).map(([name, value]) => el("div", el("dt", name), el("dd", value))),
+  );
 }

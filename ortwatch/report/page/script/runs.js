@@ -18,7 +18,13 @@ function runsView(selection) {
     showFound();
   }
   const words = "Find a build, host or finding";
-  const search = el("input.search", { type: "search", value: selection.query.find, placeholder: words, "aria-label": words, input });
+  const search = el("input.search", {
+    type: "search",
+    value: selection.query.find,
+    placeholder: words,
+    "aria-label": words,
+    input,
+  });
   showFound();
   return [heading("Runs", about, el("div.controls", search, verdicts)), list];
 }
@@ -32,20 +38,29 @@ function runTable(runs) {
 
 function searchable(run) {
   const { number, label, buildId, track, suite, target, host, purpose, environment, findings } = run;
-  return [number, label, buildId, track, suite, target, host, purpose, environment.software, ...findings.map((each) => each.code)].join("\n");
+  return [
+    number,
+    label,
+    buildId,
+    track,
+    suite,
+    target,
+    host,
+    purpose,
+    environment.software,
+    ...findings.map((each) => each.code),
+  ].join("\n");
 }
 
 function runRow(run) {
-  const said = errorsFirst(run.findings).filter((finding) => finding.severity !== "info");
-  const codes = groupBy(said, (finding) => finding.code).map(([finding]) => el(`code.${SEVERITIES[finding.severity][0]}`, finding.code));
   return el(
     run.excluded ? "tr.excluded" : "tr",
     el("th", { scope: "row" }, runLink(run, String(run.number))),
     el("td", verdictBadge(run)),
     el("td.when", moment(run.time)),
     el("td", run.track, el("p.muted", dotted(run.suite, gpuOf(run)))),
-    el("td", buildName(run), tags(run)),
+    el("td", el("span", buildName(run)), tags(run)),
     el("td", run.environment.onnxruntime ?? "–"),
-    el("td.codes", codes),
+    el("td.codes", findingCodes(run.findings)),
   );
 }

@@ -2,8 +2,12 @@
 
 function speedupView(selection) {
   const others = selection.groups.filter((group) => group.provider !== "cpu");
-  const pairs = speedupPairs(others.flatMap((group) => lastPoint(group, selection.inPeriod) ?? []), selection.inPeriod);
-  const none = "No model has been timed on both the CPU and another provider. Try: ortwatch run --provider cpu --provider cuda";
+  const pairs = speedupPairs(
+    others.flatMap((group) => lastPoint(group, selection.inPeriod) ?? []),
+    selection.inPeriod,
+  );
+  const none =
+    "No model has been timed on both the CPU and another provider. Try: ortwatch run --provider cpu --provider cuda";
   return [
     heading("GPU against CPU", "How much faster or slower the GPU is, by median times in each series' latest run."),
     pairs.length ? speedupTables(pairs) : nothing(selection, "model timed on both matches", none),
@@ -17,7 +21,8 @@ function speedupPairs(results, keep) {
     const alike = onCpu
       .filter((group) => ["track", "suite", "model", "batch"].every((key) => group[key] === gpu.group[key]))
       .sort((a, b) => (b.settings === gpu.group.settings) - (a.settings === gpu.group.settings));
-    const latest = () => alike.flatMap((group) => lastPoint(group, keep) ?? []).sort((a, b) => b.run.place - a.run.place)[0];
+    const latest = () =>
+      alike.flatMap((group) => lastPoint(group, keep) ?? []).sort((a, b) => b.run.place - a.run.place)[0];
     const cpu = resultsOf(gpu.run, alike).find((result) => result.p50) ?? latest();
     return cpu ? { gpu, cpu, gain: cpu.p50 / gpu.p50 } : [];
   });
@@ -39,7 +44,12 @@ function speedupTable(pairs, scale) {
   const batches = distinct(pairs.map((pair) => pair.gpu.group.batch)).sort((a, b) => a - b);
   const rows = groupBy(pairs, ({ gpu: { group } }) => [group.model, group.settings]).map((row) => {
     const { group } = row[0].gpu;
-    const cells = batches.map((batch) => speedupCell(row.find((pair) => pair.gpu.group.batch === batch), scale));
+    const cells = batches.map((batch) =>
+      speedupCell(
+        row.find((pair) => pair.gpu.group.batch === batch),
+        scale,
+      ),
+    );
     return el("tr", el("th", { scope: "row" }, group.model, !alike && el("p.muted", group.settings)), cells);
   });
   const title = `${track}: ${provider}${hardware ? ` on ${hardware}` : ""}`;
@@ -56,7 +66,8 @@ function speedupCell(pair, { low, high }) {
   if (!pair) return el("td.muted", "–");
   const { gpu, cpu, gain } = pair;
   const times = Math.max(gain, 1 / gain);
-  const words = times < 1.05 ? "About level" : `${times.toFixed(times < 10 ? 1 : 0)}× ${gain > 1 ? "faster" : "slower"}`;
+  const words =
+    times < 1.05 ? "About level" : `${times.toFixed(times < 10 ? 1 : 0)}× ${gain > 1 ? "faster" : "slower"}`;
   const share = (length) => `${(100 * length) / (high - low)}%`;
   const bar = el(gain > 1 ? "i.wins" : "i.loses", { style: `width: ${share(Math.log(times))}` });
   const title = `Run ${gpu.run.number}, ${moment(gpu.run.time)}`;

@@ -4,7 +4,9 @@ const stepBadge = (ratio, ...words) => (ratio > 1 ? badge("bad", "slower", words
 
 function stepSize(ratios) {
   const sizes = ratios.map((ratio) => Math.round(Math.abs(ratio - 1) * 100));
-  const range = distinct([Math.min(...sizes), Math.max(...sizes)]).map(whole).join("–");
+  const range = distinct([Math.min(...sizes), Math.max(...sizes)])
+    .map(whole)
+    .join("–");
   return `${range}% ${ratios[0] > 1 ? "slower" : "faster"}`;
 }
 
@@ -24,10 +26,22 @@ function speedEvents(groups, keep) {
 function speedEvent(steps) {
   const [{ run, ratio }] = steps;
   const all = (list, key) => distinct(list.map((step) => step.group[key]));
-  const models = all([...steps].sort((a, b) => Math.abs(Math.log(b.ratio)) - Math.abs(Math.log(a.ratio))), "model");
+  const models = all(
+    [...steps].sort((a, b) => Math.abs(Math.log(b.ratio)) - Math.abs(Math.log(a.ratio))),
+    "model",
+  );
   const where = groupBy(steps, ({ group }) => [group.provider, group.hardware]).map((list) => {
     const { provider, hardware } = list[0].group;
-    return el("p.muted", dotted(provider, hardware, `batch ${all(list, "batch").sort((a, b) => a - b).join(", ")}`));
+    return el(
+      "p.muted",
+      dotted(
+        provider,
+        hardware,
+        `batch ${all(list, "batch")
+          .sort((a, b) => a - b)
+          .join(", ")}`,
+      ),
+    );
   });
   const charts = hrefWithFilters("latency", { track: run.track, step: run.number });
   return el(

@@ -1,13 +1,26 @@
 // Throughput against batch size: one chart for each model, with a line for each provider and kind of hardware.
 
-const MARKERS = [["circle", "●"], ["square", "■"], ["diamond", "◆"], ["triangle-up", "▲"], ["triangle-down", "▼"]];
+const MARKERS = [
+  ["circle", "●"],
+  ["square", "■"],
+  ["diamond", "◆"],
+  ["triangle-up", "▲"],
+  ["triangle-down", "▼"],
+];
 const lineName = ({ group }) => dotted(group.provider, group.hardware, group.settings);
 
 function throughputView(selection) {
-  const latest = selection.groups.flatMap((group) => lastPoint(group, selection.inPeriod) ?? []).filter((result) => result.items);
+  const latest = selection.groups
+    .flatMap((group) => lastPoint(group, selection.inPeriod) ?? [])
+    .filter((result) => result.items);
   return [
-    heading("Throughput against batch size", "Items a second, from each series' latest run. Both axes are logarithmic."),
-    latest.length ? throughputCards(latest) : nothing(selection, "throughput matches", "No tracked run has measured throughput yet."),
+    heading(
+      "Throughput against batch size",
+      "Items a second, from each series' latest run. Both axes are logarithmic.",
+    ),
+    latest.length
+      ? throughputCards(latest)
+      : nothing(selection, "throughput matches", "No tracked run has measured throughput yet."),
   ];
 }
 
@@ -31,7 +44,12 @@ function throughputCard(results, providers) {
   const entry = ({ points, style }) => {
     const best = points.reduce((a, b) => (b.items > a.items ? b : a));
     const marker = el("span", { style: `color: var(--series-${style})`, "aria-hidden": "true" }, MARKERS[style][1]);
-    return el("li", marker, el("span.muted.line-name", { title: lineName(best) }, lineName(best)), el("span.best", el("span.muted", "peak "), runLink(best.run, `${figure(best.items)}/s`)));
+    return el(
+      "li",
+      marker,
+      el("span.muted.line-name", { title: lineName(best) }, lineName(best)),
+      el("span.best", el("span.muted", "peak "), runLink(best.run, `${figure(best.items)}/s`)),
+    );
   };
   return el(
     "article.card.series",
@@ -54,14 +72,32 @@ function throughputChart(lines) {
     line: { color: colour(`series-${style}`), width: 1.8 },
     marker: { symbol: MARKERS[style][0], size: 7 },
   }));
-  const xaxis = axis({ type: "log", tickvals: batches, tickprefix: "batch ", showtickprefix: "first", showgrid: false, showline: true, fixedrange: true });
-  const yaxis = axis({ type: "log", range, tickvals: roundValues(range), tickformat: "~s", ticksuffix: "/s", fixedrange: true });
+  const xaxis = axis({
+    type: "log",
+    tickvals: batches,
+    tickprefix: "batch ",
+    showtickprefix: "first",
+    showgrid: false,
+    showline: true,
+    fixedrange: true,
+  });
+  const yaxis = axis({
+    type: "log",
+    range,
+    tickvals: roundValues(range),
+    tickformat: "~s",
+    ticksuffix: "/s",
+    fixedrange: true,
+  });
   return { traces, layout: { xaxis, yaxis, margin: { l: 8, r: 12, t: 8, b: 8 } } };
 }
 
 function roundValues([low, high]) {
   const steps = high - low > 2.5 ? [1] : high - low > 1.4 ? [1, 3] : [1, 2, 5];
-  const decades = Array.from({ length: Math.ceil(high) - Math.floor(low) + 1 }, (_, place) => 10 ** (Math.floor(low) + place));
+  const decades = Array.from(
+    { length: Math.ceil(high) - Math.floor(low) + 1 },
+    (_, place) => 10 ** (Math.floor(low) + place),
+  );
   return decades.flatMap((decade) => steps.map((step) => step * decade));
 }
 
