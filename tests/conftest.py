@@ -20,6 +20,7 @@ def keep_state_in(folder: Path, patch: pytest.MonkeyPatch) -> None:
     patch.setenv("ORTWATCH_HOME", str(folder / "ortwatch"))
     patch.setenv("ORTWATCH_LOCK", str(folder / "ortwatch.lock"))
     patch.setenv("PREFECT_HOME", str(folder / "prefect"))
+    patch.setenv("ORTWATCH_TRTEXEC_REPOSITORY", "localhost/ortwatch-tests/absent")  # which no engine would pull
     patch.delenv("ORTWATCH_DB", raising=False)
     patch.delenv("ORTWATCH_NOTIFY", raising=False)
     patch.delenv("PREFECT_API_URL", raising=False)
@@ -67,7 +68,7 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
             getattr(value, "__module__", getattr(value, "__name__", "")) for value in vars(item.module).values()
         }
         by_fixture = any(name == "podman" or name.endswith("_image") for name in item.fixturenames)
-        contained = by_fixture or imported & {"tests.support.images", "tests.support.sandbox"}
+        contained = by_fixture or imported & {"tests.support.images", "tests.support.sandbox", "tests.support.trtexec"}
         item.add_marker(pytest.mark.xdist_group("containers" if contained else item.module.__name__))
 
 

@@ -54,6 +54,19 @@ class Command(click.Command):
             _end(Finding("internal-error", "error", message, fix, evidence=redact(traceback.format_exc())), 3, as_json)
 
 
+class CommandWithFlags(Command):
+    """Hands what follows `--` to the command as `trtexec_args`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        flags, rest = tuple(args[end + 1 :]), super().parse_args(ctx, args[:end])
+        ctx.params["trtexec_args"] = flags
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- TRTEXEC-FLAG...]"]
+
+
 def _end(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:
     from rich.console import Console
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ortwatch.cli.command import Command, db_option
+from ortwatch.cli.command import CommandWithFlags, db_option
 from ortwatch.cli.run import suite_options
 from ortwatch.cli.targets import take_target_options, target_options
 from ortwatch.records.finding import InputError
@@ -15,7 +15,7 @@ from ortwatch.records.request import Request
 from ortwatch.records.secrets import redact
 
 
-@click.command(cls=Command)
+@click.command(cls=CommandWithFlags)
 @suite_options
 @click.option("--cron", default="0 3 * * *", show_default=True, metavar="C", help="When the nightly run starts.")
 @click.option("--time-zone", metavar="ZONE", help="For --cron, such as Europe/Paris. Default: this machine's.")
@@ -64,11 +64,12 @@ def _parameters(request: Request) -> dict[str, Any]:
     """Checked now, and not at three in the morning."""
     from ortwatch.data.model_files import read_models
     from ortwatch.data.suites import default_suite
-    from ortwatch.targets.kinds import parse_target
+    from ortwatch.tasks.request_targets import refuse_what_trtexec_ignores, targets_of
 
     read_models(request)
-    parse_target(request.target, request.options)
-    if (stored := " ".join([request.target, *request.options.engine_args])) != redact(stored):
+    targets_of(request)
+    refuse_what_trtexec_ignores(request)
+    if (stored := " ".join([request.target, *request.options.engine_args, *request.trtexec_args])) != redact(stored):
         message = "The target or an --engine-arg holds a credential, which Prefect would store with the deployment."
         raise InputError("bad-flag", message, "Pass it in a variable: --engine-arg=--env=NAME takes it from ours.")
     suites = [os.path.abspath(each) if os.path.exists(each) else each for each in request.suites or [default_suite()]]

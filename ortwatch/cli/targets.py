@@ -8,7 +8,11 @@ import click
 
 from ortwatch.records.request import Pull, TargetOptions
 
-TARGET_HELP = "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH or exec:COMMAND."
+TARGET_HELP = (
+    "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
+    "trtexec:VERSION|IMAGE."
+)
+log_option = click.option("--log", is_flag=True, help="Show the last 20 lines of each of trtexec's logs.")
 _OPTIONS = [
     click.option("--pull", type=click.Choice(get_args(Pull)), help="Default: always, unless it was built here."),
     click.option("--gpus", metavar="all|none|0,1", help="The GPUs to grant to an image. Default: all that there are."),

@@ -9,15 +9,18 @@ from ortwatch.records.notice import Messenger
 from ortwatch.records.progress import Progress, silent
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
+from ortwatch.targets.trtexec import is_trtexec
 from ortwatch.tasks.context import Context, Quiet
 from ortwatch.tasks.judge import judge
 from ortwatch.tasks.load_sessions import load_sessions
 from ortwatch.tasks.lock import host_lock
 from ortwatch.tasks.persist_results import persist_results
 from ortwatch.tasks.plan import plan
-from ortwatch.tasks.probe_environment import probe_environment
+from ortwatch.tasks.probe_environment import Probed, probe_environment
 from ortwatch.tasks.publish import Outlet, publish
+from ortwatch.tasks.request_targets import refuse_what_trtexec_ignores
 from ortwatch.tasks.run_inference import Measured, run_inference
+from ortwatch.tasks.run_trtexec import Surveyed, probe_trtexec, time_with_trtexec
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
@@ -50,14 +53,20 @@ def run_chain(
     state of its own, since a build may work on one kind of GPU and fail on another.
     """
     with Context(request, progress, quiet) as context:
-        planned = probed = None
+        planned = None
+        probed: Probed | Surveyed | None = None
         outcome: Measured | OrtwatchError
         try:
             context.enter_context(host_lock(progress))
             planned = step(plan, context)
-            probed = step(probe_environment, context, planned)
-            loaded = step(load_sessions, context, planned, probed)
-            outcome = step(run_inference, context, planned, probed, loaded)
+            if is_trtexec(request.target):
+                refuse_what_trtexec_ignores(request)
+                probed = surveyed = step(probe_trtexec, context, planned)
+                outcome = step(time_with_trtexec, context, planned, surveyed)
+            else:
+                probed = started = step(probe_environment, context, planned)
+                loaded = step(load_sessions, context, planned, started)
+                outcome = step(run_inference, context, planned, started, loaded)
         except OrtwatchError as error:
             if isinstance(error, InputError) and not unattended:
                 raise

@@ -1,6 +1,7 @@
 """Measures cases on one agent: load, first inference, latency, memory and outputs."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import count, groupby
 
 import numpy as np
@@ -90,24 +91,31 @@ def _time(session: Session, placement: Placement, hardware: str) -> Result:
     first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
     samples = _steady_samples(session)
     memory, _ = session.agent.ask("memory", "run", job.model.timeout)
-    p25, p50, p75, p90, p99 = map(float, np.percentile(samples, [25, 50, 75, 90, 99]))
-    return Result(
+    result = Result(
         job.case,
         "ok",
         hardware=hardware,
         model_hash=job.file.hash,
         load_ms=session.load_ms,
         first_ms=first_ms,
-        p50_ms=p50,
-        p90_ms=p90,
-        p99_ms=p99,
-        spread=(p75 - p25) / p50,
-        items_per_s=job.case.batch * 1000 / float(samples.mean()),
         host_mb=memory.get("host_mb"),
         gpu_mb=memory.get("gpu_mb"),
         together=job.model.together,
         device_share=placement.device_share,
         cpu_operators=placement.cpu_operators,
+    )
+    return with_times(result, samples)
+
+
+def with_times(result: Result, samples: NDArray[np.float64]) -> Result:
+    p25, p50, p75, p90, p99 = map(float, np.percentile(samples, [25, 50, 75, 90, 99]))
+    return replace(
+        result,
+        p50_ms=p50,
+        p90_ms=p90,
+        p99_ms=p99,
+        spread=(p75 - p25) / p50,
+        items_per_s=result.case.batch * 1000 / float(samples.mean()),
         samples=samples.astype("<f4").tobytes(),
     )
 

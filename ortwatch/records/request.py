@@ -33,3 +33,5 @@ class Request:
     strict: bool = False
     db: str | None = None
     options: TargetOptions = TargetOptions()
+    trtexec_args: tuple[str, ...] = ()
+    """What followed `--`."""

@@ -20,25 +20,34 @@ _NAME = re.compile(r"ortwatch-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-(?P<time>\d
 _WATCH = 'read -r _ || sleep 1; exec "$@"'
 
 
-class Container(Connection):
-    """The agent ends when its stdin closes, but an entry point that hangs before it doesn't. So a watcher, which
-    outlives a killed controller, removes the container."""
+class Watcher:
+    """Removes a container when it is closed. It outlives a killed controller, and does the same then."""
 
-    def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
-        self._watcher = subprocess.Popen(
+    def __init__(self, engine: Engine, name: str) -> None:
+        self._process = subprocess.Popen(
             ["/bin/sh", "-c", _WATCH, "sh", engine.name, *removal(name)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.communicate(b"\n", timeout=60)
+
+
+class Container(Connection):
+    """The agent ends when its stdin closes, but an entry point that hangs before it doesn't, so it needs a watcher."""
+
+    def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
+        self._watcher = Watcher(engine, name)
         super().__init__(target, [engine.name, *arguments])
 
     def close(self) -> None:
         super().close()
-        if self._watcher.returncode is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._watcher.communicate(b"\n", timeout=60)
+        self._watcher.close()
 
 
 def new_name() -> str:

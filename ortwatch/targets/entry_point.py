@@ -1,12 +1,13 @@
 """Tells the wrappers in an image's entry point, which set up its environment, from the application."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from posixpath import basename
 
 from ortwatch.agent.programs import PYTHON
+from ortwatch.targets.engine_args import value_of
 
 _INITS = re.compile(r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit")
 _CONDAS = ("conda", "mamba", "micromamba")
@@ -22,6 +23,15 @@ class EntryPoint:
     dropped: list[str]
     decision: str
     """For the record. It names programs only, since their arguments may be secret."""
+
+
+def choose(words: list[str], engine_args: Sequence[str], keep: bool, end_of: Callable[[str], str]) -> EntryPoint:
+    """What the user's flags say, and else what `decide` does."""
+    if (given := value_of(engine_args, "--entrypoint")) is not None:
+        return EntryPoint([given] if given else [], words, "overridden: --entrypoint was passed to the engine")
+    if words and keep:
+        return EntryPoint(words, [], "kept: --keep-entry-point")
+    return decide(words, end_of)
 
 
 def decide(words: list[str], end_of: Callable[[str], str]) -> EntryPoint:

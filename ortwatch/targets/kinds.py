@@ -12,14 +12,17 @@ from ortwatch.targets.image import ImageTarget
 from ortwatch.targets.library import LibraryTarget
 from ortwatch.targets.pip import PipTarget
 from ortwatch.targets.target import Target
+from ortwatch.targets.trtexec import TrtexecTarget, is_trtexec
 
-_KINDS = "local, python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH or exec:COMMAND"
+_KINDS = "local, python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or trtexec:VERSION"
 
 
 def parse_target(text: str, options: TargetOptions) -> Target:
     kind, _, rest = text.partition(":")
     if kind in ENGINES and rest.strip():
         return ImageTarget(kind, rest.strip(), options)
+    if is_trtexec(text):
+        return TrtexecTarget(text, options)
     target = _without_image(text, kind, rest.strip())
     if given := [field.name for field in fields(options) if getattr(options, field.name)]:
         flag = "--" + given[0].replace("_", "-").replace("args", "arg")

@@ -45,7 +45,7 @@ class Launch:
 
     def end_of_file(self, path: str) -> str:
         """Nothing, if the image has no shell, and so no scripts."""
-        return self.engine.ask("run", *self._arguments(new_name(), [], ["sh", "-c", _END_OF_FILE, "sh", path])).text
+        return self.engine.ask("run", *self.arguments(new_name(), [], ["sh", "-c", _END_OF_FILE, "sh", path])).text
 
     def with_python(self, wrappers: list[str], python: str) -> Container:
         return self._start([], [*wrappers, python, *boot.ARGUMENTS])
@@ -82,7 +82,7 @@ class Launch:
         keys = ["--detach-keys="] if self.engine.name == "podman" else []
         while True:
             name = new_name()
-            arguments = self._arguments(name, ["--interactive", *flags, *self.grant.flags], command)
+            arguments = self.arguments(name, ["--interactive", *flags, *self.grant.flags], command)
             try:
                 if python is None:
                     return Container(self.target, self.engine, name, ["run", *keys, *arguments])
@@ -105,7 +105,7 @@ class Launch:
             self.engine.ask(*removal(name))
             raise Unreachable("target-unreachable", "Python couldn't be copied in.", evidence=answer.complaint)
 
-    def _arguments(self, name: str, flags: list[str], command: list[str]) -> list[str]:
+    def arguments(self, name: str, flags: list[str], command: list[str]) -> list[str]:
         """The user's flags follow our defaults, to override them, and come before what the agent can't do without."""
         defaults = [
             *([] if value_of(self.engine_args, "--network", "--net") else ["--network=none"]),

@@ -65,7 +65,7 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
                 "too-large", f"The suite has over {MAX_CASES:,} cases.", "Split it, or list fewer batches."
             )
     if not unmeasured:
-        _check_dims(jobs)
+        check_dims(jobs)
     unmeasured += [_skipped(job.case) for job in jobs if not has_mode(job.case)]
     jobs = _in_order([job for job in jobs if has_mode(job.case)])
     return Loaded(place_on(context, probed, jobs), unmeasured, findings)
@@ -107,7 +107,7 @@ def _skipped(case: Case) -> Measurement:
     return Measurement(Result(case, "skipped"), findings=(Finding("mode-skipped", "warning", message),))
 
 
-def _check_dims(jobs: list[Job]) -> None:
+def check_dims(jobs: list[Job]) -> None:
     """A suite's `dims` are for whichever of its models have them, but a name that none has is a mistake."""
     known: dict[str, list[str]] = {}
     for job in jobs:
@@ -119,11 +119,15 @@ def _check_dims(jobs: list[Job]) -> None:
                 raise InputError("bad-suite", f"{job.model.origin}: no model has a free dimension {name!r}.", fix)
 
 
-def _notes(model: Model, file: ModelFile, feeds: Feeds) -> Iterator[Finding]:
+def dims_guessed(model: Model, feeds: Feeds) -> Iterator[Finding]:
     if feeds.guessed_dims:
         sizes = ", ".join(f"{name} = {size}" for name, size in feeds.guessed_dims.items())
         message = f"{model.name} has free dimensions besides the batch, and was run with {sizes}."
         yield Finding("dims-guessed", "info", message, "Set the sizes that you serve with `dims` in a suite.")
+
+
+def _notes(model: Model, file: ModelFile, feeds: Feeds) -> Iterator[Finding]:
+    yield from dims_guessed(model, feeds)
     if unread := [value.name for value in file.outputs if value not in readable_outputs(file)]:
         message = f"The outputs {', '.join(unread)} of {model.name} are unsupported types, and aren't checked."
         yield Finding("unsupported", "warning", message, "Export it with tensor outputs (skl2onnx: zipmap=False).")

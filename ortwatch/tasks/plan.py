@@ -9,11 +9,10 @@ from ortwatch.db.retries import retried
 from ortwatch.db.waiting import save_waiting
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.finding import Finding
-from ortwatch.records.request import Request, TargetOptions
 from ortwatch.records.suite import Suite
-from ortwatch.targets.kinds import engine_of, parse_target
 from ortwatch.targets.target import Target
 from ortwatch.tasks.context import Context
+from ortwatch.tasks.request_targets import targets_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Plan:
 
 def plan(context: Context) -> Plan:
     request = context.request
-    target, *against = _targets(request)
+    target, *against = targets_of(request)
     context.track = request.track or target.track
     suite, files = read_models(request)
     context.suite = suite.name
@@ -48,10 +47,3 @@ def _baselines(context: Context, suite: Suite) -> dict[str, Baseline]:
     """A run that waits on disk may be one of them."""
     context.notes += save_waiting(context.waiting, context.database)
     return read_baselines(context.database, context.track, {model.suite for model in suite.models})
-
-
-def _targets(request: Request) -> list[Target]:
-    """The flags for images go to whichever of the two is one. If neither is, the target refuses them."""
-    texts = [request.target, *([] if request.against is None else [request.against])]
-    images = [text for text in texts if engine_of(text)] or texts
-    return [parse_target(text, request.options if text in images else TargetOptions()) for text in texts]

@@ -10,6 +10,7 @@ from ortwatch.records.measurement import Allowance
 from ortwatch.records.run import Result
 from ortwatch.records.suite import Tolerance
 from ortwatch.records.transfer import Entry, PortableDecision, PortableRun, Sketch
+from ortwatch.records.trtexec import FLAGS_OPTION
 from ortwatch.verdicts.sketch import compare_sketches
 
 _LARGEST_INTEGER = 10**9 - 1
@@ -79,7 +80,7 @@ def _of_result(result: Result, outputs: str | None) -> Iterator[str]:
         yield "the samples are cut short"
     if result.status != "ok" and result.passed:
         yield "a case that didn't run can't have passed"
-    if result.status == "ok" and result.p50_ms is None:
+    if result.status == "ok" and result.p50_ms is None and FLAGS_OPTION not in result.case.options:
         yield "p50_ms is missing"
     if result.status == "ok" and outputs and result.device_share is None:
         yield "device_share is missing"

@@ -1,0 +1,163 @@
+"""`trtexec:VERSION|IMAGE`: NVIDIA's trtexec in an image. It is run in place of an agent."""
+
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+
+from ortwatch.records.environment import Gpu
+from ortwatch.records.finding import Finding, InputError, MeasureError, TargetError
+from ortwatch.records.progress import Progress
+from ortwatch.records.request import TargetOptions
+from ortwatch.records.serial import record_of
+from ortwatch.records.trtexec import Releases, Survey, Trial
+from ortwatch.targets import engine_args, entry_point, reference
+from ortwatch.targets.agent import Agent
+from ortwatch.targets.container import sweep
+from ortwatch.targets.engine import ENGINES, Engine
+from ortwatch.targets.gpus import Grant
+from ortwatch.targets.launch import SCRATCH, Launch
+from ortwatch.targets.pull import Puller
+from ortwatch.targets.script import Output, read_only, run_script
+from ortwatch.targets.target import Target
+
+MODEL_FOLDER = "/ortwatch-model"
+TIMES_FILE = f"{SCRATCH}/times.json"
+_KIND = "trtexec:"
+_VERSION = re.compile(r"\d{1,3}(\.\d+)*", re.ASCII)
+_FOLDERS = ("/opt/tensorrt/bin", "/usr/src/tensorrt/bin", "/workspace/tensorrt/bin")
+_FIND = f'PATH="$PATH:{":".join(_FOLDERS)}"'
+_ABSENT = "ortwatch found no trtexec"
+_SURVEY_SECONDS = 120
+_SURVEY = f'{_FIND}; if command -v trtexec >/dev/null; then trtexec --help; else echo "{_ABSENT}"; fi'
+_LIST_GPUS = "nvidia-smi --query-gpu=driver_version,name --format=csv,noheader"
+_GPU = re.compile(r"^(\d+(?:\.\d+)+), (.{1,200})$", re.MULTILINE)
+# A small model's file of times can pass 50 MB. This much holds the last 5,000 rows.
+_SEND_TIMES = f"tail -c 2000000 {TIMES_FILE}"
+
+
+@cache
+def load_releases() -> Releases:
+    return record_of(Releases, tomllib.loads((files("ortwatch") / "data" / "trtexec.toml").read_text("utf-8")))
+
+
+def is_trtexec(text: str) -> bool:
+    return text.startswith(_KIND)
+
+
+def expand_targets(texts: Iterable[str]) -> list[str]:
+    """A bare `trtexec:` becomes the default releases."""
+    defaults = [_KIND + release for release in load_releases().defaults]
+    return [each for text in texts for each in (defaults if text.rstrip() == _KIND else [text])]
+
+
+def release_named(text: str) -> str | None:
+    """What a target claims to be, by its version or by NVIDIA's tag. Only trtexec itself can confirm it."""
+    rest = text.removeprefix(_KIND).strip()
+    releases = load_releases().releases.items()
+    return next((name for name, release in releases if rest == name or rest.endswith(f":{release.tag}")), None)
+
+
+class TrtexecTarget(Target):
+    notes: tuple[Finding, ...] = ()
+
+    def __init__(self, text: str, options: TargetOptions) -> None:
+        super().__init__(text)
+        rest = text.removeprefix(_KIND).strip()
+        is_release = not rest or _VERSION.fullmatch(rest)
+        name = _image_of(rest) if is_release else rest
+        if not (parsed := reference.parse(name)):
+            fix = "Write it as [REGISTRY/]NAME[:TAG][@DIGEST], with the name in lower case."
+            if is_release:
+                fix = "Set ORTWATCH_TRTEXEC_REPOSITORY to [REGISTRY/]NAME, with no tag."
+            raise InputError("bad-target", f"{self.name} doesn't name an image.", fix)
+        if options.python:
+            raise InputError("bad-target", f"--python is not for {self.name}, which starts no Python.", "Leave it out.")
+        # Not the bare repository, which is the track of the same image under ONNX Runtime.
+        self.track = _KIND + (rest if is_release else parsed.short_repository or rest)
+        # A release's tag never moves, and asking again would need the network.
+        self._options = replace(options, pull=options.pull or "missing") if is_release else options
+        self._reference, self._flags = parsed, engine_args.read(options.engine_args)
+        self._grants = {engine: Grant(engine, options.gpus, self._flags) for engine in _allowed_engines()}
+        self._prepared: tuple[Launch, list[str]] | None = None
+
+    def start(self, progress: Progress) -> Agent:
+        message = f"{self.name} can only check and time models with trtexec. This needs a target with ONNX Runtime."
+        raise InputError("bad-target", message, f"Name one, or use: ortwatch run MODEL --target {self.name}")
+
+    def prepare(self, progress: Progress) -> None:
+        if self._prepared:
+            return
+        engine = _first_that_answers(list(self._grants))
+        puller = Puller(engine, self._options.pull, engine_args.value_of(self._flags, "--platform"))
+        resolved = puller.resolve(self._reference, progress)
+        launch = Launch(self.name, engine, resolved.image, self._flags, self._grants[engine.name])
+        keep = self._options.keep_entry_point
+        entry = entry_point.choose(launch.image.entry_point, self._flags, keep, launch.end_of_file)
+        self.build_id, self.notes = resolved.image.build_id, resolved.notes
+        self.image = replace(resolved.image.record(self._reference.text, resolved.digest), entry_point=entry.decision)
+        self._prepared = launch, entry.kept
+
+    def survey(self, progress: Progress) -> Survey:
+        self.prepare(progress)
+        progress(f"Starting {self.name}", 0, 0)
+        output = self._run(_SURVEY, _LIST_GPUS, [], [], _SURVEY_SECONDS)
+        if _ABSENT in output.text:
+            message = f"{self.name} has no trtexec on its PATH, or in {', '.join(_FOLDERS)}."
+            raise MeasureError(
+                "trtexec-missing", message, "Name a release, as in trtexec:10.3, or an image that has it."
+            )
+        assert self._prepared
+        listed = _GPU.findall(output.afterword)
+        gpus, driver = tuple(Gpu(name.strip()) for _, name in listed), listed[0][0] if listed else None
+        return Survey(Trial(output.text, output.status), gpus, driver, self._prepared[0].grant.no_gpu_reason)
+
+    def trial(self, model_files: Mapping[str, str], arguments: Sequence[str], seconds: float) -> Trial:
+        """Each of `model_files` is mounted by its name in `MODEL_FOLDER`, and nothing that lies beside them."""
+        mounts = [read_only(path, f"{MODEL_FOLDER}/{name}") for name, path in model_files.items()]
+        output = self._run(f'{_FIND}; trtexec "$@"', _SEND_TIMES, arguments, mounts, seconds)
+        return Trial(output.text, output.status, output.afterword)
+
+    def _run(self, script: str, afterwards: str, words: Sequence[str], flags: list[str], seconds: float) -> Output:
+        assert self._prepared
+        try:
+            return run_script(*self._prepared, flags, script, afterwards, words, seconds)
+        except TargetError as error:  # A driver too old for NVIDIA's image says nothing about the model.
+            finding = error.finding
+            fix = "Upgrade the host's driver, or name an older release."
+            raise MeasureError(finding.code, finding.message, fix, finding.evidence) from None
+
+
+def _image_of(release: str) -> str:
+    table = load_releases()
+    if release not in table.releases:
+        message = f"ortwatch knows no image of TensorRT {release}." if release else "trtexec: names no release."
+        fix = f"Use one of {', '.join(table.releases)}, or trtexec:IMAGE. `matrix` takes a bare trtexec: for several."
+        raise InputError("bad-target", message, fix)
+    return f"{os.environ.get('ORTWATCH_TRTEXEC_REPOSITORY') or table.repository}:{table.releases[release].tag}"
+
+
+def _allowed_engines() -> Sequence[str]:
+    chosen = os.environ.get("ORTWATCH_TRTEXEC_ENGINE")
+    if chosen and chosen not in ENGINES:
+        raise InputError("bad-target", f"ORTWATCH_TRTEXEC_ENGINE is {chosen!r}.", "Set it to docker or podman.")
+    return [chosen] if chosen else ENGINES
+
+
+def _first_that_answers(names: Sequence[str]) -> Engine:
+    if not (installed := [Engine(name) for name in names if shutil.which(name)]):
+        message = f"trtexec: needs {' or '.join(names)}, which isn't installed or isn't on the PATH."
+        raise MeasureError("engine-missing", message, "Install it.")
+    errors = []
+    for engine in installed:
+        try:
+            sweep(engine)
+        except MeasureError as error:
+            errors.append(error)
+        else:
+            return engine
+    raise errors[0]
