@@ -21,13 +21,11 @@ from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.overview import Outcome, Overview, ResultTable, RunSummary, Standing
 from ortwatch.records.selection import Selection
-from ortwatch.verdicts.standings import judge_line, lines_of, overnight_changes
+from ortwatch.verdicts.standings import deciding_runs, judge_line, lines_of, overnight_changes
 
 _FIGURES = ("p50_ms", "p99_ms", "load_ms", "spread", "items_per_s", "ratio", "baseline_run")
 _ROWS_AT_ONCE = 250
 """Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
-_RUNS_FOR_A_STATE = 20
-"""A state follows from the last few runs, and reading runs in full is slow."""
 
 
 def read_overview(database: Database, selection: Selection) -> Overview:
@@ -52,7 +50,7 @@ def read_overview(database: Database, selection: Selection) -> Overview:
 def _read_standing(
     connection: Connection, gpu: str | None, line: Sequence[RunSummary], now: datetime | None
 ) -> Standing:
-    latest = read_runs(connection, [run.head.number for run in line[-_RUNS_FOR_A_STATE:]])
+    latest = read_runs(connection, deciding_runs(line))
     standing = judge_line(gpu, line, latest, now)
     start = standing.runs.index(standing.since)
     if standing.health != "broken" or not start:

@@ -10,10 +10,11 @@ from ortwatch.records.notice import TrackState
 from ortwatch.records.overview import RunSummary, Standing
 from ortwatch.records.run import Run
 from ortwatch.verdicts.changes import asks_for_cuda, changed_files, changes_between
-from ortwatch.verdicts.track_state import next_state
+from ortwatch.verdicts.track_state import UNJUDGED_NIGHTS, next_state
 
 _DAYS_REMEMBERED = 15
 _FEWEST_DAYS = 4
+_FEWEST_RUNS = 20
 
 
 def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunSummary]]]:
@@ -44,8 +45,15 @@ def _gpu(run: RunSummary) -> str | None:
     return run.environment.gpus[0].name if run.environment.gpus else None
 
 
+def deciding_runs(line: Sequence[RunSummary]) -> list[int]:
+    """The last few, and all of the last few nights. A state follows from those, and reading runs in full is slow."""
+    days = [run.head.started.astimezone(UTC).date() for run in line]
+    start = days.index(sorted(set(days))[-UNJUDGED_NIGHTS:][0])
+    return [run.head.number for run in line[-max(len(line) - start, _FEWEST_RUNS) :]]
+
+
 def judge_line(gpu: str | None, line: Sequence[RunSummary], latest: Sequence[Run], now: datetime | None) -> Standing:
-    """`latest` are the line's last runs in full. Without `now`, it isn't asked whether the line has stopped."""
+    """`latest` are its `deciding_runs` in full. Without `now`, it isn't asked whether the line has stopped."""
     health = reduce(next_state, latest, TrackState()).health
     # A slowdown outlasts the nights that are too noisy to tell, so the last run of a broken line may have passed.
     cause = max(index for index, run in enumerate(line) if health != "broken" or run.head.verdict == "fail")
@@ -57,7 +65,7 @@ def judge_line(gpu: str | None, line: Sequence[RunSummary], latest: Sequence[Run
         cause=line[cause].head.number,
         since=line[min(alike)].head.number,
         changes=None,
-        missed_interval=now and missed_interval([run.head.started for run in line], now),
+        missed_interval=missed_interval([run.head.started for run in line], now) if now else None,
     )
 
 

@@ -76,6 +76,12 @@ def test_a_noisy_night_is_no_recovery(database):
     assert (standing.health, standing.cause) == ("broken", slow.number)
 
 
+def test_a_track_that_runs_hourly_is_unjudged_after_three_nights_too(database):
+    for hours_ago in range(50, 0, -1):
+        night(database, hours_ago / 24, speed="inconclusive")
+    assert standings(database)["T4"].health == "unjudged"
+
+
 def test_candidate_matrix_and_excluded_runs_are_listed_and_set_no_state(database):
     night(database, 1)
     night(database, 0, "crashed", purpose="candidate")

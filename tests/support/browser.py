@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import Browser, Page, sync_playwright
 
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 740}
+_SETTINGS = {"offline": True, "viewport": DESKTOP, "timezone_id": "UTC"}
 
 
 @contextmanager
@@ -18,15 +19,15 @@ def chromium() -> Iterator[Browser]:
         pytest.skip("chromium isn't on PATH")
     flags = ["--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=flags) as browser:
+        browser.new_context(**_SETTINGS)  # A window costs over a second, so pages share this one where they can.
         yield browser
 
 
 @contextmanager
 def opened(browser: Browser, file: Path, fragment: str = "", **settings: object) -> Iterator[Page]:
     """The page once its first view is drawn. Any complaint in its console, dialog or request fails the block."""
-    settings = {"viewport": DESKTOP, "timezone_id": "UTC", **settings}
-    with browser.new_context(offline=True, **settings) as context:
-        page, trouble = context.new_page(), []
+    trouble = []
+    with browser.new_page(**_SETTINGS | settings) if settings else browser.contexts[0].new_page() as page:
         page.set_default_timeout(60_000)
         page.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
         page.on("pageerror", lambda error: trouble.append(error.stack))

@@ -7,6 +7,7 @@ from base64 import b64encode
 from functools import cache
 from importlib.metadata import distribution
 from importlib.resources import files
+from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
@@ -49,7 +50,7 @@ def _asset(name: str) -> str:
 @cache
 def _plotly() -> tuple[str, str]:
     """Packed, it is a third of the size, and a view without charts opens without waiting for it."""
-    source = distribution("plotly").locate_file("plotly/package_data/plotly.min.js").read_bytes()
+    source = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_bytes()
     return _packed(source), _hash(source)
 
 

@@ -20,7 +20,8 @@ function latencyChart(group, steps, inPeriod, paired, width) {
   const [x, y] = [timesOf(points), points.map(valueOf)];
   const span = timeRange([...points, ...faults].map((result) => result.run.time));
   const baseline = paired ? { x: span.map(wallClock), y: [1, 1] } : baselineLine(group, points, span);
-  const levels = paired ? [] : steps.flatMap((step) => [step.before, step.after]);
+  const slow = points.filter((point) => point.speed === "slower").map(valueOf);
+  const levels = paired ? y : [...slow, ...steps.flatMap((step) => [step.before, step.after])];
   const band = paired ? [] : spreadBand(x, points);
   const range = valueRange([y, ...band.map((edge) => edge.y)], [...baseline.y.filter(Boolean), ...levels, y.at(-1)]);
   const dense = points.length > width / 2;
