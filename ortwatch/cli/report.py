@@ -10,7 +10,7 @@ from ortwatch.cli.command import Command, db_option, json_option, print_json
 from ortwatch.cli.selection import selection_options
 from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
 from ortwatch.records.run import Run
-from ortwatch.records.selection import Selection
+from ortwatch.records.selection import EVERYTHING, Selection
 
 if TYPE_CHECKING:
     from ortwatch.db.database import Database
@@ -46,9 +46,14 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
     """Write the history as one .html page that works offline, or each track's state as .md or JUnit .xml."""
     from ortwatch.db.database import Database
     from ortwatch.db.latest import latest_runs
+    from ortwatch.db.queries import recent_runs
     from ortwatch.report.document import SCHEMA
 
     database = Database(db, create=False)
+    if selection != EVERYTHING and not recent_runs(database, 1, selection):
+        raise InputError(
+            "run-not-found", f"No run in {database.name} matches those filters.", "See `ortwatch history`."
+        )
     for path in paths:
         if _is_page(path):
             _write(path, _page(database, selection, None))
@@ -58,7 +63,9 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
         elif runs := latest_runs(database, selection):
             _write(path, _summary(path, runs))
         else:
-            raise InputError("run-not-found", f"{database.name} has no run to report.", "See `ortwatch history`.")
+            raise InputError(
+                "run-not-found", f"{database.name} has no judged run to report.", "See `ortwatch history`."
+            )
     if as_json:
         print_json({"schema": SCHEMA, "files": list(map(str, paths))})
     else:

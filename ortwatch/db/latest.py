@@ -1,35 +1,20 @@
 """The runs that tell each track's state today."""
 
-from sqlalchemy import select
-
 from ortwatch.db.database import Database
+from ortwatch.db.overview import read_standing, read_summaries
 from ortwatch.db.queries import read_runs
-from ortwatch.db.schema import results
-from ortwatch.db.trends import read_heads
 from ortwatch.records.run import Run
 from ortwatch.records.selection import Selection
-from ortwatch.records.trend import RunHead
+from ortwatch.verdicts.standings import as_verdict, lines_of
 
 
 def latest_runs(database: Database, selection: Selection) -> list[Run]:
-    """For each track and suite, its latest build's last run on each kind of hardware.
-
-    A pass on one GPU mustn't hide a failure on another. Untracked runs count only if no others are selected.
-    """
+    """Where no tracked run is selected, each target's latest."""
     with database.reading() as connection:
-        heads = [head for head in read_heads(connection, selection) if not head.excluded and head.purpose != "imported"]
-        lines: dict[tuple[str, str], list[RunHead]] = {}
-        for head in [head for head in heads if head.purpose == "tracked"] or heads:
-            line = lines.setdefault((head.track, head.suite), [])
-            if line and (line[-1].build_id != head.build_id or not head.build_id):
-                line.clear()
-            line.append(head)
-        numbers = []
-        for _, line in sorted(lines.items()):
-            covered: set[str | None] = set()
-            for head in reversed(line):
-                kinds = set(connection.scalars(select(results.c.hardware).where(results.c.run == head.number)))
-                if head is line[-1] or kinds - covered:
-                    numbers.append(head.number)
-                covered |= kinds
-        return read_runs(connection, numbers)
+        summaries = read_summaries(connection, selection)
+        if standings := [read_standing(connection, gpu, line, selection) for gpu, line in lines_of(summaries)]:
+            return list(map(as_verdict, standings, read_runs(connection, [each.cause for each in standings])))
+        heads = [run.head for run in summaries if not run.head.excluded and run.head.purpose != "imported"]
+        return read_runs(
+            connection, list({(head.target, head.suite, head.host): head.number for head in heads}.values())
+        )

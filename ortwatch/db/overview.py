@@ -31,10 +31,8 @@ _ROWS_AT_ONCE = 250
 def read_overview(database: Database, selection: Selection) -> Overview:
     now = datetime.now(UTC)
     trends = read_trends(database, selection)  # First, so that a run saved meanwhile can't be in a trend alone.
-    # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
-    judged_at = None if selection.builds else min(now, selection.until or now)
     with database.reading() as connection:
-        summaries = _read_summaries(connection, selection)
+        summaries = read_summaries(connection, selection)
         table = _read_results(connection, selection)
         lines = list(lines_of(summaries))
         if selection.narrows_results:
@@ -43,15 +41,17 @@ def read_overview(database: Database, selection: Selection) -> Overview:
             lines = [(gpu, line) for gpu, line in lines if any(run.head.number in kept for run in line)]
             kept |= {run.head.number for _, line in lines for run in line}
             summaries = [run for run in summaries if run.head.number in kept]
-        standings = tuple(_read_standing(connection, gpu, line, judged_at) for gpu, line in lines)
+        standings = tuple(read_standing(connection, gpu, line, selection) for gpu, line in lines)
     return Overview(now, selection, tuple(summaries), table, standings, tuple(trends))
 
 
-def _read_standing(
-    connection: Connection, gpu: str | None, line: Sequence[RunSummary], now: datetime | None
+def read_standing(
+    connection: Connection, gpu: str | None, line: Sequence[RunSummary], selection: Selection
 ) -> Standing:
-    latest = read_runs(connection, deciding_runs(line))
-    standing = judge_line(gpu, line, latest, now)
+    now = datetime.now(UTC)
+    # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
+    judged_at = None if selection.builds else min(now, selection.until or now)
+    standing = judge_line(gpu, line, read_runs(connection, deciding_runs(line)), judged_at)
     start = standing.runs.index(standing.since)
     if standing.health != "broken" or not start:
         return standing
@@ -59,7 +59,7 @@ def _read_standing(
     return replace(standing, changes=overnight_changes(before, after) if before.build.id and after.build.id else None)
 
 
-def _read_summaries(connection: Connection, selection: Selection) -> list[RunSummary]:
+def read_summaries(connection: Connection, selection: Selection) -> list[RunSummary]:
     chosen = select(runs.c.number).where(*run_conditions(selection))
     used = select(environments).where(environments.c.digest.in_(chosen.with_only_columns(runs.c.environment)))
     known = {digest: environment_of(document) for digest, document in connection.execute(used)}
@@ -100,8 +100,8 @@ def _read_results(connection: Connection, selection: Selection) -> ResultTable:
     outcomes: dict[tuple[object, ...], int] = defaultdict(count().__next__)
     blocks = [np.empty((4 + len(_FIGURES), 0))]
     for rows in connection.execute(query).partitions(_ROWS_AT_ONCE):
-        hardware, status, outputs, speed, compared_by, *numbers = zip(*rows, strict=True)
-        ended = zip(status, outputs, speed, compared_by, strict=True)
+        hardware, status, outputs, speed, compared_by, passed, *numbers = zip(*rows, strict=True)
+        ended = zip(status, outputs, speed, compared_by, passed, strict=True)
         codes = [kinds[name] for name in hardware], [outcomes[each] for each in ended]
         blocks.append(np.array([*codes, *numbers], np.float64))
     table = np.concatenate(blocks, axis=1)

@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     outputs: Outputs
     speed: Speed | None
     compared_by: str | None
+    passed: bool
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def possible_places(values: NDArray[np.float64], steps: Sequence[Step], which: i
     cut = step.index - first
     old, new = logs - math.log(step.before), logs - math.log(step.after)
     variance = (1.4826 * np.median(np.abs(np.concatenate([old[:cut], new[cut:]])))) ** 2
-    gain = old**2 - new**2
+    gain = np.minimum(old**2, 9 * variance) - np.minimum(new**2, 9 * variance)  # A spike speaks for neither level.
     # Never past half way to another step, so that two can't meet.
     near = range(cut - min(REACH, (cut - 1) // 2), cut + min(REACH, (len(logs) - cut - 1) // 2) + 1)
     costs = {place: gain[cut:place].sum() - gain[place:cut].sum() for place in near if place != cut}

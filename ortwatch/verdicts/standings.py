@@ -1,11 +1,13 @@
 """How each track is doing today, from its runs alone."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 from itertools import pairwise, takewhile
 
 from ortwatch.records.environment import Change
+from ortwatch.records.finding import Finding
 from ortwatch.records.notice import TrackState
 from ortwatch.records.overview import RunSummary, Standing
 from ortwatch.records.run import Run
@@ -71,6 +73,21 @@ def judge_line(gpu: str | None, line: Sequence[RunSummary], latest: Sequence[Run
 
 def _ending(run: RunSummary) -> tuple[str, set[str]]:
     return run.head.verdict, {finding.code for finding in run.findings if finding.severity == "error"}
+
+
+def as_verdict(standing: Standing, cause: Run) -> Run:
+    """The run that explains a standing, for a report that has only verdicts. An old or unjudged pass is none."""
+    if cause.verdict != "pass":
+        return cause
+    if standing.missed_interval:
+        message = f"The track {cause.track} has stopped running. Its last run passed, on {cause.started:%Y-%m-%d}."
+        finding = Finding("track-stopped", "error", message, "Check its schedule, or leave it out with --since.")
+    elif standing.health == "unjudged":
+        message = f"The track {cause.track} has had no verdict on speed for {UNJUDGED_NIGHTS} nights."
+        finding = Finding("unjudged", "error", message, "The run's warnings say what is missing.")
+    else:
+        return cause
+    return replace(cause, verdict="error", findings=(finding, *cause.findings))
 
 
 def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:

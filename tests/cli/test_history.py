@@ -4,7 +4,7 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.records.environment import Build, Environment
+from ortwatch.records.environment import Environment, Gpu
 from ortwatch.records.finding import Finding
 from tests.support.command import ortwatch
 from tests.support.records import a_result, a_run, save_nights
@@ -63,20 +63,27 @@ def test_a_narrowed_run_keeps_its_whole_verdict():
 
 
 def test_a_report_of_the_tracks_cant_hide_a_failure_on_one_gpu_behind_a_pass_on_another(tmp_path):
-    database, old, new = Database(None), Build("sha256:old"), Build("sha256:new")
-    save_run(database, a_run(a_result(hardware="V100", status="failed"), verdict="fail", build=old))
-    save_run(database, a_run(a_result(hardware="T4", status="failed"), verdict="fail", build=new))
-    save_run(database, a_run(a_result(hardware="A100"), build=new))
-    save_run(database, a_run(a_result(hardware="A100"), build=new))
-    save_run(database, a_run(a_result(hardware="T4"), purpose="candidate"))
+    database, t4, a100 = Database(None), Environment(gpus=(Gpu("T4"),)), Environment(gpus=(Gpu("A100"),))
+    save_run(database, a_run(a_result(), host="one", environment=t4))
+    save_run(database, a_run(host="one", verdict="fail"))
+    save_run(database, a_run(a_result(), host="two", environment=a100))
+    save_run(database, a_run(a_result(), host="one", environment=t4, purpose="candidate"))
     assert ortwatch("report", "--out", tmp_path / "r.md", "--out", tmp_path / "r.xml").code == 0
-    assert [suite.get("failures") for suite in ElementTree.parse(tmp_path / "r.xml").getroot()] == ["0", "2"]
+    assert [suite.get("failures") for suite in ElementTree.parse(tmp_path / "r.xml").getroot()] == ["1", "0"]
     assert (tmp_path / "r.md").read_text().startswith("## ortwatch: 1 of 2 passed\n")
-    nothing = ortwatch("report", "--out", tmp_path / "none.xml", "--track=other")
-    assert (nothing.code, (tmp_path / "none.xml").exists()) == (2, False)
+    nothing = ortwatch("report", "--out", tmp_path / "none.html", "--track=other")
+    assert (nothing.code, (tmp_path / "none.html").exists()) == (2, False)
 
 
 def test_an_older_measurement_is_never_shown_as_a_pass(tmp_path):
     save_nights(Database(None), [1.0], purpose="imported", imported=True)
     assert ortwatch("show", "1").stdout.splitlines()[-1] == "Not judged: 1 older measurement, imported as run 1."
     assert ortwatch("report", "--out", tmp_path / "r.xml").code == 2
+
+
+def test_a_track_that_has_stopped_isnt_green(tmp_path):
+    save_nights(Database(None), [1.0] * 5, speed="same")
+    ortwatch("report", "--out", tmp_path / "now.xml")
+    ortwatch("report", "--out", tmp_path / "then.xml", "--until=2026-01-05", TZ="UTC")
+    errors = [ElementTree.parse(tmp_path / name).find("testsuite").get("errors") for name in ("now.xml", "then.xml")]
+    assert errors == ["1", "0"]

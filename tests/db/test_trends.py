@@ -27,9 +27,10 @@ def test_a_change_point_names_its_build_its_ratio_and_what_changed(database):
     assert point.changes == (Change("model m", "sha256:old", "sha256:new"), Change("onnxruntime", "1.21.1", "1.22.0"))
 
 
-def test_a_step_that_noise_blurs_goes_to_the_night_on_which_something_changed(database):
+@pytest.mark.parametrize("first_night", [1.035, 1.6], ids=["lucky", "a spike"])
+def test_a_step_that_noise_blurs_goes_to_the_night_on_which_something_changed(database, first_night):
     times = np.repeat([1.0, 1.08], 20) * np.tile([0.98, 1.02, 1.0, 0.99, 1.01], 8)
-    times[20] = 1.035  # The first night of the new runtime was a lucky one.
+    times[20] = first_night
     save_nights(database, times, environment=lambda night: Environment("1.21.1" if night < 20 else "1.22.0"))
     (trend,) = read_trends(database, EVERYTHING)
     assert [each.run.label for each in trend.change_points] == ["n20"]

@@ -223,6 +223,13 @@ def test_the_grid_has_each_builds_worst_case_for_each_model(page):
     expect(page.locator("h1")).to_have_text("Run 25 Fail")
 
 
+def test_a_case_that_ran_as_fast_and_didnt_pass_is_failed_in_the_grid(browser, tmp_path):
+    database = Database(str(tmp_path / "history.db"))
+    save_run(database, a_run(a_result(speed="same", outputs="match", passed=False), verdict="fail"))
+    with opened(browser, write_page(database, tmp_path / "report.html"), "#builds") as page:
+        expect(page.locator(".grid tbody td")).to_have_text(["Failed"])
+
+
 def test_a_run_has_its_findings_changes_and_figures(page):
     visit(page, "#run/25")
     expect(page.locator(".finding")).to_contain_text(re.compile("cudnn-missing.*dlopen failed.*pip install cudnn"))

@@ -8,6 +8,7 @@ const CELLS = [
   [(result) => result.status === "failed", "bad", "fail", () => "Failed"],
   [(result) => result.outputs === "differ", "bad", "differ", () => "Differs"],
   [(result) => result.speed === "slower", "bad", "slower", (results) => percent(slowest(results))],
+  [(result) => result.status === "ok" && !result.passed, "bad", "fail", () => "Failed"],
   [(result) => result.speed === "inconclusive", "warn", "unsure", () => "Unsure"],
   [(result) => result.speed === "faster", "good", "faster", (results) => percent(fastest(results))],
   [(result) => result.speed === "same", "fine", "pass", () => "Same"],

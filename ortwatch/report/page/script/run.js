@@ -156,7 +156,7 @@ function aboutRun(run) {
   ]);
 }
 
-const wentWrong = ({ status, outputs, speed }) => status === "failed" || outputs === "differ" || speed === "slower";
+const wentWrong = ({ status, passed, speed }) => (status !== "skipped" && !passed) || speed === "slower";
 
 function resultTable(results) {
   const columns = [
