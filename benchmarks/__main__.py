@@ -6,7 +6,7 @@ import sys
 
 from ortwatch.server import NO_TELEMETRY
 
-MODULES = ("timing", "command", "server", "targets", "pairs", "doctor", "trigger", "history")
+MODULES = ("timing", "command", "server", "targets", "pairs", "doctor", "trigger", "change_points", "history", "matrix")
 
 os.environ.update(NO_TELEMETRY)
 missed = False

@@ -16,6 +16,7 @@ _WIDTHS = (FEWEST_RUNS, 6, 12, 25, 50, _REACH)
 _PROPOSE_AT = 3.2
 """In deviations."""
 _NEEDED = 8.0
+"""Of evidence. This and the other constants were set on benchmarks/simulated_series.py."""
 
 
 def find_steps(values: Floats) -> list[Step]:
@@ -66,7 +67,8 @@ def _local_noise(logs: Floats) -> Floats:
     starts = np.linspace(0, len(moves) - width, math.ceil(len(moves) / width)).astype(int)
     middle, upper = np.sort(moves[starts[:, None] + np.arange(width)])[:, [width // 2, width * 3 // 4]].T
     blocks = np.where(middle > 0, middle, upper / 2)  # Rounded values mostly repeat.
-    return np.maximum(np.interp(np.arange(len(logs)), starts + width / 2, blocks), least_noise(logs))
+    noise: Floats = np.interp(np.arange(len(logs)), starts + width / 2, blocks)
+    return noise.clip(least_noise(logs))
 
 
 def _prune(logs: Floats, noise: Floats, cuts: list[int]) -> dict[int, Evidence]:

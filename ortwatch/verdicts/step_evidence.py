@@ -17,6 +17,7 @@ _SPIKE = 4.0
 """In jitters from the running median."""
 _WIDTH = 15
 _CONTEXT = 200
+"""The runs on each side whose spikes count."""
 _ENDED = 1.6
 """A stretch that is over takes two steps to explain, so it needs so many times the evidence."""
 _OWN_NOISE_RUNS = 10
@@ -33,7 +34,7 @@ class Evidence:
 
 
 def weigh(before: Floats, after: Floats) -> Evidence:
-    """A step is as strong as the best other explanation leaves it."""
+    """A step is as strong as drift, correlated noise and unequal noise leave it."""
     both = np.concatenate((before, after))
     least = 1.5 * least_noise(both)  # So that a move of two units of rounding is no spike.
     old, new = _without_spikes(before, both, least), _without_spikes(after, both, least)
