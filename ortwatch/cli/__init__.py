@@ -6,12 +6,14 @@ import sys
 
 import click
 
-from ortwatch.cli import baselines, diagnosis, history, init, rebuilds, report, run, serve, transfer
+from ortwatch.cli import baselines, diagnosis, history, init, rebuilds, report, run, serve, sweeps, transfer
 
 cli = click.Group(
     "ortwatch",
     commands=[
         run.run,
+        sweeps.matrix,
+        sweeps.bisect,
         history.history,
         history.show,
         history.trend,

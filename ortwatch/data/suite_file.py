@@ -5,6 +5,7 @@ import difflib
 import re
 import tomllib
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -117,12 +118,17 @@ _EXAMPLES = {
 }
 
 
-def read_suite_file(path: Path) -> SuiteTable:
+def read_toml(path: Path, parse_float: Callable[[str], object] = float) -> tuple[str, dict[str, Any]]:
+    """Its text, and what that holds."""
     text = re.sub(r"\r\n?", "\n", _read_text(path))
     try:
-        document = tomllib.loads(text)
+        return text, tomllib.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         raise InputError("bad-suite", f"{path} is not valid TOML: {error}.", _syntax_fix(text, error)) from None
+
+
+def read_suite_file(path: Path) -> SuiteTable:
+    text, document = read_toml(path)
     try:
         return SuiteTable.model_validate(document)
     except ValidationError as error:
@@ -163,7 +169,7 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
     keys = [part for part in location if isinstance(part, str)]
     in_union = len(keys) > 2 and keys[-1] == "bool"
     *parents, key = keys[:-1] if in_union else keys
-    where = f"{path}{_line_of(text, location, key)}"
+    where = f"{path}{line_of(text, location, key)}"
     if detail["type"] == "extra_forbidden":
         known = list((_TABLES[parents[-1]] if parents else SuiteTable).model_fields)
         misplaced = parents and key in SuiteTable.model_fields
@@ -182,7 +188,7 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
     return InputError("bad-suite", f"{where}: {key!r} can't be {detail['input']!r:.80}.", f"It should {wanted}.")
 
 
-def _line_of(text: str, location: tuple[Any, ...], key: str) -> str:
+def line_of(text: str, location: tuple[Any, ...], key: str) -> str:
     """tomllib keeps no positions, so look for the key from the start of its model's table."""
     start = 0
     if location[0] == "models" and len(location) > 1:

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import httpx
@@ -15,11 +16,10 @@ from prefect.events.clients import PrefectEventsClient
 from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.settings import get_current_settings, temporary_settings
 
-from ortwatch.flows.run import CALLER, Caller, check_build
+from ortwatch.flows.call import Call, Outcome
+from ortwatch.flows.run import CALLER, Caller
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.progress import Progress
-from ortwatch.records.request import Request
-from ortwatch.records.run import Run
 from ortwatch.records.secrets import redact
 from ortwatch.server import Server
 
@@ -29,15 +29,15 @@ _INTERRUPTED_SECONDS = 2
 _NEVER_SECONDS = 365 * 24 * 3600
 
 
-def run_on_configured_server(request: Request, progress: Progress) -> Run:
+def run_on_configured_server(call: Call[Outcome], progress: Progress) -> Outcome:
     progress("Connecting to Prefect", 0, 0)
     _check_server()
     # Prefect's five retries take a minute for each of several requests to a server that has gone.
     with temporary_settings(set_defaults={"client.max_retries": 2}):
-        return _run_flow(request, progress, None)
+        return _run_flow(call, progress, None)
 
 
-def run_on_embedded_server(request: Request, progress: Progress, server: Server) -> Run:
+def run_on_embedded_server(call: Call[Outcome], progress: Progress, server: Server) -> Outcome:
     settings: dict[Any, object] = {
         "home": server.folder,
         "api.url": server.url,
@@ -49,7 +49,7 @@ def run_on_embedded_server(request: Request, progress: Progress, server: Server)
     }
     with temporary_settings(settings):
         server.wait_until_ready()
-        return _run_flow(request, progress, server)
+        return _run_flow(call, progress, server)
 
 
 def using(variables: Mapping[str, str]) -> AbstractContextManager[object]:
@@ -81,28 +81,24 @@ def _check_server() -> None:
         raise _unusable(error) from error
 
 
-def _run_flow(request: Request, progress: Progress, server: Server | None) -> Run:
+def _run_flow(call: Call[Outcome], progress: Progress, server: Server | None) -> Outcome:
     caller = Caller(progress, partial(_quiet, server), embedded=server is not None)
-    parameters = asdict(request)
-    parameters |= parameters.pop("options")
+    flow = resolve_name(call.flow)
     trouble: Exception | None = None
     # Prefect's internal logger heeds this setting alone, and not `logging.disable`.
     with _calling_as(caller), temporary_settings(set_defaults={"internal.logging_level": "CRITICAL"}):
         try:
-            check_build(**parameters, return_state=True)
+            flow(**call.parameters, return_state=True)
         except Exception as error:
             trouble = error
         finally:
             recorded = _send_events() and trouble is None and (server is None or _wait_for_task_runs(caller))
-    match caller.outcome:
-        case Run() as run if recorded:
-            return run
-        case Run() as run:
-            return replace(run, findings=(*run.findings, _unrecorded(trouble)))
-        case Exception() as failure:
-            raise failure
-        case _:
-            raise _unusable(trouble) from trouble
+    outcome: object = caller.outcome
+    if isinstance(outcome, Exception):
+        raise outcome
+    if not isinstance(outcome, call.gives):
+        raise _unusable(trouble) from trouble
+    return outcome if recorded else replace(outcome, findings=(*outcome.findings, _unrecorded(trouble)))
 
 
 @contextmanager

@@ -8,9 +8,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ortwatch.flows.call import Call, Outcome
 from ortwatch.flows.standing import standing_server_variables
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
@@ -25,7 +27,14 @@ if TYPE_CHECKING:
 
 
 def run_with_prefect(request: Request, progress: Progress) -> Run:
-    """Return the saved run, whatever its verdict. Prefect itself prints nothing."""
+    """Return the saved run, whatever its verdict."""
+    parameters = asdict(request)
+    parameters |= parameters.pop("options")
+    return call_flow(Call("ortwatch.flows.run:check_build", parameters, Run), progress)
+
+
+def call_flow(call: Call[Outcome], progress: Progress) -> Outcome:
+    """Prefect itself prints nothing."""
     # The lock comes first, or Prefect's start-up could fall into another run's timing.
     with host_lock(progress), _variables(NO_TELEMETRY), _no_logging(), _plain_interrupts():
         if (variables := _running_server()) is not None:
@@ -33,12 +42,12 @@ def run_with_prefect(request: Request, progress: Progress) -> Run:
                 from ortwatch.flows.client import run_on_configured_server, using
 
                 with using(variables):
-                    return run_on_configured_server(request, progress)
+                    return run_on_configured_server(call, progress)
         with embedded_server(progress) as server, _variables(_loopback_without_proxy()):
             with _variables({"PREFECT_HOME": str(server.folder)}):  # or the import would make ~/.prefect
                 from ortwatch.flows.client import run_on_embedded_server
 
-            return run_on_embedded_server(request, progress, server)
+            return run_on_embedded_server(call, progress, server)
 
 
 @contextmanager

@@ -29,6 +29,7 @@ from ortwatch.records.progress import Progress, silent
 from ortwatch.records.request import Pull, Request, TargetOptions
 from ortwatch.records.run import Run
 from ortwatch.records.secrets import redact
+from ortwatch.records.sweep import Bisection, Matrix
 from ortwatch.report.document import run_document
 from ortwatch.report.wording import closing_line
 
@@ -61,7 +62,7 @@ class Caller:
     """Whether the server ends with this call, so that nothing could hear an event."""
     flow_run_id: UUID | None = None
     tasks: int = 0
-    outcome: Run | Exception | None = None
+    outcome: Run | Matrix | Bisection | Exception | None = None
     """How the chain ended, which Prefect can't say once its server has gone."""
 
     def step(self, function: Callable[[*Arguments], R], /, *arguments: *Arguments) -> R:
@@ -82,6 +83,14 @@ class Caller:
 CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
+def current_caller() -> Caller:
+    """Inside a flow run, whose id it learns."""
+    caller, context = CALLER.get() or Caller(), FlowRunContext.get()
+    assert context and context.flow_run
+    caller.flow_run_id = context.flow_run.id
+    return caller
+
+
 class _RedactedFlow(Flow[P, R]):
     """A flow whose function gets its parameters whole, while the server stores them without credentials."""
 
@@ -97,17 +106,19 @@ class _RedactedFlow(Flow[P, R]):
 def _redacted(value: object) -> object:
     if isinstance(value, str):
         return redact(value)
+    if isinstance(value, dict):
+        return {name: _redacted(item) for name, item in value.items()}
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
         return redact("\n".join(value)).split("\n")  # together, since a flag and its value may be two items
     return value
 
 
-def _flow(function: Callable[P, R]) -> Flow[P, R]:
+def named_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
     """Whatever the user's defaults, a verdict is never retried and nothing is stored outside the history."""
-    return _RedactedFlow(function, name="ortwatch", retries=0, persist_result=False, log_prints=False)
+    return lambda function: _RedactedFlow(function, name=name, retries=0, persist_result=False, log_prints=False)
 
 
-@_flow
+@named_flow("ortwatch")
 def check_build(
     suites: Sequence[str | Path] = (),
     target: str = "local",
@@ -127,6 +138,7 @@ def check_build(
     engine_args: Sequence[str] = (),
     allow: Sequence[str] = (),
     event: str | None = None,
+    trtexec_args: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Check that a build runs its ONNX models on the right device, with the same answers, as fast, and save the run.
 
@@ -149,6 +161,7 @@ def check_build(
         engine_args: More arguments for `docker run` or `podman run`.
         allow: The repositories that an event may name besides the target's own. A `*` stands for anything.
         event: The announcement of a rebuild, whose image replaces the target. The deployment's trigger fills it in.
+        trtexec_args: Flags for the trtexec of a `trtexec:` target, such as `--fp16`.
 
     Returns:
         The document that `ortwatch run --json` prints, when the run passes.
@@ -172,10 +185,10 @@ def check_build(
         options=TargetOptions(
             pull=pull, gpus=gpus, python=python, keep_entry_point=keep_entry_point, engine_args=tuple(engine_args)
         ),
+        trtexec_args=tuple(trtexec_args),
     )
-    caller, context = CALLER.get() or Caller(), FlowRunContext.get()
+    caller, context = current_caller(), FlowRunContext.get()
     assert context and context.flow_run
-    caller.flow_run_id = context.flow_run.id
     try:
         if context.flow_run.deployment_id:
             deployed.end_with_the_worker()
@@ -189,7 +202,7 @@ def check_build(
             step=caller.step,
             progress=caller.progress,
             quiet=caller.quiet,
-            outlets=[_attach_table],
+            outlets=[attach_table],
             station=station(),
             messengers=[] if caller.embedded else [emit_notice],
             unattended=bool(context.flow_run.deployment_id) and event is None,
@@ -200,17 +213,17 @@ def check_build(
             raise
         if event is not None:
             deployed.attach_outcome(error)
-        return _failed(error)
+        return failed_state(error)
     caller.outcome = run
     if event is not None:
         deployed.attach_outcome(run)
     report = run_document(run)
     if run.verdict == "pass":
         return report
-    return _failed(BuildFailed(closing_line(run), report, run.exit_code))
+    return failed_state(BuildFailed(closing_line(run), report, run.exit_code))
 
 
-def _failed(error: Exception) -> dict[str, Any]:
+def failed_state(error: Exception) -> dict[str, Any]:
     """A state that Prefect raises as `error` in the caller, and so stands in for any result.
 
     Of an error that the flow raised itself, Prefect would log a traceback and keep a pickle on disk.
@@ -218,6 +231,6 @@ def _failed(error: Exception) -> dict[str, Any]:
     return cast(dict[str, Any], Failed(message=redact(str(error)), data=error))
 
 
-def _attach_table(run: Run) -> None:
+def attach_table(run: Run, key: str = "ortwatch-results") -> None:
     table = [{column: result[column] for column in _COLUMNS} for result in run_document(run)["results"]]
-    create_table_artifact(table, key="ortwatch-results", description=redact(closing_line(run)))
+    create_table_artifact(table, key=key, description=redact(closing_line(run)))

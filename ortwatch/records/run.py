@@ -16,6 +16,7 @@ Status = Literal["ok", "failed", "skipped"]
 Outputs = Literal["match", "differ", "unchecked"]
 Speed = Literal["same", "slower", "faster", "inconclusive", "no-baseline"]
 FirstValue = bool | int | float | str | None
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 3}
 
 
 @dataclass(frozen=True)
@@ -105,4 +106,4 @@ class Run:
 
     @property
     def exit_code(self) -> int:
-        return {"pass": 0, "fail": 1, "error": 3}[self.verdict]
+        return EXIT_CODES[self.verdict]

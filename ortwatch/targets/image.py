@@ -35,9 +35,11 @@ class ImageTarget(Target):
         self._puller = Puller(self._engine, options.pull, engine_args.value_of(self._flags, "--platform"))
         self._resolved: Resolved | None = None
 
+    def prepare(self, progress: Progress) -> None:
+        self._resolve(progress)
+
     def start(self, progress: Progress) -> Agent:
-        sweep(self._engine)
-        resolved = self._resolved = self._resolved or self._puller.resolve(self._reference, progress)
+        resolved = self._resolve(progress)
         launch = Launch(self.name, self._engine, resolved.image, self._flags, self._grant)
         entry = self._entry_point(launch)
         self.build_id = resolved.image.build_id
@@ -63,6 +65,11 @@ class ImageTarget(Target):
         target.track, target._resolved = self.track, Resolved(image, build.image.digest)
         return target
 
+    def _resolve(self, progress: Progress) -> Resolved:
+        sweep(self._engine)
+        self._resolved = self._resolved or self._puller.resolve(self._reference, progress)
+        return self._resolved
+
     def _pull_earlier(self, build: Build) -> StoredImage | None:
         name = reference.parse(build.image.digest or "") if build.image else None
         if not name or not name.digest or not name.has_registry or self._options.pull == "never":
@@ -74,12 +81,8 @@ class ImageTarget(Target):
         return image if image and image.build_id == build.id else None
 
     def _entry_point(self, launch: Launch) -> EntryPoint:
-        words = launch.image.entry_point
-        if (given := engine_args.value_of(self._flags, "--entrypoint")) is not None:
-            return EntryPoint([given] if given else [], words, "overridden: --entrypoint was passed to the engine")
-        if words and self._options.keep_entry_point:
-            return EntryPoint(words, [], "kept: --keep-entry-point")
-        return entry_point.decide(words, launch.end_of_file)
+        keep = self._options.keep_entry_point
+        return entry_point.choose(launch.image.entry_point, self._flags, keep, launch.end_of_file)
 
     def _agent(self, launch: Launch, entry: EntryPoint, progress: Progress) -> Agent:
         if self._options.python:

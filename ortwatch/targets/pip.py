@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 
 from ortwatch.records.finding import InputError, MeasureError
@@ -15,17 +16,20 @@ from ortwatch.targets.uv_cache import UvFailed, fill_once, uv
 
 class PipTarget(PythonTarget):
     def __init__(self, text: str, requirements: str) -> None:
-        self._base, self._arguments = _take_python(words.split(requirements))
+        self._base, self._arguments = take_python(words.split(requirements))
         recipe = [self._base, *map(_identity, self._arguments)]
         self._folder = home() / "environments" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
         super().__init__(text, str(self._folder / "bin" / "python"), Runtime(pip_libraries=True))
 
-    def start(self, progress: Progress) -> Agent:
+    def prepare(self, progress: Progress) -> None:
         try:
             fill_once(self._folder, lambda: self._install(progress))
         except UvFailed as error:
-            fix = "Check the requirements. For a release with no wheel for this Python, add --python=3.11 to them."
-            raise MeasureError("install-failed", f"uv couldn't make {self.name}.", fix, str(error)) from None
+            said = str(error)
+            raise MeasureError("install-failed", f"uv couldn't make {self.name}.", install_fix(said), said) from None
+
+    def start(self, progress: Progress) -> Agent:
+        self.prepare(progress)
         return super().start(progress)
 
     def _install(self, progress: Progress) -> None:
@@ -34,7 +38,7 @@ class PipTarget(PythonTarget):
         uv("pip", "install", f"--python={self._folder}", *self._arguments)
 
 
-def _take_python(arguments: list[str]) -> tuple[str, list[str]]:
+def take_python(arguments: list[str]) -> tuple[str, list[str]]:
     """The Python to make the environment from, and the arguments for `uv pip install`."""
     python, rest, given = os.path.realpath(sys.executable), [], iter(arguments)
     for word in given:
@@ -46,6 +50,15 @@ def _take_python(arguments: list[str]) -> tuple[str, list[str]]:
     if not python or not rest:
         raise InputError("bad-target", "pip: needs requirements.", "For example: 'pip:onnxruntime==1.22.0 numpy<2'.")
     return python, rest
+
+
+def install_fix(said: str) -> str:
+    """uv lists the Pythons that a release has wheels for, when the one in use isn't among them."""
+    tags = re.search(r"following\s+Python\s+\w+\s+tags?:(.*)", said, re.DOTALL)
+    if minors := [minor for minor in map(int, re.findall(r"`cp3(\d+)`", tags[1] if tags else "")) if minor >= 8]:
+        nearest = min(minors, key=lambda minor: abs(minor - sys.version_info.minor))
+        return f"It has no wheel for this Python. Add --python=3.{nearest} to the target's requirements."
+    return "Check the requirements. For a release with no wheel for this Python, add --python=3.11 to them."
 
 
 def _identity(word: str) -> object:

@@ -21,6 +21,9 @@ class Target(ABC):
         self.name = redact(text)
         self.track = self.name
 
+    def prepare(self, progress: Progress) -> None:  # noqa: B027 (Most kinds need nothing.)
+        """Do now the installing or pulling that `start` would do. Several targets may do it at once."""
+
     @abstractmethod
     def start(self, progress: Progress) -> Agent:
         """Prepare what is needed, and start an agent. The caller closes it."""

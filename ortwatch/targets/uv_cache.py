@@ -16,11 +16,13 @@ class UvFailed(Exception):
     """Its text is what uv said."""
 
 
-def uv(*arguments: str | Path) -> None:
-    command = [find_uv_bin(), "--quiet", "--color=never", *arguments]
+def uv(*arguments: str | Path, quiet: bool = True) -> str:
+    """What it said."""
+    command = [find_uv_bin(), *["--quiet"] * quiet, "--color=never", *arguments]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise UvFailed(redact(done.stderr.strip())[-1500:])
+    return done.stderr
 
 
 def fill_once(folder: Path, fill: Callable[[], None]) -> None:

@@ -20,7 +20,7 @@ from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.speed import threshold_for
 
 EMULATED = Estimate("inconclusive", reason="the target is emulated, so its times say nothing of real hardware")
-_EXCLUSIVE = "The GPU is in exclusive-process mode."
+EXCLUSIVE = "The GPU is in exclusive-process mode."
 _APART = Finding(
     "timed-apart",
     "warning",
@@ -42,7 +42,7 @@ def compare_by_pairs(
     times = {job: other.p50_ms for job, other in others.items() if other.p50_ms and measured[job].result.status == "ok"}
     outcomes: Mapping[Job, Estimate | Failure] = dict.fromkeys(times, EMULATED)
     exclusive = any(gpu.exclusive for gpu in ours.environment.gpus)
-    apart = {job: _EXCLUSIVE for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
+    apart = {job: EXCLUSIVE for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
     if times and not (ours.environment.emulated or theirs.environment.emulated):
         cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
         slowest = {job: max(ms, measured[job].result.p50_ms or 0) for job, ms in times.items()}

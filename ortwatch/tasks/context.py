@@ -13,6 +13,7 @@ from ortwatch.db.waiting import waiting_folder
 from ortwatch.records.finding import Finding
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
+from ortwatch.records.run import Purpose
 from ortwatch.records.secrets import redact
 from ortwatch.records.suite import Preload
 from ortwatch.targets.agent import Agent
@@ -23,9 +24,10 @@ Quiet = Callable[[], AbstractContextManager[object]]
 
 
 class Context(ExitStack):
-    def __init__(self, request: Request, progress: Progress, quiet: Quiet) -> None:
+    def __init__(self, request: Request, progress: Progress, quiet: Quiet, purpose: Purpose | None = None) -> None:
         super().__init__()
         self.request, self.progress, self.quiet = request, progress, quiet
+        self.purpose = purpose or ("candidate" if request.candidate or request.against else "tracked")
         self.uuid, self.started = str(uuid4()), datetime.now(UTC)
         # As they were typed, until the plan knows better. A run that fails early still belongs to its track.
         self.suite, self.track = (

@@ -4,22 +4,30 @@ import socket
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
 from ortwatch.data.signatures import load_signatures
-from ortwatch.records.environment import Build
+from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.run import Run
 from ortwatch.records.secrets import redact
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.plan import Plan
-from ortwatch.tasks.probe_environment import Probed
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts.cases import merge
 from ortwatch.verdicts.runs import judge_run, unjudged, verdict, what_changed
 
 
-def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: Measured | OrtwatchError) -> Run:
+class Seen(Protocol):
+    """A target, as an agent's probe or trtexec showed it."""
+
+    @property
+    def build(self) -> Build: ...
+    @property
+    def environment(self) -> Environment: ...
+
+
+def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Measured | OrtwatchError) -> Run:
     """`outcome` is an error when an earlier step couldn't finish."""
     run = _bare_run(context, probed)
     if isinstance(outcome, OrtwatchError):
@@ -29,6 +37,8 @@ def judge(context: Context, plan: Plan | None, probed: Probed | None, outcome: M
     baselines = {} if plan.against else plan.baselines
     accept = f"ortwatch accept {run.uuid[:8]}"  # It has no number until it is saved.
     results, findings = judge_run(outcome.measurements, run.build.id, baselines, plan.suite.speed, signatures, accept)
+    if run.purpose == "matrix":  # It was held to no baseline, so accepting it would mend nothing.
+        findings = [replace(each, fix=None) if accept in (each.fix or "") else each for each in findings]
     decided = verdict(results, findings, context.request.strict)
     findings += unjudged(results) if decided == "error" else []
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]
@@ -52,13 +62,13 @@ def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]
     return {**settings, "against": against}
 
 
-def _bare_run(context: Context, probed: Probed | None) -> Run:
+def _bare_run(context: Context, probed: Seen | None) -> Run:
     request = context.request
     run = Run(
         uuid=context.uuid,
         started=context.started,
         finished=datetime.now(UTC),
-        purpose="candidate" if request.candidate or request.against else "tracked",
+        purpose=context.purpose,
         suite=context.suite,
         target=redact(request.target),
         track=context.track,

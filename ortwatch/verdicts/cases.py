@@ -15,6 +15,7 @@ _DIFFERENCES = {
     "expected": ("the expected values", "Check this build of ONNX Runtime, or widen `tolerance` in the suite."),
     "cpu": ("the CPU's", "Turn off reduced precision (CUDA: use_tf32 = 0), or widen `tolerance` in the suite."),
     "baseline": ("the baseline's", "Undo what changed, or if the new numbers are right: {accept}"),
+    "first": ("the first working target's", "Give the suite `expected` values to tell which is right."),
 }
 _SATURATED = Finding(
     "outputs-saturated",

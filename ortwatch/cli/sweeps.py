@@ -1,0 +1,114 @@
+"""`ortwatch matrix` and `ortwatch bisect`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+from ortwatch.cli.command import CommandWithFlags, db_option, json_option, print_json
+from ortwatch.cli.report import report_option, write_reports
+from ortwatch.cli.run import case_options
+from ortwatch.cli.targets import log_option, take_target_options, target_options
+from ortwatch.records.finding import InputError
+from ortwatch.records.request import Request
+from ortwatch.records.run import EXIT_CODES
+from ortwatch.records.sweep import Bisection, Matrix, Sweep
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from ortwatch.flows.members import Steps
+
+T = TypeVar("T", Matrix, Bisection)
+_TARGET_HELP = "A target, as for `run`; repeatable. pip:onnxruntime==1.16..1.22 is each release from one to the other."
+
+
+def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    options: list[Callable[..., Any]] = [
+        click.option("--target", "targets", multiple=True, metavar="T", help=_TARGET_HELP),
+        case_options,
+        click.option("--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start."),
+        *(log_option, report_option, target_options, db_option, json_option),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command(cls=CommandWithFlags)
+@click.option("--axes", metavar="FILE", help="A TOML file of axes, for a target's template or a Dockerfile.")
+@click.option("--force", is_flag=True, help="Also try the combinations that the version tables rule out.")
+@_shared_options
+def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
+    """Run a suite on many targets, and name the fastest on which everything works.
+
+    It exits 0 if all pass; being slower than another is no failure. A bare trtexec: is six releases of TensorRT.
+    """
+    sweep = _sweep(fields)
+    if not sweep.targets and sweep.axes is None:
+        raise InputError("bad-flag", "A matrix needs targets.", "Repeat --target, or name a file with --axes.")
+    from ortwatch.flows.matrix import run_matrix
+    from ortwatch.report.matrix import matrix_document, show_matrix
+
+    outcome = _run(sweep, run_matrix, None if direct else "check_matrix", Matrix)
+    _finish(outcome, matrix_document if as_json else None, show_matrix, log, reports, sweep.each.db)
+
+
+@click.command(cls=CommandWithFlags)
+@_shared_options
+def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
+    """Find the first target on which a case fails, gives other numbers or is slower.
+
+    Give the targets in order, from a good one to a bad one. It exits 1 if it finds one, and 0 if the last is good.
+    """
+    from ortwatch.flows.bisect import run_bisect
+    from ortwatch.report.bisect import bisection_document, show_bisection
+
+    sweep = _sweep(fields)
+    outcome = _run(sweep, run_bisect, None if direct else "find_first_bad", Bisection)
+    _finish(outcome, bisection_document if as_json else None, show_bisection, log, reports, sweep.each.db)
+
+
+def _sweep(fields: dict[str, Any]) -> Sweep:
+    options = take_target_options(fields)
+    own = {name: fields.pop(name) for name in ("targets", "axes", "force") if name in fields}
+    return Sweep(Request(**fields, options=options), **own)
+
+
+def _run(sweep: Sweep, work: Callable[[Sweep, "Steps"], T], flow: str | None, gives: type[T]) -> T:
+    from ortwatch.data.model_files import read_models
+    from ortwatch.flows.members import Steps
+    from ortwatch.report.progress import showing_progress
+
+    read_models(sweep.each)  # A mistyped path shouldn't have to wait for an index or a server.
+    with showing_progress() as progress:
+        if flow is None:
+            return work(sweep, Steps(progress))
+        from ortwatch.flows.call import Call
+        from ortwatch.flows.launch import call_flow
+
+        return call_flow(Call(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, gives), progress)
+
+
+def _finish(
+    outcome: T,
+    document: Callable[[T], dict[str, Any]] | None,
+    show: Callable[["Console", T], None],
+    log: bool,
+    reports: tuple[Path, ...],
+    db: str | None,
+) -> NoReturn:
+    from rich.console import Console
+
+    from ortwatch.report.trtexec import show_logs
+
+    for run in outcome.runs if log else ():
+        show_logs(Console(stderr=document is not None), run)
+    if document:
+        print_json(document(outcome))
+    else:
+        show(Console(), outcome)
+    written = not outcome.runs or write_reports(reports, outcome.runs, db)
+    sys.exit(EXIT_CODES[outcome.verdict] or (0 if written else 3))

@@ -1,0 +1,86 @@
+"""The steps of a matrix, in order."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ortwatch.flows.members import Steps
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Run, Verdict
+from ortwatch.records.sweep import Matrix, Row, Sweep
+from ortwatch.tasks.compare_outputs import compare_outputs
+from ortwatch.tasks.list_targets import list_targets
+from ortwatch.tasks.lock import host_lock
+from ortwatch.tasks.member import Member
+from ortwatch.tasks.prepare_targets import prepare_targets
+from ortwatch.tasks.time_targets import contenders, references, time_targets
+from ortwatch.verdicts.ranking import Timings
+
+_ALL_RULED_OUT = Finding(
+    "all-ruled-out",
+    "error",
+    "The version tables rule out every combination, so nothing was measured.",
+    "Change the axes. For other builds of ONNX Runtime than pip's default ones, pass --force.",
+)
+
+
+def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
+    """Wrong input raises `InputError` and saves nothing. A target's trouble is a run that says so."""
+    with host_lock(steps.progress), ExitStack() as contexts:
+        entries = steps.step(list_targets, sweep)
+        if not (members := [steps.plan(entry) for entry in entries if not entry.ruled_out]):
+            return Matrix(tuple(map(Row, entries)), "error", findings=(_ALL_RULED_OUT,))
+        steps.step(prepare_targets, members, steps.progress)
+        for member in members:
+            contexts.enter_context(member.context)
+            if member.outcome is None:
+                steps.measure(member)
+        working, _ = contenders(members)
+        preferred = sorted(members, key=lambda member: member not in working)
+        steps.step(compare_outputs, preferred)
+        timings = steps.step(time_targets, preferred, members[0].plan.suite.speed, steps.progress, steps.quiet)
+        contexts.close()
+        rows = _rows(steps, members, preferred, timings)
+    fastest, in_order = timings.fastest(*contenders(members)), iter(rows.values())
+    return Matrix(
+        rows=tuple(Row(entry) if entry.ruled_out else next(in_order) for entry in entries),
+        verdict=_verdict([row.run for row in rows.values() if row.run]),
+        fastest=tuple(rows[member] for member in fastest),
+        decided=all(estimate.speed != "inconclusive" for estimate in fastest.values()),
+        rounds=len(timings.rounds),
+    )
+
+
+def _rows(steps: Steps, members: list[Member], preferred: list[Member], timings: Timings[Member]) -> dict[Member, Row]:
+    """Judges and saves each."""
+    held = {member: references(preferred, member) for member in members}
+    used = {other for each in held.values() for other in each.values()}
+    reference = used.pop() if len(used) == 1 else None  # Where none works, each case may have its own.
+    _, everything = contenders(members)
+    rows = {}
+    for member, others in held.items():
+        by_model: dict[tuple[str, str], dict[str, Member]] = {}
+        for key, other in others.items():
+            case = member.jobs[key].case
+            by_model.setdefault((case.suite, case.model), {})[key] = other
+        is_whole = reference and others.keys() == everything
+        rows[member] = Row(
+            member.entry,
+            steps.save(member, steps.judge(_ungated(member), reference)),
+            is_reference=member is reference,
+            speed=timings.estimate(member, others, len(members) - 1) if is_whole else None,
+            model_speeds={name: timings.estimate(member, each, len(by_model)) for name, each in by_model.items()},
+        )
+    return rows
+
+
+def _ungated(member: Member) -> Member:
+    """Being slower than another target is no failure."""
+    suite = member.plan.suite
+    member.plan = replace(member.plan, suite=replace(suite, speed=replace(suite.speed, gate=())))
+    return member
+
+
+def _verdict(runs: Sequence[Run]) -> Verdict:
+    verdicts = {run.verdict for run in runs}
+    return "fail" if "fail" in verdicts else "error" if "error" in verdicts else "pass"

@@ -1,0 +1,45 @@
+"""`matrix` and `bisect` as Prefect flows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from ortwatch.flows.bisect import run_bisect
+from ortwatch.flows.matrix import run_matrix
+from ortwatch.flows.members import Steps
+from ortwatch.flows.run import BuildFailed, attach_table, current_caller, failed_state, named_flow
+from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.run import EXIT_CODES
+from ortwatch.records.sweep import Bisection, Matrix, Sweep
+from ortwatch.report import bisect, matrix
+
+T = TypeVar("T", Matrix, Bisection)
+
+
+@named_flow("ortwatch-matrix")
+def check_matrix(sweep: Sweep) -> dict[str, Any]:
+    """Run a suite on many targets, compare them, and save their runs."""
+    return _as_flow(run_matrix, sweep, matrix.matrix_document, matrix.closing_line)
+
+
+@named_flow("ortwatch-bisect")
+def find_first_bad(sweep: Sweep) -> dict[str, Any]:
+    """Find the first target on which a case fails, gives other numbers or is slower, and save the runs."""
+    return _as_flow(run_bisect, sweep, bisect.bisection_document, bisect.closing_line)
+
+
+def _as_flow(
+    work: Callable[[Sweep, Steps], T], sweep: Sweep, document: Callable[[T], dict[str, Any]], line: Callable[[T], str]
+) -> dict[str, Any]:
+    caller = current_caller()
+    outlet = partial(attach_table, key="ortwatch-matrix")  # The other key's latest table stays the nightly run's.
+    try:
+        outcome = caller.outcome = work(sweep, Steps(caller.progress, caller.step, caller.quiet, (outlet,)))
+    except Exception as error:
+        caller.outcome = error
+        if not isinstance(error, OrtwatchError):
+            raise
+        return failed_state(error)
+    if outcome.verdict == "pass":
+        return document(outcome)
+    return failed_state(BuildFailed(line(outcome), document(outcome), EXIT_CODES[outcome.verdict]))

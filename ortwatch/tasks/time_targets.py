@@ -1,0 +1,158 @@
+"""Times many targets in rounds, until they are told apart or the time is up."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from ortwatch.measure.cases import failed
+from ortwatch.measure.job import Job
+from ortwatch.measure.rounds import Rounds
+from ortwatch.records.baseline import Comparison, Estimate
+from ortwatch.records.case import NVIDIA_PROVIDERS
+from ortwatch.records.finding import Finding, OrtwatchError
+from ortwatch.records.progress import Progress
+from ortwatch.records.suite import SpeedSettings
+from ortwatch.tasks.compare_by_pairs import EMULATED, EXCLUSIVE
+from ortwatch.tasks.context import Quiet
+from ortwatch.tasks.member import Member
+from ortwatch.tasks.probe_environment import Probed
+from ortwatch.verdicts.ranking import Timings
+from ortwatch.verdicts.speed import LOOKS, threshold_for
+
+MOST_AT_ONCE = 8
+"""More targets than this take turns in several heats, each beside the reference."""
+_FEWEST_ROUNDS = 3
+_APART = Finding(
+    "timed-apart",
+    "warning",
+    "The targets couldn't be loaded at once, so they took turns by process, which is noisier.",
+    "If the line above isn't about memory or a busy device, it may be a fault that comes and goes.",
+)
+
+
+def time_targets(
+    members: Sequence[Member], settings: SpeedSettings, progress: Progress, quiet: Quiet
+) -> Timings[Member]:
+    """Each case gets its comparison with the first of them that can be timed in it."""
+    timings, apart = Timings[Member](), dict[Job, str]()
+    heats = _heats(members, apart)
+    for heat in heats:
+        for case in heat.jobs:
+            timings.thresholds[case] = threshold_for(settings, heat.members[0].cases[case].result.p50_ms or 1)
+    timed = {member for heat in heats for member in heat.members}
+    deadline = time.monotonic() + settings.budget * (1 + (len(timed) - 2) / 4)
+    with quiet():
+        while heats:
+            progress(f"Comparing {len(timed)} targets, round {len(timings.rounds) + 1}", len(timings.rounds), LOOKS[-1])
+            started = time.monotonic()
+            timings.rounds.append({})
+            intact = [heat.run(timings.rounds[-1]) for heat in heats]
+            heats = heats if all(intact) else _heats(members, apart)
+            if _is_enough(members, timings, 2 * time.monotonic() - started > deadline):
+                break
+    _add_comparisons(members, timings, {job.case.key: reason for job, reason in apart.items()})
+    return timings
+
+
+def contenders(members: Sequence[Member]) -> tuple[list[Member], set[str]]:
+    """Those on which everything works, and what everything is: each case that runs on any of them."""
+    cases = {case for member in members for case in member.cases if member.ran(case)}
+    return [member for member in members if member.works and all(map(member.ran, cases))], cases
+
+
+def references(members: Sequence[Member], member: Member) -> dict[str, Member]:
+    """For each case in which it is timed beside another target's, that target."""
+    fields = {case: _field(members, case) for case in member.cases}
+    return {case: field[0] for case, field in fields.items() if member in field[1:]}
+
+
+@dataclass
+class _Heat:
+    members: tuple[Member, ...]
+    jobs: dict[str, Job]
+    rounds: Rounds
+
+    def run(self, times: dict[str, dict[Member, float]]) -> bool:
+        """Adds to `times`, and returns whether all of its targets can go on with all of its cases."""
+        if any(member.trouble for member in self.members):
+            return False
+        try:
+            outcome = self.rounds.run(list(self.jobs.values()), effort=1)
+        except OrtwatchError as error:
+            self._drop_the_lost(error)
+            return False
+        for job, log_ratios in outcome.log_ratios.items():
+            times.setdefault(job.case.key, {}).update(zip(self.members, map(float, log_ratios), strict=True))
+        for job, (agent, failure) in outcome.failures.items():
+            member = next(each for each in self.members if _probed(each).agent is agent)
+            member.cases[job.case.key] = failed(job, failure, _probed(member).environment)
+        return not outcome.failures
+
+    def _drop_the_lost(self, error: OrtwatchError) -> None:
+        """The error doesn't say whose it is. If all still answer, none of them can be trusted to finish a round."""
+        for member in self.members:
+            member.rest()
+        if len(lost := [member for member in self.members if member.trouble]) < 2:
+            for member in lost or self.members:
+                member.trouble = error.finding  # It has the agent's last words.
+
+
+def _heats(members: Sequence[Member], apart: dict[Job, str]) -> list[_Heat]:
+    """The cases that the same targets can run share their processes."""
+    shared: dict[tuple[Member, ...], list[str]] = {}
+    for case in dict.fromkeys(case for member in members for case in member.cases):
+        field = _field(members, case)
+        for start in range(1, len(field), MOST_AT_ONCE - 1):
+            shared.setdefault((field[0], *field[start : start + MOST_AT_ONCE - 1]), []).append(case)
+    return [_heat(field, cases, apart) for field, cases in shared.items()]
+
+
+def _heat(members: tuple[Member, ...], cases: list[str], apart: dict[Job, str]) -> _Heat:
+    environments = [_probed(member).environment for member in members]
+    jobs = {case: members[0].jobs[case] for case in cases}
+    if any(gpu.exclusive for environment in environments for gpu in environment.gpus):
+        apart |= {job: EXCLUSIVE for job in jobs.values() if job.case.provider in NVIDIA_PROVIDERS}
+    slowest = {job: max(member.cases[case].result.p50_ms or 0 for member in members) for case, job in jobs.items()}
+    cpus = sorted(set.intersection(*(set(environment.cpus) for environment in environments)))
+    return _Heat(members, jobs, Rounds([_probed(member).agent for member in members], slowest, cpus, apart))
+
+
+def _field(members: Sequence[Member], case: str) -> list[Member]:
+    """Those that can be timed in a case, with the same file as the first of them."""
+    able = [each for each in members if each.ran(case) and not each.trouble and not _probed(each).environment.emulated]
+    return [each for each in able if each.jobs[case].file.hash == able[0].jobs[case].file.hash]
+
+
+def _is_enough(members: Sequence[Member], timings: Timings[Member], time_is_up: bool) -> bool:
+    count, racing = len(timings.rounds), contenders(members)
+    if time_is_up or count == LOOKS[-1]:
+        return count >= _FEWEST_ROUNDS and (count >= LOOKS[0] or not timings.needs_a_look(*racing))
+    estimates = [timings.fastest(*racing).values(), *(_estimates(members, each, timings).values() for each in members)]
+    return count in LOOKS and all(estimate.speed != "inconclusive" for estimate in chain(*estimates))
+
+
+def _estimates(members: Sequence[Member], member: Member, timings: Timings[Member]) -> dict[str, Estimate]:
+    held = references(members, member)
+    return {case: timings.estimate(member, {case: other}, len(held)) for case, other in held.items()}
+
+
+def _add_comparisons(members: Sequence[Member], timings: Timings[Member], apart: dict[str, str]) -> None:
+    unsure = f"{len(timings.rounds)} rounds weren't enough to tell"
+    for member in members:
+        if member.probed and member.probed.environment.emulated:
+            _set(member, member.cases, Comparison(EMULATED))
+        for case, estimate in _estimates(members, member, timings).items():
+            reason = unsure if estimate.speed == "inconclusive" else None
+            _set(member, [case], Comparison(replace(estimate, reason=reason), "pairs" if estimate.ratio else None))
+            if case in apart:
+                member.note(case, replace(_APART, evidence=apart[case][:500]))
+
+
+def _set(member: Member, cases: Collection[str], comparison: Comparison) -> None:
+    member.cases |= {case: replace(member.cases[case], comparison=comparison) for case in cases}
+
+
+def _probed(member: Member) -> Probed:
+    assert member.probed  # It has run a case.
+    return member.probed

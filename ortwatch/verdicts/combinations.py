@@ -1,0 +1,18 @@
+"""Which combinations of a matrix's axes the version tables rule out."""
+
+from collections.abc import Mapping
+
+from ortwatch.records.versions import Versions, numbers
+
+
+def ruled_out(versions: Versions, axes: Mapping[str, str]) -> str | None:
+    """The reason. An axis is known by its name, and what is unknown rules out nothing."""
+    values = {name.lower().removesuffix("_version"): value for name, value in axes.items()}
+    version = values.get("ort") or values.get("onnxruntime")
+    if not (release := versions.of_onnxruntime(version)):
+        return None
+    for library, needed in (("CUDA", release.cuda), ("cuDNN", release.cudnn)):
+        given = numbers(values.get(library.lower()))[:1]
+        if given and given[0] != needed and given[0] < 100:  # 118 is how some indexes write 11.8.
+            return f"onnxruntime-gpu {version} needs {library} {needed}"
+    return None

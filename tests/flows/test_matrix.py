@@ -1,0 +1,148 @@
+"""Whole matrices, without Prefect."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from ortwatch.db.baselines import read_baselines
+from ortwatch.db.database import Database
+from ortwatch.db.queries import find_run
+from ortwatch.flows.matrix import run_matrix
+from ortwatch.flows.members import Steps
+from ortwatch.records.finding import InputError, MeasureError
+from ortwatch.records.request import TargetOptions
+from ortwatch.report.matrix import matrix_document, show_matrix
+from ortwatch.tasks import persist_results, time_targets
+from ortwatch.tasks.list_targets import list_targets
+from tests.support.builds import slower_by, with_each_session, wrong_by
+from tests.support.chain import errors_of, suite_of
+from tests.support.models import DOUBLE
+from tests.support.runtimes import NEWEST
+from tests.support.sweeps import CANNOT_LOAD_TRIPLE, TRIPLE, builds, shown, sweep_of
+
+BRIEFLY = "[speed]\nbudget = 0.001\nthreshold = 0.9\nfloor_us = 1000\n"
+"""Three rounds, in which nothing seems slower."""
+CUDA_AXES = 'target = "python:/absent/{ort}-{cuda}"\n[axes]\nort = ["1.18.0"]\ncuda = '
+
+
+def codes(run):
+    return [finding.code for finding in errors_of(run)]
+
+
+def test_each_target_gets_its_own_verdict_against_the_first_that_works(tmp_path):
+    targets = builds(tmp_path, old=CANNOT_LOAD_TRIPLE, absent=None, good="", wrong=wrong_by(0.01))
+    suite = suite_of(tmp_path, BRIEFLY, double=DOUBLE, triple=TRIPLE)
+    with suite.open("a") as file:
+        file.write("tolerance = { rtol = 0.05 }")
+
+    matrix = run_matrix(sweep_of(suite, targets.values()), Steps())
+
+    old, absent, good, wrong = matrix.runs
+    assert [(run.verdict, codes(run)) for run in matrix.runs] == [
+        ("fail", ["load-failed"]),
+        ("error", ["target-unreachable"]),
+        ("pass", []),
+        ("fail", ["outputs-differ"]),
+    ]
+    assert [(each.outputs, each.compared_by) for each in wrong.results] == [("differ", "pairs"), ("match", "pairs")]
+    assert [(each.outputs, each.compared_by) for each in old.results] == [("match", "pairs"), ("unchecked", None)]
+    document = matrix_document(matrix)
+    assert (document["verdict"], [each["target"] for each in document["fastest"]]) == ("fail", [targets["good"]])
+    assert [each["reference"] for each in document["targets"]] == [False, False, True, False]
+    text = shown(show_matrix, matrix)
+    assert re.search(r"ok \S+ +FAILED load-failed\n.*ok +ok\n(.*\n)?.*DIFFER +ok", text, re.DOTALL)
+    assert "The only target on which everything works" in text
+    assert re.search(rf"^RUN pip install numpy==\S+ onnxruntime=={NEWEST}$", text, re.MULTILINE)
+    assert "accept" not in text
+
+    database = Database(None)
+    assert [find_run(database, run.uuid).purpose for run in (old, absent, good, wrong)] == ["matrix"] * 4
+    assert read_baselines(database, good.track, {"suite"}) == {}
+
+
+def test_a_slower_target_passes_and_the_faster_is_named(tmp_path):
+    targets = builds(tmp_path, quick="", slow=slower_by(300))
+    suite = suite_of(tmp_path, "[speed]\nbudget = 600\n", double=DOUBLE)
+
+    matrix = run_matrix(sweep_of(suite, targets.values()), Steps())
+
+    assert (matrix.verdict, matrix.decided, matrix.fastest) == ("pass", True, matrix.rows[:1])
+    assert matrix.rows[1].speed.speed == matrix.runs[1].results[0].speed == "slower"
+    assert "The fastest target on which everything works" in shown(show_matrix, matrix)
+
+
+def test_targets_that_die_during_the_rounds_do_not_stop_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTWATCH_SCRATCH", str(tmp_path))
+    monkeypatch.setattr(time_targets, "MOST_AT_ONCE", 3)
+    late = f"\nimport os\nif os.path.exists('{tmp_path}/rounds'): "
+    ends = {"lost": late + "os.kill(os.getppid(), 9); os._exit(1)", "crashes": late + "os.abort()"}
+    targets = builds(tmp_path, **ends, a="", b="")
+
+    def progress(text, done, total):
+        if text.startswith("Comparing"):
+            (tmp_path / "rounds").touch()
+
+    matrix = run_matrix(sweep_of(suite_of(tmp_path, BRIEFLY, double=DOUBLE), targets.values()), Steps(progress))
+
+    assert [(run.verdict, codes(run)) for run in matrix.runs] == [
+        ("error", ["target-unreachable"]),
+        ("fail", ["crashed"]),
+        ("pass", []),
+        ("pass", []),
+    ]
+    assert {row.entry.given for row in matrix.fastest} == {targets["a"], targets["b"]}
+    assert matrix.rows[2].is_reference
+    assert matrix.runs[3].results[0].compared_by == "pairs"
+
+
+def test_targets_that_do_not_fit_in_memory_together_take_turns_by_process(tmp_path):
+    # A stand-in for a device with room for one: the second process to load a model is killed.
+    room = f"\nimport fcntl, os\n_room = open('{tmp_path}/room', 'w')\n" + with_each_session(
+        "try: fcntl.flock(_room, fcntl.LOCK_EX | fcntl.LOCK_NB)\n    except OSError: os.kill(os.getpid(), 9)"
+    )
+    targets = builds(tmp_path, a=room, b=room)
+
+    matrix = run_matrix(sweep_of(suite_of(tmp_path, BRIEFLY, double=DOUBLE), targets.values()), Steps())
+
+    assert (matrix.verdict, matrix.runs[1].results[0].compared_by) == ("pass", "pairs")
+    assert "timed-apart" in [finding.code for finding in matrix.runs[1].findings]
+
+
+def test_what_is_ruled_out_is_listed_and_not_tried_unless_forced(tmp_path):
+    suite, axes = suite_of(tmp_path, double=DOUBLE), tmp_path / "axes.toml"
+    axes.write_text(CUDA_AXES + "[12, 11]")
+    some = run_matrix(sweep_of(suite, axes=str(axes)), Steps())
+    axes.write_text(CUDA_AXES + "[12, 13]")
+    none, forced = (run_matrix(sweep_of(suite, axes=str(axes), force=force), Steps()) for force in (False, True))
+
+    assert [run.build.label for run in some.runs] == ["ort=1.18.0 cuda=11"]
+    assert "ort=1.18.0 cuda=12: onnxruntime-gpu 1.18.0 needs CUDA 11" in shown(show_matrix, some)
+    assert (none.verdict, none.runs, none.findings[0].code) == ("error", [], "all-ruled-out")
+    assert "nothing was measured, 2 ruled out" in shown(show_matrix, none)
+    assert (forced.verdict, len(forced.runs), forced.fastest) == ("error", 2, ())
+
+
+def test_a_matrix_that_cannot_be_saved_is_no_pass(tmp_path, monkeypatch):
+    def refuse(database, run):
+        raise MeasureError("history-unreachable", "The disk is full.")
+
+    monkeypatch.setattr(persist_results, "save_run", refuse)
+    matrix = run_matrix(sweep_of(suite_of(tmp_path, double=DOUBLE), builds(tmp_path, a="").values()), Steps())
+    assert (matrix.verdict, codes(matrix.runs[0])) == ("error", ["history-unreachable"])
+
+
+def test_flags_go_to_the_targets_that_they_are_for_and_are_refused_if_there_is_none():
+    options = TargetOptions(pull="never")
+    sweep = sweep_of("m.onnx", ["local", "podman:localhost/app", "trtexec:"])
+    sweep = replace(sweep, each=replace(sweep.each, options=options, trtexec_args=("--fp16",)))
+
+    assert [(each.request.options.pull, each.request.trtexec_args) for each in list_targets(sweep)] == [
+        (None, ()),
+        ("never", ()),
+        *[("never", ("--fp16",))] * 6,
+    ]
+    with pytest.raises(InputError, match="is for trtexec"):
+        list_targets(replace(sweep, targets=sweep.targets[:2]))
+    with pytest.raises(InputError, match="not a target"):
+        list_targets(replace(sweep, targets=(*sweep.targets, "pyhton:x")))
