@@ -82,6 +82,7 @@ def _points(connection: Connection, track: str, case_id: int, baseline: int) -> 
     columns = [results.c[field.name] if field.name in results.c else runs.c[field.name] for field in fields(Point)]
     query = select(runs.c.started, *columns).join_from(results, runs, results.c.run == runs.c.number).limit(_POINTS)
     query = query.where(*_judged(track, case_id, also_run=baseline), results.c.status == "ok")
+    query = query.where(results.c.p50_ms.is_not(None))  # trtexec can pass a model without timing it.
     kinds = select(results.c.hardware).distinct().where(results.c.track == track, results.c.case_id == case_id)
     since = connection.scalar(select(runs.c.started).where(runs.c.number == baseline))
     points = {}

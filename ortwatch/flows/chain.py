@@ -20,7 +20,7 @@ from ortwatch.tasks.probe_environment import Probed, probe_environment
 from ortwatch.tasks.publish import Outlet, publish
 from ortwatch.tasks.request_targets import refuse_what_trtexec_ignores
 from ortwatch.tasks.run_inference import Measured, run_inference
-from ortwatch.tasks.run_trtexec import Surveyed, probe_trtexec, time_with_trtexec
+from ortwatch.tasks.run_trtexec import Surveyed, probe_trtexec, raise_for_refused_flag, time_with_trtexec
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
@@ -63,6 +63,7 @@ def run_chain(
                 refuse_what_trtexec_ignores(request)
                 probed = surveyed = step(probe_trtexec, context, planned)
                 outcome = step(time_with_trtexec, context, planned, surveyed)
+                raise_for_refused_flag(context, outcome)
             else:
                 probed = started = step(probe_environment, context, planned)
                 loaded = step(load_sessions, context, planned, started)

@@ -49,8 +49,8 @@ class Trial:
 class Survey:
     """What an image showed before any model was tried."""
 
-    usage: Trial
-    """`trtexec --help`."""
+    usage: str
+    """What `trtexec --help` printed."""
     gpus: tuple[Gpu, ...]
     driver: str | None
     """Like `gpus`, from nvidia-smi, which a Jetson may lack."""

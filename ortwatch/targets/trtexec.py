@@ -111,10 +111,13 @@ class TrtexecTarget(Target):
             raise MeasureError(
                 "trtexec-missing", message, "Name a release, as in trtexec:10.3, or an image that has it."
             )
+        if output.status is None:
+            message = f"`trtexec --help` or nvidia-smi gave no answer in {self.name} within {_SURVEY_SECONDS} s."
+            raise MeasureError("trtexec-unusable", message, "Check that `nvidia-smi` works on the host.")
         assert self._prepared
         listed = _GPU.findall(output.afterword)
         gpus, driver = tuple(Gpu(name.strip()) for _, name in listed), listed[0][0] if listed else None
-        return Survey(Trial(output.text, output.status), gpus, driver, self._prepared[0].grant.no_gpu_reason)
+        return Survey(output.text, gpus, driver, self._prepared[0].grant.no_gpu_reason)
 
     def trial(self, model_files: Mapping[str, str], arguments: Sequence[str], seconds: float) -> Trial:
         """Each of `model_files` is mounted by its name in `MODEL_FOLDER`, and nothing that lies beside them."""

@@ -16,7 +16,7 @@ from ortwatch.measure.job import Job
 from ortwatch.records.baseline import Comparison, Estimate
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Environment
-from ortwatch.records.finding import Finding, InputError, MeasureError, OrtwatchError
+from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Result, Run
 from ortwatch.records.secrets import redact
@@ -42,10 +42,6 @@ _UNCHECKED = Finding(
 )
 
 
-class FlagRefused(InputError):
-    """Wrong input for a run, and one target's trouble among several."""
-
-
 @dataclass(frozen=True)
 class Surveyed:
     target: TrtexecTarget
@@ -60,13 +56,11 @@ class Surveyed:
 def run_trtexec(context: Context, plan: Plan) -> Run:
     """The judged, unsaved run. It raises only for a suite that is wrong."""
     surveyed = None
-    outcome: Measured | OrtwatchError
+    outcome: Measured | MeasureError
     try:
         surveyed = probe_trtexec(context, plan)
         outcome = time_with_trtexec(context, plan, surveyed)
-    except OrtwatchError as error:
-        if isinstance(error, InputError) and not isinstance(error, FlagRefused):
-            raise
+    except MeasureError as error:
         outcome = error
     return judge(context, plan, surveyed, outcome)
 
@@ -77,7 +71,7 @@ def probe_trtexec(context: Context, plan: Plan) -> Surveyed:
     assert isinstance(target, TrtexecTarget)
     jobs = _jobs(plan, context.request.trtexec_args)  # First, so that a wrong suite doesn't wait for a pull.
     survey = target.survey(context.progress)
-    said = read_log(survey.usage.log).version
+    said = read_log(survey.usage).version
     version = version_of(said or release_named(target.name) or _UNNUMBERED)
     environment = Environment(tensorrt=said, driver=survey.driver, gpus=survey.gpus[:1])
     return Surveyed(
@@ -103,6 +97,13 @@ def time_with_trtexec(context: Context, plan: Plan, surveyed: Surveyed) -> Measu
         message = f"trtexec's logs are in {log_folder(context.uuid)}"
         findings.append(Finding("trtexec-logs", "info", message))
     return Measured(trials.environment, list(measured.values()), findings, None, trials.trouble)
+
+
+def raise_for_refused_flag(context: Context, measured: Measured) -> None:
+    """It is wrong input for a lone run, and only one target's trouble in a matrix."""
+    if (trouble := measured.trouble) and trouble.code == "trtexec-flag-refused":
+        message = "\n".join([trouble.message, *(f"Its log is {path}" for path in logs_of(context.uuid)[-1:])])
+        raise InputError(trouble.code, message, trouble.fix, trouble.evidence)
 
 
 def _jobs(plan: Plan, given: Sequence[str]) -> list[Job]:
@@ -181,12 +182,8 @@ class _Trials:
         surveyed = self._surveyed
         refusal = causes.refused_flag(log, surveyed.version, self._given, load_releases().flags)
         found = refusal or causes.host_trouble(log, surveyed.survey, load_signatures()) or causes.unusable(trial, log)
-        if not found:
-            return
-        finding = _redacted(found)
-        if finding.code == "trtexec-flag-refused":
-            raise FlagRefused(finding.code, finding.message, finding.fix, finding.evidence)
-        raise MeasureError(finding.code, finding.message, finding.fix, finding.evidence)
+        if found:
+            raise MeasureError(found.code, found.message, found.fix, _redacted(found).evidence)
 
     def _keep(self, job: Job, trial: Trial) -> None:
         try:

@@ -71,7 +71,7 @@ def _successor(name: str, version: Version, flags: Sequence[str], spans: Sequenc
 def host_trouble(log: Log, survey: Survey, signatures: Sequence[Signature]) -> Finding | None:
     """What would stop any model."""
     if line := _first(_WRONG_GPU, log):
-        message = f"This TensorRT has no code for {log.gpu.name if log.gpu else 'this GPU'}, so no model was tried."
+        message = f"This TensorRT has no code for {log.gpu.name if log.gpu else 'this GPU'}, whatever the model."
         fix = "Run it on a GPU of that release's time."
         return Finding("tensorrt-unsupported-gpu", "error", message, fix, evidence=line)
     cause = next((each for each in explain(log.complaints, signatures) if each.code in _OF_THE_HOST), None)

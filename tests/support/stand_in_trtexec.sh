@@ -40,7 +40,9 @@ seen=" " warm_up=200
 for word; do
     flag=${word%%=*} value=${word#*=}
     if ! has "$flag" || [ "${seen#* "$flag" }" != "$seen" ]; then
-        if [ "$release" -lt 600 ]; then error "Unknown argument: $word"; else usage; error "Unknown option: $flag ${word#"$flag"}"; fi
+        [ "$release" -ge 600 ] || { error "Unknown argument: $word"; fail; }
+        usage
+        error "Unknown option: $flag ${value#"$flag"}"
         fail
     fi
     seen="$seen$flag "

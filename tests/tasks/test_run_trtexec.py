@@ -4,7 +4,9 @@ import json
 import os
 import secrets
 import signal
+import subprocess
 from dataclasses import replace
+from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
@@ -77,7 +79,7 @@ def test_a_run_goes_through_prefect_and_shows_its_release_and_its_log(monkeypatc
 @pytest.mark.parametrize(
     "release",
     [
-        pytest.param(each, marks=[] if each in ("5.0", "7.1", "11.0") else pytest.mark.full)
+        pytest.param(each, marks=[] if each in ("7.1", "11.0") else pytest.mark.full)
         for each in load_releases().releases
     ],
 )
@@ -175,6 +177,7 @@ def test_an_image_that_is_missing_or_has_no_trtexec_could_not_be_measured(monkey
         assert (finished.exit_code, codes(finished)) == (3, [code])
 
 
+@pytest.mark.full
 def test_podman_is_used_when_docker_does_not_answer(monkeypatch, model, tmp_path):
     repository = use_stand_ins(monkeypatch, "10.3")
     monkeypatch.delenv("ORTWATCH_TRTEXEC_ENGINE")
@@ -189,15 +192,17 @@ def test_a_flag_that_the_release_lacks_is_wrong_input(monkeypatch, model):
     done = run(model, "--target", "trtexec:10.3", "--", "--workspace=2000")
     assert (done.code, done.codes()) == (2, ["trtexec-flag-refused"])
     assert "--memPoolSize=workspace:2000" in done.findings()[0]["fix"]
+    assert "Unknown option" in Path(done.findings()[0]["message"].partition("Its log is ")[2]).read_text()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.full), signal.SIGKILL])
 def test_no_container_outlives_a_run_that_is_stopped(monkeypatch, tmp_path, podman, number):
     use_stand_ins(monkeypatch, "8.6")
     label, model = f"test={secrets.token_hex()}", write_model(tmp_path / "hangs.onnx")
 
     def is_hanging():
-        return any("sleep" in os.popen(f"{podman} top {name} 2>&1").read() for name in containers(podman, label))
+        tops = (subprocess.run([podman, "top", name], capture_output=True) for name in containers(podman, label))
+        return any(b"sleep" in top.stdout for top in tops)
 
     command = [*ORTWATCH, "run", "--direct", model, "--target=trtexec:8.6", f"--engine-arg=--label={label}"]
     with running(*command, log=tmp_path / "log") as started:
@@ -214,3 +219,20 @@ def test_only_the_latest_runs_keep_their_logs(monkeypatch):
         keep_log(name, "../m batch 1", "text")
         os.utime(logs_of(name)[0].parent, (age, age))
     assert [len(logs_of(name)) for name in "abc"] == [0, 1, 1]
+
+
+def test_a_matrix_of_the_default_releases_says_which_take_the_model_and_the_flags(monkeypatch, tmp_path):
+    use_stand_ins(monkeypatch, *load_releases().defaults)
+    model = write_model(tmp_path / "m.onnx", ROUND)
+    done = ortwatch("matrix", model, "--direct", "--json", "--batch=1", "--target=trtexec:", "--", "--workspace=2000")
+    assert done.code == 1, done.stdout + done.stderr
+    assert {
+        run["environment"]["tensorrt"]: [each["code"] for each in run["findings"] if each["severity"] == "error"]
+        for run in done.json["runs"]
+    } == {
+        "8.0.1": ["operator-not-implemented"],
+        **{version: [] for version in ("8.2.1", "8.4.1", "8.5.1", "8.6.1")},
+        "10.3.1": ["trtexec-flag-refused"],
+    }
+    assert [run["verdict"] for run in done.json["runs"]] == ["fail", "pass", "pass", "pass", "pass", "error"]
+    assert {run["purpose"] for run in done.json["runs"]} == {"matrix"}

@@ -18,8 +18,8 @@ from tests.support.models import DOUBLE, write_model
 from tests.support.trtexec import EINSTEIN, stand_in_trial
 
 RELEASES = list(load_releases().releases)
-WITH_A_GPU = Survey(Trial("", 0), (Gpu("T4"),), "470.82", None)
-WITHOUT = Survey(Trial("", 0), (), None, None)
+WITH_A_GPU = Survey("", (Gpu("T4"),), "470.82", None)
+WITHOUT = Survey("", (), None, None)
 STAMP = "[03/09/2024-11:20:42]"
 
 
