@@ -46,7 +46,7 @@ def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
 
     It exits 0 if all pass; being slower than another is no failure. A bare trtexec: is six releases of TensorRT.
     """
-    sweep = _sweep(fields)
+    sweep = _sweep(fields, log)
     if not sweep.targets and sweep.axes is None:
         raise InputError("bad-flag", "A matrix needs targets.", "Repeat --target, or name a file with --axes.")
     from ortwatch.flows.matrix import run_matrix
@@ -66,12 +66,16 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
     from ortwatch.flows.bisect import run_bisect
     from ortwatch.report.bisect import bisection_document, show_bisection
 
-    sweep = _sweep(fields)
+    sweep = _sweep(fields, log)
     outcome = _run(sweep, run_bisect, None if direct else "find_first_bad", Bisection)
     _finish(outcome, bisection_document if as_json else None, show_bisection, log, reports, sweep.each.db)
 
 
-def _sweep(fields: dict[str, Any]) -> Sweep:
+def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
+    from ortwatch.targets.trtexec import is_trtexec
+
+    if log and not fields.get("axes") and not any(map(is_trtexec, fields["targets"])):
+        raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
     options = take_target_options(fields)
     own = {name: fields.pop(name) for name in ("targets", "axes", "force") if name in fields}
     return Sweep(Request(**fields, options=options), **own)

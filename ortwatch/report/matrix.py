@@ -210,15 +210,16 @@ def _speed(row: Row) -> Text:
 
 def _show_fastest(console: Console, matrix: Matrix) -> None:
     fastest = matrix.fastest
-    passed = [row for row in matrix.rows if row.run and row.run.verdict == "pass"]
     if not fastest:
+        passed = [row for row in matrix.rows if row.run and row.run.verdict == "pass"]
         if by_trtexec := [row.entry.name for row in passed if is_trtexec(row.entry.given)]:
             say(console, f"\ntrtexec passes on {', '.join(by_trtexec)}. It isn't paired, so none is named fastest.")
         elif matrix.runs:
             say(console, "\nThere is no target on which everything works.")
         return
     if len(fastest) == 1:
-        rivals = sum(not is_trtexec(row.entry.given) for row in passed) > 1
+        timed = [row for row in matrix.rows if row.speed or row.is_reference]
+        rivals = sum(bool(row.run and row.run.verdict != "fail") for row in timed) > 1
         say(console, f"\nThe {'fastest' if rivals else 'only'} target on which everything works:", "bold")
     else:
         how = "tie for fastest" if matrix.decided else "couldn't be told apart as fastest (raise `budget` in [speed])"

@@ -17,12 +17,11 @@ from ortwatch.tasks.compare_by_pairs import EMULATED, EXCLUSIVE
 from ortwatch.tasks.context import Quiet
 from ortwatch.tasks.member import Member
 from ortwatch.tasks.probe_environment import Probed
-from ortwatch.verdicts.ranking import Timings
+from ortwatch.verdicts.ranking import FEWEST_ROUNDS, Timings
 from ortwatch.verdicts.speed import LOOKS, threshold_for
 
 MOST_AT_ONCE = 8
 """More targets than this take turns in several heats, each beside the reference."""
-_FEWEST_ROUNDS = 3
 _APART = Finding(
     "timed-apart",
     "warning",
@@ -127,9 +126,11 @@ def _field(members: Sequence[Member], case: str) -> list[Member]:
 def _is_enough(members: Sequence[Member], timings: Timings[Member], time_is_up: bool) -> bool:
     count, racing = len(timings.rounds), contenders(members)
     if time_is_up or count == LOOKS[-1]:
-        return count >= _FEWEST_ROUNDS and (count >= LOOKS[0] or not timings.needs_a_look(*racing))
+        return count >= FEWEST_ROUNDS and (count >= LOOKS[0] or not timings.needs_a_look(*racing))
+    if count not in LOOKS:
+        return False
     estimates = [timings.fastest(*racing).values(), *(_estimates(members, each, timings).values() for each in members)]
-    return count in LOOKS and all(estimate.speed != "inconclusive" for estimate in chain(*estimates))
+    return all(estimate.speed != "inconclusive" for estimate in chain(*estimates))
 
 
 def _estimates(members: Sequence[Member], member: Member, timings: Timings[Member]) -> dict[str, Estimate]:

@@ -1,19 +1,24 @@
 """How fast many targets are against each other, from rounds in which they took turns.
 
-A round gives one log ratio for several cases: the mean of theirs. Those are judged as two builds' pairs are, and vary
-much less than any one case's.
+A round gives one log ratio for several cases: the mean of theirs, which varies much less than any one case's. The
+rounds get Student's interval. The rule for two builds would decide nothing in the six or so that many targets have time
+for: it trims two of them, and is made for a gate that must hardly ever raise a false alarm.
 """
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from statistics import fmean
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
 from typing import Generic, TypeVar
 
 from ortwatch.records.baseline import Estimate
-from ortwatch.verdicts.speed import is_settled, judge_pairs, needs_a_look
+from ortwatch.records.run import Speed
+from ortwatch.verdicts.speed import LOOKS, needs_a_look, t_quantile
 
 T = TypeVar("T", bound=Hashable)
+MISTAKES = 0.05
+"""For each end of an interval. It is shared equally among the comparisons and the looks (Bonferroni)."""
+FEWEST_ROUNDS = 3
 
 
 @dataclass
@@ -24,13 +29,21 @@ class Timings(Generic[T]):
     """For each case, the log of each target's time over that of any one of them."""
 
     def estimate(self, target: T, references: Mapping[str, T], comparisons: int) -> Estimate:
-        """`references` has what each case is held against. `comparisons` share the allowance for false alarms."""
+        """`references` has what each case is held against. `comparisons` share the allowance for mistakes."""
         if not (log_ratios := self._log_ratios(target, references)):
             return Estimate("inconclusive")
-        threshold = self._threshold(references)
-        estimate = judge_pairs(log_ratios, max(comparisons, 1), threshold)
-        # For a run, "no slower" is the same. Here a gain matters as much as a loss.
-        return estimate if is_settled(estimate, threshold) else replace(estimate, speed="inconclusive")
+        centre, count = fmean(log_ratios), len(log_ratios)
+        if count < FEWEST_ROUNDS:
+            return Estimate("inconclusive", math.exp(centre))
+        quantile = t_quantile(count - 1, MISTAKES / (len(LOOKS) * max(comparisons, 1)))
+        margin, least = (
+            min(quantile * stdev(log_ratios) / math.sqrt(count), 20),
+            math.log1p(self._threshold(references)),
+        )
+        speed: Speed = "same" if abs(centre) + margin < least else "inconclusive"
+        if abs(centre) > max(margin, least):
+            speed = "slower" if centre > 0 else "faster"
+        return Estimate(speed, math.exp(centre), (math.exp(centre - margin), math.exp(centre + margin)))
 
     def fastest(self, targets: Sequence[T], cases: Collection[str]) -> dict[T, Estimate]:
         """The one that seems fastest, then each that isn't shown to be slower than it, with how it compares."""

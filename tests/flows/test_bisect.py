@@ -8,14 +8,13 @@ from ortwatch.records.finding import InputError
 from ortwatch.report.bisect import bisection_document, closing_line, show_bisection
 from tests.support.builds import slower_by, wrong_by
 from tests.support.chain import suite_of
-from tests.support.models import DOUBLE
 from tests.support.sweeps import CANNOT_LOAD_TRIPLE, TRIPLE, builds, shown, sweep_of
 
 
 @pytest.fixture
 def bisect(tmp_path):
     def bisect(speed="", **codes):
-        suite = suite_of(tmp_path, f"[speed]\n{speed}\n", double=DOUBLE, triple=TRIPLE)
+        suite = suite_of(tmp_path, f"[speed]\n{speed}\n", triple=TRIPLE)
         found = run_bisect(sweep_of(suite, builds(tmp_path, **codes).values()), Steps())
         return found, {
             each.entry.given.removesuffix("/python").rpartition("/")[2]: each.state for each in found.attempts
@@ -50,7 +49,7 @@ def test_a_last_end_that_is_not_shown_bad_gives_no_answer_and_counts_what_is_uns
     found, _ = bisect("budget = 0.001\nfloor_us = 1000", a="", b="")
 
     assert (found.verdict, bisection_document(found)["first_bad"]) == ("pass", None)
-    assert "2 cases inconclusive on speed" in closing_line(found)
+    assert "1 case inconclusive on speed" in closing_line(found)
 
 
 def test_targets_in_the_wrong_order_are_said_to_be(bisect):
@@ -60,9 +59,8 @@ def test_targets_in_the_wrong_order_are_said_to_be(bisect):
     assert "in the other order" in found.findings[0].fix
 
 
-@pytest.mark.parametrize("first", ["", None])
-def test_with_fewer_than_two_targets_that_can_be_measured_there_is_no_pass(bisect, first):
-    found, _ = bisect(a=first, b=None)
+def test_with_fewer_than_two_targets_that_can_be_measured_there_is_no_pass(bisect):
+    found, _ = bisect(a="", b=None)
     assert (found.verdict, found.first_bad) == ("error", None)
     assert "fewer than two" in shown(show_bisection, found)
 

@@ -51,7 +51,7 @@ def test_each_target_gets_its_own_verdict_against_the_first_that_works(tmp_path)
     assert (document["verdict"], [each["target"] for each in document["fastest"]]) == ("fail", [targets["good"]])
     assert [each["reference"] for each in document["targets"]] == [False, False, True, False]
     text = shown(show_matrix, matrix)
-    assert re.search(r"ok \S+ +FAILED load-failed\n.*ok +ok\n(.*\n)?.*DIFFER +ok", text, re.DOTALL)
+    assert re.search(r"ok \S+ +FAILED load-failed\n.*ok +ok\n.*DIFFER +ok", text, re.DOTALL)
     assert "The only target on which everything works" in text
     assert re.search(rf"^RUN pip install numpy==\S+ onnxruntime=={NEWEST}$", text, re.MULTILINE)
     assert "accept" not in text
@@ -61,29 +61,19 @@ def test_each_target_gets_its_own_verdict_against_the_first_that_works(tmp_path)
     assert read_baselines(database, good.track, {"suite"}) == {}
 
 
-def test_a_slower_target_passes_and_the_faster_is_named(tmp_path):
-    targets = builds(tmp_path, quick="", slow=slower_by(300))
-    suite = suite_of(tmp_path, "[speed]\nbudget = 600\n", double=DOUBLE)
-
-    matrix = run_matrix(sweep_of(suite, targets.values()), Steps())
-
-    assert (matrix.verdict, matrix.decided, matrix.fastest) == ("pass", True, matrix.rows[:1])
-    assert matrix.rows[1].speed.speed == matrix.runs[1].results[0].speed == "slower"
-    assert "The fastest target on which everything works" in shown(show_matrix, matrix)
-
-
-def test_targets_that_die_during_the_rounds_do_not_stop_the_rest(tmp_path, monkeypatch):
+def test_the_fastest_is_named_though_others_die_during_the_rounds_and_a_slower_one_passes(tmp_path, monkeypatch):
     monkeypatch.setenv("ORTWATCH_SCRATCH", str(tmp_path))
     monkeypatch.setattr(time_targets, "MOST_AT_ONCE", 3)
     late = f"\nimport os\nif os.path.exists('{tmp_path}/rounds'): "
     ends = {"lost": late + "os.kill(os.getppid(), 9); os._exit(1)", "crashes": late + "os.abort()"}
-    targets = builds(tmp_path, **ends, a="", b="")
+    targets = builds(tmp_path, **ends, quick="", slow=slower_by(300))
+    suite = suite_of(tmp_path, "[speed]\nbudget = 600\n", double=DOUBLE)
 
     def progress(text, done, total):
         if text.startswith("Comparing"):
             (tmp_path / "rounds").touch()
 
-    matrix = run_matrix(sweep_of(suite_of(tmp_path, BRIEFLY, double=DOUBLE), targets.values()), Steps(progress))
+    matrix = run_matrix(sweep_of(suite, targets.values()), Steps(progress))
 
     assert [(run.verdict, codes(run)) for run in matrix.runs] == [
         ("error", ["target-unreachable"]),
@@ -91,9 +81,9 @@ def test_targets_that_die_during_the_rounds_do_not_stop_the_rest(tmp_path, monke
         ("pass", []),
         ("pass", []),
     ]
-    assert {row.entry.given for row in matrix.fastest} == {targets["a"], targets["b"]}
-    assert matrix.rows[2].is_reference
-    assert matrix.runs[3].results[0].compared_by == "pairs"
+    assert (matrix.fastest, matrix.rows[2].is_reference) == (matrix.rows[2:3], True)
+    assert matrix.rows[3].speed.speed == matrix.runs[3].results[0].speed == "slower"
+    assert "The fastest target on which everything works" in shown(show_matrix, matrix)
 
 
 def test_targets_that_do_not_fit_in_memory_together_take_turns_by_process(tmp_path):

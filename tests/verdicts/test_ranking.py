@@ -17,12 +17,22 @@ def timings_of(times, noise, rounds, seed=0):
 
 
 @given(st.lists(st.floats(1, 1.3), min_size=1, max_size=6), st.floats(0, 0.3), st.integers(1, 14), st.integers(0, 999))
-def test_the_truly_fastest_is_always_named(times, noise, rounds, seed):
-    assert times.index(min(times)) in timings_of(times, noise, rounds, seed).fastest(range(len(times)), CASES)
+def test_some_target_is_always_named_and_none_is_left_out_on_its_estimate_alone(times, noise, rounds, seed):
+    timings, targets = timings_of(times, noise, rounds, seed), range(len(times))
+    leader, *tied = timings.fastest(targets, CASES)
+    for target in set(targets) - {leader, *tied}:
+        estimate = timings.estimate(target, dict.fromkeys(CASES, leader), len(times) - 1)
+        assert estimate.interval[0] > 1
+        assert estimate.ratio > 1.03
+
+
+def test_among_equal_targets_on_a_noisy_machine_a_given_one_is_seldom_left_out():
+    left_out = [0 not in timings_of([1] * 6, 0.3, 6, seed).fastest(range(6), CASES) for seed in range(200)]
+    assert sum(left_out) <= 10
 
 
 def test_all_cases_together_decide_what_no_one_case_can():
-    timings = timings_of([1.08, 1.0, 1.3], noise=0.06, rounds=14)
+    timings = timings_of([1.08, 1.0, 1.3], noise=0.06, rounds=9)
     alone = [timings.estimate(0, {case: 1}, len(CASES)).speed for case in CASES]
     assert alone.count("slower") < 6
     assert list(timings.fastest([0, 1, 2], CASES)) == [1]
@@ -56,4 +66,4 @@ def test_a_target_that_was_never_timed_is_neither_first_nor_ruled_out():
 
 
 def test_a_gain_that_is_not_yet_shown_is_not_called_the_same():
-    assert timings_of([1.0, 0.8], noise=0.1, rounds=3).estimate(1, dict.fromkeys(CASES, 0), 1).speed == "inconclusive"
+    assert timings_of([1.0, 0.8], noise=0.5, rounds=3).estimate(1, dict.fromkeys(CASES, 0), 1).speed == "inconclusive"
