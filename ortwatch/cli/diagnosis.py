@@ -6,13 +6,19 @@ from typing import Any, BinaryIO, get_args
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
+from ortwatch.cli.completion import complete_provider
 from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
 from ortwatch.records.suite import Preload
 
 
 @click.command(cls=Command)
 @click.option("--target", default="local", metavar="T", help=TARGET_HELP)
-@click.option("--provider", metavar="P", help="The provider that must work. Default: cuda, where there is a GPU.")
+@click.option(
+    "--provider",
+    metavar="P",
+    shell_complete=complete_provider,
+    help="The provider that must work. Default: cuda, where there is a GPU.",
+)
 @click.option("--preload", type=click.Choice(get_args(Preload)), help="How the application loads CUDA's libraries.")
 @click.option("--markdown", is_flag=True, help="Print what a maintainer would ask for in a bug report.")
 @target_options

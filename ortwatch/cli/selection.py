@@ -7,10 +7,11 @@ from typing import Any, cast
 import click
 
 from ortwatch.cli.command import parse_batches
+from ortwatch.cli.completion import complete_provider
 
 _FILTERS: dict[str, dict[str, Any]] = {
     "model": {"multiple": True, "metavar": "M", "help": "A model's name, or part of one. Filters are repeatable."},
-    "provider": {"multiple": True, "metavar": "P", "help": "Only this provider."},
+    "provider": {"multiple": True, "metavar": "P", "shell_complete": complete_provider, "help": "Only this provider."},
     "batch": {"multiple": True, "metavar": "1,8,32", "callback": parse_batches, "help": "Only these batch sizes."},
     "hardware": {"multiple": True, "metavar": "TEXT", "help": "Part of a GPU's or CPU's name, such as T4."},
     "track": {"multiple": True, "metavar": "NAME", "help": "Only this track."},

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import click
 
 from ortwatch.cli.command import CommandWithFlags, db_option, json_option, print_json
+from ortwatch.cli.completion import complete_path
 from ortwatch.cli.report import report_option, write_reports
 from ortwatch.cli.run import case_options
 from ortwatch.cli.targets import log_option, take_target_options, target_options
@@ -38,7 +39,12 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command(cls=CommandWithFlags)
-@click.option("--axes", metavar="FILE", help="A TOML file of axes, for a target's template or a Dockerfile.")
+@click.option(
+    "--axes",
+    metavar="FILE",
+    shell_complete=complete_path,
+    help="A TOML file of axes, for a target's template or a Dockerfile.",
+)
 @click.option("--force", is_flag=True, help="Also try the combinations that the version tables rule out.")
 @_shared_options
 def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
