@@ -14,7 +14,7 @@ from ortwatch.tasks.lock import host_lock
 from ortwatch.tasks.member import Member
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.time_against_first import time_against_first
-from ortwatch.verdicts.bisection import narrow, state_of, state_of_an_end, symptom_of
+from ortwatch.verdicts.bisection import lacks_runtime, narrow, state_of, state_of_an_end, symptom_of
 from ortwatch.verdicts.difference import difference
 
 
@@ -51,7 +51,10 @@ class _Search:
 
     def _try_first(self, place: int) -> State:
         member, run = self._measure(place, lambda member: ())
-        if (state := self._record(place, member, run, *state_of_an_end(run))) == "good":
+        state, reason = state_of_an_end(run)
+        if lacks_runtime(run) and not is_trtexec(member.entry.given):
+            state = "unknown"  # A range's oldest release may not load here, which says nothing of the models.
+        if self._record(place, member, run, state, reason) == "good":
             self._first = member
         return state
 

@@ -14,6 +14,9 @@ from ortwatch.tasks.lock import host_lock
 from ortwatch.tasks.member import Member
 from ortwatch.tasks.prepare_targets import prepare_targets
 from ortwatch.tasks.time_targets import contenders, references, time_targets
+from ortwatch.verdicts.changes import asks_for_cuda
+from ortwatch.verdicts.combinations import names_cuda
+from ortwatch.verdicts.providers import cuda_skipped
 from ortwatch.verdicts.ranking import Timings
 
 _ALL_RULED_OUT = Finding(
@@ -30,6 +33,8 @@ def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
         entries = steps.step(list_targets, sweep)
         if not (members := [steps.plan(entry) for entry in entries if not entry.ruled_out]):
             return Matrix(tuple(map(Row, entries)), "error", findings=(_ALL_RULED_OUT,))
+        for member in members:
+            _require_cuda_of_its_axes(member)
         steps.step(prepare_targets, members, steps.progress)
         for member in members:
             contexts.enter_context(member.context)
@@ -40,6 +45,7 @@ def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
         steps.step(compare_outputs, preferred)
         timings = steps.step(time_targets, preferred, members[0].plan.suite.speed, steps.progress, steps.quiet)
         contexts.close()
+        _fault_those_without_cuda(members)
         rows = _rows(steps, members, preferred, timings)
     fastest, in_order = timings.fastest(*contenders(members)), iter(rows.values())
     return Matrix(
@@ -49,6 +55,22 @@ def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
         decided=all(estimate.speed != "inconclusive" for estimate in fastest.values()),
         rounds=len(timings.rounds),
     )
+
+
+def _require_cuda_of_its_axes(member: Member) -> None:
+    """A version of CUDA that was never used mustn't be said to work."""
+    if names_cuda(member.entry.axes):
+        suite = member.plan.suite
+        models = tuple(replace(model, providers=model.providers or ("cpu", "cuda")) for model in suite.models)
+        member.plan = replace(member.plan, suite=replace(suite, models=models))
+
+
+def _fault_those_without_cuda(members: Sequence[Member]) -> None:
+    """With no provider named, a target that sees no GPU would pass on its CPU, beside others that were held to CUDA."""
+    on_cuda = [each for each in members if asks_for_cuda(case.result for case in each.cases.values())]
+    for member in members:
+        if on_cuda and member not in on_cuda and member.cases and member.probed:
+            member.trouble = member.trouble or replace(cuda_skipped(member.probed.environment), severity="error")
 
 
 def _rows(steps: Steps, members: list[Member], preferred: list[Member], timings: Timings[Member]) -> dict[Member, Row]:

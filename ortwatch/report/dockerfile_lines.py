@@ -13,6 +13,8 @@ from ortwatch.targets.pip import take_python
 
 _RUNTIME = re.compile(r"onnxruntime.*")
 _BESIDE_IT = re.compile(r"onnxruntime.*|nvidia-.*|tensorrt.*|numpy")
+_PIPS_TOO = {"--index-url", "--extra-index-url", "--find-links", "--no-index", "--no-deps", "--pre", "--requirement"}
+"""A `pip:` target takes uv's flags, and pip knows only some of them."""
 
 
 def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
@@ -29,7 +31,9 @@ def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
     else:
         requirements = list(_pins(run, _BESIDE_IT).values())
     about = f"# {software(run.environment)}"
-    return [about, redact(f"RUN pip install {shlex.join(requirements)}")] if requirements else [about]
+    flags = {word.partition("=")[0] for word in requirements if word.startswith("--")}
+    install = "pip install" if flags <= _PIPS_TOO else "pip install uv && uv pip install --system"
+    return [about, redact(f"RUN {install} {shlex.join(requirements)}")] if requirements else [about]
 
 
 def _pins(run: Run, names: re.Pattern[str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import fcntl
 import shutil
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from uv import find_uv_bin
 
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.secrets import redact
+from ortwatch.targets.children import run_child
 
 
 class UvFailed(Exception):
@@ -19,10 +19,11 @@ class UvFailed(Exception):
 def uv(*arguments: str | Path, quiet: bool = True) -> str:
     """What it said."""
     command = [find_uv_bin(), *["--quiet"] * quiet, "--color=never", *arguments]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    done = run_child(command)
+    said = done.stderr.decode(errors="replace")
     if done.returncode:
-        raise UvFailed(redact(done.stderr.strip())[-1500:])
-    return done.stderr
+        raise UvFailed(redact(said.strip())[-1500:])
+    return said
 
 
 def fill_once(folder: Path, fill: Callable[[], None]) -> None:

@@ -5,6 +5,7 @@ from multiprocessing.pool import ThreadPool
 
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.progress import Progress, silent
+from ortwatch.targets.children import end_children
 from ortwatch.targets.dockerfile import build
 from ortwatch.tasks.member import Member
 
@@ -15,9 +16,12 @@ def prepare_targets(members: Sequence[Member], progress: Progress) -> None:
     """One that can't be prepared gets that as its outcome."""
     progress("Preparing the targets", 0, len(members))
     # Unlike an executor's, this pool's threads don't hold up an interrupted process until a long build ends.
-    with ThreadPool(AT_ONCE) as pool:
-        for done, _ in enumerate(pool.imap_unordered(_prepare, members), 1):
-            progress("Preparing the targets", done, len(members))
+    try:
+        with ThreadPool(AT_ONCE) as pool:
+            for done, _ in enumerate(pool.imap_unordered(_prepare, members), 1):
+                progress("Preparing the targets", done, len(members))
+    finally:
+        end_children()  # Or they would go on into the next run's timing.
 
 
 def _prepare(member: Member) -> None:

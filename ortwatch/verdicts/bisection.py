@@ -34,20 +34,20 @@ def symptom_of(last: Run) -> Symptom | None:
         # A case that is barely slower would leave most targets undecided.
         least = math.sqrt(max(result.ratio or 1 for result in slower))
         return Symptom("slower", tuple(result for result in slower if (result.ratio or 1) >= least))
-    return Symptom("fails", failed, without_runtime=_lacks_runtime(last))
+    return Symptom("fails", failed, without_runtime=lacks_runtime(last))
 
 
 def state_of(run: Run, symptom: Symptom) -> tuple[State, str]:
     """Whether a target between the ends shows the symptom, and what must be said of that."""
     errors = _errors(run)
     # A runtime that won't load hides whatever a case would have done in it.
-    if run.verdict == "error" or (_lacks_runtime(run) and not symptom.without_runtime):
+    if run.verdict == "error" or (lacks_runtime(run) and not symptom.without_runtime):
         return "unknown", errors
     if not symptom.results:
         return ("bad", errors) if run.verdict == "fail" else ("good", "")
     by_key = {result.case.key: result for result in run.results}
     pairs = [(by_key.get(last.case.key), last) for last in symptom.results]
-    if any(result and _shows(result, symptom) for result, _ in pairs):
+    if any(result and _shows(result, last, symptom) for result, last in pairs):
         return "bad", errors
     if not all(result and result.status == "ok" for result, _ in pairs):
         return "unknown", errors or "it doesn't run those cases"
@@ -56,7 +56,7 @@ def state_of(run: Run, symptom: Symptom) -> tuple[State, str]:
     if symptom.kind != "slower" or not unsure:
         return "good", note
     if all(_is_under_half(result, last) for result, last in unsure):
-        return "good", note or "inconclusive, but under half of the slowdown"
+        return "good", note or f"{unsure[0][0].speed}, but under half of the slowdown"
     return "unknown", "speed is inconclusive"
 
 
@@ -64,13 +64,14 @@ def _errors(run: Run) -> str:
     return ", ".join(dict.fromkeys(each.code for each in run.findings if each.severity == "error"))
 
 
-def _lacks_runtime(run: Run) -> bool:
+def lacks_runtime(run: Run) -> bool:
     return run.environment.onnxruntime is None
 
 
-def _shows(result: Result, symptom: Symptom) -> bool:
+def _shows(result: Result, last: Result, symptom: Symptom) -> bool:
+    """A small step mustn't take the blame for a larger one that came later."""
     signs = {"fails": result.status == "failed", "differs": result.outputs == "differ"}
-    return signs.get(symptom.kind, result.speed == "slower")
+    return signs.get(symptom.kind, result.speed == "slower" and not _is_under_half(result, last))
 
 
 def _is_under_half(result: Result, last: Result) -> bool:

@@ -48,7 +48,7 @@ class Timings(Generic[T]):
     def fastest(self, targets: Sequence[T], cases: Collection[str]) -> dict[T, Estimate]:
         """The one that seems fastest, then each that isn't shown to be slower than it, with how it compares."""
         if (leader := self._leader(targets, cases)) is None:
-            return dict.fromkeys(targets, Estimate("inconclusive"))
+            return dict.fromkeys(targets, Estimate("inconclusive") if len(targets) > 1 else Estimate("same", 1.0))
         others = [each for each in targets if each != leader]
         estimates = {each: self.estimate(each, dict.fromkeys(cases, leader), len(others)) for each in others}
         tied = {each: estimate for each, estimate in estimates.items() if estimate.speed != "slower"}

@@ -59,6 +59,12 @@ def test_targets_in_the_wrong_order_are_said_to_be(bisect):
     assert "in the other order" in found.findings[0].fix
 
 
+def test_a_first_end_whose_runtime_wont_load_gives_way_to_its_neighbour(bisect):
+    found, states = bisect(a="\nraise ImportError('broken')", b="", c=CANNOT_LOAD_TRIPLE)
+
+    assert (states, found.first_bad.place) == ({"a": "unknown", "b": "good", "c": "bad"}, 2)
+
+
 def test_with_fewer_than_two_targets_that_can_be_measured_there_is_no_pass(bisect):
     found, _ = bisect(a="", b=None)
     assert (found.verdict, found.first_bad) == ("error", None)

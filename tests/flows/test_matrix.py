@@ -17,7 +17,8 @@ from ortwatch.tasks import persist_results, time_targets
 from ortwatch.tasks.list_targets import list_targets
 from tests.support.builds import slower_by, with_each_session, wrong_by
 from tests.support.chain import errors_of, suite_of
-from tests.support.models import DOUBLE
+from tests.support.models import DOUBLE, write_model
+from tests.support.processes import eventually, is_alive
 from tests.support.runtimes import NEWEST
 from tests.support.sweeps import CANNOT_LOAD_TRIPLE, TRIPLE, builds, shown, sweep_of
 
@@ -111,6 +112,44 @@ def test_what_is_ruled_out_is_listed_and_not_tried_unless_forced(tmp_path):
     assert (none.verdict, none.runs, none.findings[0].code) == ("error", [], "all-ruled-out")
     assert "nothing was measured, 2 ruled out" in shown(show_matrix, none)
     assert (forced.verdict, len(forced.runs), forced.fastest) == ("error", 2, ())
+
+
+def test_a_version_of_cuda_that_was_never_used_is_not_said_to_work(tmp_path):
+    axes, target = tmp_path / "axes.toml", builds(tmp_path, cuda12="")["cuda12"]
+    axes.write_text(f'target = "{target.replace("cuda12", "cuda{cuda}")}"\n[axes]\ncuda = [12]')
+    sweep = sweep_of(suite_of(tmp_path, double=DOUBLE), axes=str(axes))
+
+    matrix = run_matrix(replace(sweep, each=replace(sweep.each, providers=())), Steps())
+
+    assert (matrix.verdict, matrix.fastest) == ("fail", ())
+    assert [(each.case.provider, each.status) for each in matrix.runs[0].results] == [("cpu", "ok"), ("cuda", "failed")]
+
+
+def test_an_interrupt_ends_the_builds_that_are_under_way(tmp_path, monkeypatch):
+    engine = tmp_path / "docker"  # A stand-in, on which one build ends once the other has begun, which never ends.
+    engine.write_text(
+        f'#!/bin/sh\ncase "$*" in *N=1*) echo $$ > {tmp_path}/part; mv {tmp_path}/part {tmp_path}/pid; exec sleep 600;;'
+        f"\nesac\nuntil [ -e {tmp_path}/pid ]; do sleep 0.05; done; exit 1\n"
+    )
+    engine.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nARG N\n")
+    (tmp_path / "axes.toml").write_text('dockerfile = "Dockerfile"\nengine = "docker"\n[axes]\nN = [1, 2]')
+
+    def progress(text, done, total):
+        if done and text.startswith("Preparing"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_matrix(sweep_of(suite_of(tmp_path, double=DOUBLE), axes=str(tmp_path / "axes.toml")), Steps(progress))
+    assert eventually(lambda: not is_alive(int((tmp_path / "pid").read_text())))
+
+
+def test_a_targets_own_model_that_does_not_take_the_inputs_fails_that_target(tmp_path):
+    suite = tmp_path / "suite.toml"
+    suite.write_text(f'[[models]]\npath = "target:{write_model(tmp_path / "m.onnx")}"\ninputs = {{ renamed = 1 }}')
+    matrix = run_matrix(sweep_of(suite, builds(tmp_path, a="").values()), Steps())
+    assert (matrix.verdict, [result.status for result in matrix.runs[0].results]) == ("fail", ["failed"])
 
 
 def test_a_matrix_that_cannot_be_saved_is_no_pass(tmp_path, monkeypatch):

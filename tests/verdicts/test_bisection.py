@@ -62,7 +62,8 @@ def test_the_gravest_thing_wrong_with_the_last_is_what_is_searched_for():
 @pytest.mark.parametrize(
     ("result", "state", "said"),
     [
-        (slower("m", 1.05), "bad", ""),
+        (a_result(speed="slower", ratio=1.2, ratio_interval=(1.1, 1.3)), "bad", ""),
+        (a_result(speed="slower", ratio=1.05, ratio_interval=(1.04, 1.06)), "good", "slower, but under half"),
         (a_result(speed="same"), "good", ""),
         (a_result(speed="inconclusive", ratio=1.02, ratio_interval=(0.9, 1.1)), "good", "inconclusive"),
         (a_result(speed="inconclusive", ratio=1.02, ratio_interval=(0.7, 1.3)), "unknown", "inconclusive"),
