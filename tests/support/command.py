@@ -1,10 +1,11 @@
 """Runs the real command, as a user would."""
 
-import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
+
+from tests.support.schema import checked
 
 ORTWATCH = (sys.executable, "-m", "ortwatch")
 
@@ -17,7 +18,7 @@ class Outcome:
 
     @property
     def json(self):
-        return json.loads(self.stdout)
+        return checked(self.stdout)
 
     @property
     def results(self):
@@ -41,6 +42,8 @@ def ortwatch(*arguments, cwd=None, stdin=None, **variables):
         timeout=600,
     )
     assert "Traceback" not in done.stderr, done.stderr
+    if "--json" in arguments and done.stdout:
+        checked(done.stdout, arguments[0])
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 

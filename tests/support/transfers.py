@@ -1,16 +1,15 @@
 """Runs `export`, `import` and `trend` in this process, which spares each the start of Python."""
 
-import json
-
 from click.testing import CliRunner
 
 from ortwatch.cli import cli
+from tests.support.schema import checked
 
 
 def command(*arguments, code=0):
     done = CliRunner().invoke(cli, [*map(str, arguments), "--json"], catch_exceptions=False)
     assert done.exit_code == code, done.output
-    return json.loads(done.stdout)
+    return checked(done.stdout, arguments[0])
 
 
 def refusal(path, db, *flags):
