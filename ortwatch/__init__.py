@@ -3,12 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["BuildFailed", "Graph", "GraphError", "History", "OrtwatchError", "check_build", "load_graph"]
+__all__ = [
+    "BuildFailed",
+    "ExecutionContext",
+    "Graph",
+    "GraphError",
+    "History",
+    "OrtwatchError",
+    "check_build",
+    "load_graph",
+]
 
 if TYPE_CHECKING:
     from ortwatch.db.frames import History
     from ortwatch.flows.run import BuildFailed, check_build
-    from ortwatch.graph import Graph, GraphError, load_graph
+    from ortwatch.graph import ExecutionContext, Graph, GraphError, load_graph
     from ortwatch.records.finding import OrtwatchError
 else:
     _MODULES = {

@@ -1,29 +1,32 @@
-import re
-import shlex
-from pathlib import Path
+"""Our own CI, and the recipes in docs/ci.md, whose `ortwatch` lines test_docs.py parses."""
+
+import os
+import subprocess
 
 import yaml
 
-from ortwatch.cli import cli
-from tests.support.cache import output_of
+from tests.support.cache import output_of, program
+from tests.support.manual import ROOT, Page
 from tests.support.runtimes import make_conda_prefix
 
-PAGE = (Path(__file__).parents[1] / "docs" / "ci.md").read_text()
-*GITHUB, GITLAB = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+WORKFLOW = ROOT / ".github" / "workflows" / "ci.yml"
+*GITHUB, GITLAB = (block.text for block in Page(ROOT / "docs" / "ci.md").blocks)
 
 
-def test_the_github_recipes_pass_actionlint_and_the_gitlab_one_is_yaml(tmp_path):
+def test_the_github_workflows_pass_actionlint_and_the_gitlab_one_is_yaml(tmp_path):
     paths = [tmp_path / f"{number}.yml" for number in range(len(GITHUB))]
     for path, recipe in zip(paths, GITHUB, strict=True):
         path.write_text(recipe)
     assert len(paths) == 2
-    assert output_of(make_conda_prefix("actionlint") / "bin" / "actionlint", *paths) == ""
+    assert output_of(make_conda_prefix("actionlint") / "bin" / "actionlint", WORKFLOW, *paths) == ""
     assert any("ortwatch run" in line for line in yaml.safe_load(GITLAB)["ortwatch"]["script"])
 
 
-def test_the_recipes_use_flags_that_exist():
-    commands = [shlex.split(line) for line in re.findall(r"\bortwatch ((?:run|trigger|accept) .*)", PAGE)]
-    assert len(commands) == 4
-    for name, *words in commands:
-        known = {flag for parameter in cli.commands[name].params for flag in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= known
+def test_without_the_test_data_ci_stops_at_once_and_names_the_setting(tmp_path):
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["test"]["steps"]
+    (fetch,) = (step["run"] for step in steps if "URL" in step.get("env", ()))
+    (tmp_path / "dirname").symlink_to(program("dirname"))  # With no other program, neither could install anything.
+    variables = {**os.environ, "PATH": str(tmp_path), "URL": "", "ORTWATCH_TEST_DATA": str(tmp_path)}
+    for arguments in (["-ec", fetch], [steps[-1]["run"]]):
+        done = subprocess.run([program("bash"), *arguments], cwd=ROOT, env=variables, capture_output=True, text=True)
+        assert (done.returncode, "ORTWATCH_TEST_DATA" in done.stdout + done.stderr) == (1, True)

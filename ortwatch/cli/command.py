@@ -7,10 +7,16 @@ from typing import Any, NoReturn
 
 import click
 
+from ortwatch.cli.completion import complete_path
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.secrets import redact
 
-db_option = click.option("--db", metavar="PATH|URL", help="The history. Default: $ORTWATCH_DB, else in $ORTWATCH_HOME.")
+db_option = click.option(
+    "--db",
+    metavar="PATH|URL",
+    shell_complete=complete_path,
+    help="The history. Default: $ORTWATCH_DB, else in $ORTWATCH_HOME.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from ortwatch.cli.command import CommandWithFlags, db_option, json_option, parse_batches, print_json
+from ortwatch.cli.completion import complete_path, complete_provider
 from ortwatch.cli.report import report_option, write_reports
 from ortwatch.cli.targets import TARGET_HELP, log_option, take_target_options, target_options
 from ortwatch.records.finding import InputError
@@ -15,12 +16,13 @@ from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 
 _CASE_OPTIONS = [
-    click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]..."),
+    click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]...", shell_complete=complete_path),
     click.option(
         "--provider",
         "providers",
         multiple=True,
         metavar="P",
+        shell_complete=complete_provider,
         help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
     ),
     click.option("--batch", "batches", multiple=True, callback=parse_batches, metavar="1,8,32", help="Batch sizes."),
