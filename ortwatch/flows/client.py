@@ -93,12 +93,13 @@ def _run_flow(call: Call[Outcome], progress: Progress, server: Server | None) ->
             trouble = error
         finally:
             recorded = _send_events() and trouble is None and (server is None or _wait_for_task_runs(caller))
-    outcome: object = caller.outcome
+    outcome: Any = caller.outcome
     if isinstance(outcome, Exception):
         raise outcome
     if not isinstance(outcome, call.gives):
         raise _unusable(trouble) from trouble
-    return outcome if recorded else replace(outcome, findings=(*outcome.findings, _unrecorded(trouble)))
+    finished: Outcome = outcome
+    return finished if recorded else replace(finished, findings=(*finished.findings, _unrecorded(trouble)))
 
 
 @contextmanager
