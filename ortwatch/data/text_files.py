@@ -1,6 +1,7 @@
 """Reads a text file of any size however Windows saved it, and writes one whole or not at all."""
 
 import codecs
+import fcntl
 import os
 import secrets
 from collections.abc import Iterator
@@ -38,18 +39,40 @@ def lines_of(path: Path) -> Iterator[str]:
 def replacing(path: Path, encoding: str) -> Iterator[TextIO]:
     """What was at `path` stays until all is written."""
     real = Path(os.path.realpath(path))
-    part = real.with_name(f".ortwatch-{secrets.token_hex(4)}.part")
+    remove_abandoned_parts(real.parent)
     try:
-        with part.open("x", encoding=encoding, errors="replace", newline="") as file:
+        with _part_in(real.parent, encoding) as (part, file):
             with suppress(FileNotFoundError):
                 part.chmod(real.stat().st_mode & 0o777)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        part.replace(real)
+            part.replace(real)
     except OSError as error:
         message = f"Can't write {path}: {error.strerror}."
         raise MeasureError("file-unwritable", message, "Check its folder, and the free space there.") from None
-    finally:
-        with suppress(OSError):
-            part.unlink()
+
+
+def remove_abandoned_parts(folder: Path) -> None:
+    """Those whose writer was killed, and so holds their lock no more."""
+    with suppress(OSError):
+        for part in folder.glob(".ortwatch-*.part"):
+            with suppress(OSError), part.open("r+b", buffering=0) as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                part.unlink()
+
+
+@contextmanager
+def _part_in(folder: Path, encoding: str) -> Iterator[tuple[Path, TextIO]]:
+    while True:
+        part = folder / f".ortwatch-{secrets.token_hex(4)}.part"
+        try:
+            with part.open("x", encoding=encoding, errors="replace", newline="") as file:
+                with suppress(OSError):  # Where there are no locks, nobody takes it for abandoned either.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if part.exists():  # Until it was locked, it looked abandoned.
+                    yield part, file
+                    return
+        finally:
+            with suppress(OSError):
+                part.unlink()

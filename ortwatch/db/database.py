@@ -1,7 +1,9 @@
 """Opens the history, and turns the database's errors into ours."""
 
+import json
 import re
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +13,9 @@ from sqlalchemy import Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.pool import NullPool
 
+from ortwatch.db import sqlite_file
 from ortwatch.db.location import name_of, url_of
-from ortwatch.db.migrate import stored_revision, upgrade
+from ortwatch.db.migrate import RESTORE, stored_revision, upgrade
 from ortwatch.db.schema import REVISION
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.secrets import redact
@@ -28,12 +31,15 @@ _BEGIN_POSTGRES_WRITE = (
 _POSTGRES_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5, "client_encoding": "utf8"}
 _REFUSED = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|permission denied")
 """libpq gives no code when it can't connect, so only its words tell a server that said no from one that is away."""
+_ELSEWHERE = "Make it and its folder writable, or name another with --db or ORTWATCH_HOME."
 _FIXES = {
     "password": "Check the user and the password, in the URL or in PGPASSWORD.",
     "locked": "Close the program that holds it, and try again.",
-    "full": "Free some space on its disk.",
+    "disk is full": "Free some space on its disk.",
+    "No space left": "Free some space on its disk.",
+    "Read-only": _ELSEWHERE,
     "not a database": "Name another file with --db or ORTWATCH_DB.",
-    "malformed": "Restore it from a backup, or try sqlite3's .recover.",
+    "malformed": RESTORE,
 }
 
 
@@ -47,13 +53,16 @@ class HistoryDown(MeasureError):
 
 class Database:
     def __init__(self, location: str | None, create: bool = True) -> None:
-        """`location` is a path or a URL; None is `ORTWATCH_DB`, else the file in our home."""
+        """`location` is a path or a URL; None is `ORTWATCH_DB`, else the file in our home.
+
+        Who may `create` it means to write, and is told at once if the file can only be read.
+        """
         url = url_of(location)
         self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         self.name = name_of(url)
-        if self._file and not create and not self._file.exists():
-            raise NoHistory("history-missing", f"There is no history at {self.name}.", "`ortwatch run` starts one.")
         with self._explained():
+            if self._file and not create and not self._file.exists():
+                raise NoHistory("history-missing", f"There is no history at {self.name}.", "`ortwatch run` starts one.")
             if self._file:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
             # No pool: a connection that waits through an hour of timing would be dead when the run is saved.
@@ -63,30 +72,71 @@ class Database:
         if self._file:
             event.listen(self._engine, "connect", _configure_sqlite)
         self._bring_up_to_date()
+        if create:
+            self._require_writable()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One view of the history, whatever others commit meanwhile."""
-        with self._explained(), self._engine.connect() as connection:
+        with self._explained(), self._reader() as connection:
             connection.exec_driver_sql("BEGIN" if self._file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction. Writers take turns, so what one reads stays true until it commits."""
+        self._require_writable()
         with self._explained(), self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self._file else _BEGIN_POSTGRES_WRITE)
             yield connection
 
+    @contextmanager
+    def _reader(self) -> Iterator[Connection]:
+        if not self._file or not (uri := sqlite_file.unlocked_uri(self._file)):
+            with self._engine.connect() as connection:
+                yield connection
+            return
+        before = sqlite_file.version_of(self._file)
+        engine = create_engine("sqlite://", poolclass=NullPool, creator=lambda: sqlite3.connect(uri, uri=True))
+        try:
+            with engine.connect() as connection:
+                yield connection
+        finally:
+            if sqlite_file.version_of(self._file) != before:
+                message = f"{self.name} changed while it was read, since a reader who can't write there has no lock."
+                raise MeasureError("history-unreachable", message, "Try again.")
+
+    def _require_writable(self) -> None:
+        if self._file and sqlite_file.is_read_only(self._file):
+            raise MeasureError("history-unreachable", f"The history {self.name} can only be read.", _ELSEWHERE)
+
     def _bring_up_to_date(self) -> None:
         with self.reading() as connection:
-            if stored_revision(connection, self.name) == REVISION:
+            if (revision := stored_revision(connection, self.name)) == REVISION:
                 return
+        if revision and self._file and sqlite_file.is_read_only(self._file):
+            message = f"{self.name} has format {revision} and must be upgraded to {REVISION}, but can only be read."
+            raise MeasureError("history-unreachable", message, "Copy it to a writable folder, and name that with --db.")
+        self._require_writable()
         if self._file:
             self._use_write_ahead_log()
         with self.writing() as connection:
-            if stored_revision(connection, self.name) != REVISION:
-                upgrade(connection)
+            if (revision := stored_revision(connection, self.name)) == REVISION:
+                return
+            if revision and self._file:
+                self._back_up(self._file, revision)
+            upgrade(connection)
+
+    def _back_up(self, file: Path, revision: str) -> None:
+        try:
+            backup = sqlite_file.back_up(file, revision)
+        except (sqlite3.Error, OSError) as error:
+            message = f"{self.name} must be upgraded, and no backup could be made first: {error}. It wasn't changed."
+            fix = RESTORE if "malformed" in str(error) else "Make room for a copy of it in its folder."
+            raise MeasureError("history-unreachable", message, fix) from None
+        print(
+            f"Upgrading the history to format {REVISION}. A copy in format {revision} is at {backup}", file=sys.stderr
+        )
 
     def _use_write_ahead_log(self) -> None:
         """SQLite doesn't wait for the lock that this needs, so when several start at once we do."""
@@ -109,8 +159,12 @@ class Database:
             message = f"{self.name} needs the package {error.name}."
             fix = 'Install ortwatch with its `postgres` extra, or: pip install "psycopg[binary]"'
             raise MeasureError("history-unreachable", message, fix) from None
+        except json.JSONDecodeError:
+            raise MeasureError("history-unreachable", f"A row of {self.name} is damaged.", RESTORE) from None
         except (DBAPIError, OSError) as error:
             cause = redact(" ".join(str(getattr(error, "orig", error)).split()))
+            if self._file and re.search("I/O error|unable to open", cause) and sqlite_file.is_full(self._file):
+                cause = "its disk is full"
             fixes = (fix for words, fix in _FIXES.items() if words in cause)
             fix = next(fixes, "Check that it can be reached and written to, or name another with --db.")
             message = f"Can't use the history {self.name}: {cause.rstrip('.?')}."

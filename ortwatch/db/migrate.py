@@ -1,11 +1,14 @@
 """Brings a history to today's format, and refuses a database that isn't ours to change."""
 
+import re
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
 from ortwatch.db.schema import REVISION, VERSION_TABLE, metadata
 from ortwatch.records.finding import MeasureError
+
+RESTORE = "Restore it from a backup, or try sqlite3's .recover."
 
 
 def stored_revision(connection: Connection, name: str) -> str | None:
@@ -17,8 +20,11 @@ def stored_revision(connection: Connection, name: str) -> str | None:
             message = f"{name} belongs to another program: it has the table {min(foreign)!r}. It wasn't touched."
             raise MeasureError("history-foreign", message, "Name another with --db or ORTWATCH_DB.")
         return None
-    revision: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-    if revision and revision > REVISION:
+    revision = " ".join(map(str, connection.scalars(text(f"SELECT version_num FROM {VERSION_TABLE}"))))
+    if not re.fullmatch(r"(?!0000)[0-9]{4}", revision):
+        message = f"{name} is damaged: it doesn't say which format it has. It wasn't touched."
+        raise MeasureError("history-unreachable", message, RESTORE)
+    if revision > REVISION:
         message = f"{name} has format {revision}, from a newer ortwatch; this one reads {REVISION}. It wasn't touched."
         raise MeasureError("history-too-new", message, "Upgrade ortwatch.")
     return revision

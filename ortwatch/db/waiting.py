@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ortwatch.data.text_files import remove_abandoned_parts, replacing
 from ortwatch.db.database import Database, HistoryDown
 from ortwatch.db.location import name_of, url_of
 from ortwatch.db.writes import save_run
@@ -23,15 +24,14 @@ def keep_run(folder: Path, run: Run) -> Path:
     """The file is whole or absent, whenever the power fails."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{run.finished:%Y%m%dT%H%M%S.%f}-{run.uuid}.json"
-    with path.with_suffix(".part").open("w", encoding="utf-8") as file:
+    with replacing(path, "utf-8") as file:
         file.write(dump(run))
-        file.flush()
-        os.fsync(file.fileno())
-    return path.with_suffix(".part").rename(path)
+    return path
 
 
 def save_waiting(folder: Path, database: Database) -> Iterator[Finding]:
     """Oldest first. A run whose file outlives its saving isn't doubled, since the history knows its UUID."""
+    remove_abandoned_parts(folder)
     for path in sorted(folder.glob("*.json")):
         try:
             run = save_run(database, load_run(path.read_text(encoding="utf-8")))

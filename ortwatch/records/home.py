@@ -1,6 +1,7 @@
-"""Where ortwatch keeps its default history and its caches."""
+"""Where ortwatch keeps its default history and its caches, and whether a folder has room."""
 
 import os
+import sys
 from pathlib import Path
 
 
@@ -9,3 +10,13 @@ def home() -> Path:
     if chosen := os.environ.get("ORTWATCH_HOME"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "ortwatch"
+
+
+def room_in(folder: Path) -> int:
+    """The bytes that this user can still write there, as far as its file system says."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return sys.maxsize
+    free = disk.f_bavail if os.geteuid() else disk.f_bfree
+    return free * disk.f_frsize if disk.f_blocks else sys.maxsize
