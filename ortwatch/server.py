@@ -5,6 +5,7 @@
 
 import base64
 import ctypes
+import errno
 import fcntl
 import gc
 import http.client
@@ -23,13 +24,15 @@ from pathlib import Path
 from typing import IO
 
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.home import home
+from ortwatch.records.home import home, room_in
 from ortwatch.records.progress import Progress, silent
 
 LOOPBACK = "127.0.0.1"
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 START_SECONDS = 300
 """A first start compiles Prefect and migrates its database, perhaps on a busy machine."""
+_ROOM = 8 << 20
+"""For its database and that one's log. With less it may fail, and have no room to say why."""
 _PR_SET_PDEATHSIG = 1
 
 
@@ -86,6 +89,8 @@ def embedded_server(progress: Progress = silent) -> Iterator[Server]:
     with ExitStack() as stack:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if room_in(folder) < _ROOM:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             log = stack.enter_context(tempfile.TemporaryFile(dir=folder))
             lock = stack.enter_context((folder / "server.lock").open("ab"))
             _take(lock, progress)
@@ -93,7 +98,7 @@ def embedded_server(progress: Progress = silent) -> Iterator[Server]:
             raise MeasureError(
                 "home-unwritable",
                 f"The embedded Prefect server can't keep its data in {folder}: {error.strerror}.",
-                "Set ORTWATCH_HOME to a folder that you can write to.",
+                "Set ORTWATCH_HOME to a folder that you can write to and that has room, or run with --direct.",
             ) from error
         progress("Starting Prefect", 0, 0)
         auth = f"ortwatch:{secrets.token_urlsafe(32)}"

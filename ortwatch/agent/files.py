@@ -13,11 +13,14 @@ from typing import Callable
 
 from .frames import PIECE
 
+_CLAIMED = "claimed"
+
 
 def claim(scratch: str) -> None:
     """Lock our folder for as long as we live, and remove the folders of agents that were killed."""
     with contextlib.suppress(OSError):
         fcntl.flock(os.open(scratch, os.O_RDONLY), fcntl.LOCK_EX)
+        os.mkdir(os.path.join(scratch, _CLAIMED))
     for folder in glob.glob(os.path.join(glob.escape(os.path.dirname(scratch)), "ortwatch-agent-*")):
         with contextlib.suppress(OSError):
             _remove_if_abandoned(folder)
@@ -27,7 +30,8 @@ def _remove_if_abandoned(folder: str) -> None:
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         status = os.fstat(fd)
-        if status.st_uid == os.getuid() and time.time() - status.st_mtime > 60:  # A new one isn't locked yet.
+        is_new = _CLAIMED not in os.listdir(fd) and time.time() - status.st_mtime < 60  # and so not locked yet
+        if status.st_uid == os.getuid() and not is_new:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(folder)
     finally:

@@ -6,9 +6,11 @@ Each public method of `Supervisor` answers one kind of request. It ends when its
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import resource
 import select
+import shutil
 import signal
 import sys
 import time
@@ -79,6 +81,9 @@ class Supervisor:
         reply, data = self._child.ask(request, blob, timeout)
         if "failure" in reply:
             self.end_child(blob)
+            # ONNX Runtime cuts a profile short without a word, which is no fault of the build.
+            if request["op"] == "profile" and not shutil.disk_usage(self._scratch).free:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._scratch)
         elif pause:
             self._child.pause()
         return reply, data

@@ -121,7 +121,10 @@ def _summary(path: Path, runs: Sequence[Run]) -> str:
 
 
 def _write(path: Path, text: str) -> None:
+    from ortwatch.data.text_files import replacing
+
     try:
-        path.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise MeasureError("report-unwritten", f"Can't write {path}: {error.strerror}.", "Name another file.") from None
+        with replacing(path, "utf-8") as file:
+            file.write(text)
+    except MeasureError as error:
+        raise MeasureError("report-unwritten", error.finding.message, error.finding.fix) from None

@@ -69,8 +69,11 @@ def _read(path: Path) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     partial = path.with_name(".partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _sha256(content: bytes) -> str:

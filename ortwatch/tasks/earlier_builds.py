@@ -9,6 +9,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from ortwatch.data.text_files import replacing
 from ortwatch.db.baselines import baseline_builds
 from ortwatch.db.database import Database
 from ortwatch.records.environment import Build
@@ -25,9 +26,10 @@ def note_place(target: Target) -> str | None:
     if not target.environment:
         return None
     place = _digest(target.environment)
-    with suppress(OSError):  # With a read-only home, its baselines are judged from history.
+    with suppress(OSError, MeasureError):  # With a read-only home, its baselines are judged from history.
         _note(place).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _note(place).write_text(target.environment, encoding="utf-8")
+        with replacing(_note(place), "utf-8") as note:
+            note.write(target.environment)
     return place
 
 

@@ -36,8 +36,9 @@ def _save(context: Context, run: Run) -> Run:
 def _keep(context: Context, run: Run) -> Finding:
     try:
         path = keep_run(context.waiting, run)
-    except OSError as error:
-        message = f"The run can't be kept in {context.waiting} either: {error.strerror}."
+    except (OSError, MeasureError) as error:
+        cause = error.finding.message if isinstance(error, MeasureError) else f"{context.waiting}: {error.strerror}."
+        message = f"The run can't be kept on disk either. {cause}"
         return Finding("run-lost", "warning", message, "Set ORTWATCH_HOME to a folder that can be written.")
     fix = "The next run on this host with the same history saves it."
     return Finding("run-waiting", "warning", f"The run is kept in {path}.", fix)
