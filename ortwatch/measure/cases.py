@@ -91,6 +91,8 @@ def _time(session: Session, placement: Placement, hardware: str) -> Result:
     first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
     samples = _steady_samples(session)
     memory, _ = session.agent.ask("memory", "run", job.model.timeout)
+    with session.agent.distrusting():
+        host_mb, gpu_mb = session.agent.parse(tuple[float | None, float | None], (memory["host_mb"], memory["gpu_mb"]))
     result = Result(
         job.case,
         "ok",
@@ -98,8 +100,8 @@ def _time(session: Session, placement: Placement, hardware: str) -> Result:
         model_hash=job.file.hash,
         load_ms=session.load_ms,
         first_ms=first_ms,
-        host_mb=memory.get("host_mb"),
-        gpu_mb=memory.get("gpu_mb"),
+        host_mb=host_mb,
+        gpu_mb=gpu_mb,
         together=job.model.together,
         device_share=placement.device_share,
         cpu_operators=placement.cpu_operators,

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
 from typing import Any, Literal, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from ortwatch.agent.files import model_hash
 from ortwatch.agent.frames import PIECE, Blob, Message
@@ -67,20 +68,26 @@ class Agent:
 
     def parse(self, kind: type[T], value: object) -> T:
         """Check a part of a reply, which a broken target could have filled with anything."""
-        try:
+        with self.distrusting():
             parsed: T = _adapter(kind).validate_python(value)
-        except ValidationError as error:
-            message = f"The agent in {self.name} gave an answer that makes no sense."
-            raise MeasureError(
-                "agent-failed", message, "Check what wraps the target's Python.", str(error)[:500]
-            ) from None
         return parsed
+
+    @contextmanager
+    def distrusting(self) -> Iterator[None]:
+        """Around code that takes a reply apart, where an error is the reply's."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            message = f"The agent in {self.name} gave an answer that makes no sense."
+            evidence = redact(f"{type(error).__name__}: {error}")[:500]
+            raise MeasureError("agent-failed", message, "Check what wraps the target's Python.", evidence) from None
 
     def examine(self, path: str) -> ModelFile:
         """Read the signature of a model that is in the target."""
         reply, _ = self._connection.ask("examine", path=path)
         if bad := reply.get("bad_model"):
-            raise TargetError(bad["code"], f"{path} in the target {bad['cause']}.", bad["fix"])
+            with self.distrusting():
+                raise TargetError(bad["code"], f"{path} in the target {bad['cause']}.", bad["fix"])
         model = self.parse(ModelFile, reply)
         self.models[model.hash] = model
         return model
@@ -135,7 +142,7 @@ class Agent:
         request = {"op": op, **fields}
         reply, data = self._connection.ask("ask_child", blob, request=request, timeout=timeout, pause=pause)
         reply["output"] = redact(str(reply.get("output")))
-        if failure := reply.get("failure"):
+        if failure := self.parse(dict[str, object], reply.get("failure", {})):
             self._has_child = False
             if failure.get("kind") == "crashed":  # A wheel for NumPy 1 only warns on import, and crashes later.
                 reply["output"] = self._said_on_import + reply["output"]

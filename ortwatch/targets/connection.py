@@ -1,6 +1,7 @@
 """The pipe to a supervisor: start it, exchange frames, end it."""
 
 import contextlib
+import errno
 import os
 import select
 import signal
@@ -16,8 +17,20 @@ from ortwatch.targets import boot
 
 SILENCE_SECONDS = 90
 """A busy supervisor sends a heartbeat every five seconds, so this much silence is a frozen pipe."""
+REPLY_SECONDS = 1800
+"""Beyond a request's own time limit. It ends a target that keeps talking and never answers."""
 MAX_BANNER = 4 << 20
 _OURS = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
+_ROOM_FIX = "Give it room in TMPDIR, or set TMPDIR in the target."
+_PIPE_FIX = "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched."
+# What `Connection.close` does to a process group, for a controller that was killed before it could.
+_WATCH = """
+read -r _
+for signal in TERM KILL; do
+    for _ in 1 2 3 4 5; do kill -s 0 -- "-$1" || exit; sleep 1; done
+    kill -s "$signal" -- "-$1"
+done
+"""
 
 
 class Unreachable(MeasureError):
@@ -28,8 +41,8 @@ class Unreachable(MeasureError):
         self.printed = evidence or ""
 
 
-class _Silent(Exception):
-    pass
+class _OutOfTime(Exception):
+    """Its text is what the command did."""
 
 
 class Connection:
@@ -56,7 +69,16 @@ class Connection:
         self._channel = Channel(self._process.stdout.fileno(), self._process.stdin.fileno(), self._wait)
         self._stderr = Capture(self._process.stderr.fileno())
         self._banner = b""
+        self._deadline = time.monotonic() + REPLY_SECONDS
+        self._group_watcher: subprocess.Popen[bytes] | None = None
         try:
+            self._group_watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCH, "sh", str(self._process.pid)],
+                stdin=pipe,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
             with self._explained("didn't start"):
                 self.scratch = self._boot()
         except BaseException:
@@ -64,6 +86,8 @@ class Connection:
             raise
 
     def ask(self, op: str, blob: Blob = b"", **fields: object) -> tuple[Message, bytearray]:
+        timeout = fields.get("timeout")
+        self._deadline = time.monotonic() + REPLY_SECONDS + (timeout if isinstance(timeout, int | float) else 0)
         with self._explained("was lost"):
             self._channel.send({"op": op, **fields}, blob)
             reply, data = self._channel.receive()
@@ -71,7 +95,7 @@ class Connection:
                 reply, data = self._channel.receive()
         if "trouble" in reply:
             message = f"The agent in {self.name} failed: {reply['trouble']}."
-            raise MeasureError("agent-failed", message, "Give it room in TMPDIR, or set TMPDIR in the target.")
+            raise MeasureError("agent-failed", message, _ROOM_FIX)
         return reply, data
 
     def close(self) -> None:
@@ -85,6 +109,9 @@ class Connection:
                 os.killpg(self._process.pid, number)
                 self._process.wait(seconds)
         stderr.close()
+        if watcher := self._group_watcher:
+            with watcher:
+                watcher.kill()
 
     def _boot(self) -> str:
         self._channel.write(boot.first_line())
@@ -97,14 +124,16 @@ class Connection:
         return str(self._channel.receive()[0].get("scratch"))
 
     def _wait(self, fd: int, writing: bool) -> None:
-        deadline = time.monotonic() + SILENCE_SECONDS
+        deadline = min(time.monotonic() + SILENCE_SECONDS, self._deadline)
         to_read, to_write = ([], [fd]) if writing else ([fd], [])
         while (left := deadline - time.monotonic()) > 0:
             readable, writable, _ = select.select(to_read + self._stderr.fds, to_write, [], left)
             if fd in readable or writable:
                 return
             self._stderr.drain()
-        raise _Silent
+        if deadline == self._deadline:
+            raise _OutOfTime(f"went on for over {REPLY_SECONDS} s without finishing an answer")
+        raise _OutOfTime(f"was silent for {SILENCE_SECONDS} s")
 
     @contextlib.contextmanager
     def _explained(self, what: str) -> Iterator[None]:
@@ -117,14 +146,14 @@ class Connection:
             cause = "closed its pipe" if status is None else f"ended with status {status}"
         except Garbled as error:
             cause = f"sent {error}"
-        except _Silent:
-            cause = f"was silent for {SILENCE_SECONDS} s"
+        except _OutOfTime as error:
+            cause = str(error)
         else:
             return
         printed = (self._banner.decode(errors="replace") + self._stderr.take()).replace(">>> ", "").strip()
         raise Unreachable(
             "target-unreachable",
             f"The agent in {self.name} {what}: its command {cause}.",
-            "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched.",
+            _ROOM_FIX if os.strerror(errno.ENOSPC) in printed else _PIPE_FIX,
             redact(printed)[-1500:] or None,
         )

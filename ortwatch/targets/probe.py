@@ -15,12 +15,12 @@ def probe(agent: Agent) -> tuple[Environment, Failure | None]:
     facts = _machine(agent)
     failure = None
     try:
-        facts |= agent.load_runtime()["environment"]
+        facts |= _facts(agent, agent.load_runtime())
     except ChildFailed as error:
         failure = error.failure
         agent.spawn()
     try:
-        facts |= agent.ask("gpus", "import", IMPORT_SECONDS)[0]["environment"]
+        facts |= _facts(agent, agent.ask("gpus", "import", IMPORT_SECONDS)[0])
     except ChildFailed as error:
         message = f"The NVIDIA driver in {agent.name} {error.failure.message} when asked for its GPUs."
         failure = failure or replace(error.failure, message=message)
@@ -48,9 +48,15 @@ def with_loaded_libraries(agent: Agent, environment: Environment) -> Environment
 
 def note_loaded_libraries(agent: Agent) -> None:
     """Call it while the child has sessions: some libraries are loaded only by a first inference."""
-    seen = agent.ask("libraries", "run", IMPORT_SECONDS)[0]["environment"]
-    seen["libraries"] = agent.loaded.get("libraries", {}) | seen["libraries"]
+    seen = _facts(agent, agent.ask("libraries", "run", IMPORT_SECONDS)[0])
+    seen["libraries"] = agent.loaded.get("libraries", {}) | seen.get("libraries", {})
     agent.loaded |= {key: value for key, value in seen.items() if value}
+
+
+def _facts(agent: Agent, reply: Message) -> Message:
+    """Some fields of an environment."""
+    agent.parse(Environment, reply.get("environment"))
+    return dict(reply["environment"])
 
 
 def _machine(agent: Agent) -> Message:
@@ -61,12 +67,13 @@ def _machine(agent: Agent) -> Message:
         message = f"The Python of {agent.name} can't run the agent: {error.failure.message}."
         fix = "Check that it is a whole Python, 3.8 or newer, with ctypes."
         raise MeasureError("target-unreachable", message, fix, error.failure.output[-1500:] or None) from None
-    facts = dict(reply["environment"])
+    facts = _facts(agent, reply)
     if agent.runtime.library:
         # The Python only drives the library, and is no part of the build.
-        variables = {name: value for name, value in facts["variables"].items() if not name.startswith("PYTHON")}
+        seen = facts.get("variables", {})
+        variables = {name: value for name, value in seen.items() if not name.startswith("PYTHON")}
         return facts | {"python": None, "packages": {}, "variables": variables}
-    if not reply["has_package"]:
+    if not agent.parse(bool, reply.get("has_package")):
         message = f"The Python of {agent.name} has no onnxruntime package."
         raise MeasureError("ort-not-found", message, "Install onnxruntime there, or name the Python that has it.")
     return facts
