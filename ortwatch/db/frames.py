@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from typing import Any, Unpack
 
 import pandas as pd
@@ -84,7 +85,7 @@ class History:
             (*_run(point.run), *_series(trend), point.step.ratio, *change)
             for trend in self._trends(metric, filters)
             for point in trend.change_points
-            for change in [(each.component, each.before, each.after) for each in point.changes] or [(None,) * 3]
+            for change in [astuple(each) for each in point.changes] or [(None,) * 3]
         ]
         return _frame(rows, [*_POINT, "step_ratio", "component", "before", "after"])
 

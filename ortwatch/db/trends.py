@@ -25,7 +25,7 @@ def read_heads(connection: Connection, selection: Selection) -> list[RunHead]:
     """Oldest first, of every purpose."""
     columns = [runs.c[field.name] for field in fields(RunHead) if field.name != "excluded"]
     query = select(*columns, runs.c.number.in_(excluded_runs())).where(*run_conditions(selection))
-    return [RunHead(*row) for row in connection.execute(query.order_by(runs.c.started, runs.c.number))]
+    return [RunHead(*tuple(row)) for row in connection.execute(query.order_by(runs.c.started, runs.c.number))]
 
 
 def read_trends(database: Database, selection: Selection, metric: str = "p50_ms") -> list[Trend]:

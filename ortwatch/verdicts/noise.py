@@ -24,7 +24,8 @@ def running_median(values: Floats, width: int) -> Floats:
 
 @lru_cache(maxsize=256)
 def _windows(count: int, width: int) -> NDArray[np.intp]:
-    return np.pad(np.arange(count), width // 2, "symmetric")[np.arange(count)[:, None] + np.arange(width)]
+    padded = np.pad(np.arange(count), width // 2, "symmetric")
+    return np.asarray(padded[np.arange(count)[:, None] + np.arange(width)])
 
 
 def jitter(logs: Floats) -> float:

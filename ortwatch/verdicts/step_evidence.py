@@ -106,7 +106,7 @@ def _kinds_of_noise(count: int) -> tuple[Floats, Floats, NDArray[np.complex128]]
     priors = np.full(len(spectra), (1 - _INDEPENDENT) / (len(spectra) - 1))
     priors[0] = _INDEPENDENT
     costs = np.log(spectra).sum(axis=1) - 2 * np.log(priors)
-    return 1 / np.transpose(spectra), costs, np.exp(-1j * angles) * math.sqrt(2 / count)
+    return 1 / np.transpose(spectra), costs, np.asarray(np.exp(-1j * angles) * math.sqrt(2 / count), np.complex128)
 
 
 def _against_unequal_noise(old: Floats, new: Floats, size: float, nearby: float) -> float:
