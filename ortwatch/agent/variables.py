@@ -40,4 +40,5 @@ def _text(value: str) -> str:
 def _without_credentials(value: str) -> str:
     # Up to the last "@", since a password may hold an unescaped "/" or "@". A signed URL has its secret in the query.
     value = re.sub(r"://\S*@", "://", value)
-    return re.sub(r"(://[^\s?#]*)[?#]\S*", r"\1", value)
+    value = re.sub(r"(://[^\s?#]*)[?#]\S*", r"\1", value)
+    return re.sub(r"(?is)((?:passw(?:or)?d|pwd|secret|token|(?:api|access|secret)[_-]?key) *=).*", r"\1***", value)

@@ -40,7 +40,7 @@ class Command(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             if not as_json:
-                raise
+                raise click.UsageError(redact(error.format_message()), error.ctx) from None
             _end(
                 Finding("bad-flag", "error", redact(error.format_message()), f"See {ctx.command_path} --help"), 2, True
             )

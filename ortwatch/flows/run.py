@@ -28,7 +28,7 @@ from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.progress import Progress, silent
 from ortwatch.records.request import Pull, Request, TargetOptions
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import redact, redact_words
 from ortwatch.records.sweep import Bisection, Matrix
 from ortwatch.report.document import run_document
 from ortwatch.report.wording import closing_line
@@ -109,7 +109,7 @@ def _redacted(value: object) -> object:
     if isinstance(value, dict):
         return {name: _redacted(item) for name, item in value.items()}
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
-        return redact("\n".join(value)).split("\n")  # together, since a flag and its value may be two items
+        return redact_words(value)
     return value
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import redact, redact_words
 from ortwatch.records.sweep import Matrix, Row
 from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_table, table
 from ortwatch.report.dockerfile_lines import dockerfile_lines
@@ -54,7 +54,7 @@ def _row_document(row: Row) -> Document:
 
 
 def _axes(row: Row) -> dict[str, str]:
-    return {name: redact(f"{name}={value}").partition("=")[2] for name, value in row.entry.axes.items()}
+    return {name: redact_words([f"{name}={value}"])[0].partition("=")[2] for name, value in row.entry.axes.items()}
 
 
 def closing_line(matrix: Matrix) -> str:
@@ -163,7 +163,8 @@ def _cell(row: Row, model: tuple[str, str]) -> Text:
     if not any(result.status == "ok" for result in results):
         return plain("-")
     if is_trtexec(row.entry.given):
-        return plain("PASSED", "green")
+        is_whole = all(result.status == "ok" for result in results)
+        return plain("PASSED", "green") if is_whole else plain("partly checked", "yellow")
     estimate = row.model_speeds.get(model)
     if not estimate or not estimate.ratio:
         return plain("ok", "green")

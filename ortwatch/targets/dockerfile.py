@@ -1,11 +1,12 @@
 """Builds a Dockerfile with one combination of its arguments."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Mapping
 
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import redact, redact_words, secrets_in
 from ortwatch.records.sweep import Recipe
 from ortwatch.targets.engine import ENGINES, Engine
 
@@ -27,14 +28,15 @@ def build(recipe: Recipe, arguments: Mapping[str, str]) -> None:
     answer = engine.ask("build", *flags, recipe.context, seconds=_BUILD_SECONDS)
     if not answer.ok:
         # Podman prints a step's output on stdout, and Docker on stderr.
-        printed = f"{redact(answer.text).strip()}\n{answer.complaint}".strip().splitlines()[-12:]
-        message = f"{engine.name} couldn't build {recipe.dockerfile} with {redact(label_of(arguments))}."
+        known = secrets_in([*flags, *map("=".join, os.environ.items())])
+        printed = redact(f"{answer.text.strip()}\n{answer.complaint}", known).strip().splitlines()[-12:]
+        message = f"{engine.name} couldn't build {recipe.dockerfile} with {label_of(arguments)}."
         fix = "Mend the Dockerfile, or take that value out of the axes."
         raise MeasureError("build-failed", message, fix, "\n".join(line[:300] for line in printed))
 
 
 def label_of(arguments: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in arguments.items())
+    return " ".join(redact_words(f"{name}={value}" for name, value in arguments.items()))
 
 
 def _engine(recipe: Recipe) -> Engine:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from ortwatch.data.matrix_file import fill, read_matrix_file
 from ortwatch.data.versions import load_versions
 from ortwatch.records.request import Request, TargetOptions
-from ortwatch.records.secrets import redact
 from ortwatch.records.sweep import Entry, Sweep
 from ortwatch.targets.dockerfile import built_target, label_of
 from ortwatch.targets.kinds import engine_of
@@ -47,5 +46,5 @@ def _from_file(each: Request, path: str, force: bool) -> list[Entry]:
 
 
 def _entry(each: Request, text: str, axes: dict[str, str]) -> Entry:
-    request = replace(each, target=with_numpy_1(text, load_versions()), label=redact(label_of(axes)) or None)
+    request = replace(each, target=with_numpy_1(text, load_versions()), label=label_of(axes) or None)
     return Entry(text, request, axes)
