@@ -8,7 +8,7 @@ from ctypes import c_int, c_int64
 from typing import Any, Callable
 
 from .c_api_table import Api, Handle
-from .tensors import ELEMENTS, STRING, Tensor
+from .tensors import STRING, Tensor, byte_size
 
 Copy = Callable[[Any, Any, int], object]
 """Like memmove: to where, from where, and how many bytes."""
@@ -27,7 +27,7 @@ def fill(api: Api, value: Handle, tensor: Tensor, copy: Copy = ctypes.memmove) -
             data = string.encode()
             ctypes.memmove(api.get("GetResizedStringTensorElementBuffer", value, index, len(data)), data, len(data))
         return
-    size = math.prod(tensor.shape) * ELEMENTS[tensor.element][1]
+    size = byte_size(tensor.element, tensor.shape)
     if size != len(tensor.data):
         raise ValueError(f"a tensor of shape {list(tensor.shape)} takes {size} bytes, not {len(tensor.data)}")
     if size:
@@ -48,7 +48,7 @@ def from_value(api: Api, value: Handle | int, copy: Copy = ctypes.memmove) -> Te
     shape = list(dimensions)
     if element == STRING:
         return Tensor.of_strings(shape, [_string(api, value, index) for index in range(math.prod(shape))])
-    data = bytearray(math.prod(shape) * ELEMENTS[element][1])
+    data = bytearray(byte_size(element, shape))
     if data:
         copy(ctypes.byref(ctypes.c_char.from_buffer(data)), api.get("GetTensorMutableData", value), len(data))
     return Tensor(element, shape, data)

@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
 from .frames import Message
-from .tensors import ELEMENT_BY_NAME, ELEMENTS, NOT_IN_NUMPY, STRING, Tensor, Tensors
+from .tensors import ELEMENT_BY_NAME, ELEMENTS, FOUR_BITS, NOT_IN_NUMPY, STRING, Tensor, Tensors, byte_size
 
 _PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu"}
 _DEVICES = {CUDA: "cuda", TENSORRT: "cuda", WEBGPU: "webgpu"}
@@ -148,9 +148,14 @@ def _to_array(tensor: Tensor) -> Any:
 
 def _to_value(tensor: Tensor) -> Any:
     if tensor.element == STRING:
-        raise TypeError("ONNX Runtime's Python package can't take strings beside bfloat16 or float8")
+        raise TypeError("ONNX Runtime's Python package can't take strings beside a type that NumPy lacks")
     if tensor.element not in NOT_IN_NUMPY:
         return ort.OrtValue.ortvalue_from_numpy(_to_array(tensor))
+    if tensor.element in FOUR_BITS:
+        value = ort.OrtValue.ortvalue_from_shape_and_type(list(tensor.shape), tensor.element)
+        if size := byte_size(tensor.element, tensor.shape):
+            ctypes.memmove(value.data_ptr(), bytes(tensor.data), size)
+        return value
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(_to_array(tensor), tensor.element)
 
 
@@ -164,5 +169,5 @@ def _from_value(value: Any) -> Tensor:
     element = value.element_type()
     if element not in NOT_IN_NUMPY:
         return _from_array(value.numpy())
-    size = int(np.prod(value.shape())) * ELEMENTS[element][1]
+    size = byte_size(element, value.shape())
     return Tensor(element, value.shape(), ctypes.string_at(value.data_ptr(), size))

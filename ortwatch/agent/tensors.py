@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import Dict, NamedTuple, Sequence
 
 from .frames import Blob, Message
@@ -28,9 +29,18 @@ ELEMENTS = {
     18: ("float8_e4m3fnuz", 1),
     19: ("float8_e5m2", 1),
     20: ("float8_e5m2fnuz", 1),
+    21: ("uint4", 1),
+    22: ("int4", 1),
 }
-NOT_IN_NUMPY = (16, 17, 18, 19, 20)
+NOT_IN_NUMPY = (16, 17, 18, 19, 20, 21, 22)
+FOUR_BITS = (21, 22)
+"""An array gives each a byte. A tensor holds two in a byte, the first in its low half."""
 ELEMENT_BY_NAME = {name: element for element, (name, _) in ELEMENTS.items()}
+
+
+def byte_size(element: int, shape: Sequence[int]) -> int:
+    count = math.prod(shape)
+    return (count + 1) // 2 if element in FOUR_BITS else count * ELEMENTS[element][1]
 
 
 class Tensor(NamedTuple):

@@ -82,7 +82,7 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
             from ortwatch.data.model_files import read_models
             from ortwatch.flows.launch import run_with_prefect
 
-            read_models(request)  # A mistyped path shouldn't have to wait for a server.
+            read_models(request, skipping=True)  # A mistyped path shouldn't have to wait for a server.
             finished = run_with_prefect(request, progress)
     if log:
         from rich.console import Console

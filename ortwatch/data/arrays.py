@@ -1,5 +1,7 @@
 """NumPy arrays from users' files, and to and from the wire."""
 
+import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ortwatch.agent.tensors import ELEMENT_BY_NAME, ELEMENTS, NOT_IN_NUMPY, STRING, Tensor, Tensors
+from ortwatch.agent.tensors import ELEMENT_BY_NAME, ELEMENTS, FOUR_BITS, NOT_IN_NUMPY, STRING, Tensor, Tensors
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import Value
 
 Array = NDArray[Any]
 MAX_BYTES = 2 << 30
 """For the inputs of one inference, and for one array that has to be read whole."""
+_SMALLER = "Use fewer samples, or an .npy file, which isn't read whole."
 
 
 def dtype_of(element: int) -> np.dtype[Any]:
@@ -35,7 +38,7 @@ def is_readable(value: Value) -> bool:
 
 
 def with_lost_type(array: Array, element: int) -> Array:
-    """NumPy saves bfloat16 and float8 as bare bytes, and older versions of onnx save bfloat16 as uint16."""
+    """NumPy saves bfloat16, float8 and int4 as bare bytes, and older versions of onnx save bfloat16 as uint16."""
     if element not in NOT_IN_NUMPY or array.dtype.itemsize != ELEMENTS[element][1]:
         return array
     lost = array.dtype.name.startswith("void") or array.dtype == np.uint16
@@ -59,12 +62,19 @@ def _to_tensor(array: Array) -> Tensor:
     assert element is not None
     if element == STRING:
         return Tensor.of_strings(array.shape, _as_strings(array).ravel().tolist())
+    if element in FOUR_BITS:
+        halves = np.pad(array.ravel().view(np.uint8) & 0x0F, (0, array.size % 2))
+        return Tensor(element, array.shape, (halves[::2] | halves[1::2] << 4).tobytes())
     return Tensor(element, array.shape, array.astype(array.dtype.newbyteorder("="), copy=False).tobytes())
 
 
 def _to_array(tensor: Tensor) -> Array:
     if tensor.element == STRING:
         return np.array(tensor.strings(), dtype=object)
+    if tensor.element in FOUR_BITS:
+        pairs = np.frombuffer(tensor.data, np.uint8)
+        halves: Array = np.stack([pairs & 0x0F, pairs >> 4], axis=1).ravel()
+        return halves[: math.prod(tensor.shape)].view(dtype_of(tensor.element))
     return np.frombuffer(tensor.data, dtype_of(tensor.element))
 
 
@@ -98,6 +108,8 @@ def read_array(path: Path, name: str) -> Array:
 def read_tensor_proto(path: Path) -> tuple[str, Array]:
     import onnx
 
+    if os.path.isfile(path) and os.path.getsize(path) > MAX_BYTES:
+        raise InputError("too-large", f"{path} is over the limit of {MAX_BYTES >> 30} GB.", _SMALLER)
     data = _read(path, MAX_BYTES)
     try:
         tensor = onnx.TensorProto.FromString(data)
@@ -130,7 +142,7 @@ def _from_archive(path: Path, name: str) -> Array:
             raise InputError("input-name-mismatch", message, f"Save it with np.savez(file, **{{{name!r}: array}}).")
         if any(member.file_size > MAX_BYTES for member in archive.zip.infolist()):
             message = f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GB."
-            raise InputError("bad-tensor-file", message, "Use fewer samples, or an .npy file, which isn't read whole.")
+            raise InputError("too-large", message, _SMALLER)
         array = archive[name if name in archive.files else archive.files[0]]
     if not isinstance(array, np.ndarray):
         raise ValueError("a member is no array")

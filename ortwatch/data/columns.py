@@ -54,7 +54,7 @@ class Made:
         if self.element == STRING:
             words = [f"word{number}" for number in random.randint(0, 100, math.prod(shape))]
             return np.array(words, dtype=object).reshape(shape)
-        if dtype.kind not in "iub":
+        if "float" in dtype.name:
             return np.asarray(random.random_sample(shape)).astype(dtype)
         if "mask" in self.name.lower() or not shape:
             return np.ones(shape, dtype)

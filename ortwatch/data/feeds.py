@@ -1,7 +1,8 @@
 """What a model is fed at each batch size, and what it should answer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ortwatch.data.arrays import Array
 from ortwatch.data.columns import Column, Stored
@@ -32,16 +33,22 @@ class SampleSet:
         return Feed(inputs, expected, " of ".join(filter(None, [rows, self.name])))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Feeds:
     batches: tuple[int, ...]
-    sets: tuple[SampleSet, ...]
+    read: Callable[[], tuple[SampleSet, ...]]
     guessed_dims: dict[str, int] = field(default_factory=dict)
 
     def all(self, batch: int) -> Iterator[Feed]:
         """Enough feeds to hold every sample."""
-        return (each.feed(start, batch) for each in self.sets for start in range(0, each.samples, batch))
+        return (each.feed(start, batch) for each in _sets(self) for start in range(0, each.samples, batch))
 
     def first(self, batch: int) -> Feed:
         """The feed that is timed."""
-        return self.sets[0].feed(0, batch)
+        return _sets(self)[0].feed(0, batch)
+
+
+@lru_cache(maxsize=1)
+def _sets(feeds: Feeds) -> tuple[SampleSet, ...]:
+    """Only the latest model's are kept, so that a long suite needs no more memory or open files than a short one."""
+    return feeds.read()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ortwatch.agent.tensors import ELEMENTS, NOT_IN_NUMPY, STRING
+from ortwatch.agent.tensors import ELEMENTS, FOUR_BITS, NOT_IN_NUMPY, STRING
 from ortwatch.data import shapes
 from ortwatch.data.arrays import (
     MAX_BYTES,
@@ -31,16 +31,21 @@ def fit_inputs(model: Model, file: ModelFile) -> Feeds:
     _refuse_unbindable(model, file)
     _check_names(model, "input", model.inputs, file.inputs)
     _check_names(model, "output", model.expected, readable_outputs(file))
-    fitter = _Fitter(model, file)
-    zoo = [] if model.inputs or model.expected or model.in_target else list(zoo_sets(Path(model.path), file))
-    if zoo and not all(fitter.is_row_wise(inputs, expected) for inputs, expected, _ in zoo):
-        fitter.keep_whole(zoo[0][0])
-    sets = tuple(fitter.fit(*each) for each in zoo or [(_read_files(model.inputs), _read_files(model.expected), "")])
+    fitter, sets = _read_sets(model, file)
     batch = max(fitter.batches)
     if (size := max(sum(column.size(batch) for column in each.inputs.values()) for each in sets)) > MAX_BYTES:
         message = f"{model.origin}: a batch of {batch:,} for {model.name} takes {size / (1 << 30):,.1f} GB."
         raise InputError("too-large", message, f"Lower the batch or `dims`; the limit is {MAX_BYTES >> 30} GB.")
-    return Feeds(fitter.batches, sets, fitter.guessed)
+    return Feeds(fitter.batches, lambda: _read_sets(model, file)[1], fitter.guessed)
+
+
+def _read_sets(model: Model, file: ModelFile) -> tuple["_Fitter", tuple[SampleSet, ...]]:
+    fitter = _Fitter(model, file)
+    zoo = [] if model.inputs or model.expected or model.in_target else list(zoo_sets(Path(model.path), file))
+    if zoo and not all(fitter.is_row_wise(inputs, expected) for inputs, expected, _ in zoo):
+        fitter.keep_whole(zoo[0][0])
+    given = zoo or [(_read_files(model.inputs), _read_files(model.expected), "")]
+    return fitter, tuple(fitter.fit(*each) for each in given)
 
 
 def readable_outputs(file: ModelFile) -> list[Value]:
@@ -202,6 +207,8 @@ def _is_one_row(array: Array, value: Value, axis: int) -> bool:
 
 def _holds(element: int, constant: bool | int | float) -> bool:
     dtype = dtype_of(element)
+    if element in FOUR_BITS:
+        return constant in (range(16) if dtype.name == "uint4" else range(-8, 8))
     if dtype.kind in "iu":
         return float(constant).is_integer() and np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max
     if element == STRING or dtype.kind == "b":

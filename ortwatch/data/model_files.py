@@ -1,7 +1,10 @@
 """A suite's model files on this machine."""
 
+from dataclasses import replace
+
 from ortwatch.agent.files import file_hash, model_files, model_hash
 from ortwatch.agent.graph import BadModel, Graph, read_graph
+from ortwatch.data.inputs import fit_inputs
 from ortwatch.data.suites import read_suites
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import ModelFile
@@ -10,22 +13,40 @@ from ortwatch.records.serial import record_of
 from ortwatch.records.suite import Suite
 
 
-def read_models(request: Request) -> tuple[Suite, dict[str, dict[str, str]]]:
-    """The suite, and for each local model's path the files to send. It refuses what is no model."""
+def read_models(request: Request, skipping: bool = False) -> tuple[Suite, dict[str, dict[str, str]]]:
+    """The suite, and for each local model's path the files to send. It refuses a model that can't be read or fed.
+
+    With `skipping`, such a model in a folder is set aside, unless nothing else is left to run.
+    """
     suite = read_suites(request)
-    return suite, {model.path: _files(model.path) for model in suite.models if not model.in_target}
+    models, files, errors = [], {}, []
+    for model in suite.models:
+        try:
+            if not model.in_target:
+                file = _describe(model.path)
+                fit_inputs(model, file)
+                files[model.path] = file.files
+            models.append(model)
+        except InputError as error:
+            if not (skipping and model.from_folder) or error.finding.code == "too-large":
+                raise
+            errors.append((model, error.finding))
+    if not models:
+        first = errors[0][1]
+        raise InputError(first.code, first.message, first.fix)
+    return replace(suite, models=tuple(models), skipped=tuple(errors)), files
 
 
 def examine_model(path: str) -> ModelFile:
     """What an agent would say of it, for a target that has none."""
+    file = _describe(path)
+    return replace(file, hash=model_hash([file_hash(each, lambda: None) for each in file.files.values()]))
+
+
+def _describe(path: str) -> ModelFile:
+    """Without its hash, which would take reading all of it."""
     graph = _graph(path)
-    files = model_files(path, graph.external)
-    digest = model_hash([file_hash(each, lambda: None) for each in files.values()])
-    return record_of(ModelFile, {**graph._asdict(), "files": files, "hash": digest})
-
-
-def _files(path: str) -> dict[str, str]:
-    return model_files(path, _graph(path).external)
+    return record_of(ModelFile, {**graph._asdict(), "files": model_files(path, graph.external), "hash": ""})
 
 
 def _graph(path: str) -> Graph:

@@ -5,6 +5,7 @@ from ortwatch.records.case import PROVIDERS
 from ortwatch.records.finding import InputError
 
 _SHORT = {spelling.lower(): short for short, full in PROVIDERS.items() for spelling in (short, full)}
+_MEANT = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
 _GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 
 
@@ -14,7 +15,8 @@ def provider_name(typed: str, origin: str) -> str:
         return short
     if typed.endswith("ExecutionProvider") and typed.isidentifier():
         return typed
-    fix = f"{suggest(typed, list(PROVIDERS))} ONNX Runtime's own names, like CoreMLExecutionProvider, work too."
+    meant = _MEANT.get(typed.strip().lower(), typed)
+    fix = f"{suggest(meant, list(PROVIDERS))} ONNX Runtime's own names, like CoreMLExecutionProvider, work too."
     raise InputError("bad-provider", f"{origin}: unknown provider {typed!r}.", fix)
 
 

@@ -17,6 +17,10 @@ from ortwatch.records.finding import InputError
 from ortwatch.records.suite import Preload
 
 MAX_BYTES = 4 << 20
+MAX_NAME = 200
+MAX_SAMPLES = 1_000_000
+MAX_SECONDS = 86_400
+MAX_THREADS = 1024
 T = TypeVar("T")
 
 
@@ -52,9 +56,9 @@ def _typable(value: T) -> T:
 OneOrMore = Annotated[list[T], BeforeValidator(_listed), Field(min_length=1)]
 Count = Annotated[int, Field(gt=0, lt=1 << 31)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 Text = Annotated[str, AfterValidator(_typable)]
-Name = Annotated[str, Field(max_length=200), AfterValidator(_typable)]
+Name = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_typable)]
 Scalar = bool | int | float | str
 ByName = Annotated[dict[str, T], BeforeValidator(_dotted)]
 
@@ -81,11 +85,11 @@ class SharedKeys(_Table):
     batches: OneOrMore[Count] | None = None
     providers: OneOrMore[str] | None = None
     modes: OneOrMore[Annotated[Mode, BeforeValidator(_lower)]] | None = None
-    threads: Annotated[int, Field(gt=0, le=1024)] | None = None
+    threads: Annotated[int, Field(gt=0, le=MAX_THREADS)] | None = None
     optimisation: Annotated[Optimisation, BeforeValidator(_lower)] | None = None
     timeout: Seconds | None = None
     seconds: Seconds | None = None
-    samples: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
+    samples: Annotated[int, Field(gt=0, le=MAX_SAMPLES)] | None = None
     tolerance: ToleranceTable = Field(default_factory=ToleranceTable)
     dims: ByName[Annotated[int, Field(ge=0, lt=1 << 31)]] = {}
     options: dict[str, ByName[Scalar]] = {}

@@ -2,33 +2,35 @@
 
 import os
 import re
-from collections import Counter
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ortwatch.data import builtin
 from ortwatch.data.providers import option_texts, provider_name
-from ortwatch.data.suite_file import ModelTable, Scalar, SharedKeys, SuiteTable, read_suite_file
+from ortwatch.data.suite_file import ModelTable, Scalar, SharedKeys, SuiteTable, line_of, read_suite_file, read_toml
 from ortwatch.records.finding import InputError
 from ortwatch.records.home import home
 from ortwatch.records.request import Request
+from ortwatch.records.secrets import redact
 from ortwatch.records.suite import Model, Source, SpeedSettings, Suite, Tolerance
 
 T = TypeVar("T")
 DROP_FOLDER = Path("data/models")
 IN_TARGET = "target:"
+MAX_BATCH = 10_000_000
+MAX_CASES = 20_000
 _BUILT_IN = {"demo": builtin.demo_suite, "ztf": builtin.ztf_suite}
 
 
 def read_suites(request: Request) -> Suite:
     """Several arguments are measured as one suite, in which each model remembers the one that it came from."""
-    suites = [_read_argument(argument) for argument in dict.fromkeys(request.suites or [default_suite()])]
-    models = tuple(_with_flags(model, request) for suite in suites for model in suite.models)
-    for (suite, name), times in Counter((model.suite, model.name) for model in models).items():
-        if times > 1:
-            message = f"{times} models of the suite {suite!r} are called {name!r}."
-            raise InputError("bad-suite", message, "List them in a TOML suite, and give each its own `name`.")
+    suites = [_read_argument(argument, request) for argument in dict.fromkeys(request.suites or [default_suite()])]
+    models = _within_limits(model for suite in suites for model in suite.models)
+    _refuse_namesakes(models)
     return Suite(
         name=" + ".join(dict.fromkeys(suite.name for suite in suites)),
         models=models,
@@ -42,6 +44,31 @@ def default_suite() -> str:
     return str(DROP_FOLDER) if DROP_FOLDER.is_dir() and _models_in(DROP_FOLDER) else "demo"
 
 
+def _within_limits(models: Iterable[Model]) -> tuple[Model, ...]:
+    """It stops at the first model too many, so that a refusal is quick however many follow."""
+    kept, cases = [], 0
+    for model in models:
+        if (batch := max(model.batches)) > MAX_BATCH:
+            message = f"{model.origin}: a batch of {batch:,} for {model.name} is over the limit of {MAX_BATCH:,}."
+            raise InputError("too-large", message, "Lower the batch.")
+        cases += len(model.batches) * len(model.modes) * (len(model.providers) or 1)
+        if cases > MAX_CASES:
+            raise InputError("too-large", f"The run has over {MAX_CASES:,} cases.", "Split it, or list fewer batches.")
+        kept.append(model)
+    return tuple(kept)
+
+
+def _refuse_namesakes(models: Iterable[Model]) -> None:
+    seen: dict[tuple[str, str], Model] = {}
+    for model in models:
+        if (first := seen.setdefault((model.suite, model.name), model)) is not model:
+            message = (
+                f"Two models of the suite {model.suite!r} are called {model.name!r}: {first.path} and {model.path}."
+            )
+            fix = 'In a TOML suite, give each its own [[models]], with path = "…" and a name = "…" of its own.'
+            raise InputError("bad-suite", message, fix)
+
+
 def _agreed(key: str, values: list[T], default: T) -> T:
     chosen = {value for value in values if value != default}
     if len(chosen) > 1:
@@ -50,7 +77,7 @@ def _agreed(key: str, values: list[T], default: T) -> T:
 
 
 def _with_flags(model: Model, request: Request) -> Model:
-    if not all(0 < batch < 1 << 31 for batch in request.batches) or (request.threads or 0) < 0:
+    if min(request.batches, default=1) < 1 or (request.threads or 0) < 0:
         raise InputError("bad-flag", "Batches and threads must be positive.", "For example: --batch 1,8,32 --threads 1")
     return replace(
         model,
@@ -60,57 +87,89 @@ def _with_flags(model: Model, request: Request) -> Model:
     )
 
 
-def _read_argument(argument: str) -> Suite:
+def _read_argument(argument: str, request: Request) -> Suite:
     if not argument or re.search(r"[\x00-\x1f\ud800-\udfff]", argument):
         raise InputError("model-missing", f"{argument!r} can't be a path.", "Name a model, a folder or a suite.")
+    _refuse_url(argument, None)
     path = Path(os.path.expanduser(argument))
     if argument in _BUILT_IN and not os.path.exists(path):
         path = _BUILT_IN[argument](home() / "suites")
     if argument.startswith(IN_TARGET) or path.suffix.lower() != ".toml":
         table = SuiteTable(models=[ModelTable(path=argument)])
-        return _fold(table, name_of(Path(argument.removeprefix(IN_TARGET))), Path(), None)
+        return _fold(table, name_of(Path(argument.removeprefix(IN_TARGET))), Path(), None, request)
     if not os.path.exists(path):
         raise InputError("bad-suite", f"There is no suite at {path}.", "Check the path.")
     table = read_suite_file(path)
-    return _fold(table, table.name or path.stem, path.parent, str(path))
+    return _fold(table, table.name or path.stem, path.parent, str(path), request)
 
 
-def _fold(table: SuiteTable, name: str, folder: Path, origin: str | None) -> Suite:
-    models = []
-    for entry in table.models:
+def _refuse_url(typed: str, origin: str | None) -> None:
+    """As a path it would lose a slash, and its password would no longer be recognised."""
+    if re.match(r"(?!target:)[\w+]{2,}://", typed):
+        message = f"{origin + ': ' if origin else ''}{redact(typed)} is a URL, and models are read from files."
+        raise InputError("model-missing", message, "Download it, and name the file. A history's URL follows --db.")
+
+
+def _fold(table: SuiteTable, name: str, folder: Path, origin: str | None, request: Request) -> Suite:
+    models = _within_limits(_with_flags(model, request) for model in _models(table, name, folder, origin))
+    speed = table.speed.model_dump(exclude_none=True)
+    if "gate" in speed:
+        with _on_line(origin, "gate", None):
+            speed["gate"] = _providers(speed["gate"], origin or name)
+    return Suite(name, models, table.preload, SpeedSettings(**speed), (table.note,) if table.note else ())
+
+
+def _models(table: SuiteTable, name: str, folder: Path, origin: str | None) -> Iterator[Model]:
+    for index, entry in enumerate(table.models):
         in_target = entry.path.startswith(IN_TARGET)
-        paths = [Path(entry.path.removeprefix(IN_TARGET))] if in_target else _find_models(folder, entry.path, origin)
-        models += [
-            Model(
+        with _on_line(origin, "path", index):
+            _refuse_url(entry.path, origin)
+            paths = (
+                [Path(entry.path.removeprefix(IN_TARGET))] if in_target else _find_models(folder, entry.path, origin)
+            )
+        settings = _settings(table, entry, origin or entry.path, index)
+        for path in paths:
+            yield Model(
                 suite=name,
                 origin=origin or str(path),
                 name=entry.name or name_of(path),
                 path=str(path),
                 in_target=in_target,
+                from_folder=not in_target and path != _locate(folder, entry.path),
                 inputs=_sources(folder, entry.inputs),
                 expected=_sources(folder, entry.expected),
                 together=table.together,
-                **_settings(table, entry, origin or str(path)),
+                **settings,
             )
-            for path in paths
-        ]
-    speed = table.speed.model_dump(exclude_none=True)
-    if "gate" in speed:
-        speed["gate"] = _providers(speed["gate"], origin or name)
-    return Suite(name, tuple(models), table.preload, SpeedSettings(**speed), (table.note,) if table.note else ())
 
 
-def _settings(suite: SharedKeys, model: SharedKeys, origin: str) -> dict[str, Any]:
+@contextmanager
+def _on_line(origin: str | None, key: str, model: int | None) -> Iterator[None]:
+    """Adds a key's line to an error that starts with its file. `model` is the place of the key's [[models]]."""
+    try:
+        yield
+    except InputError as error:
+        if origin is None:
+            raise
+        line = line_of(read_toml(Path(origin))[0], (key,) if model is None else ("models", model), key)
+        found = error.finding
+        raise InputError(found.code, found.message.replace(origin, origin + line, 1), found.fix) from None
+
+
+def _settings(suite: SharedKeys, model: SharedKeys, origin: str, index: int) -> dict[str, Any]:
     shared = set(SharedKeys.model_fields) - {"options"}
     ours, theirs = (table.model_dump(include=shared, exclude_none=True) for table in (model, suite))
     settings: dict[str, Any] = theirs | ours | {"dims": suite.dims | model.dims}
     settings["tolerance"] = Tolerance(**(theirs["tolerance"] | ours["tolerance"]))
-    settings["providers"] = _providers(settings.get("providers", []), origin)
+    with _on_line(origin, "providers", index if model.providers else None):
+        settings["providers"] = _providers(settings.get("providers", []), origin)
     settings |= {key: tuple(dict.fromkeys(settings[key])) for key in ("batches", "modes") if key in settings}
     settings["options"] = {}
-    for typed, options in [*suite.options.items(), *model.options.items()]:
-        provider = provider_name(typed, origin)
-        settings["options"].setdefault(provider, {}).update(option_texts(provider, options, origin))
+    for table, place in ((suite, None), (model, index)):
+        for typed, options in table.options.items():
+            with _on_line(origin, typed, place):
+                provider = provider_name(typed, origin)
+                settings["options"].setdefault(provider, {}).update(option_texts(provider, options, origin))
     return settings
 
 
@@ -123,8 +182,11 @@ def _sources(folder: Path, table: dict[str, Scalar]) -> dict[str, Source]:
 
 
 def _locate(folder: Path, typed: str) -> Path:
-    literal = folder / os.path.expanduser(typed)
-    return literal if os.path.exists(literal) else folder / os.path.expanduser(typed.replace("\\", "/"))
+    """As it was typed, else with / for backslashes, and with accents encoded as Linux or as macOS does."""
+    slashed = typed.replace("\\", "/")
+    spellings = [typed, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
+    paths = [folder / os.path.expanduser(each) for each in spellings]
+    return next(filter(os.path.exists, paths), paths[1])
 
 
 def _find_models(folder: Path, typed: str, origin: str | None) -> list[Path]:

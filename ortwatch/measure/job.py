@@ -29,6 +29,8 @@ def loaded_together(jobs: Iterable[Job]) -> list[list[Job]]:
 
 def companions(group: Sequence[Job], jobs: Iterable[Job]) -> list[Job]:
     """With `together`, a job for each of the suite's models that has no case in this group, and is loaded anyway."""
+    if not group[0].model.together:
+        return []
     case, present = group[0].case, {job.case.model for job in group}
     alike = (job for job in jobs if (job.case.suite, job.case.provider) == (case.suite, case.provider))
     return list({job.case.model: job for job in alike if job.model.together and job.case.model not in present}.values())

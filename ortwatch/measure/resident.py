@@ -55,7 +55,8 @@ class Resident:
         with self._guarded():
             agent = self._agent or self._restart()
             if self._unproven:
-                self._prove(agent, Feeds((1,), (SampleSet({name: Stored(inputs[name]) for name in inputs}, {}),)))
+                given = SampleSet({name: Stored(inputs[name]) for name in inputs}, {})
+                self._prove(agent, Feeds((1,), lambda: (given,)))
             self._session = self._session or Session(agent, self._job)
             return self._session.run(inputs)[1]
 
@@ -71,7 +72,7 @@ class Resident:
         self.file = self._send(agent)
         # `in_target` keeps a model zoo's test sets from being looked for.
         model = Model("", _NAME, _NAME, _NAME, in_target=True, batches=(1,))
-        self._job = Job(self._case, model, self.file, Feeds((1,), ()))
+        self._job = Job(self._case, model, self.file, Feeds((1,), tuple))
         if on_gpu:
             try:
                 with suppress(InputError):

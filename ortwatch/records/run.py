@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ortwatch.records.case import Case
 from ortwatch.records.decision import Decision
 from ortwatch.records.environment import Build, Change, Environment
-from ortwatch.records.finding import Finding
+from ortwatch.records.finding import Finding, InputError
 
 Purpose = Literal["tracked", "candidate", "matrix", "imported"]
 Verdict = Literal["pass", "fail", "error"]
@@ -106,4 +106,5 @@ class Run:
 
     @property
     def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
+        is_input = self.verdict == "error" and any(each.code == "models-skipped" for each in self.findings)
+        return InputError.exit_code if is_input else EXIT_CODES[self.verdict]

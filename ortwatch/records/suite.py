@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ortwatch.records.case import Mode, Optimisation
+from ortwatch.records.finding import Finding
 
 Preload = Literal["preload_dlls", "torch"]
 Source = bool | int | float | Path
@@ -29,6 +30,8 @@ class Model:
     name: str
     path: str
     in_target: bool = False
+    from_folder: bool = False
+    """Whether it was found in a folder, and not named."""
     inputs: dict[str, Source] = field(default_factory=dict)
     expected: dict[str, Source] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
@@ -63,3 +66,5 @@ class Suite:
     preload: Preload | None = None
     speed: SpeedSettings = SpeedSettings()
     notes: tuple[str, ...] = ()
+    skipped: tuple[tuple[Model, Finding], ...] = ()
+    """The models of its folders that can't be run, and why. They aren't among `models`."""

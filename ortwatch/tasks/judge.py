@@ -1,6 +1,8 @@
 """Turns what was measured into a run with a verdict."""
 
+import os
 import socket
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -9,8 +11,10 @@ from typing import Any, Protocol
 from ortwatch.data.signatures import load_signatures
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, OrtwatchError
+from ortwatch.records.request import Request
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import redact, secrets_in
+from ortwatch.records.suite import Suite
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
@@ -31,7 +35,8 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
     """`outcome` is an error when an earlier step couldn't finish."""
     run = _bare_run(context, probed)
     if isinstance(outcome, OrtwatchError):
-        return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=(outcome.finding,))
+        found = _without_secrets([outcome.finding], context.request)
+        return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=tuple(found))
     assert plan is not None
     signatures = load_signatures() if any(each.failure for each in outcome.measurements) else ()
     baselines = {} if plan.against else plan.baselines
@@ -42,7 +47,7 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
     decided = verdict(results, findings, context.request.strict)
     findings += unjudged(results) if decided == "error" else []
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]
-    troubles = [each for each in (plan.trouble, outcome.trouble) if each]
+    troubles = [each for each in (*_skipped(plan.suite), plan.trouble, outcome.trouble) if each]
     return replace(
         run,
         verdict="error" if troubles and decided == "pass" else decided,
@@ -50,8 +55,30 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
         changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
         results=results,
         settings=_settings(context, plan, outcome),
-        findings=merge([*findings, *troubles, *outcome.findings, *notes]),
+        findings=merge(_without_secrets([*findings, *troubles, *outcome.findings, *notes], context.request)),
     )
+
+
+def _skipped(suite: Suite) -> Iterator[Finding]:
+    yield from (finding for _, finding in suite.skipped)
+    if suite.skipped:
+        message = f"{len(suite.skipped)} of the {len(suite.skipped) + len(suite.models)} models can't be run."
+        yield Finding("models-skipped", "error", message, "Mend them, or move them out of the folder.")
+
+
+def known_secrets(request: Request) -> list[str]:
+    """Those that a target was given, and so might print."""
+    variables = [f"{name}={value}" for name, value in os.environ.items()]
+    flags = [*request.options.engine_args, *request.trtexec_args]
+    return secrets_in([request.target, request.against or "", *flags, *variables])
+
+
+def _without_secrets(findings: Iterable[Finding], request: Request) -> Iterator[Finding]:
+    known = known_secrets(request)
+    for each in findings:
+        yield replace(
+            each, message=redact(each.message, known), evidence=each.evidence and redact(each.evidence, known)
+        )
 
 
 def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]:

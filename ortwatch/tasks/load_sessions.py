@@ -22,7 +22,6 @@ from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.providers import cuda_skipped, has_mode, providers_for
 
-MAX_CASES = 20_000
 _ONE_BUILD_TRACK = Finding(
     "track-unnamed",
     "warning",
@@ -35,7 +34,7 @@ _ONE_BUILD_TRACK = Finding(
 class Loaded:
     placed: dict[Job, Placement | Failure]
     unmeasured: list[Measurement]
-    """The cases of a model that the target lacks, and of a mode that the provider lacks."""
+    """The cases of a model that the target lacks or that can't be run, and of a mode that the provider lacks."""
     findings: list[Finding]
 
 
@@ -50,20 +49,19 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
         providers = providers_for(model, environment, with_baseline)
         try:
             file = _bring(plan, probed, model)
+            feeds = _fit(context, model, file)
         except TargetError as error:
             cases = _cases(model, providers, model.batches, model.dims)
             unmeasured += [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases]
             continue
-        feeds = fit_inputs(model, file)
         dims = {name: size for name, size in model.dims.items() if name in free_dims(file.inputs)}
         jobs += [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims)]
         findings += _notes(model, file, feeds)
         if not model.providers and "cuda" not in providers:
             findings.append(cuda_skipped(environment))
-        if len(jobs) > MAX_CASES:
-            raise InputError(
-                "too-large", f"The suite has over {MAX_CASES:,} cases.", "Split it, or list fewer batches."
-            )
+    for model, _ in plan.suite.skipped:
+        cases = _cases(model, providers_for(model, environment, with_baseline), model.batches, model.dims)
+        unmeasured += [Measurement(Result(case, "skipped")) for case in cases]
     if not unmeasured:
         check_dims(jobs)
     unmeasured += [_skipped(job.case) for job in jobs if not has_mode(job.case)]
@@ -81,6 +79,16 @@ def _bring(plan: Plan, probed: Probed, model: Model) -> ModelFile:
     if model.in_target:
         return probed.agent.examine(model.path)
     return probed.agent.upload({name: pieces_of(path) for name, path in plan.files[model.path].items()})
+
+
+def _fit(context: Context, model: Model, file: ModelFile) -> Feeds:
+    """Among many targets, one whose own file doesn't take the suite's inputs is at fault, and mustn't stop the rest."""
+    try:
+        return fit_inputs(model, file)
+    except InputError as error:
+        if not (model.in_target and context.purpose == "matrix"):
+            raise
+        raise TargetError(*error.args) from None
 
 
 def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims: dict[str, int]) -> Iterator[Case]:

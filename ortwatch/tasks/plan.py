@@ -33,7 +33,7 @@ def plan(context: Context) -> Plan:
     request = context.request
     target, *against = targets_of(request)
     context.track = request.track or target.track
-    suite, files = read_models(request)
+    suite, files = read_models(request, skipping=context.purpose != "matrix")
     context.suite = suite.name
     planned = Plan(suite, files, target, next(iter(against), None), context.track, {})
     try:

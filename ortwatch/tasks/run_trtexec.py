@@ -24,7 +24,7 @@ from ortwatch.records.trtexec import FLAGS_OPTION, Survey, Trial, Version, versi
 from ortwatch.targets.trtexec import MODEL_FOLDER, TIMES_FILE, TrtexecTarget, load_releases, release_named
 from ortwatch.tasks.compare_from_history import judge_from_history
 from ortwatch.tasks.context import Context
-from ortwatch.tasks.judge import judge
+from ortwatch.tasks.judge import judge, known_secrets
 from ortwatch.tasks.load_sessions import check_dims, dims_guessed
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
@@ -186,8 +186,9 @@ class _Trials:
             raise MeasureError(found.code, found.message, found.fix, _redacted(found).evidence)
 
     def _keep(self, job: Job, trial: Trial) -> None:
+        log = redact(trial.log, known_secrets(self._context.request))
         try:
-            keep_log(self._context.uuid, f"{job.case.model} batch {job.case.batch}", trial.log)
+            keep_log(self._context.uuid, f"{job.case.model} batch {job.case.batch}", log)
         except OSError as error:
             message = f"trtexec's logs can't be kept in {log_folder(self._context.uuid)}: {error.strerror}."
             fix = "Set ORTWATCH_HOME to a folder that can be written."

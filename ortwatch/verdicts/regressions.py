@@ -98,7 +98,8 @@ def _file_changed(measurement: Measurement, baseline: Baseline, what: str, paire
         facts.append(f"the device's share was {stored.device_share:.0%} and is {result.device_share:.0%}")
     message = f"{subject} changed since the baseline, run {baseline.run}. {judged}"
     evidence = f"Old against new, {result.case.title}: {'; '.join(facts)}" if facts else None
-    return Finding(f"{what}-changed", "warning", message, f"If that was meant: {accept}", evidence=evidence)
+    namesake = "If it is another model, give it its own `name` in a suite. " if what == "model" else ""
+    return Finding(f"{what}-changed", "warning", message, f"{namesake}If that was meant: {accept}", evidence=evidence)
 
 
 def _moved_to_cpu(result: Result, reference: Result, accept: str) -> list[Finding]:

@@ -8,7 +8,7 @@ import pytest
 
 from ortwatch.agent.backend import CPU, CUDA, TENSORRT
 from ortwatch.agent.c_api_table import FUNCTIONS
-from ortwatch.agent.tensors import ELEMENTS, STRING
+from ortwatch.agent.tensors import ELEMENTS, FOUR_BITS, STRING
 from ortwatch.data.arrays import dtype_of
 from ortwatch.targets.agent import ChildFailed
 from tests.support.models import write_model
@@ -61,7 +61,7 @@ def test_each_mode_answers_for_the_feed_that_it_was_last_given(worker, tmp_path,
 
 @pytest.mark.parametrize("mode", ["host", "device"])
 def test_every_numeric_type_arrives_unchanged_in_any_shape(worker, tmp_path, mode):
-    for element in set(ELEMENTS) - {STRING}:
+    for element in set(ELEMENTS) - {STRING, *FOUR_BITS}:
         if element > BFLOAT16 and OLDEST_LIBRARY in str(worker.library):
             continue  # 8-bit floats came with 1.16.
         if element >= BFLOAT16 and mode == "device" and not worker.library:
@@ -71,6 +71,18 @@ def test_every_numeric_type_arrives_unchanged_in_any_shape(worker, tmp_path, mod
             sent = (np.arange(np.prod(shape, dtype=int)) + 1).astype(dtype_of(element)).reshape(shape)
             got = worker.run(x=sent)["y"]
             assert (got.dtype, got.shape, got.tobytes()) == (sent.dtype, shape, sent.tobytes())
+
+
+@pytest.mark.parametrize(("element", "name", "lowest"), [(21, "uint4", 0), (22, "int4", -8)])
+def test_four_bit_integers_are_packed_as_the_runtime_packs_them(worker, tmp_path, element, name, lowest):
+    if OLDEST_LIBRARY in str(worker.library):
+        return  # They came later.
+    graph = f"""g ({name}[3, 5] x, float[3, 5] f) => (float[3, 5] y, {name}[3, 5] z) <float one = {{1}}> {{
+        y = DequantizeLinear(x, one)  z = QuantizeLinear<output_dtype = {element}>(f, one) }}"""
+    worker.open(write_model(tmp_path / "m.onnx", graph, '<ir_version: 10, opset_import: ["" : 21]>'))
+    values = np.arange(lowest, lowest + 15).reshape(3, 5)
+    got = worker.run(x=values.astype(dtype_of(element)), f=values.astype(np.float32))
+    assert got["y"].tolist() == got["z"].tolist() == values.tolist()
 
 
 def test_strings_arrive_unchanged(worker, tmp_path):

@@ -1,6 +1,7 @@
 """Fitting a suite's inputs to a model."""
 
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -157,6 +158,19 @@ def test_inputs_that_do_not_fit_get_the_file_the_cause_and_the_fix(attempt, said
         attempt()
     assert said in str(raised.value)
     assert raised.value.finding.fix
+
+
+def test_an_archive_of_python_objects_is_never_unpickled():
+    np.savez("data.npz", x=np.array([{}]))
+    with pytest.raises(InputError, match="never unpickled"):
+        fit(inputs={"x": Path("data.npz")})
+
+
+def test_the_files_of_many_models_are_not_all_kept_open():
+    path, before = saved(ROWS), len(os.listdir("/dev/fd"))
+    feeds = [fit(inputs={"x": path}) for _ in range(30)]
+    assert all((each.first(5).inputs["x"] == ROWS).all() for each in feeds)
+    assert len(os.listdir("/dev/fd")) <= before + 1
 
 
 @pytest.mark.parametrize("suffix", ["npy", "npz", "pb"])

@@ -68,6 +68,13 @@ def test_a_suite_from_windows_reads_the_same(encoding):
     assert read(typed, encoding) == read(f'batches = [8]\nproviders = ["cuda"]\nmodes = ["device"]\n{MODEL}')
 
 
+@pytest.mark.parametrize(("saved", "typed"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_an_accent_in_a_path_may_be_encoded_either_way(saved, typed):
+    path = write_model(Path("sub", f"{saved} b.onnx"))
+    (model,) = read(f"[[models]]\npath = '~\\sub\\{typed} b.onnx'").models
+    assert path.samefile(model.path)
+
+
 def test_names_with_dots_need_no_quotes():
     (model,) = read(MODEL + 'inputs = { input.1 = 0.5, input.2 = "x.npy" }\ndims.p2o.Dynamic.0 = 7').models
     assert (model.inputs, model.dims) == ({"input.1": 0.5, "input.2": Path("x.npy")}, {"p2o.Dynamic.0": 7})
@@ -87,12 +94,16 @@ def test_names_with_dots_need_no_quotes():
         (MODEL + f"inputs = {{ x = {10**400} }}", "line 3: 'x' can't be 1000", "64 bits"),
         ("batches = [1, 0]\n" + MODEL, "line 1: 'batches' can't be 0", "greater than 0"),
         ("modes = 'gpu'\n" + MODEL, "line 1: 'modes' can't be 'gpu'", "'device'"),
-        ("providers = 'cdua'\n" + MODEL, "unknown provider 'cdua'", "Did you mean 'cuda'?"),
-        ("options.cpu.threads = 2\n" + MODEL, "cpu takes no options", "`threads`"),
+        ("providers = 'cdua'\n" + MODEL, "line 1: unknown provider 'cdua'", "Did you mean 'cuda'?"),
+        ("providers = 'cpu'\n" + MODEL + "providers = 'gpu'", "line 4: unknown provider 'gpu'", "mean 'cuda'"),
+        (MODEL + "[speed]\ngate = 'cdua'", "line 4: unknown provider 'cdua'", "'cuda'"),
+        (MODEL + "[models.options.cdua]\ndevice_id = 1", "line 3: unknown provider 'cdua'", "'cuda'"),
+        (MODEL + '[[models]]\npath = "https://me:pw@example.org/a.onnx"', "line 4: https://me:***@", "Download"),
+        ("options.cpu.threads = 2\n" + MODEL, "line 1: the provider cpu takes no options", "`threads`"),
         ("options.cuda.enable_cuda_graph = true\n" + MODEL, "replay its first input", '"cuda-graph"'),
         ('[[models]]\npath = "sub\\new.onnx"', "line 2: 'path' can't be", "'single quotes'"),
         ('[[models]]\npath = "sub\\model.onnx"', "line 2", "'single quotes'"),
-        ('[[models]]\npath = "b.onnx"', "there is nothing at b.onnx", "relative to the suite"),
+        ('[[models]]\npath = "b.onnx"', "line 2: there is nothing at b.onnx", "relative to the suite"),
         ('[models]\npath = "b.onnx"', "list of tables", "[[models]]"),
         ("threads =\u00a01\n" + MODEL, "line 1", "no-break space"),
         ("threads = '1'\n" + MODEL, "line 1: 'threads' can't be '1'", "without quotes"),
@@ -109,9 +120,12 @@ def test_a_wrong_suite_gets_its_file_the_cause_and_the_fix(text, message, fix):
     assert fix in raised.value.finding.fix
 
 
-def test_two_models_of_one_name_are_refused():
-    with pytest.raises(InputError, match="2 models of the suite 'suite' are called 'a'"):
-        read(MODEL * 2)
+def test_the_models_of_two_hugging_face_repositories_are_refused_until_they_are_named():
+    paths = [str(write_model(Path(repository, "onnx/model.onnx"))) for repository in ("one", "two")]
+    with pytest.raises(InputError, match=f"called 'onnx': {paths[0]} and {paths[1]}. In a TOML suite.* name = "):
+        names(*paths)
+    suite = read("".join(f"[[models]]\npath = '{path}'\nname = '{path[:3]}'\n" for path in paths))
+    assert [model.name for model in suite.models] == ["one", "two"]
 
 
 @pytest.mark.parametrize("argument", ["", "absent", "absent.toml", "~nobody-here/a", "x" * 300 + ".toml", "\udcff"])

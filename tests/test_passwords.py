@@ -1,0 +1,161 @@
+"""Passwords are planted wherever a user can give one, and then looked for in all that ortwatch prints or keeps."""
+
+import gzip
+import os
+import re
+import sqlite3
+from base64 import b64decode
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from ortwatch.records.home import home
+from tests.support.chain import suite_of
+from tests.support.command import ortwatch
+from tests.support.models import DOUBLE
+from tests.support.receiver import receiving
+from tests.support.trtexec import use_stand_ins
+
+MARK = b"hunter2"
+"""Every password holds it, on both sides of any character that might be taken for its end."""
+VARIABLES = {
+    "APP_TOKEN": "hunter2-of-a-variable",
+    "ORT_LICENSE_KEY": "hunter2",
+    "ORT_CACHE": "https://me:hunter2/@hunter2@cache.example/engines?sig=hunter2",
+    "ORT_STORE": "host=store.example password=hunter2",
+}
+ENGINE_FLAGS = [
+    "--engine-arg=--env=DB_PASSWORD=hunter2 &hunter2",
+    *("--engine-arg=-e", "--engine-arg=PGPASS=hunter2"),
+    "--engine-arg=--env=ORT_MIRROR=https://hunter2@mirror.example",
+]
+TELLTALE = """exec:sh -c 'echo "no login with $APP_TOKEN" >&2; exit 1'"""
+
+
+class Search:
+    """Runs commands, and gathers what they print and the reports that they write."""
+
+    def __init__(self, folder):
+        self.folder, self.texts = folder / "out", {}
+        self.folder.mkdir()
+
+    def command(self, *arguments):
+        done = ortwatch(*arguments, **VARIABLES)
+        self.texts[f"command {len(self.texts)}, {arguments[0]}"] = (done.stdout + done.stderr).encode()
+        return done
+
+    def reports(self, flag, name):
+        return [f"{flag}={self.folder}/{name}.{kind}" for kind in ("html", "md", "xml")]
+
+    def write_out(self, *db):
+        commands = [
+            ("report", *self.reports("--out", "history")),
+            *(("export", f"--out={self.folder}/history.{kind}") for kind in ("jsonl", "csv")),
+            ("show", "last"),
+        ]
+        assert [self.command(*each, *db).code for each in commands] == [0] * len(commands)
+
+    def everything(self):
+        found = dict(self.texts)
+        for root in (self.folder, home(), os.environ["PREFECT_HOME"]):
+            for folder, _, names in os.walk(root):
+                for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
+                    with open(path, "rb") as file:
+                        found[path] = file.read()
+        for path in [path for path in found if path.endswith(".html")]:
+            packed = re.findall(rb"H4sIA[\w+/=]{100,}", found[path])  # gzip, in base64
+            found[path] += b"".join(gzip.decompress(b64decode(each)) for each in packed)
+            assert b"double" in found[path]
+        return found
+
+    def leaks(self):
+        near = re.compile(rb".{0,60}%b.{0,20}" % MARK)
+        return {
+            place: near.search(data, max(data.index(MARK) - 60, 0))[0]
+            for place, data in self.everything().items()
+            if MARK in data
+        }
+
+
+@pytest.fixture
+def search(tmp_path):
+    return Search(tmp_path)
+
+
+@pytest.fixture
+def suite(tmp_path):
+    return suite_of(tmp_path, 'batches = 1\nproviders = "cpu"\nthreads = 1\nspeed.budget = 0.001\n', double=DOUBLE)
+
+
+def rows_of(url):
+    with psycopg.connect(url) as connection:
+        tables = connection.execute("select tablename from pg_tables where schemaname = 'public'").fetchall()
+        return repr([connection.execute(f'select * from "{name}"').fetchall() for (name,) in tables]).encode()
+
+
+def test_no_password_given_to_a_run_is_shown_stored_or_sent(search, suite, ort_image, postgres_url, monkeypatch):
+    db = f"--db={postgres_url}"
+    with receiving() as receiver:
+        monkeypatch.setenv("ORTWATCH_NOTIFY", receiver.url)
+        flags = suite, db, "--track=app"
+        passed = search.command("run", *flags, f"--target=podman:{ort_image}", *ENGINE_FLAGS, "--json")
+        lost = search.command("run", *flags, f"--target={TELLTALE}", "--direct", *search.reports("--report", "run"))
+    here = search.command("run", suite, db, "--direct", "--json")
+    search.write_out(db)
+    search.texts |= {"the history": rows_of(postgres_url), "the notices": repr(receiver.messages).encode()}
+
+    assert search.leaks() == {}
+    # Each got as far as a place that would have kept it.
+    assert (passed.code, lost.code, here.code, len(receiver.messages)) == (0, 3, 0, 1)
+    assert passed.json["environment"]["variables"]["ORT_MIRROR"] == "https://mirror.example"
+    assert here.json["environment"]["variables"]["ORT_STORE"] == "host=store.example password=***"
+    assert b"no login with ***" in search.texts["the history"]
+    with closing(sqlite3.connect(home() / "prefect" / "prefect.db")) as prefect:
+        ((parameters,),) = prefect.execute("select parameters from flow_run")
+    assert "postgresql://ortwatch:***@" in parameters
+    assert "--env=DB_PASSWORD=***" in parameters
+
+
+@pytest.mark.full
+def test_no_password_given_to_pip_a_build_or_trtexec_is_shown_or_stored(
+    search, suite, ort_image, tmp_path, monkeypatch
+):
+    use_stand_ins(monkeypatch, "8.6")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    (tmp_path / "Dockerfile").write_text(
+        f'FROM {ort_image}\nARG INDEX_TOKEN\nARG PASSWORD\nRUN echo "refused $INDEX_TOKEN and $PASSWORD"; exit 1\n'
+    )
+    (tmp_path / "axes.toml").write_text(
+        'dockerfile = "Dockerfile"\nengine = "podman"\n'
+        'build_flags = ["--network=none", "--pull=never", "--build-arg", "PASSWORD=hunter2-of-a-flag"]\n'
+        '[axes]\nINDEX_TOKEN = ["hunter2 of an axis hunter2"]'
+    )
+    with receiving() as index:
+        url = f"http://me:hunter2@127.0.0.1:{index.server_port}/simple"
+        pip = f"--target=pip:onnxruntime==1.22.0 --no-config --index-url {url}"
+        targets = pip, "--target=trtexec:8.6", f"--axes={tmp_path}/axes.toml", *ENGINE_FLAGS
+        reports = search.reports("--report", "matrix")
+        grid = search.command(
+            "matrix", suite, *targets, *reports, "--direct", "--log", "--", "--plugins=a?token=hunter2"
+        )
+        found = search.command("bisect", suite, "--target=local", pip, "--direct", "--json")
+    search.write_out()
+
+    assert search.leaks() == {}
+    assert (grid.code, found.code) == (3, 3)
+    kept = search.everything()
+    assert all(said in kept[f"{search.folder}/history.jsonl"] for said in (b"install-failed", b"refused *** and ***"))
+    assert any(b"token=***" in data for path, data in kept.items() if "trtexec-logs" in path)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run", "--direct", "postgresql://me:hunter2@127.0.0.1/history"],
+        ["history", "postgresql://me:hunter2@127.0.0.1/history"],
+        ["history", "--db=mysql://me:hunter2 hunter2@127.0.0.1/history"],
+    ],
+)
+def test_a_url_in_the_wrong_place_is_refused_without_its_password(search, arguments):
+    assert (search.command(*arguments).code, search.leaks()) == (2, {})
