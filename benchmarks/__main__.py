@@ -6,7 +6,19 @@ import sys
 
 from ortwatch.server import NO_TELEMETRY
 
-MODULES = ("timing", "command", "server", "targets", "pairs", "doctor", "trigger", "change_points", "history", "matrix")
+MODULES = (
+    "timing",
+    "command",
+    "server",
+    "targets",
+    "pairs",
+    "doctor",
+    "trigger",
+    "change_points",
+    "history",
+    "matrix",
+    "models",
+)
 
 os.environ.update(NO_TELEMETRY)
 missed = False
