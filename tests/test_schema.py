@@ -14,6 +14,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.run import OperatorChange
 from ortwatch.report.totals import Total
 from tests.support.histories import simulate_history
+from tests.support.models import write_model
 from tests.support.schema import SCHEMA, checked, keys_of
 from tests.support.transfers import command
 
@@ -51,6 +52,20 @@ def test_a_later_releases_keys_are_allowed_anywhere(db, words):
     only_its_own = {"$defs": SCHEMA["$defs"], "$ref": f"#/$defs/{words.split()[0]}"}
     Draft202012Validator(only_its_own).validate(document)
     assert not any(each.get("additionalProperties") is False for each in objects_in(SCHEMA))
+
+
+def test_decisions_and_reports_are_described(db, tmp_path):
+    assert command("accept", 29, "--retire", "--reason=a new model", "--db", db)["accepted"] == 36
+    assert command("exclude", 2, "--db", db)["excluded"]
+    assert command("show", 29, "--db", db)["decisions"]
+    assert command("report", "--out", tmp_path / "state.md", "--db", db)["files"]
+
+
+def test_a_matrix_and_a_bisection_are_described(tmp_path):
+    flags = write_model(tmp_path / "m.onnx"), "--direct", "--batch=1", "--provider=cpu", "--target=local"
+    absent = f"--target=python:{tmp_path}/absent"
+    assert command("matrix", *flags, absent, code=3)["fastest"]
+    assert [each["state"] for each in command("bisect", *flags, absent, code=3)["targets"]] == ["good", "unknown"]
 
 
 @pytest.mark.parametrize(
