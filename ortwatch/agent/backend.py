@@ -27,6 +27,11 @@ class Settings(NamedTuple):
     profile: str | None
     """Where the name of the profile's file starts, if there is to be one."""
 
+    @property
+    def device_id(self) -> int:
+        """Which GPU, for CUDA and TensorRT."""
+        return int(self.options.get("device_id", 0))
+
 
 class Call(NamedTuple):
     run: Callable[[], Any]

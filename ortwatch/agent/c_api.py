@@ -73,7 +73,7 @@ class CSession:
         self._api, self._session, self._settings, self._providers = api, session, settings, providers
         count = api.get("SessionGetOutputCount", session)
         self._all_outputs = [api.text("SessionGetOutputName", session, index).decode() for index in range(count)]
-        self._gpu = int(settings.options.get("device_id", 0)) if settings.provider in _NVIDIA else None
+        self._gpu = settings.device_id if settings.provider in _NVIDIA else None
         self._captured: tuple[Call, dict[str, Handle], object] | None = None
 
     def providers(self) -> list[str]:

@@ -11,7 +11,7 @@ import time
 from typing import Callable
 
 from .capture import Capture
-from .frames import Blob, Channel, Closed, Garbled, Message
+from .frames import Blob, Channel, Closed, Garbled, Message, Reply
 
 _SCRIPT = "import sys; sys.path[:] = [p for p in sys.path if p] + [{root!r}]; from {package}.worker import main; main()"
 
@@ -44,7 +44,7 @@ class Child:
         self._deadline = 0.0
         self._paused = False
 
-    def ask(self, request: Message, blob: Blob, timeout: float) -> tuple[Message, Blob]:
+    def ask(self, request: Message, blob: Blob, timeout: float) -> Reply:
         """The child's reply or its `failure`, with the `output` that it printed."""
         self._deadline = time.monotonic() + timeout
         if self._paused:

@@ -6,10 +6,11 @@ import json
 import os
 import select
 import struct
-from typing import Any, Callable, Dict, Union
+from typing import Any, Callable, Dict, Tuple, Union
 
 Message = Dict[str, Any]
 Blob = Union[bytes, bytearray, memoryview]
+Reply = Tuple[Message, Blob]
 Wait = Callable[[int, bool], None]
 """Returns once a descriptor can be read (False) or written (True), or raises."""
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import re
 import shutil
 import subprocess
 
-from . import procfs
+from . import elf, procfs
 
 PYTHON = re.compile(r"python(3(\.\d+t?)?)?")
 _LOADER = re.compile(r"ld-(linux.*|musl.*|[\d.]+\.so)")
@@ -70,11 +69,8 @@ def _shebang(file: str) -> str:
 
 
 def _holds(program: str, text: bytes) -> bool:
-    try:
-        with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return data[:4] == b"\x7fELF" and data.find(text) >= 0
-    except (OSError, ValueError):
-        return False
+    with elf.mapped(program) as data:
+        return data[:4] == b"\x7fELF" and data.find(text) >= 0
 
 
 def _output(command: list[str], variables: dict[str, str]) -> str:

@@ -69,7 +69,7 @@ class PythonSession:
         self._session, self._settings = session, settings
         self._names = list(settings.outputs)
         self._device = _DEVICES.get(settings.provider, "cpu")
-        self._device_id = int(settings.options.get("device_id", 0)) if self._device == "cuda" else 0
+        self._device_id = settings.device_id if self._device == "cuda" else 0
         self._captured: tuple[Call, dict[str, Any]] | None = None
 
     def providers(self) -> list[str]:

@@ -14,15 +14,14 @@ import shutil
 import signal
 import sys
 import time
-from typing import Any, Tuple
+from typing import Any
 
 from . import files, libraries
 from .child import Child
 from .discovery import Search
-from .frames import PIECE, Blob, Channel, Closed, Message
+from .frames import PIECE, Blob, Channel, Closed, Message, Reply
 from .graph import BadModel, read_graph
 
-Reply = Tuple[Message, Blob]
 HEARTBEAT_SECONDS = 5
 
 

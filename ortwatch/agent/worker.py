@@ -12,14 +12,13 @@ import sys
 import time
 import traceback
 from array import array
-from typing import Any, Tuple
+from typing import Any
 
 from . import libraries, machine, memory, nvidia, profile, tensors
 from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
-from .frames import MAX_BLOB, Blob, Channel, Closed, Message
+from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
 from .graph import read_graph
 
-Reply = Tuple[Message, Blob]
 _PR_SET_PDEATHSIG = 1
 
 
@@ -68,7 +67,7 @@ class Worker:
     def open(self, blob: Blob, case: str, settings: Message) -> Reply:
         chosen = Settings(**settings)
         if chosen.provider in (CUDA, TENSORRT) and self._gpu_memory is None:
-            self._gpu_memory = nvidia.GpuMemory(int(chosen.options.get("device_id", 0)))
+            self._gpu_memory = nvidia.GpuMemory(chosen.device_id)
         if not self._sessions:
             memory.reset_peak()
         started = time.perf_counter()
