@@ -9,7 +9,7 @@ import hashlib
 import os
 import shutil
 import time
-from typing import Callable
+from typing import Callable, Iterator
 
 from .frames import PIECE
 
@@ -43,13 +43,17 @@ def model_hash(file_hashes: list[str]) -> str:
     return file_hashes[0] if len(file_hashes) == 1 else hashlib.sha256("".join(file_hashes).encode()).hexdigest()
 
 
-def file_hash(path: str, meanwhile: Callable[[], None]) -> str:
+def file_hash(path: str, meanwhile: Callable[[], None] = lambda: None) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        for piece in iter(lambda: file.read(PIECE), b""):
-            digest.update(piece)
-            meanwhile()
+    for piece in pieces_of(path):
+        digest.update(piece)
+        meanwhile()
     return digest.hexdigest()
+
+
+def pieces_of(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(PIECE), b"")
 
 
 def model_files(path: str, external: list[str]) -> dict[str, str]:

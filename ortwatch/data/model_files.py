@@ -40,7 +40,7 @@ def read_models(request: Request, skipping: bool = False) -> tuple[Suite, dict[s
 def examine_model(path: str) -> ModelFile:
     """What an agent would say of it, for a target that has none."""
     file = _describe(path)
-    return replace(file, hash=model_hash([file_hash(each, lambda: None) for each in file.files.values()]))
+    return replace(file, hash=model_hash([file_hash(each) for each in file.files.values()]))
 
 
 def _describe(path: str) -> ModelFile:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from ortwatch.agent.files import model_files
+from ortwatch.agent.files import model_files, pieces_of
 from ortwatch.agent.frames import PIECE
 from ortwatch.agent.graph import BadModel, read_graph
 from ortwatch.data.arrays import Array
@@ -25,7 +25,7 @@ from ortwatch.records.model_file import ModelFile
 from ortwatch.records.progress import silent
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.suite import Model
-from ortwatch.targets.agent import Agent, ChildFailed, pieces_of
+from ortwatch.targets.agent import Agent, ChildFailed
 from ortwatch.targets.kinds import parse_target
 from ortwatch.targets.probe import probe
 from ortwatch.verdicts.failures import diagnose

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import count
 from typing import Any, Literal, TypeVar
 
@@ -149,8 +149,3 @@ class Agent:
             texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}
             raise ChildFailed(self.parse(Failure, {"kind": failure.get("kind"), "stage": stage, **texts}))
         return reply, data
-
-
-def pieces_of(path: str) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        yield from iter(partial(file.read, PIECE), b"")

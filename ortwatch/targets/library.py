@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ortwatch.agent import variables
 from ortwatch.agent.discovery import library_in
+from ortwatch.agent.files import file_hash
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.targets import boot
@@ -42,9 +43,5 @@ def _build_id(library: Path) -> str:
     relevant = {
         name: value for name, value in variables.relevant(os.environ).items() if not name.startswith(_BESIDE_THE_POINT)
     }
-    return "sha256:" + hashlib.sha256(json.dumps([list(map(_hash, files)), relevant]).encode()).hexdigest()
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    hashes = [file_hash(str(file)) for file in files]
+    return "sha256:" + hashlib.sha256(json.dumps([hashes, relevant]).encode()).hexdigest()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ortwatch.agent.files import pieces_of
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, readable_outputs
 from ortwatch.data.shapes import free_dims
@@ -16,7 +17,6 @@ from ortwatch.records.measurement import Failure, Measurement, Placement
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
 from ortwatch.records.suite import Model
-from ortwatch.targets.agent import pieces_of
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
