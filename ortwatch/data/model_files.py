@@ -43,6 +43,11 @@ def examine_model(path: str) -> ModelFile:
     return replace(file, hash=model_hash([file_hash(each) for each in file.files.values()]))
 
 
+def local_files(path: str) -> dict[str, str]:
+    """The files to send for one model. It refuses what is no model."""
+    return model_files(path, _graph(path).external)
+
+
 def _describe(path: str) -> ModelFile:
     """Without its hash, which would take reading all of it."""
     graph = _graph(path)

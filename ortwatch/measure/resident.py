@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from ortwatch.agent.files import model_files, pieces_of
+from ortwatch.agent.files import pieces_of
 from ortwatch.agent.frames import PIECE
-from ortwatch.agent.graph import BadModel, read_graph
 from ortwatch.data.arrays import Array
 from ortwatch.data.columns import Stored
 from ortwatch.data.feeds import Feeds, SampleSet
 from ortwatch.data.inputs import fit_inputs
+from ortwatch.data.model_files import local_files
 from ortwatch.data.signatures import load_signatures
 from ortwatch.data.suites import IN_TARGET
 from ortwatch.measure.job import Job
@@ -108,7 +108,7 @@ class Resident:
                 raise InputError(error.finding.code, f"The data {cause}", fix) from None
         if source.startswith(IN_TARGET):
             return agent.examine(source.removeprefix(IN_TARGET))
-        return agent.upload({name: pieces_of(path) for name, path in _files(source).items()})
+        return agent.upload({name: pieces_of(path) for name, path in local_files(source).items()})
 
     def _prove(self, agent: Agent, feeds: Feeds) -> None:
         self._session = None
@@ -152,12 +152,5 @@ def _gpu_provider(agent: Agent, environment: Environment) -> str:
 
 def _model_path(given: str) -> str:
     path = os.path.abspath(os.path.join(given, "model.onnx") if os.path.isdir(given) else given)
-    _files(path)  # Refuse what is no model before anything is started.
+    local_files(path)  # Refuse what is no model before anything is started.
     return path
-
-
-def _files(path: str) -> dict[str, str]:
-    try:
-        return model_files(path, read_graph(path).external)
-    except BadModel as error:
-        raise InputError(error.code, f"{path} {error.cause}.", error.fix) from None
