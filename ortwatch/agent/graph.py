@@ -20,7 +20,8 @@ _INT64 = 7
 _LISTS = {7, 8, 9}
 _NO_NAMES = ("?", "None", "-1")
 """What some exporters call every free dimension, though they differ."""
-_PULL = "Run `git lfs install && git lfs pull` in its clone."
+LFS_POINTER = b"version https://git-lfs"
+LFS_FIX = "Run `git lfs install && git lfs pull` in its clone."
 _DOWNLOAD_AGAIN = "Copy or download the file again, and compare its size and hash with the original's."
 
 
@@ -63,8 +64,8 @@ def _reason(error: Exception) -> str:
 def _refuse_lookalikes(start: bytes) -> None:
     if not start:
         raise BadModel("is empty", _DOWNLOAD_AGAIN)
-    if start.startswith(b"version https://git-lfs"):
-        raise BadModel("is a Git LFS pointer, not the model", _PULL)
+    if start.startswith(LFS_POINTER):
+        raise BadModel("is a Git LFS pointer, not the model", LFS_FIX)
     if start[4:8] == b"ORTM":
         raise BadModel("is in the .ort format", "Name the .onnx file that it was converted from.", "unsupported")
 
@@ -204,6 +205,6 @@ def _flaw_of(path: str, size: int) -> tuple[str, str] | None:
             start, length = file.read(64), file.seek(0, os.SEEK_END)
     except OSError as error:
         return f"which can't be read: {_reason(error)}", "Check its permissions."
-    if start.startswith(b"version https://git-lfs"):
-        return "which is a Git LFS pointer", _PULL
+    if start.startswith(LFS_POINTER):
+        return "which is a Git LFS pointer", LFS_FIX
     return (f"which is truncated: it has {length:,} bytes of {size:,}", _DOWNLOAD_AGAIN) if length < size else None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ortwatch.agent.graph import LFS_FIX, LFS_POINTER
 from ortwatch.agent.tensors import ELEMENT_BY_NAME, ELEMENTS, FOUR_BITS, NOT_IN_NUMPY, STRING, Tensor, Tensors
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import Value
@@ -129,9 +130,8 @@ def _read(path: Path, most: int) -> bytes:
     except OSError as error:
         message = f"{path} can't be read: {error.strerror}."
         raise InputError("bad-tensor-file", message, "Check the path, which is relative to the suite's file.") from None
-    if data.startswith(b"version https://git-lfs"):
-        fix = "Run `git lfs install && git lfs pull` in its clone."
-        raise InputError("bad-tensor-file", f"{path} is a Git LFS pointer, not the data.", fix)
+    if data.startswith(LFS_POINTER):
+        raise InputError("bad-tensor-file", f"{path} is a Git LFS pointer, not the data.", LFS_FIX)
     return data
 
 

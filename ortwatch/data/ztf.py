@@ -8,6 +8,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from ortwatch.agent.graph import LFS_POINTER
 from ortwatch.records.finding import MeasureError
 
 COMMIT = "8ebd463d63b56ba841061c5b9f81e142941227a8"
@@ -70,7 +71,7 @@ def download(model: Model) -> bytes:
     sha256 = hashlib.sha256(content).hexdigest()
     if sha256 == model.sha256:
         return content
-    if content.startswith(b"version https://git-lfs"):
+    if content.startswith(LFS_POINTER):
         cause = "it is a Git LFS pointer, not the model"
     elif len(content) > model.size:
         cause = f"it is longer than the pinned {model.size} bytes"
