@@ -1,13 +1,11 @@
 """`docker:IMAGE` and `podman:IMAGE`: an image, as it is."""
 
-from dataclasses import replace
-
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import InputError, MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.secrets import redact
-from ortwatch.targets import engine_args, entry_point, reference
+from ortwatch.targets import engine_args, reference
 from ortwatch.targets.agent import Agent, Runtime
 from ortwatch.targets.baseline_tags import held_image, our_tags
 from ortwatch.targets.connection import Unreachable
@@ -41,9 +39,9 @@ class ImageTarget(Target):
     def start(self, progress: Progress) -> Agent:
         resolved = self._resolve(progress)
         launch = Launch(self.name, self._engine, resolved.image, self._flags, self._grant)
-        entry = self._entry_point(launch)
+        entry = launch.entry_point(self._options.keep_entry_point)
         self.build_id = resolved.image.build_id
-        self.image = replace(resolved.image.record(self._reference.text, resolved.digest), entry_point=entry.decision)
+        self.image = resolved.image.record(self._reference.text, resolved.digest, entry.decision)
         try:
             agent = self._agent(launch, entry, progress)
         except Unreachable as error:
@@ -79,10 +77,6 @@ class ImageTarget(Target):
             return None
         image = inspect(self._engine, name.text) if self._puller.pull(name.text).ok else None
         return image if image and image.build_id == build.id else None
-
-    def _entry_point(self, launch: Launch) -> EntryPoint:
-        keep = self._options.keep_entry_point
-        return entry_point.choose(launch.image.entry_point, self._flags, keep, launch.end_of_file)
 
     def _agent(self, launch: Launch, entry: EntryPoint, progress: Progress) -> Agent:
         if self._options.python:

@@ -15,6 +15,7 @@ from ortwatch.targets.connection import Unreachable
 from ortwatch.targets.container import LABEL, Container, new_name, removal
 from ortwatch.targets.engine import Engine
 from ortwatch.targets.engine_args import value_of
+from ortwatch.targets.entry_point import EntryPoint, choose
 from ortwatch.targets.gpus import Grant
 from ortwatch.targets.stored_image import StoredImage
 
@@ -43,7 +44,10 @@ class Launch:
     engine_args: Sequence[str]
     grant: Grant
 
-    def end_of_file(self, path: str) -> str:
+    def entry_point(self, keep: bool) -> EntryPoint:
+        return choose(self.image.entry_point, self.engine_args, keep, self._end_of_file)
+
+    def _end_of_file(self, path: str) -> str:
         """Nothing, if the image has no shell, and so no scripts."""
         return self.engine.ask("run", *self.arguments(new_name(), [], ["sh", "-c", _END_OF_FILE, "sh", path])).text
 

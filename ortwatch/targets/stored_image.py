@@ -29,10 +29,10 @@ class StoredImage:
     in_a_registry: bool | None
     """None where the engine can't tell: Podman and containerd give a digest to an image that was built here too."""
 
-    def record(self, name: str, digest: str | None) -> Image:
+    def record(self, name: str, digest: str | None, entry_point: str) -> Image:
         labels = (self.labels.get(f"org.opencontainers.image.{key}") for key in ("revision", "source", "version"))
         revision, source, version = (redact(label) if label else None for label in labels)
-        return Image(name, self.id, digest, self.created, revision, source, version)
+        return Image(name, self.id, digest, self.created, revision, source, version, entry_point)
 
 
 def inspect(engine: Engine, name: str) -> StoredImage | None:

@@ -15,7 +15,7 @@ from ortwatch.records.progress import Progress
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.serial import record_of
 from ortwatch.records.trtexec import Releases, Survey, Trial
-from ortwatch.targets import engine_args, entry_point, reference
+from ortwatch.targets import engine_args, reference
 from ortwatch.targets.agent import Agent
 from ortwatch.targets.container import sweep
 from ortwatch.targets.engine import ENGINES, Engine
@@ -96,10 +96,9 @@ class TrtexecTarget(Target):
         puller = Puller(engine, self._options.pull, engine_args.value_of(self._flags, "--platform"))
         resolved = puller.resolve(self._reference, progress)
         launch = Launch(self.name, engine, resolved.image, self._flags, self._grants[engine.name])
-        keep = self._options.keep_entry_point
-        entry = entry_point.choose(launch.image.entry_point, self._flags, keep, launch.end_of_file)
+        entry = launch.entry_point(self._options.keep_entry_point)
         self.build_id, self.notes = resolved.image.build_id, resolved.notes
-        self.image = replace(resolved.image.record(self._reference.text, resolved.digest), entry_point=entry.decision)
+        self.image = resolved.image.record(self._reference.text, resolved.digest, entry.decision)
         self._prepared = launch, entry.kept
 
     def survey(self, progress: Progress) -> Survey:
