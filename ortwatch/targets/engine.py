@@ -8,7 +8,7 @@ from typing import IO
 
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.secrets import redact
-from ortwatch.targets.children import run_child
+from ortwatch.targets.preparing import run_program
 
 ENGINES = ("docker", "podman")
 PULL_SECONDS = 7200
@@ -31,7 +31,7 @@ class Engine:
             message = f"{self.name} isn't installed, or isn't on the PATH."
             raise MeasureError("engine-missing", message, f"Install it, or use {other}:IMAGE.")
         try:
-            done = run_child([self.name, *arguments], stdin, seconds)
+            done = run_program([self.name, *arguments], stdin, seconds)
         except subprocess.TimeoutExpired:
             raise self._unreachable(f"`{self.name} {arguments[0]}` gave no answer in {seconds:.0f} s") from None
         except OSError as error:

@@ -9,7 +9,7 @@ from uv import find_uv_bin
 
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.secrets import redact
-from ortwatch.targets.children import run_child
+from ortwatch.targets.preparing import run_program
 
 
 class UvFailed(Exception):
@@ -19,7 +19,7 @@ class UvFailed(Exception):
 def uv(*arguments: str | Path, quiet: bool = True) -> str:
     """What it said."""
     command = [find_uv_bin(), *["--quiet"] * quiet, "--color=never", *arguments]
-    done = run_child(command)
+    done = run_program(command)
     said = done.stderr.decode(errors="replace")
     if done.returncode:
         raise UvFailed(redact(said.strip())[-1500:])

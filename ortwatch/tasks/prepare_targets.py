@@ -5,8 +5,8 @@ from multiprocessing.pool import ThreadPool
 
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.progress import Progress, silent
-from ortwatch.targets.children import end_children
 from ortwatch.targets.dockerfile import build
+from ortwatch.targets.preparing import end_programs
 from ortwatch.tasks.member import Member
 
 AT_ONCE = 4
@@ -21,7 +21,7 @@ def prepare_targets(members: Sequence[Member], progress: Progress) -> None:
             for done, _ in enumerate(pool.imap_unordered(_prepare, members), 1):
                 progress("Preparing the targets", done, len(members))
     finally:
-        end_children()  # Or they would go on into the next run's timing.
+        end_programs()  # Or they would go on into the next run's timing.
 
 
 def _prepare(member: Member) -> None:

@@ -8,23 +8,23 @@ from typing import IO
 _running: set[subprocess.Popen[bytes]] = set()
 
 
-def run_child(
+def run_program(
     command: Sequence[str | Path], stdin: IO[bytes] | None = None, seconds: float | None = None
 ) -> subprocess.CompletedProcess[bytes]:
     """As `subprocess.run`, with both streams captured."""
     pipes = subprocess.PIPE
-    with subprocess.Popen(command, stdin=stdin or subprocess.DEVNULL, stdout=pipes, stderr=pipes) as child:
-        _running.add(child)
+    with subprocess.Popen(command, stdin=stdin or subprocess.DEVNULL, stdout=pipes, stderr=pipes) as process:
+        _running.add(process)
         try:
-            stdout, stderr = child.communicate(timeout=seconds)
+            stdout, stderr = process.communicate(timeout=seconds)
         except BaseException:
-            child.kill()
+            process.kill()
             raise
         finally:
-            _running.discard(child)
-    return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
+            _running.discard(process)
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
 
-def end_children() -> None:
-    for child in list(_running):
-        child.terminate()
+def end_programs() -> None:
+    for process in list(_running):
+        process.terminate()
