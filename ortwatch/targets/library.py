@@ -25,7 +25,7 @@ class LibraryTarget(Target):
         super().__init__(text)
         path = os.path.abspath(os.path.expanduser(given))
         self._path = Path(library_in(path) or library_in(f"{path}/lib") or path)
-        self.environment = f"lib:{self._path}"
+        self.restart_as = f"lib:{self._path}"
 
     def start(self, progress: Progress) -> Agent:
         try:

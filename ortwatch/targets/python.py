@@ -16,7 +16,7 @@ class PythonTarget(Target):
     def __init__(self, text: str, python: str, runtime: Runtime) -> None:
         super().__init__(text)
         self._python, self._runtime = python, runtime
-        self.environment = f"{'venv' if runtime.pip_libraries else 'python'}:{python}"
+        self.restart_as = f"{'venv' if runtime.pip_libraries else 'python'}:{python}"
 
     def start(self, progress: Progress) -> Agent:
         return Agent(Connection(self.name, [self._python, *boot.ARGUMENTS]), self._runtime)

@@ -14,7 +14,7 @@ class Target(ABC):
     image: Image | None = None
     build_id: str | None = None
     """Known after `start`, where the target has an identity of its own; else the environment is fingerprinted."""
-    environment: str | None = None
+    restart_as: str | None = None
     """For an environment on this machine, a target that starts it again from any folder and any installation."""
 
     def __init__(self, text: str) -> None:

@@ -23,13 +23,13 @@ from ortwatch.targets.target import Target
 
 def note_place(target: Target) -> str | None:
     """For an environment on this machine, write down how to start it, and return the note's name."""
-    if not target.environment:
+    if not target.restart_as:
         return None
-    place = _digest(target.environment)
+    place = _digest(target.restart_as)
     with suppress(OSError, MeasureError):  # With a read-only home, its baselines are judged from history.
         _note(place).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(_note(place), "utf-8") as note:
-            note.write(target.environment)
+            note.write(target.restart_as)
     return place
 
 

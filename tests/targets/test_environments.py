@@ -65,15 +65,15 @@ def test_an_environment_restarts_from_any_folder_and_home(start, cpu_python, new
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ORTWATCH_HOME", str(tmp_path))
     assert [first.agent.runtime.pip_libraries for first in firsts] == [True, True, False, False]
-    assert firsts[0].target.environment == f"venv:{sys.executable}"
+    assert firsts[0].target.restart_as == f"venv:{sys.executable}"
     for first in firsts:
-        again = start(first.target.environment)
+        again = start(first.target.restart_as)
         assert (again.agent.runtime, again.environment) == (first.agent.runtime, first.environment)
 
 
 @pytest.mark.parametrize("text", ["exec:python3", "docker:app"])
 def test_a_command_or_an_image_is_no_environment(text):
-    assert target(text).environment is None
+    assert target(text).restart_as is None
 
 
 def test_a_librarys_build_follows_its_content_and_the_variables_that_matter(new_library, tmp_path, monkeypatch):
