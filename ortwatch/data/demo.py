@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ortwatch.data.ztf import ACAI, BTSBOT, Signature
+from ortwatch.data.ztf import ACAI, BTSBOT, TensorNames
 
 # Raise this when the models change, or caches keep the old ones.
 REVISION = 1
@@ -90,7 +90,7 @@ def _btsbot(layers: Layers) -> None:
     layers.dense(x, 8, 1, "Sigmoid", BTSBOT.score)
 
 
-def _serialise(name: str, layers: Layers, signature: Signature) -> bytes:
+def _serialise(name: str, layers: Layers, signature: TensorNames) -> bytes:
     from onnx import TensorProto, helper, numpy_helper
 
     features, images, score = (

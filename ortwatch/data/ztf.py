@@ -17,7 +17,7 @@ MIRROR = "ORTWATCH_ZTF_URL"
 
 
 @dataclass(frozen=True)
-class Signature:
+class TensorNames:
     features: str
     """Names the input of shape (batch, 25)."""
     images: str
@@ -26,21 +26,21 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Model:
+class Classifier:
     file: str
-    signature: Signature
+    signature: TensorNames
     score: float
     """As published, for features of 0.5 and pixels of 0.1."""
     size: int
     sha256: str
 
 
-ACAI = Signature("features", "triplets", "score")
-BTSBOT = Signature("metadata", "triplet", "fc_out")
+ACAI = TensorNames("features", "triplets", "score")
+BTSBOT = TensorNames("metadata", "triplet", "fc_out")
 
 
-def _acai(letter: str, score: float, size: int, sha256: str) -> Model:
-    return Model(f"acai_{letter}.d1_dnn_20201130.onnx", ACAI, score, size, sha256)
+def _acai(letter: str, score: float, size: int, sha256: str) -> Classifier:
+    return Classifier(f"acai_{letter}.d1_dnn_20201130.onnx", ACAI, score, size, sha256)
 
 
 # Sizes and hashes are from the Git LFS pointers at that commit.
@@ -50,13 +50,13 @@ MODELS = (
     _acai("v", 1.0, 35184, "4dac7ce1b1f8f4db05a0ec36527f84c5745afd6e83afec225dddc8df37efbe5e"),
     _acai("o", 0.0, 35203, "d58eac9f98a3c1df0e00c5391d5bbc70f337196833b94c9f799dcb1f70797d1c"),
     _acai("b", 0.802032, 35206, "8e19725bf2778c175d55f9810008648067ef6ceb11d9521c9bdc786faa74bd8b"),
-    Model(
+    Classifier(
         "btsbot-v1.0.1.onnx", BTSBOT, 0.0, 916071, "ad16e6be9719fca9613187e3bc80095a9852af3c6e1d1fd24edfc1f023348da4"
     ),
 )
 
 
-def suite_entry(model: Model) -> list[str]:
+def suite_entry(model: Classifier) -> list[str]:
     names = model.signature
     return [
         f'path = "{model.file}"',
@@ -65,7 +65,7 @@ def suite_entry(model: Model) -> list[str]:
     ]
 
 
-def download(model: Model) -> bytes:
+def download(model: Classifier) -> bytes:
     address = f"{(os.environ.get(MIRROR) or ADDRESS).rstrip('/')}/{model.file}"
     content = _fetch(address, model.size)
     sha256 = hashlib.sha256(content).hexdigest()
