@@ -55,7 +55,3 @@ class Survey:
     driver: str | None
     """Like `gpus`, from nvidia-smi, which a Jetson may lack."""
     no_gpu_reason: str | None
-
-
-def version_of(text: str) -> Version:
-    return tuple(map(int, text.split(".")))

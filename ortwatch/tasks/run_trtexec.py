@@ -20,7 +20,8 @@ from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Result, Run
 from ortwatch.records.secrets import redact
-from ortwatch.records.trtexec import FLAGS_OPTION, Survey, Trial, Version, version_of
+from ortwatch.records.trtexec import FLAGS_OPTION, Survey, Trial, Version
+from ortwatch.records.versions import numbers
 from ortwatch.targets.trtexec import MODEL_FOLDER, TIMES_FILE, TrtexecTarget, load_releases, release_named
 from ortwatch.tasks.compare_from_history import judge_from_history
 from ortwatch.tasks.context import Context
@@ -72,7 +73,7 @@ def probe_trtexec(context: Context, plan: Plan) -> Surveyed:
     jobs = _jobs(plan, context.request.trtexec_args)  # First, so that a wrong suite doesn't wait for a pull.
     survey = target.survey(context.progress)
     said = read_log(survey.usage).version
-    version = version_of(said or release_named(target.name) or _UNNUMBERED)
+    version = numbers(said or release_named(target.name) or _UNNUMBERED)
     environment = Environment(tensorrt=said, driver=survey.driver, gpus=survey.gpus[:1])
     return Surveyed(
         target, jobs, survey, version, environment, Build(target.build_id, context.request.label, target.image)

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from ortwatch.records.finding import Finding
 from ortwatch.records.signature import Signature
-from ortwatch.records.trtexec import FlagSpan, Survey, Trial, Version, version_of
+from ortwatch.records.trtexec import FlagSpan, Survey, Trial, Version
+from ortwatch.records.versions import numbers
 from ortwatch.verdicts.logs import explain
 from ortwatch.verdicts.trtexec_flags import flag_values
 from ortwatch.verdicts.trtexec_log import Log
@@ -59,9 +60,9 @@ def refused_flag(log: Log, version: Version, flags: Sequence[str], spans: Sequen
 def _successor(name: str, version: Version, flags: Sequence[str], spans: Sequence[FlagSpan]) -> str:
     for span in (span for span in spans if name in span.names):
         instead = span.instead.format(value=flag_values(flags)[name] or "N")
-        if span.gone and version >= version_of(span.gone):
+        if span.gone and version >= numbers(span.gone):
             return f"{name} was removed in {span.gone}. {instead}"
-        if span.first and version < version_of(span.first):
+        if span.first and version < numbers(span.first):
             return f"{name} came in {span.first}. {instead}"
     if sum(flag.partition("=")[0] == name for flag in flags) > 1:
         return f"Give {name} once."

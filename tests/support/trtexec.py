@@ -4,7 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from ortwatch.records.trtexec import Trial, version_of
+from ortwatch.records.trtexec import Trial
+from ortwatch.records.versions import numbers
 from ortwatch.targets.trtexec import load_releases
 from tests.support.cache import key, locked
 from tests.support.images import bare_image, build_image, podman
@@ -21,7 +22,7 @@ _FILES = {
 
 
 def _number(release: str) -> int:
-    major, minor = version_of(release)
+    major, minor = numbers(release)
     return major * 100 + minor
 
 

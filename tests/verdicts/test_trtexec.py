@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from ortwatch.data.signatures import load_signatures
 from ortwatch.records.environment import Gpu
 from ortwatch.records.finding import InputError
-from ortwatch.records.trtexec import Survey, Trial, version_of
+from ortwatch.records.trtexec import Survey, Trial
+from ortwatch.records.versions import numbers
 from ortwatch.targets.trtexec import load_releases
 from ortwatch.verdicts import trtexec_causes as causes
 from ortwatch.verdicts import trtexec_flags as flags
@@ -27,7 +28,7 @@ STAMP = "[03/09/2024-11:20:42]"
 def attempt(tmp_path):
     def attempt(release, *given, name="model", graph=DOUBLE, shapes="x:8x4", **variables):
         model, times = write_model(tmp_path / "models" / f"{name}.onnx", graph), tmp_path / "times.json"
-        arguments = flags.arguments_for(version_of(release), str(model), 8, shapes, str(times), given)
+        arguments = flags.arguments_for(numbers(release), str(model), 8, shapes, str(times), given)
         trial = stand_in_trial(release, arguments, times, **variables)
         return trial, read_log(trial.log)
 
@@ -37,7 +38,7 @@ def attempt(tmp_path):
 def cause_of(trial, log, release="8.6", given=(), survey=WITH_A_GPU):
     assert not causes.has_passed(trial, log)
     return (
-        causes.refused_flag(log, version_of(release), given, load_releases().flags)
+        causes.refused_flag(log, numbers(release), given, load_releases().flags)
         or causes.host_trouble(log, survey, load_signatures())
         or causes.unusable(trial, log)
         or causes.model_failure("m", trial, log, 600)
@@ -48,7 +49,7 @@ def cause_of(trial, log, release="8.6", given=(), survey=WITH_A_GPU):
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_release_passes_and_gives_the_same_times_or_says_why_it_has_none(attempt, release, shapes):
     trial, log = attempt(release, shapes=shapes, name="model" if shapes else "fixed")
-    version = version_of(release)
+    version = numbers(release)
     assert causes.has_passed(trial, log)
     assert log.version == (f"{release}.1" if version >= (8, 0) else None)
     assert read_times(trial.times, flags.warm_up_ms(version, [])) == (
