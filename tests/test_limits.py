@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ortwatch.agent import capture, frames
-from ortwatch.data import arrays, matrix_file, suite_file, suites
+from ortwatch.data import arrays, matrix_file, suite_file, suites, toml_file
 from ortwatch.records.finding import InputError
 from ortwatch.targets import connection, script
 from ortwatch.verdicts import sketch
@@ -15,7 +15,7 @@ from tests.support.chain import measure
 from tests.support.models import write_model
 
 LIMITS = {
-    "A suite's or a matrix's file": [suite_file.MAX_BYTES],
+    "A suite's or a matrix's file": [toml_file.MAX_BYTES],
     "Cases in a run": [suites.MAX_CASES],
     "A batch": [suites.MAX_BATCH],
     "`threads`": [suite_file.MAX_THREADS],
@@ -47,7 +47,7 @@ def test_the_manual_states_each_limit_as_it_is():
 @pytest.mark.parametrize(
     ("text", "flags", "said"),
     [
-        (MODEL + "#" * suite_file.MAX_BYTES, {}, "over the limit of 4 MB"),
+        (MODEL + "#" * toml_file.MAX_BYTES, {}, "over the limit of 4 MB"),
         (f"batches = {list(range(1, 10_000))}\n" + MODEL * 1000, {}, "over 20,000 cases"),
         (MODEL, {"batches": tuple(range(1, 20_002))}, "over 20,000 cases"),
         ("batches = 1_000_000_000\n" + MODEL, {}, "batch of 1,000,000,000"),

@@ -19,7 +19,7 @@ from ortwatch.data.arrays import (
 )
 from ortwatch.data.columns import Column, Made, Stored
 from ortwatch.data.feeds import Feeds, SampleSet
-from ortwatch.data.suite_file import suggest
+from ortwatch.data.spelling import suggest
 from ortwatch.data.zoo import Files, zoo_sets
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import ModelFile, Value

@@ -9,7 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ortwatch.data.suite_file import line_of, read_toml, suggest
+from ortwatch.data.spelling import suggest
+from ortwatch.data.toml_file import line_of, read_toml
 from ortwatch.records.finding import InputError
 from ortwatch.records.sweep import Recipe
 

@@ -1,6 +1,7 @@
 """Providers' names and options, as people type them."""
 
-from ortwatch.data.suite_file import Scalar, suggest
+from ortwatch.data.spelling import suggest
+from ortwatch.data.suite_file import Scalar
 from ortwatch.records.case import PROVIDERS
 from ortwatch.records.finding import InputError
 

@@ -1,22 +1,18 @@
 """The form of a TOML suite, and messages for the ways in which one can be wrong."""
 
-import codecs
-import difflib
 import re
-import tomllib
-import unicodedata
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from ortwatch.data.spelling import suggest
+from ortwatch.data.toml_file import line_of, read_toml
 from ortwatch.records.case import Mode, Optimisation
 from ortwatch.records.finding import InputError
 from ortwatch.records.suite import Preload
 
-MAX_BYTES = 4 << 20
 MAX_NAME = 200
 MAX_SAMPLES = 1_000_000
 MAX_SECONDS = 86_400
@@ -122,15 +118,6 @@ _EXAMPLES = {
 }
 
 
-def read_toml(path: Path, parse_float: Callable[[str], object] = float) -> tuple[str, dict[str, Any]]:
-    """Its text, and what that holds."""
-    text = re.sub(r"\r\n?", "\n", _read_text(path))
-    try:
-        return text, tomllib.loads(text, parse_float=parse_float)
-    except (ValueError, RecursionError) as error:
-        raise InputError("bad-suite", f"{path} is not valid TOML: {error}.", _syntax_fix(text, error)) from None
-
-
 def read_suite_file(path: Path) -> SuiteTable:
     text, document = read_toml(path)
     try:
@@ -139,33 +126,6 @@ def read_suite_file(path: Path) -> SuiteTable:
         # A misspelt key also makes the right one seem missing, so it goes first.
         first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
         raise _explain(path, text, first) from None
-
-
-def suggest(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(known)}."
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError("bad-suite", f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Split it.")
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except OSError as error:
-        raise InputError("bad-suite", f"{path} can't be read: {error.strerror}.", "Check its permissions.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError("bad-suite", f"{path}, line {line}: the text is not UTF-8.", "Save it as UTF-8.") from None
-
-
-def _syntax_fix(text: str, error: Exception) -> str:
-    at = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(at[1]) - 1] if at else text
-    if pasted := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
-        return f"Type it again without the {unicodedata.name(pasted[0]).lower()}."
-    return "Write paths with / or in 'single quotes'." if "\\" in line else 'Mend that line; text needs "quotes".'
 
 
 def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
@@ -190,16 +150,3 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
         table = next(name for name in keys if name in _EXAMPLES)
         wanted = f"be a table, like {table} = {_EXAMPLES[table]}"
     return InputError("bad-suite", f"{where}: {key!r} can't be {detail['input']!r:.80}.", f"It should {wanted}.")
-
-
-def line_of(text: str, location: tuple[Any, ...], key: str) -> str:
-    """tomllib keeps no positions, so look for the key from the start of its model's table."""
-    start = 0
-    if location[0] == "models" and len(location) > 1:
-        tables = [match.start() for match in re.finditer(r"(?m)^[ \t]*\[\[\s*models\s*\]\]", text)]
-        start = tables[location[1]] if location[1] < len(tables) else 0
-    match = re.compile(rf"(?m)^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]").search(text, start)
-    if not match and not start:
-        return ""
-    line = text.count("\n", 0, match.start() if match else start) + 1
-    return f", line {line}"

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from ortwatch.data import builtin
 from ortwatch.data.providers import option_texts, provider_name
-from ortwatch.data.suite_file import ModelTable, Scalar, SharedKeys, SuiteTable, line_of, read_suite_file, read_toml
+from ortwatch.data.suite_file import ModelTable, Scalar, SharedKeys, SuiteTable, read_suite_file
+from ortwatch.data.toml_file import line_of, read_toml
 from ortwatch.records.finding import InputError
 from ortwatch.records.home import home
 from ortwatch.records.request import Request

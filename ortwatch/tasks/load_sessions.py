@@ -8,7 +8,7 @@ from ortwatch.agent.files import pieces_of
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, readable_outputs
 from ortwatch.data.shapes import free_dims
-from ortwatch.data.suite_file import suggest
+from ortwatch.data.spelling import suggest
 from ortwatch.measure.job import Job
 from ortwatch.measure.placement import place_jobs
 from ortwatch.records.case import Case
