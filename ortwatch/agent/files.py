@@ -1,4 +1,4 @@
-"""The supervisor's files: the models that it is sent, and those that are already in the target."""
+"""The supervisor's scratch folder, and the files of a model, which the controller lists and hashes the same way."""
 
 from __future__ import annotations
 

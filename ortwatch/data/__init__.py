@@ -1,1 +1,1 @@
-"""Suites, model files and input tensors."""
+"""The files that ortwatch reads and writes: suites, models, tensors, logs, exports and its own tables."""

@@ -11,7 +11,7 @@ from typing import Any, TextIO, TypeVar
 
 from ortwatch.data.notation import BadCell, Notation
 from ortwatch.data.sheet import Sheet, read_cell, sorted_on_disk
-from ortwatch.records.decision import Decision
+from ortwatch.records.decision import EXCLUSIONS, Decision
 from ortwatch.records.environment import VERSIONS, Build, Change, Environment, Image
 from ortwatch.records.run import Result, Run
 from ortwatch.records.serial import dump, record_of
@@ -80,7 +80,7 @@ def _run_values(run: Run) -> dict[str, Any]:
 
 
 def _details(run: Run) -> _Details:
-    exclusions = tuple(each for each in run.decisions if each.action in ("exclude", "include"))
+    exclusions = tuple(each for each in run.decisions if each.action in EXCLUSIONS)
     return _Details(run.environment, run.build.image, run.build.place, run.changes, run.settings, exclusions)
 
 

@@ -1,10 +1,9 @@
 """What a case is judged against."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from ortwatch.records.environment import Build, Environment
-from ortwatch.records.run import OperatorChange, Result, Speed
+from ortwatch.records.run import ComparedBy, OperatorChange, Result, Speed
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Estimate:
 @dataclass(frozen=True)
 class Comparison:
     estimate: Estimate
-    by: Literal["pairs", "history"] | None = None
+    by: ComparedBy | None = None
     other: Result | None = None
     """The same case and files in the other build, measured during this run."""
     operators: tuple[OperatorChange, ...] | None = None

@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Literal
 
 Action = Literal["accept", "retire", "exclude", "include"]
+EXCLUSIONS: tuple[Action, ...] = ("exclude", "include")
+"""The actions that are about a whole run. The others are about a case's baseline."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class ModelFile:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     half: bool = False
-    """Whether it has 16-bit floating-point weights."""
+    """Whether it computes in 16-bit floating point."""
     random: bool = False
     """Whether it draws random numbers, so that no two runs agree."""
 

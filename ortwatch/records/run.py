@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from ortwatch.records.case import Case
-from ortwatch.records.decision import Decision
+from ortwatch.records.decision import EXCLUSIONS, Decision
 from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.finding import Finding, InputError
 
@@ -15,6 +15,7 @@ Verdict = Literal["pass", "fail", "error"]
 Status = Literal["ok", "failed", "skipped"]
 Outputs = Literal["match", "differ", "unchecked"]
 Speed = Literal["same", "slower", "faster", "inconclusive", "no-baseline"]
+ComparedBy = Literal["pairs", "history"]
 FirstValue = bool | int | float | str | None
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 3}
 
@@ -53,7 +54,7 @@ class Result:
     speed: Speed | None = None
     ratio: float | None = None
     ratio_interval: tuple[float, float] | None = None
-    compared_by: Literal["pairs", "history"] | None = None
+    compared_by: ComparedBy | None = None
     operators: tuple[OperatorChange, ...] = ()
     baseline_run: int | None = None
     baseline_p50_ms: float | None = None
@@ -93,7 +94,7 @@ class Run:
 
     @property
     def excluded(self) -> bool:
-        return [each.action for each in self.decisions if each.action in ("exclude", "include")][-1:] == ["exclude"]
+        return [each.action for each in self.decisions if each.action in EXCLUSIONS][-1:] == ["exclude"]
 
     def showing(self, keys: Collection[str] | None) -> "Run":
         """With only the results of those cases, and the findings that bear on them. None is all."""
