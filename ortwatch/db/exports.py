@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, and_, func, null, select, true
 
-from ortwatch.db.queries import case_of, read_runs
-from ortwatch.db.schema import cases, decisions, outputs, results, runs, samples
+from ortwatch.db.queries import read_cases, read_runs
+from ortwatch.db.schema import decisions, outputs, results, runs, samples
 from ortwatch.db.selection import result_conditions, run_conditions, runs_with_results
 from ortwatch.records.decision import Decision
 from ortwatch.records.run import Result
@@ -70,7 +70,7 @@ class Export:
         return extras
 
     def _decisions(self) -> Iterator[PortableDecision]:
-        known = {row["id"]: case_of(row) for row in self._connection.execute(select(cases)).mappings()}
+        known = read_cases(self._connection)
         exported = set(self._numbers)
         for row in self._connection.execute(select(decisions).order_by(decisions.c.id)):
             if row.run in exported:

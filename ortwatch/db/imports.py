@@ -12,7 +12,7 @@ from ortwatch.db import schema
 from ortwatch.db.baselines import baseline_runs
 from ortwatch.db.database import Database
 from ortwatch.db.decisions import DecisionRow, merge_decisions
-from ortwatch.db.queries import case_of
+from ortwatch.db.queries import read_cases
 from ortwatch.db.writes import Writer
 from ortwatch.records.case import Case
 from ortwatch.records.finding import Finding
@@ -157,9 +157,9 @@ class Importer:
     def _moved_baselines(self, track: str) -> Iterator[Finding]:
         before, after = self._baselines_before[track], dict(baseline_runs(self._connection, track))
         moves: dict[tuple[int | None, int | None], list[Case]] = {}
-        for row in self._connection.execute(select(schema.cases).order_by(schema.cases.c.id)).mappings():
-            if (old := before.get(row["id"])) != (new := after.get(row["id"])):
-                moves.setdefault((old, new), []).append(case_of(row))
+        for case_id, case in read_cases(self._connection).items():
+            if (old := before.get(case_id)) != (new := after.get(case_id)):
+                moves.setdefault((old, new), []).append(case)
         for (old, new), cases in moves.items():
             was, now = (f"run {number}" if number else "none" for number in (old, new))
             message = f"On the track {track}, the baseline was {was} and is now {now}."

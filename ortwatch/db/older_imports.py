@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select, update
 from ortwatch.db.baselines import excluded_runs
 from ortwatch.db.database import Database
 from ortwatch.db.imports import Importer
-from ortwatch.db.queries import case_of
+from ortwatch.db.queries import read_cases
 from ortwatch.db.schema import cases, results, runs
 from ortwatch.db.writes import Writer
 from ortwatch.records.case import Case
@@ -127,7 +127,7 @@ class _Placer:
         self._connection, self._track = connection, track
         self._placed: dict[_Subject, _Series] = {}
         self._own: dict[_Subject, list[_Series]] = {}
-        known = {row["id"]: case_of(row) for row in connection.execute(select(cases)).mappings()}
+        known = read_cases(connection)
         query = select(results.c.case_id, results.c.hardware).join_from(results, runs, results.c.run == runs.c.number)
         query = query.where(results.c.track == track, results.c.status == "ok", runs.c.purpose == "tracked")
         for case_id, hardware in connection.execute(query.where(results.c.run.not_in(excluded_runs())).distinct()):

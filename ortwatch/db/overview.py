@@ -12,9 +12,9 @@ import numpy as np
 from sqlalchemy import Connection, Select, Text, cast, select
 
 from ortwatch.db.database import Database
-from ortwatch.db.queries import case_of, environment_of, read_runs
-from ortwatch.db.schema import cases, decisions, environments, findings, results, runs
-from ortwatch.db.selection import result_conditions, run_conditions
+from ortwatch.db.queries import ROWS_AT_ONCE, environment_of, read_cases, read_runs
+from ortwatch.db.schema import decisions, environments, findings, results, runs
+from ortwatch.db.selection import results_of_runs, run_conditions
 from ortwatch.db.trends import read_heads, read_trends
 from ortwatch.records.decision import Decision
 from ortwatch.records.environment import Change
@@ -24,8 +24,6 @@ from ortwatch.records.selection import Selection
 from ortwatch.verdicts.standings import deciding_runs, judge_line, lines_of, overnight_changes
 
 _FIGURES = ("p50_ms", "p99_ms", "load_ms", "spread", "items_per_s", "ratio", "baseline_run")
-_ROWS_AT_ONCE = 250
-"""Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
 
 
 def read_overview(database: Database, selection: Selection) -> Overview:
@@ -93,13 +91,11 @@ def _read_decisions(connection: Connection, chosen: Select[int]) -> dict[int, di
 
 def _read_results(connection: Connection, selection: Selection) -> ResultTable:
     query = select(*(results.c[name] for name in ("hardware", *Outcome._fields, "run", "case_id", *_FIGURES)))
-    query = query.where(*result_conditions(selection))
-    if conditions := run_conditions(selection):
-        query = query.where(results.c.run.in_(select(runs.c.number).where(*conditions)))
+    query = query.where(*results_of_runs(selection))
     kinds: dict[str | None, int] = defaultdict(count().__next__)
     outcomes: dict[tuple[object, ...], int] = defaultdict(count().__next__)
     blocks = [np.empty((4 + len(_FIGURES), 0))]
-    for rows in connection.execute(query).partitions(_ROWS_AT_ONCE):
+    for rows in connection.execute(query).partitions(ROWS_AT_ONCE):
         hardware, status, outputs, speed, compared_by, passed, *numbers = zip(*rows, strict=True)
         ended = zip(status, outputs, speed, compared_by, passed, strict=True)
         codes = [kinds[name] for name in hardware], [outcomes[each] for each in ended]
@@ -107,7 +103,7 @@ def _read_results(connection: Connection, selection: Selection) -> ResultTable:
     table = np.concatenate(blocks, axis=1)
     kind, outcome, run, case = table[:4].astype(np.int64)
     return ResultTable(
-        cases={row["id"]: case_of(row) for row in connection.execute(select(cases)).mappings()},
+        cases=read_cases(connection),
         kinds_of_hardware=tuple(kinds),
         outcomes=tuple(map(Outcome._make, outcomes)),
         run=run,

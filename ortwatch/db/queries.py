@@ -19,6 +19,9 @@ from ortwatch.records.run import OperatorChange, Result, Run
 from ortwatch.records.selection import EVERYTHING, Selection
 
 T = TypeVar("T")
+
+ROWS_AT_ONCE = 250
+"""Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
 _environments = cache(lambda: TypeAdapter(Environment))
 
 
@@ -64,6 +67,11 @@ def find_run(database: Database, name: str, selection: Selection = EVERYTHING) -
     raise InputError("run-not-found", message, "See `ortwatch history`.")
 
 
+def runs_of_build(database: Database, run: Run) -> list[int]:
+    with database.reading() as connection:
+        return list(connection.scalars(select(schema.runs.c.number).where(schema.runs.c.build_id == run.build.id)))
+
+
 def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = False) -> list[Run]:
     """In the order of `numbers`. Only `whole` ones have their samples and outputs."""
     results: dict[int, list[Result]] = {number: [] for number in numbers}
@@ -95,7 +103,7 @@ def result_of(row: RowMapping) -> Result:
     return _record(
         Result,
         row,
-        case=case_of(row),
+        case=_record(Case, row),
         ratio_interval=None if row["ratio_low"] is None else (row["ratio_low"], row["ratio_high"]),
         operators=tuple(_record(OperatorChange, operator) for operator in row["operators"]),
         samples=row.get("milliseconds") or b"",
@@ -103,8 +111,10 @@ def result_of(row: RowMapping) -> Result:
     )
 
 
-def case_of(row: RowMapping) -> Case:
-    return _record(Case, row)
+def read_cases(connection: Connection) -> dict[int, Case]:
+    """All that the history has seen, by id, oldest first."""
+    rows = connection.execute(select(schema.cases).order_by(schema.cases.c.id)).mappings()
+    return {row["id"]: _record(Case, row) for row in rows}
 
 
 def build_of(row: RowMapping) -> Build:
@@ -132,8 +142,3 @@ def _record(kind: type[T], row: Mapping[Any, Any], **converted: object) -> T:
     """Fields that aren't given come from the columns or keys of the same names. Others are a later release's."""
     columns = row.keys() & kind.__annotations__
     return kind(**{name: row[name] for name in columns} | converted)
-
-
-def runs_of_build(database: Database, run: Run) -> list[int]:
-    with database.reading() as connection:
-        return list(connection.scalars(select(schema.runs.c.number).where(schema.runs.c.build_id == run.build.id)))

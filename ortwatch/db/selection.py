@@ -43,6 +43,13 @@ def runs_with_results(selection: Selection) -> list[Condition]:
     return [*run_conditions(selection), has_one]
 
 
+def results_of_runs(selection: Selection) -> list[Condition]:
+    """On the table `results`: the selected ones, which must also be of a selected run if any is asked for."""
+    if not (of_runs := run_conditions(selection)):
+        return result_conditions(selection)
+    return [*result_conditions(selection), results.c.run.in_(select(runs.c.number).where(*of_runs))]
+
+
 def _each_of(*alternatives: Sequence[Condition]) -> list[Condition]:
     return [or_(*some) for some in alternatives if some]
 

@@ -9,15 +9,13 @@ from sqlalchemy import Connection, case, select
 
 from ortwatch.db.baselines import baseline_runs, excluded_runs
 from ortwatch.db.database import Database
-from ortwatch.db.queries import case_of
+from ortwatch.db.queries import ROWS_AT_ONCE, read_cases
 from ortwatch.db.schema import cases, results, runs
-from ortwatch.db.selection import result_conditions, run_conditions
+from ortwatch.db.selection import results_of_runs, run_conditions
 from ortwatch.db.series_changes import SeriesChanges
 from ortwatch.records.selection import Selection
 from ortwatch.records.trend import RunHead, Trend
 
-_ROWS_AT_ONCE = 250
-"""Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
 _PAIRED_RATIO = case((results.c.compared_by == "pairs", results.c.ratio))
 
 
@@ -32,7 +30,7 @@ def read_trends(database: Database, selection: Selection, metric: str = "p50_ms"
     """By track, hardware and case. `metric` names a result's field."""
     with database.reading() as connection:
         heads = [head for head in read_heads(connection, selection) if head.in_trends]
-        known = {row["id"]: case_of(row) for row in connection.execute(select(cases)).mappings()}
+        known = read_cases(connection)
         found = list(_read_series(connection, selection, heads, metric))
         wanted = cases.c.id.in_({case_id for _, case_id, _, _ in found})
         tracks = {points[0].track for points, *_ in found}
@@ -59,14 +57,12 @@ def _read_series(
 ) -> Iterator[tuple[tuple[RunHead, ...], int, str | None, Mapping[str, NDArray[np.float64]]]]:
     tracks = {track: code for code, track in enumerate(dict.fromkeys(head.track for head in heads))}
     query = select(results.c.hardware, results.c.case_id, results.c.run, results.c[metric], _PAIRED_RATIO)
-    query = query.where(results.c.status == "ok", results.c[metric] > 0, *result_conditions(selection))
-    if conditions := run_conditions(selection):
-        query = query.where(results.c.run.in_(select(runs.c.number).where(*conditions)))
+    query = query.where(results.c.status == "ok", results.c[metric] > 0, *results_of_runs(selection))
     if selection.narrows_results:
         query = query.where(results.c.track.in_(tracks))  # The series' index starts with the track.
     kinds: dict[str | None, int] = {}
     blocks = []
-    for rows in connection.execute(query).partitions(_ROWS_AT_ONCE):
+    for rows in connection.execute(query).partitions(ROWS_AT_ONCE):
         hardware, *numbers = zip(*rows, strict=True)
         blocks.append(np.array([[kinds.setdefault(name, len(kinds)) for name in hardware], *numbers], np.float64))
     if not blocks or not heads:
