@@ -42,6 +42,7 @@ def trigger(
     from ortwatch.report.document import SCHEMA
     from ortwatch.report.progress import showing_progress
     from ortwatch.targets.identify import identify
+    from ortwatch.verdicts.runs import worst_first
 
     deadline = time.monotonic() + timeout
     rebuild, build = identify(Rebuild(image, label=label, candidate=candidate, strict=strict))
@@ -59,9 +60,10 @@ def trigger(
             return
         with showing_progress() as progress:
             runs = [wait_for(client, each, deadline, progress) for each in announced.flow_runs]
-    for other in (ordered := sorted(runs, key=lambda run: ("fail", "error", "pass").index(run.verdict)))[1:]:
+    worst, *others = worst_first(runs)
+    for other in others:
         click.echo(f"On {other.host}: {other.verdict}, run {other.number}.", err=True)
-    finish(ordered[0], reports, None, as_json)
+    finish(worst, reports, None, as_json)
 
 
 @click.command(cls=Command)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from ortwatch.flows.members import Steps
 from ortwatch.records.finding import Finding
-from ortwatch.records.run import Run, Verdict
 from ortwatch.records.sweep import Matrix, Row, Sweep
 from ortwatch.tasks.compare_outputs import compare_outputs
 from ortwatch.tasks.list_targets import list_targets
@@ -18,6 +17,7 @@ from ortwatch.verdicts.changes import asks_for_cuda
 from ortwatch.verdicts.combinations import names_cuda
 from ortwatch.verdicts.providers import cuda_skipped
 from ortwatch.verdicts.ranking import Timings
+from ortwatch.verdicts.runs import worst_first
 
 _ALL_RULED_OUT = Finding(
     "all-ruled-out",
@@ -50,7 +50,7 @@ def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
     fastest, in_order = timings.fastest(*contenders(members)), iter(rows.values())
     return Matrix(
         rows=tuple(Row(entry) if entry.ruled_out else next(in_order) for entry in entries),
-        verdict=_verdict([row.run for row in rows.values() if row.run]),
+        verdict=worst_first(row.run for row in rows.values() if row.run)[0].verdict,
         fastest=tuple(rows[member] for member in fastest),
         decided=all(estimate.speed != "inconclusive" for estimate in fastest.values()),
         rounds=len(timings.rounds),
@@ -101,8 +101,3 @@ def _ungated(member: Member) -> Member:
     suite = member.plan.suite
     member.plan = replace(member.plan, suite=replace(suite, speed=replace(suite.speed, gate=())))
     return member
-
-
-def _verdict(runs: Sequence[Run]) -> Verdict:
-    verdicts = {run.verdict for run in runs}
-    return "fail" if "fail" in verdicts else "error" if "error" in verdicts else "pass"

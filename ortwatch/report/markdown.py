@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
 from ortwatch.report import wording
+from ortwatch.verdicts.runs import worst_first
 
 MOST_ROWS, MOST_FINDINGS, MOST_CHANGES = 40, 8, 10
 
@@ -14,11 +15,11 @@ def runs_markdown(runs: Sequence[Run]) -> str:
     """Several runs get a line each, those that didn't pass first, and the first of those in full."""
     if len(runs) == 1:
         return run_markdown(runs[0])
-    ordered = sorted(runs, key=lambda run: ("fail", "error", "pass").index(run.verdict))
+    ordered = worst_first(runs)
     passed = sum(run.verdict == "pass" for run in runs)
     rows = ["| Target | Build | Date | Verdict |\n|---|---|---|---|"]
     for run in ordered[:MOST_ROWS]:
-        build = run.build.label or wording.version(run.build.id)
+        build = wording.build_name(run.build)
         cells = f"{run.suite} on {run.target}", build, f"{run.started:%Y-%m-%d}", wording.closing_line(run)
         rows.append(f"| {' | '.join(map(_text, cells))} |")
     blocks = [f"## ortwatch: {passed} of {len(runs)} passed", "\n".join(rows)]
@@ -27,8 +28,7 @@ def runs_markdown(runs: Sequence[Run]) -> str:
 
 
 def run_markdown(run: Run) -> str:
-    title = f"{run.suite} on {run.target}" + (f", build {run.build.label}" if run.build.label else "")
-    blocks = [f"### ortwatch {run.verdict}: {_text(title)}", _text(wording.closing_line(run))]
+    blocks = [f"### ortwatch {run.verdict}: {_text(wording.heading(run))}", _text(wording.closing_line(run))]
     said = [finding for finding in run.findings if finding.severity != "info"]
     blocks += [*map(_finding, said[:MOST_FINDINGS]), *_more(len(said) - MOST_FINDINGS, "finding")]
     if changes := run.changes[:MOST_CHANGES]:

@@ -26,7 +26,7 @@ _MOST_CHANGES = 12
 def show_run(console: Console, run: Run, details: bool = False, only: Collection[str] | None = None) -> None:
     """`only` has the keys of the cases to show. The verdict is still the whole run's."""
     shown = run.showing(only)
-    say(console, f"{run.suite} on {run.target}" + (f", build {run.build.label}" if run.build.label else ""), "bold")
+    say(console, wording.heading(run), "bold")
     hardware = dict.fromkeys(result.hardware for result in run.results if result.hardware)
     if about := "; ".join(filter(None, [wording.software(run.environment), *hardware])):
         say(console, about, "dim")
@@ -109,7 +109,7 @@ def show_history(console: Console, runs: Sequence[Run], narrowed: bool) -> None:
                 else [plain(f"{ran}/{len(run.results)}"), plain(run.suite)]
             ),
             plain(run.track + ("" if _purpose(run) == "tracked" else f" ({_purpose(run)})")),
-            plain(run.build.label or wording.version(run.build.id)),
+            plain(wording.build_name(run.build)),
             plain(run.environment.onnxruntime or "-"),
         )
     show_table(console, made)
@@ -126,7 +126,7 @@ def show_changes(console: Console, changes: Sequence[Change], most: int | None) 
 
 def show_difference(console: Console, difference: Difference) -> None:
     for letter, run in (("A", difference.before), ("B", difference.after)):
-        build = f"build {run.build.label or wording.version(run.build.id)} of {run.target}"
+        build = f"build {wording.build_name(run.build)} of {run.target}"
         say(console, f"{letter}: run {run.number}, {_when(run.started)}, {_verdict(run).plain}, {build}")
     made = table(["", "A ms", "B ms", "speed", "outputs", "operator"], left=["", "speed", "outputs", "operator"])
     for old, new in difference.results:

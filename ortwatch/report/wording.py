@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ortwatch.records.case import Case
-from ortwatch.records.environment import Change, Environment
+from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.run import FirstValue, Result, Run
 
 _CONTROL = re.compile(
@@ -73,6 +73,14 @@ def case_names(cases: Sequence[Case]) -> list[str]:
 def version(text: str | None) -> str:
     """A hash is cut to what people compare by eye."""
     return "none" if text is None else re.sub(r"^sha256:([0-9a-f]{12})[0-9a-f]+$", r"\1", text)
+
+
+def build_name(build: Build) -> str:
+    return build.label or version(build.id)
+
+
+def heading(run: Run) -> str:
+    return f"{run.suite} on {run.target}" + (f", build {run.build.label}" if run.build.label else "")
 
 
 def software(environment: Environment) -> str:

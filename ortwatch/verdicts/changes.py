@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Build, Change, Environment
-from ortwatch.records.run import Result
+from ortwatch.records.run import Result, Run
 
 Side = tuple[Build, Environment]
 _LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
@@ -25,6 +25,13 @@ def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tup
             if values[0] != values[1] and not (unused or follows_the_version or repeats_the_version):
                 changes.append(Change(name, *values))
     return tuple(changes)
+
+
+def changes_between_runs(before: Run, after: Run, pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
+    """In the build, and then in the files of the cases in `pairs`."""
+    on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
+    software = changes_between((before.build, before.environment), (after.build, after.environment), on_cuda)
+    return software + changed_files(pairs)
 
 
 def _components(build: Build, environment: Environment) -> list[Mapping[str, str | None]]:

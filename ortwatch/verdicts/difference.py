@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ortwatch.records.environment import Change
 from ortwatch.records.run import Result, Run, Speed
 from ortwatch.records.suite import Tolerance
-from ortwatch.verdicts.changes import asks_for_cuda, changed_files, changes_between
+from ortwatch.verdicts.changes import changes_between_runs
 from ortwatch.verdicts.outputs import allowance_for
 from ortwatch.verdicts.sketch import compare_sketches
 
@@ -26,11 +26,9 @@ def difference(before: Run, after: Run, same_build: Collection[int]) -> Differen
     earlier = {key: result for result in before.results for key in (result.case.title, result.case.key)}
     found = [(earlier.get(each.case.key) or earlier.get(each.case.title), each) for each in after.results]
     pairs = [(old, new) for old, new in found if old]
-    on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
-    changes = changes_between((before.build, before.environment), (after.build, after.environment), on_cuda)
     named = (after.settings.get("against") or {}).get("build", False) == before.build.id
     results = tuple((old, _against(new, old, named or new.baseline_run in same_build)) for old, new in pairs)
-    return Difference(before, after, changes + changed_files(pairs), results)
+    return Difference(before, after, changes_between_runs(before, after, pairs), results)
 
 
 def _against(new: Result, old: Result, was_reference: bool) -> Result:

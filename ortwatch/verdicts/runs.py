@@ -1,13 +1,13 @@
 """Judges a run by its cases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ortwatch.records.baseline import Baseline, Compared
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Measurement
-from ortwatch.records.run import Result, Verdict
+from ortwatch.records.run import Result, Run, Verdict
 from ortwatch.records.signature import Signature
 from ortwatch.records.suite import SpeedSettings
 from ortwatch.verdicts.cases import judge_case
@@ -29,13 +29,13 @@ def judge_run(
     results, findings, compared = [], [], []
     for measurement in measurements:
         baseline, comparison = baselines.get(measurement.result.case.key), measurement.comparison
-        held = hold_against(measurement, baseline, comparison.other if comparison else None, accept)
+        other = comparison.other if comparison else None
+        held = hold_against(measurement, baseline, other, accept)
         result, found = judge_case(held, signatures, accept)
         slower = result.speed == "slower" and is_gated(result, settings)
         passed = result.status == "ok" and not slower and not _has_error(found)
         result = replace(result, passed=passed)
         if baseline:
-            other = comparison.other if comparison else None
             result = replace(result, baseline_run=baseline.run, baseline_p50_ms=other.p50_ms if other else None)
         results.append(result)
         findings += found
@@ -51,6 +51,11 @@ def verdict(results: Sequence[Result], findings: Sequence[Finding], strict: bool
         return "fail"
     measured = any(result.status == "ok" for result in results)
     return "pass" if measured and not (strict and unjudged(results)) else "error"
+
+
+def worst_first(runs: Iterable[Run]) -> list[Run]:
+    """A target's problem outranks a run that couldn't be measured."""
+    return sorted(runs, key=lambda run: ("fail", "error", "pass").index(run.verdict))
 
 
 def what_changed(

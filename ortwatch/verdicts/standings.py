@@ -11,7 +11,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.notice import TrackState
 from ortwatch.records.overview import RunSummary, Standing
 from ortwatch.records.run import Run
-from ortwatch.verdicts.changes import asks_for_cuda, changed_files, changes_between
+from ortwatch.verdicts.changes import changes_between_runs
 from ortwatch.verdicts.track_state import UNJUDGED_NIGHTS, next_state
 
 _DAYS_REMEMBERED = 15
@@ -92,9 +92,8 @@ def as_verdict(standing: Standing, cause: Run) -> Run:
 
 def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:
     earlier = {result.case.key: result for result in before.results}
-    files = changed_files((earlier[each.case.key], each) for each in after.results if each.case.key in earlier)
-    on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
-    return changes_between((before.build, before.environment), (after.build, after.environment), on_cuda) + files
+    pairs = [(earlier[each.case.key], each) for each in after.results if each.case.key in earlier]
+    return changes_between_runs(before, after, pairs)
 
 
 def missed_interval(times: Sequence[datetime], now: datetime) -> timedelta | None:
