@@ -7,15 +7,22 @@ from rich.console import Console
 from ortwatch.records.finding import Finding
 from ortwatch.records.secrets import redact
 from ortwatch.records.sweep import Attempt, Bisection, Symptom
-from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_table, table
+from ortwatch.report.console import (
+    MOST_CHANGES,
+    VERDICT_STYLES,
+    plain,
+    say,
+    show_changes,
+    show_findings,
+    show_shared_findings,
+    show_table,
+    table,
+)
 from ortwatch.report.document import Document, findings_document, run_document
-from ortwatch.report.matrix import show_shared_findings
-from ortwatch.report.terminal import show_changes
 from ortwatch.report.wording import counted
 
 _STATES = {"good": ("good", "green"), "bad": ("BAD", "bold red"), "unknown": ("stepped over", "yellow")}
 _SYMPTOMS = {"fails": "fails", "differs": "gives other numbers", "slower": "is slower"}
-_MOST_CHANGES = 12
 
 
 def bisection_document(bisection: Bisection) -> Document:
@@ -76,7 +83,7 @@ def show_bisection(console: Console, bisection: Bisection) -> None:
     show_findings(console, bisection.findings)
     if bisection.last_good and bisection.first_bad:
         say(console, f"\nLast good: {bisection.last_good.entry.name}\nFirst bad: {bisection.first_bad.entry.name}")
-        show_changes(console, bisection.changes, _MOST_CHANGES)
+        show_changes(console, bisection.changes, MOST_CHANGES)
         if not bisection.changes:
             say(console, "\nNothing that ortwatch can see changed between them.")
     console.print()

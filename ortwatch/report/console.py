@@ -2,20 +2,23 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
-from ortwatch.report.wording import counted, printable
+from ortwatch.report import wording
 
 VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow"}
+MOST_CHANGES = 12
 _SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+    return Text(wording.printable(text), style)
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
@@ -52,10 +55,38 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
                 say(console, f"  {line}")
 
 
+def show_shared_findings(
+    console: Console, by_target: Sequence[tuple[str, Iterable[Finding]]], left_out: Sequence[str]
+) -> None:
+    """Each once, under the targets that have it."""
+    owners: dict[Finding, list[str]] = {}
+    first: dict[tuple[str, str], Finding] = {}
+    for name, findings in by_target:
+        for finding in findings:
+            if finding.code not in left_out and finding.severity != "info":
+                owners.setdefault(first.setdefault((finding.code, finding.message), finding), []).append(name)
+    grouped: dict[tuple[str, ...], list[Finding]] = {}
+    for finding, names in owners.items():
+        grouped.setdefault(tuple(names), []).append(finding)
+    for shared, found in grouped.items():
+        say(console, "\nOn every target" if len(shared) == len(by_target) > 1 else f"\nOn {', '.join(shared)}", "bold")
+        # One target's own words would pass for all of theirs.
+        show_findings(console, [replace(each, evidence=None) if len(shared) > 1 else each for each in found])
+
+
+def show_changes(console: Console, changes: Sequence[Change], most: int | None) -> None:
+    if changes:
+        say(console, "\nWhat changed, likeliest cause first", "bold")
+    for change in changes[:most]:
+        say(console, f"  {wording.change(change)}")
+    if most and len(changes) > most:
+        say(console, f"  and {len(changes) - most} more, which `ortwatch show` lists", "dim")
+
+
 def _cases(titles: Sequence[str]) -> str:
     if len(titles) < 2:
         return "".join(f"  {title}" for title in titles)
-    return f"  {titles[0]} and {counted(len(titles) - 1, 'more case')}"
+    return f"  {titles[0]} and {wording.counted(len(titles) - 1, 'more case')}"
 
 
 def _paragraphs(console: Console, text: str) -> None:

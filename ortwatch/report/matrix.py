@@ -2,17 +2,23 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
 from ortwatch.records.secrets import redact, redact_words
 from ortwatch.records.sweep import Matrix, Row
-from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_table, table
+from ortwatch.report.console import (
+    VERDICT_STYLES,
+    plain,
+    say,
+    show_findings,
+    show_shared_findings,
+    show_table,
+    table,
+)
 from ortwatch.report.dockerfile_lines import dockerfile_lines
 from ortwatch.report.document import Document, findings_document, run_document
 from ortwatch.report.trtexec import trtexec_heading
@@ -95,25 +101,6 @@ def show_matrix(console: Console, matrix: Matrix) -> None:
     for line in textwrap.wrap(closing_line(matrix), console.width):
         say(console, line, VERDICT_STYLES[matrix.verdict])
     _show_fastest(console, matrix)
-
-
-def show_shared_findings(
-    console: Console, by_target: Sequence[tuple[str, Iterable[Finding]]], left_out: Sequence[str]
-) -> None:
-    """Each once, under the targets that have it."""
-    owners: dict[Finding, list[str]] = {}
-    first: dict[tuple[str, str], Finding] = {}
-    for name, findings in by_target:
-        for finding in findings:
-            if finding.code not in left_out and finding.severity != "info":
-                owners.setdefault(first.setdefault((finding.code, finding.message), finding), []).append(name)
-    grouped: dict[tuple[str, ...], list[Finding]] = {}
-    for finding, names in owners.items():
-        grouped.setdefault(tuple(names), []).append(finding)
-    for shared, found in grouped.items():
-        say(console, "\nOn every target" if len(shared) == len(by_target) > 1 else f"\nOn {', '.join(shared)}", "bold")
-        # One target's own words would pass for all of theirs.
-        show_findings(console, [replace(each, evidence=None) if len(shared) > 1 else each for each in found])
 
 
 def _show_grid(console: Console, rows: Sequence[Row]) -> None:

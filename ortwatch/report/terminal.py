@@ -7,10 +7,18 @@ from datetime import datetime
 from rich.console import Console
 from rich.text import Text
 
-from ortwatch.records.environment import Change
 from ortwatch.records.run import Result, Run
 from ortwatch.report import wording
-from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_table, table
+from ortwatch.report.console import (
+    MOST_CHANGES,
+    VERDICT_STYLES,
+    plain,
+    say,
+    show_changes,
+    show_findings,
+    show_table,
+    table,
+)
 from ortwatch.report.totals import groups, total
 from ortwatch.report.wording import figure
 from ortwatch.verdicts.difference import Difference
@@ -20,7 +28,6 @@ _SPEED_STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yello
 _SUMMARY = ("load ms", "p50 ms", "items/s", "first value", "outputs", "speed")
 _DETAILS = ("first ms", "p90 ms", "p99 ms", "spread", "host MB", "GPU MB", "device")
 _DECIDED = {"accept": "Accepted", "retire": "Other cases retired", "exclude": "Excluded", "include": "Included again"}
-_MOST_CHANGES = 12
 
 
 def show_run(console: Console, run: Run, details: bool = False, only: Collection[str] | None = None) -> None:
@@ -37,7 +44,7 @@ def show_run(console: Console, run: Run, details: bool = False, only: Collection
     if shown.results and details:
         _show_results(console, shown.results, run.results, _DETAILS, _details)
     show_findings(console, shown.findings)
-    show_changes(console, run.changes, None if details else _MOST_CHANGES)
+    show_changes(console, run.changes, None if details else MOST_CHANGES)
     for decision in run.decisions:
         reason = f": {decision.reason}" if decision.reason else ""
         say(console, f"\n{_DECIDED[decision.action]} by {decision.author}, {_when(decision.time)}{reason}")
@@ -113,15 +120,6 @@ def show_history(console: Console, runs: Sequence[Run], narrowed: bool) -> None:
             plain(run.environment.onnxruntime or "-"),
         )
     show_table(console, made)
-
-
-def show_changes(console: Console, changes: Sequence[Change], most: int | None) -> None:
-    if changes:
-        say(console, "\nWhat changed, likeliest cause first", "bold")
-    for change in changes[:most]:
-        say(console, f"  {wording.change(change)}")
-    if most and len(changes) > most:
-        say(console, f"  and {len(changes) - most} more, which `ortwatch show` lists", "dim")
 
 
 def show_difference(console: Console, difference: Difference) -> None:
