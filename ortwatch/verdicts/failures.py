@@ -8,8 +8,9 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Failure
 from ortwatch.records.signature import Signature
 from ortwatch.verdicts.log_text import clean
-from ortwatch.verdicts.logs import explain
+from ortwatch.verdicts.logs import named_errors
 
+PROVIDER_WHEELS = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"}
 _DOING = {"import": "loading ONNX Runtime", "load": "loading the model", "run": "running the model"}
 
 
@@ -17,8 +18,7 @@ def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature]) -> l
     """At least one error. Causes that the text names come first."""
     if failure.kind == "absent":
         return [Finding("provider-not-in-build", "error", failure.message, install_fix(case))]
-    named = explain([failure.output, failure.message], signatures)
-    causes = [finding for finding in named if finding.severity == "error" and finding.code != "unknown-error"]
+    causes = named_errors([failure.output, failure.message], signatures)
     if causes and failure.kind == "fell-back":
         return [replace(causes[0], message=f"{causes[0].message}\n{_not_timed(case)}"), *causes[1:]]
     if causes and failure.kind == "raised":
@@ -57,8 +57,7 @@ def _not_timed(case: Case) -> str:
 
 
 def install_fix(case: Case) -> str:
-    wheels = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"}
-    if wheel := wheels.get(case.provider):
+    if wheel := PROVIDER_WHEELS.get(case.provider):
         return f"pip uninstall -y onnxruntime {wheel} && pip install {wheel}"
     if case.provider == "webgpu":
         return "pip install onnxruntime-ep-webgpu"

@@ -22,6 +22,11 @@ def explain(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Findi
     return [_finding(signature, seen[signature]) for signature in _causes([s for s in signatures if s in seen])]
 
 
+def named_errors(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
+    """The errors whose cause is known."""
+    return [each for each in explain(lines, signatures) if each.severity == "error" and each.code != "unknown-error"]
+
+
 def _passages(lines: Iterable[str]) -> Iterator[Passage]:
     """Overlapping stretches of the cleaned log, so that each match has its context in one of them."""
     text = ""

@@ -6,13 +6,12 @@ from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.evidence import Link
 from ortwatch.records.finding import Finding, Severity
 from ortwatch.records.versions import numbers
-from ortwatch.verdicts.failures import diagnose, install_fix
+from ortwatch.verdicts.failures import PROVIDER_WHEELS, diagnose, install_fix
 from ortwatch.verdicts.links.fixes import fitting_set, one_whole_wheel, pip_install
-from ortwatch.verdicts.links.subject import GPU_WHEEL, Subject, link
+from ortwatch.verdicts.links.subject import Subject, link
 
 NAME = "ONNX Runtime"
 _LIBRARY_CODES = ("cuda-library-missing", "cudnn-missing", "driver-absent")
-_WHEELS = {"cuda": GPU_WHEEL, "tensorrt": GPU_WHEEL, "openvino": "onnxruntime-openvino"}
 
 
 def judge_runtime(subject: Subject) -> Link:
@@ -23,7 +22,7 @@ def judge_runtime(subject: Subject) -> Link:
         findings = _numpy_too_new(subject) or _why_it_wont_load(subject)
     elif PROVIDERS.get(subject.provider, subject.provider) in environment.providers:
         findings = [*_numpy_too_new(subject), *_missing_provider_files(subject)]
-    elif _WHEELS.get(subject.provider) in wheels and len(wheels) > 1:
+    elif PROVIDER_WHEELS.get(subject.provider) in wheels and len(wheels) > 1:
         findings = [_conflict(subject, "error"), *_numpy_too_new(subject)]
     else:
         findings = [_not_in_build(subject), *_numpy_too_new(subject)]
@@ -74,7 +73,7 @@ def _not_in_build(subject: Subject) -> Finding:
     elif not subject.wheels:
         fix = f"Use a build of ONNX Runtime that has {case.ort_provider}."
     else:
-        fix = one_whole_wheel(subject) if subject.provider in _WHEELS else install_fix(case)
+        fix = one_whole_wheel(subject) if subject.provider in PROVIDER_WHEELS else install_fix(case)
     return Finding("provider-not-in-build", "error", message, fix)
 
 

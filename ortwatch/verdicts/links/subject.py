@@ -11,7 +11,7 @@ from ortwatch.records.measurement import Failure
 from ortwatch.records.signature import Signature
 from ortwatch.records.versions import CudaRelease, Versions, numbers
 from ortwatch.verdicts.fitting import Fit, best_fit, capability_number, compiles_ptx, runs_native
-from ortwatch.verdicts.logs import explain
+from ortwatch.verdicts.logs import named_errors
 
 GPU_WHEEL = "onnxruntime-gpu"
 NO_DEVICE = 100
@@ -109,8 +109,7 @@ class Subject:
 
     def named_in(self, text: str) -> list[Finding]:
         """The errors that the signatures know in a text."""
-        found = explain([text], self.signatures)
-        return [each for each in found if each.severity == "error" and each.code != "unknown-error"]
+        return named_errors([text], self.signatures)
 
 
 def link(name: str, detail: str, findings: Sequence[Finding] = ()) -> Link:
