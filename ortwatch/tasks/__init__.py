@@ -1,1 +1,1 @@
-"""The steps of a run, as plain functions. The flow makes each a Prefect task."""
+"""The steps of a run, a matrix and a bisection as plain functions, and their parts. A flow makes each step a task."""

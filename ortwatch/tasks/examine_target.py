@@ -1,26 +1,16 @@
-"""Diagnoses a target: for `doctor`, and for the cases that failed in a run."""
+"""Diagnoses a target, for `doctor`."""
 
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ortwatch.data.providers import provider_name
-from ortwatch.data.signatures import load_signatures
 from ortwatch.measure.examination import examine
-from ortwatch.measure.job import Job
-from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.evidence import Diagnosis
-from ortwatch.records.finding import TargetError
-from ortwatch.records.measurement import Measurement
 from ortwatch.records.progress import Progress
 from ortwatch.records.suite import Preload
 from ortwatch.targets.probe import probe
 from ortwatch.targets.target import Target
-from ortwatch.verdicts.diagnosis import when_not_asked_for, with_causes
-
-if TYPE_CHECKING:  # It imports the history, which `doctor` has no use for.
-    from ortwatch.tasks.probe_environment import Probed
+from ortwatch.verdicts.diagnosis import when_not_asked_for
 
 
 def examine_target(target: Target, provider: str | None, preload: Preload | None, progress: Progress) -> Diagnosis:
@@ -33,21 +23,3 @@ def examine_target(target: Target, provider: str | None, preload: Preload | None
         if provider or diagnosis.works or diagnosis.has_gpu:
             return diagnosis
         return when_not_asked_for(diagnosis, examine(agent, environment, failure, "cpu", {}))
-
-
-def explain_failures(
-    probed: "Probed", measured: Mapping[Job, Measurement], progress: Progress
-) -> dict[Job, Measurement]:
-    """The failed cases whose cause may lie in the target and not in their model, with that cause."""
-    by_provider: dict[str, list[Job]] = {}
-    for job, each in measured.items():
-        if each.failure and (job.case.provider in NVIDIA_PROVIDERS or each.failure.kind == "absent" or probed.failure):
-            by_provider.setdefault(job.case.provider, []).append(job)
-    explained: dict[Job, Measurement] = {}
-    for provider, jobs in by_provider.items():
-        progress(f"Examining why {provider} fails", 0, 0)
-        device = {key: value for key, value in jobs[0].case.options.items() if key == "device_id"}
-        with suppress(TargetError):  # The cases then keep what their own output says.
-            diagnosis = examine(probed.agent, probed.environment, probed.failure, provider, device)
-            explained |= {job: with_causes(measured[job], diagnosis, load_signatures()) for job in jobs}
-    return explained

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from ortwatch.agent.files import pieces_of
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, readable_outputs
-from ortwatch.data.shapes import free_dims
-from ortwatch.data.spelling import suggest
 from ortwatch.measure.job import Job
 from ortwatch.measure.placement import place_jobs
 from ortwatch.records.case import Case
@@ -18,6 +16,7 @@ from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
 from ortwatch.records.suite import Model
 from ortwatch.tasks.context import Context
+from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.providers import cuda_skipped, has_mode, providers_for
@@ -54,7 +53,7 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
             cases = _cases(model, providers, model.batches, model.dims)
             unmeasured += [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases]
             continue
-        dims = {name: size for name, size in model.dims.items() if name in free_dims(file.inputs)}
+        dims = dims_of(model, file)
         jobs += [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims)]
         findings += _notes(model, file, feeds)
         if not model.providers and "cuda" not in providers:
@@ -113,25 +112,6 @@ def _in_order(jobs: list[Job]) -> list[Job]:
 def _skipped(case: Case) -> Measurement:
     message = f"The mode {case.mode} was skipped on {case.provider}: only CUDA and TensorRT have it."
     return Measurement(Result(case, "skipped"), findings=(Finding("mode-skipped", "warning", message),))
-
-
-def check_dims(jobs: list[Job]) -> None:
-    """A suite's `dims` are for whichever of its models have them, but a name that none has is a mistake."""
-    known: dict[str, list[str]] = {}
-    for job in jobs:
-        known.setdefault(job.model.suite, []).extend(free_dims(job.file.inputs))
-    for job in jobs:
-        for name in job.model.dims:
-            if name not in (names := known[job.model.suite]):
-                fix = suggest(name, sorted(set(names))) if names else "Remove it: their shapes are fixed."
-                raise InputError("bad-suite", f"{job.model.origin}: no model has a free dimension {name!r}.", fix)
-
-
-def dims_guessed(model: Model, feeds: Feeds) -> Iterator[Finding]:
-    if feeds.guessed_dims:
-        sizes = ", ".join(f"{name} = {size}" for name, size in feeds.guessed_dims.items())
-        message = f"{model.name} has free dimensions besides the batch, and was run with {sizes}."
-        yield Finding("dims-guessed", "info", message, "Set the sizes that you serve with `dims` in a suite.")
 
 
 def _notes(model: Model, file: ModelFile, feeds: Feeds) -> Iterator[Finding]:

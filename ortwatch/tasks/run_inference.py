@@ -10,7 +10,7 @@ from ortwatch.records.measurement import Measurement
 from ortwatch.targets.probe import gpu_use, with_loaded_libraries
 from ortwatch.tasks.comparisons import Comparisons
 from ortwatch.tasks.context import Context
-from ortwatch.tasks.examine_target import explain_failures
+from ortwatch.tasks.explain_failures import explain_failures
 from ortwatch.tasks.load_sessions import Loaded
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed

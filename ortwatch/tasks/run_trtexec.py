@@ -25,8 +25,8 @@ from ortwatch.records.versions import numbers
 from ortwatch.targets.trtexec import MODEL_FOLDER, TIMES_FILE, TrtexecTarget, load_releases, release_named
 from ortwatch.tasks.compare_from_history import judge_from_history
 from ortwatch.tasks.context import Context
+from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
 from ortwatch.tasks.judge import judge, known_secrets
-from ortwatch.tasks.load_sessions import check_dims, dims_guessed
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts import trtexec_causes as causes
@@ -115,7 +115,7 @@ def _jobs(plan: Plan, given: Sequence[str]) -> list[Job]:
             raise InputError("unsupported", message, "Copy the model to this machine.")
         file = examine_model(model.path)
         feeds = fit_inputs(replace(model, modes=("host",)), file)
-        dims = {name: size for name, size in model.dims.items() if name in free_dims(file.inputs)}
+        dims = dims_of(model, file)
         options = {FLAGS_OPTION: flags.identity(given)}
         for batch in feeds.batches:
             jobs.append(
