@@ -21,12 +21,6 @@ from ortwatch.verdicts.speed import threshold_for
 
 EMULATED = Estimate("inconclusive", reason="the target is emulated, so its times say nothing of real hardware")
 EXCLUSIVE = "The GPU is in exclusive-process mode."
-_APART = Finding(
-    "timed-apart",
-    "warning",
-    "The two builds couldn't be loaded at once, so they took turns by process, which is noisier.",
-    "If the line above isn't about memory or a busy device, it may be a fault that comes and goes.",
-)
 
 
 def compare_by_pairs(
@@ -57,7 +51,7 @@ def compare_by_pairs(
             measurement, outcome = failed(job, outcome, ours.environment), Estimate("inconclusive")
         if job in apart:
             measurement = replace(
-                measurement, findings=(*measurement.findings, replace(_APART, evidence=apart[job][:500]))
+                measurement, findings=(*measurement.findings, timed_apart("The two builds", apart[job]))
             )
         comparison = Comparison(outcome, "pairs" if outcome.ratio else None, other)
         if outcome.speed == "slower" and outcome.ratio:
@@ -67,6 +61,12 @@ def compare_by_pairs(
         compared[job] = replace(measurement, comparison=comparison)
     ours.agent.end_child()
     return compared
+
+
+def timed_apart(who: str, reason: str) -> Finding:
+    message = f"{who} couldn't be loaded at once, so they took turns by process, which is noisier."
+    fix = "If the line above isn't about memory or a busy device, it may be a fault that comes and goes."
+    return Finding("timed-apart", "warning", message, fix, evidence=reason[:500])
 
 
 def _measure_other(context: Context, ours: Probed, theirs: Probed, jobs: list[Job]) -> dict[Job, Result]:

@@ -30,10 +30,8 @@ class Context(ExitStack):
         self.purpose = purpose or ("candidate" if request.candidate or request.against else "tracked")
         self.uuid, self.started = str(uuid4()), datetime.now(UTC)
         # As they were typed, until the plan knows better. A run that fails early still belongs to its track.
-        self.suite, self.track = (
-            " + ".join(name_of(Path(each)) for each in request.suites),
-            request.track or redact(request.target),
-        )
+        self.suite = " + ".join(name_of(Path(each)) for each in request.suites)
+        self.track = request.track or redact(request.target)
         self.notes: list[Finding] = []
         """What became of the runs that waited on disk. It is shown with this run, and not saved."""
 

@@ -10,10 +10,10 @@ from ortwatch.measure.job import Job
 from ortwatch.measure.rounds import Rounds
 from ortwatch.records.baseline import Comparison, Estimate
 from ortwatch.records.case import NVIDIA_PROVIDERS
-from ortwatch.records.finding import Finding, OrtwatchError
+from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.progress import Progress
 from ortwatch.records.suite import SpeedSettings
-from ortwatch.tasks.compare_by_pairs import EMULATED, EXCLUSIVE
+from ortwatch.tasks.compare_by_pairs import EMULATED, EXCLUSIVE, timed_apart
 from ortwatch.tasks.context import Quiet
 from ortwatch.tasks.member import Member
 from ortwatch.tasks.probe_environment import Probed
@@ -22,12 +22,6 @@ from ortwatch.verdicts.speed import LOOKS, threshold_for
 
 MOST_AT_ONCE = 8
 """More targets than this take turns in several heats, each beside the reference."""
-_APART = Finding(
-    "timed-apart",
-    "warning",
-    "The targets couldn't be loaded at once, so they took turns by process, which is noisier.",
-    "If the line above isn't about memory or a busy device, it may be a fault that comes and goes.",
-)
 
 
 def time_targets(
@@ -147,7 +141,7 @@ def _add_comparisons(members: Sequence[Member], timings: Timings[Member], apart:
             reason = unsure if estimate.speed == "inconclusive" else None
             _set(member, [case], Comparison(replace(estimate, reason=reason), "pairs" if estimate.ratio else None))
             if case in apart:
-                member.note(case, replace(_APART, evidence=apart[case][:500]))
+                member.note(case, timed_apart("The targets", apart[case]))
 
 
 def _set(member: Member, cases: Collection[str], comparison: Comparison) -> None:
