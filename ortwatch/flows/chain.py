@@ -1,5 +1,6 @@
 """The steps of a run, in order. The flow passes a `step` that makes each a Prefect task; `--direct` just calls them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Protocol, TypeVar, TypeVarTuple
@@ -30,14 +31,10 @@ class Step(Protocol):
     def __call__(self, function: Callable[[*Arguments], T], /, *arguments: *Arguments) -> T: ...
 
 
-def _call(function: Callable[[*Arguments], T], /, *arguments: *Arguments) -> T:
-    return function(*arguments)
-
-
 def run_chain(
     request: Request,
     *,
-    step: Step = _call,
+    step: Step = operator.call,
     progress: Progress = silent,
     quiet: Quiet = nullcontext,
     outlets: Sequence[Outlet] = (),
