@@ -7,12 +7,16 @@ import click
 
 from ortwatch.cli.command import Command, json_option, print_json
 from ortwatch.cli.completion import complete_provider
-from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
+from ortwatch.cli.options import (
+    take_target_options,
+    target_option,
+    target_options,
+)
 from ortwatch.records.suite import Preload
 
 
 @click.command(cls=Command)
-@click.option("--target", default="local", metavar="T", help=TARGET_HELP)
+@target_option
 @click.option(
     "--provider",
     metavar="P",

@@ -6,12 +6,16 @@ from typing import Any
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.targets import TARGET_HELP, take_target_options, target_options
+from ortwatch.cli.options import (
+    take_target_options,
+    target_option,
+    target_options,
+)
 from ortwatch.records.finding import InputError, MeasureError
 
 
 @click.command(cls=Command)
-@click.option("--target", default="local", metavar="T", help=TARGET_HELP)
+@target_option
 @target_options
 @json_option
 def init(target: str, as_json: bool, **fields: Any) -> None:

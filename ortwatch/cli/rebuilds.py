@@ -7,6 +7,11 @@ from pathlib import Path
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
+from ortwatch.cli.options import (
+    candidate_option,
+    label_option,
+    strict_option,
+)
 from ortwatch.cli.report import report_option
 from ortwatch.cli.run import finish
 from ortwatch.records.finding import OrtwatchError
@@ -16,9 +21,9 @@ from ortwatch.records.rebuild import Rebuild
 @click.command(cls=Command)
 @click.argument("image")
 @click.option("--wait", is_flag=True, help="Print the result, and exit with the run's code.")
-@click.option("--label", metavar="TEXT", help="A name for this build.")
-@click.option("--candidate", is_flag=True, help="Judge and save the run, and let it touch no baseline or trend.")
-@click.option("--strict", is_flag=True, help="Exit 3 if anything is inconclusive, unchecked or without a baseline.")
+@label_option
+@candidate_option
+@strict_option
 @click.option("--again", is_flag=True, help="Make a new run, though this build was announced before.")
 @click.option("--timeout", type=click.FloatRange(0), default=3600, show_default=True, help="Seconds to wait.")
 @report_option

@@ -1,60 +1,35 @@
 """`ortwatch run`."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from ortwatch.cli.command import CommandWithFlags, db_option, json_option, parse_batches, print_json
-from ortwatch.cli.completion import complete_path, complete_provider
+from ortwatch.cli.command import CommandWithFlags, db_option, json_option, print_json
+from ortwatch.cli.options import (
+    candidate_option,
+    check_log_flag,
+    direct_option,
+    label_option,
+    log_option,
+    strict_option,
+    suite_options,
+    take_target_options,
+    target_options,
+)
 from ortwatch.cli.report import report_option, write_reports
-from ortwatch.cli.targets import TARGET_HELP, log_option, take_target_options, target_options
-from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
-
-_CASE_OPTIONS = [
-    click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]...", shell_complete=complete_path),
-    click.option(
-        "--provider",
-        "providers",
-        multiple=True,
-        metavar="P",
-        shell_complete=complete_provider,
-        help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
-    ),
-    click.option("--batch", "batches", multiple=True, callback=parse_batches, metavar="1,8,32", help="Batch sizes."),
-    click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's own."),
-]
-_PLACE_OPTIONS = [
-    click.option("--target", default="local", metavar="T", help=TARGET_HELP),
-    click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target."),
-]
-
-
-def case_options(command: Callable[..., None]) -> Callable[..., None]:
-    """What to measure."""
-    for option in reversed(_CASE_OPTIONS):
-        command = option(command)
-    return command
-
-
-def suite_options(command: Callable[..., None]) -> Callable[..., None]:
-    """What to measure and where."""
-    for option in reversed(_PLACE_OPTIONS):
-        command = option(command)
-    return case_options(command)
 
 
 @click.command(cls=CommandWithFlags)
 @suite_options
-@click.option("--label", metavar="TEXT", help="A name for this build.")
-@click.option("--candidate", is_flag=True, help="Judge and save the run, and let it touch no baseline or trend.")
+@label_option
+@candidate_option
 @click.option("--against", metavar="T", help="Compare with this target, not the baseline. Implies --candidate.")
-@click.option("--strict", is_flag=True, help="Exit 3 if anything is inconclusive, unchecked or without a baseline.")
-@click.option("--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start.")
+@strict_option
+@direct_option
 @log_option
 @report_option
 @target_options
@@ -67,12 +42,11 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
     six real models. Flags after -- go to the trtexec of a trtexec: target.
     """
     from ortwatch.report.progress import showing_progress
-    from ortwatch.targets.trtexec import is_trtexec
 
     options = take_target_options(fields)
     request = Request(**fields, options=options)
-    if log and not is_trtexec(request.target):
-        raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
+    if log:
+        check_log_flag([request.target])
     with showing_progress() as progress:
         if direct:
             from ortwatch.flows.chain import run_chain

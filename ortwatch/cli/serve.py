@@ -8,8 +8,11 @@ from typing import Any
 import click
 
 from ortwatch.cli.command import CommandWithFlags, db_option
-from ortwatch.cli.run import suite_options
-from ortwatch.cli.targets import take_target_options, target_options
+from ortwatch.cli.options import (
+    suite_options,
+    take_target_options,
+    target_options,
+)
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
 from ortwatch.records.secrets import redact

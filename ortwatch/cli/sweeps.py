@@ -9,9 +9,16 @@ import click
 
 from ortwatch.cli.command import CommandWithFlags, db_option, json_option, print_json
 from ortwatch.cli.completion import complete_path
+from ortwatch.cli.options import (
+    case_options,
+    check_log_flag,
+    direct_option,
+    log_option,
+    stacked,
+    take_target_options,
+    target_options,
+)
 from ortwatch.cli.report import report_option, write_reports
-from ortwatch.cli.run import case_options
-from ortwatch.cli.targets import log_option, take_target_options, target_options
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
 from ortwatch.records.run import EXIT_CODES
@@ -24,18 +31,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", Matrix, Bisection)
 _TARGET_HELP = "A target, as for `run`; repeatable. pip:onnxruntime==1.16..1.22 is each release from one to the other."
-
-
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    options: list[Callable[..., Any]] = [
-        click.option("--target", "targets", multiple=True, metavar="T", help=_TARGET_HELP),
-        case_options,
-        click.option("--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start."),
-        *(log_option, report_option, target_options, db_option, json_option),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_shared_options = stacked(
+    click.option("--target", "targets", multiple=True, metavar="T", help=_TARGET_HELP),
+    case_options,
+    direct_option,
+    log_option,
+    report_option,
+    target_options,
+    db_option,
+    json_option,
+)
 
 
 @click.command(cls=CommandWithFlags)
@@ -78,10 +83,8 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
 
 
 def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
-    from ortwatch.targets.trtexec import is_trtexec
-
-    if log and not fields.get("axes") and not any(map(is_trtexec, fields["targets"])):
-        raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
+    if log and not fields.get("axes"):
+        check_log_flag(fields["targets"])
     options = take_target_options(fields)
     own = {name: fields.pop(name) for name in ("targets", "axes", "force") if name in fields}
     return Sweep(Request(**fields, options=options), **own)

@@ -1,0 +1,79 @@
+"""The flags that the commands which start a target share: what to measure, where, and how to start it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any, get_args
+
+import click
+
+from ortwatch.cli.command import parse_batches
+from ortwatch.cli.completion import complete_path, complete_provider
+from ortwatch.records.finding import InputError
+from ortwatch.records.request import Pull, TargetOptions
+
+_TARGET_HELP = (
+    "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
+    "trtexec:VERSION|IMAGE."
+)
+
+
+def stacked(*options: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Several decorators as one, in the order in which `--help` lists them."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+target_option = click.option("--target", default="local", metavar="T", help=_TARGET_HELP)
+label_option = click.option("--label", metavar="TEXT", help="A name for this build.")
+candidate_option = click.option(
+    "--candidate", is_flag=True, help="Judge and save the run, and let it touch no baseline or trend."
+)
+strict_option = click.option(
+    "--strict", is_flag=True, help="Exit 3 if anything is inconclusive, unchecked or without a baseline."
+)
+direct_option = click.option(
+    "--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start."
+)
+log_option = click.option("--log", is_flag=True, help="Show the last 20 lines of each of trtexec's logs.")
+case_options = stacked(
+    click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]...", shell_complete=complete_path),
+    click.option(
+        "--provider",
+        "providers",
+        multiple=True,
+        metavar="P",
+        shell_complete=complete_provider,
+        help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
+    ),
+    click.option("--batch", "batches", multiple=True, callback=parse_batches, metavar="1,8,32", help="Batch sizes."),
+    click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's own."),
+)
+suite_options = stacked(
+    case_options,
+    target_option,
+    click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target."),
+)
+target_options = stacked(
+    click.option("--pull", type=click.Choice(get_args(Pull)), help="Default: always, unless it was built here."),
+    click.option("--gpus", metavar="all|none|0,1", help="The GPUs to grant to an image. Default: all that there are."),
+    click.option("--python", metavar="PATH", help="The image's Python that has ONNX Runtime. Default: look for it."),
+    click.option("--keep-entry-point", is_flag=True, help="Start the image's Python through its entry point."),
+    click.option("--engine-arg", "engine_args", multiple=True, metavar="ARG", help="A flag for the engine's `run`."),
+)
+
+
+def take_target_options(parameters: dict[str, Any]) -> TargetOptions:
+    """Removes them from a command's parameters."""
+    return TargetOptions(**{field.name: parameters.pop(field.name) for field in fields(TargetOptions)})
+
+
+def check_log_flag(targets: Iterable[str]) -> None:
+    from ortwatch.targets.trtexec import is_trtexec
+
+    if not any(map(is_trtexec, targets)):
+        raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
