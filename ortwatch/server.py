@@ -102,13 +102,8 @@ def embedded_server(progress: Progress = silent) -> Iterator[Server]:
             ) from error
         progress("Starting Prefect", 0, 0)
         auth = f"ortwatch:{secrets.token_urlsafe(32)}"
-        server = spawn_server(socket.create_server((LOOPBACK, 0)), folder, log, lock, auth, standing=False)
-        with server.process:
-            try:
-                yield server
-            finally:
-                # SQLite keeps whatever was committed, and an orderly exit would only add time.
-                server.process.kill()
+        with spawn_server(socket.create_server((LOOPBACK, 0)), folder, log, lock, auth, lasting=False) as server:
+            yield server
 
 
 def _take(lock: IO[bytes], progress: Progress) -> None:
@@ -119,10 +114,11 @@ def _take(lock: IO[bytes], progress: Progress) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
 
 
+@contextmanager
 def spawn_server(
-    listener: socket.socket, folder: Path, log: IO[bytes], lock: IO[bytes], auth: str, standing: bool
-) -> Server:
-    """It takes the listener over. A `standing` server has the UI, and runs schedules and automations."""
+    listener: socket.socket, folder: Path, log: IO[bytes], lock: IO[bytes], auth: str, lasting: bool
+) -> Iterator[Server]:
+    """It takes the listener over. A `lasting` server has the UI, and runs schedules and automations."""
     # The user's Prefect settings, in variables or in the working directory, are about some other server.
     inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     settings = {
@@ -134,8 +130,9 @@ def spawn_server(
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
     with listener:
+        port = listener.getsockname()[1]
         process = subprocess.Popen(
-            [sys.executable, "-m", "ortwatch.server", str(listener.fileno()), *(["standing"] if standing else [])],
+            [sys.executable, "-m", "ortwatch.server", str(listener.fileno()), *(["lasting"] if lasting else [])],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -144,7 +141,11 @@ def spawn_server(
             pass_fds=[listener.fileno(), lock.fileno()],
             process_group=0,  # Ctrl-C is for the command, which then has an interrupted run to record
         )
-        return Server(process, listener.getsockname()[1], folder, log, auth)
+    with process:
+        try:
+            yield Server(process, port, folder, log, auth)
+        finally:
+            process.kill()  # SQLite keeps whatever was committed, and an orderly exit would only add time.
 
 
 def _die_with_parent() -> None:
@@ -207,4 +208,4 @@ if __name__ == "__main__":
 
     _die_with_parent()
     gc.disable()  # Imports make no garbage, and looking for it takes a tenth of the start-up.
-    asyncio.run((_serve_everything if "standing" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))
+    asyncio.run((_serve_everything if "lasting" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))

@@ -35,8 +35,8 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
     """
     from ortwatch.data.project import local_time_zone
     from ortwatch.db.database import Database
+    from ortwatch.flows.lasting_server import lasting_server, password_file
     from ortwatch.flows.launch import connected, server_is_configured
-    from ortwatch.flows.standing import password_file, standing_server
     from ortwatch.targets.allow_list import AllowList
 
     options = take_target_options(fields)
@@ -45,7 +45,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
     if db:  # The flow runs inherit it, and Prefect never sees a password in it.
         os.environ["ORTWATCH_DB"] = db if "://" in db else history.name
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        own = None if server_is_configured() else stack.enter_context(standing_server(port))
+        own = None if server_is_configured() else stack.enter_context(lasting_server(port))
         click.echo("Starting Prefect ...", err=True)
         if own:
             own.wait_until_ready()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ortwatch.flows.call import Call, Outcome
-from ortwatch.flows.standing import standing_server_variables
+from ortwatch.flows.lasting_server import lasting_server_variables
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
@@ -68,7 +68,7 @@ def _running_server() -> dict[str, str] | None:
     """The variables that point Prefect at it; a configured one needs none."""
     if server_is_configured():
         return {}
-    variables = standing_server_variables()
+    variables = lasting_server_variables()
     return variables and variables | _loopback_without_proxy()
 
 

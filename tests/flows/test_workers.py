@@ -11,7 +11,7 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
-from ortwatch.flows.standing import standing_server
+from ortwatch.flows.lasting_server import lasting_server
 from tests.support.builds import patched_python, with_each_session
 from tests.support.cache import output_of
 from tests.support.command import ortwatch
@@ -26,7 +26,7 @@ PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
 def server(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ORTWATCH_HOME", str(tmp_path_factory.mktemp("server")))
-        with standing_server(0) as server:
+        with lasting_server(0) as server:
             server.wait_until_ready()
             yield server
 

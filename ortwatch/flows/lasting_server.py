@@ -18,7 +18,7 @@ def password_file() -> Path:
 
 
 @contextmanager
-def standing_server(port: int) -> Iterator[Server]:
+def lasting_server(port: int) -> Iterator[Server]:
     """With its UI and all its services. Its data and its password last from one start to the next."""
     folder = password_file().parent
     with ExitStack() as stack:
@@ -38,15 +38,11 @@ def standing_server(port: int) -> Iterator[Server]:
             raise MeasureError(
                 "home-unwritable", message, "Set ORTWATCH_HOME to a folder that you can write to."
             ) from None
-        server = spawn_server(listener, folder, log, lock, auth, standing=True)
-        with server.process:
-            try:
-                yield server
-            finally:
-                server.process.kill()  # SQLite keeps whatever was committed.
+        with spawn_server(listener, folder, log, lock, auth, lasting=True) as server:
+            yield server
 
 
-def standing_server_variables() -> dict[str, str] | None:
+def lasting_server_variables() -> dict[str, str] | None:
     """Prefect's settings for the server of a `serve` that is running with our home."""
     folder = password_file().parent
     try:
