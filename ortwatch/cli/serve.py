@@ -2,7 +2,7 @@
 
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -67,6 +67,7 @@ def _parameters(request: Request) -> dict[str, Any]:
     """Checked now, and not at three in the morning."""
     from ortwatch.data.model_files import read_models
     from ortwatch.data.suites import default_suite
+    from ortwatch.flows.call import parameters_of
     from ortwatch.tasks.request_targets import refuse_what_trtexec_ignores, targets_of
 
     read_models(request)
@@ -76,6 +77,5 @@ def _parameters(request: Request) -> dict[str, Any]:
         message = "The target or an --engine-arg holds a credential, which Prefect would store with the deployment."
         raise InputError("bad-flag", message, "Pass it in a variable: --engine-arg=--env=NAME takes it from ours.")
     suites = [os.path.abspath(each) if os.path.exists(each) else each for each in request.suites or [default_suite()]]
-    parameters = asdict(replace(request, suites=tuple(suites)))
-    parameters |= parameters.pop("options")
+    parameters = parameters_of(replace(request, suites=tuple(suites)))
     return {name: list(value) if isinstance(value, tuple) else value for name, value in parameters.items() if value}

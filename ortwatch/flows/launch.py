@@ -8,11 +8,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ortwatch.flows.call import Call, Outcome
+from ortwatch.flows.call import Call, Outcome, parameters_of
 from ortwatch.flows.lasting_server import lasting_server_variables
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
@@ -28,9 +27,7 @@ if TYPE_CHECKING:
 
 def run_with_prefect(request: Request, progress: Progress) -> Run:
     """Return the saved run, whatever its verdict."""
-    parameters = asdict(request)
-    parameters |= parameters.pop("options")
-    return call_flow(Call("ortwatch.flows.run:check_build", parameters, Run), progress)
+    return call_flow(Call("ortwatch.flows.run:check_build", parameters_of(request), Run), progress)
 
 
 def call_flow(call: Call[Outcome], progress: Progress) -> Outcome:
