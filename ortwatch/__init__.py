@@ -1,7 +1,6 @@
 """ortwatch says whether a rebuilt image still runs its ONNX models on the GPU, with the same answers, as fast."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 __all__ = [
     "BuildFailed",
@@ -14,6 +13,7 @@ __all__ = [
     "load_graph",
 ]
 
+TYPE_CHECKING = False  # Importing `typing` would double the time before the command can take Ctrl-C.
 if TYPE_CHECKING:
     from ortwatch.db.frames import History
     from ortwatch.flows.run import BuildFailed, check_build

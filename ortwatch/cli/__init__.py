@@ -1,44 +1,23 @@
 """The command line. A command imports what it needs when it runs, so that `--help` is quick."""
 
 import io
-import signal
 import sys
 
-import click
-
-from ortwatch.cli import baselines, diagnosis, history, init, rebuilds, report, run, serve, sweeps, transfer
-
-cli = click.Group(
-    "ortwatch",
-    commands=[
-        run.run,
-        sweeps.matrix,
-        sweeps.bisect,
-        history.history,
-        history.show,
-        history.trend,
-        history.compare,
-        report.report,
-        transfer.export,
-        transfer.import_,
-        baselines.accept,
-        baselines.exclude,
-        diagnosis.doctor,
-        diagnosis.explain,
-        init.init,
-        serve.serve,
-        rebuilds.trigger,
-        rebuilds.watch,
-    ],
-    help="Say whether a build still runs its ONNX models on the GPU, with the same answers, as fast.",
-    epilog="Exit codes: 0 nothing wrong; 1 the target has a problem; 2 wrong input; 3 couldn't measure or save.",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-click.version_option(package_name="ortwatch")(cli)
+from ortwatch.cli.interrupts import interrupts
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it tidies up as after Ctrl-C.
+    interrupts.listen()  # Before any import that takes time.
+    from ortwatch.cli.group import cli
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names and logs may hold more than the locale can print.
     cli()
+
+
+def __getattr__(name: str) -> object:
+    if name != "cli":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ortwatch.cli.group import cli
+
+    return cli

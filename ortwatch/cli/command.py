@@ -1,13 +1,17 @@
 """What all commands share: `--json`, `--db`, and how they end."""
 
+import errno
 import json
+import os
 import sys
 import traceback
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
 
 from ortwatch.cli.completion import complete_path
+from ortwatch.cli.interrupts import EXIT_CODE, interrupts
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.secrets import redact
 
@@ -28,7 +32,10 @@ def parse_batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, 
 
 
 def print_json(document: dict[str, Any]) -> None:
-    click.echo(json.dumps(document, indent=2, allow_nan=False))
+    """Only a command's first document is printed: a later failure goes to stderr alone."""
+    text, shared = json.dumps(document, indent=2, allow_nan=False), click.get_current_context().meta
+    if shared.setdefault("ortwatch.printed", text) is text:
+        click.echo(text)
 
 
 class Command(click.Command):
@@ -48,16 +55,20 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         as_json = ctx.params.get("as_json", False)
         try:
-            return super().invoke(ctx)
+            with interrupts:
+                return super().invoke(ctx)
         except OrtwatchError as error:
             _end(error.finding, error.exit_code, as_json)
         except KeyboardInterrupt:
-            _end(Finding("interrupted", "error", "Interrupted. A run is saved whole or not at all."), 130, as_json)
-        except BrokenPipeError:
-            sys.exit(141)
-        except Exception:
-            message, fix = "ortwatch has a bug.", "Please report it, with these lines."
-            _end(Finding("internal-error", "error", message, fix, evidence=redact(traceback.format_exc())), 3, as_json)
+            _end(
+                Finding("interrupted", "error", "Interrupted. A run is saved whole or not at all."), EXIT_CODE, as_json
+            )
+        except (SystemExit, Exception) as error:
+            if isinstance(error, BrokenPipeError) or isinstance(error.__context__, BrokenPipeError):  # Rich exits 1.
+                _exit(141)
+            if isinstance(error, SystemExit):
+                raise
+            _end(_unexpected(error), 3, as_json)
 
 
 class CommandWithFlags(Command):
@@ -73,13 +84,33 @@ class CommandWithFlags(Command):
         return [*super().collect_usage_pieces(ctx), "[-- TRTEXEC-FLAG...]"]
 
 
+def _unexpected(error: Exception) -> Finding:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        message = f"Can't write {error.filename or 'the output, or a temporary file'}: {error.strerror}."
+        return Finding("file-unwritable", "error", message, "Free some space. `ortwatch history` has what was saved.")
+    message, fix = "ortwatch has a bug.", "Please report it, with these lines."
+    return Finding("internal-error", "error", message, fix, evidence=redact(traceback.format_exc()))
+
+
 def _end(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:
     from rich.console import Console
 
     from ortwatch.report.console import show_findings
     from ortwatch.report.document import error_document
 
-    if as_json:
-        print_json(error_document(finding))
-    show_findings(Console(stderr=True), [finding])
+    with suppress(OSError):
+        if as_json:
+            print_json(error_document(finding))
+    with suppress(OSError, SystemExit):
+        show_findings(Console(stderr=True), [finding])
+    _exit(exit_code)
+
+
+def _exit(exit_code: int) -> NoReturn:
+    """Python would exit 120 over what a stream still holds and can't write."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(exit_code)

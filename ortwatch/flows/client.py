@@ -1,5 +1,6 @@
 """Calls the flow against a server, and sees to it that the server's troubles never cost a measurement."""
 
+import signal
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -83,6 +84,8 @@ def _check_server() -> None:
 
 def _run_flow(call: Call[Outcome], progress: Progress, server: Server | None) -> Outcome:
     caller = Caller(progress, partial(_quiet, server), embedded=server is not None)
+    if callable(handler := signal.getsignal(signal.SIGTERM)):
+        caller.on_sigterm = handler
     flow = resolve_name(call.flow)
     trouble: Exception | None = None
     # Prefect's internal logger heeds this setting alone, and not `logging.disable`.

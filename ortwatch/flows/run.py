@@ -6,6 +6,7 @@ from ortwatch.server import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY)  # Prefect reports to its makers as it is imported.
 
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
@@ -60,6 +61,8 @@ class Caller:
     quiet: Callable[[], AbstractContextManager[object]] = nullcontext
     embedded: bool = False
     """Whether the server ends with this call, so that nothing could hear an event."""
+    on_sigterm: Callable[..., object] | None = None
+    """The command's handler, in place of Prefect's, which would raise in the middle of an import."""
     flow_run_id: UUID | None = None
     tasks: int = 0
     outcome: Run | Matrix | Bisection | Exception | None = None
@@ -88,6 +91,8 @@ def current_caller() -> Caller:
     caller, context = CALLER.get() or Caller(), FlowRunContext.get()
     assert context and context.flow_run
     caller.flow_run_id = context.flow_run.id
+    if caller.on_sigterm:
+        signal.signal(signal.SIGTERM, caller.on_sigterm)
     return caller
 
 

@@ -1,6 +1,7 @@
 """Registers the two deployments, and runs their flow runs on this machine."""
 
 import asyncio
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -42,6 +43,7 @@ def serve_deployments(wanted: list[RunnerDeployment], when_ready: Callable[[], N
                         f"The server's deployment {each.name} belongs to the work pool {pool}, and would be replaced."
                     )
                     raise InputError("bad-flag", message, "Start a worker for that pool, or delete the deployment.")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Only then does asyncio stop the runner in order.
     asyncio.run(_run(wanted, when_ready))
 
 
