@@ -7,11 +7,7 @@ import click
 
 from ortwatch.cli.command import Command, json_option, print_json
 from ortwatch.cli.completion import complete_provider
-from ortwatch.cli.options import (
-    take_target_options,
-    target_option,
-    target_options,
-)
+from ortwatch.cli.options import take_target_options, target_option, target_options
 from ortwatch.records.suite import Preload
 
 

@@ -6,11 +6,7 @@ from typing import Any
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.options import (
-    take_target_options,
-    target_option,
-    target_options,
-)
+from ortwatch.cli.options import take_target_options, target_option, target_options
 from ortwatch.records.finding import InputError, MeasureError
 
 

@@ -7,11 +7,7 @@ from pathlib import Path
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.options import (
-    candidate_option,
-    label_option,
-    strict_option,
-)
+from ortwatch.cli.options import candidate_option, label_option, strict_option
 from ortwatch.cli.report import report_option
 from ortwatch.cli.run import finish
 from ortwatch.records.finding import OrtwatchError

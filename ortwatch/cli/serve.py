@@ -8,11 +8,7 @@ from typing import Any
 import click
 
 from ortwatch.cli.command import CommandWithFlags, db_option
-from ortwatch.cli.options import (
-    suite_options,
-    take_target_options,
-    target_options,
-)
+from ortwatch.cli.options import suite_options, take_target_options, target_options
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
 from ortwatch.records.secrets import redact

@@ -8,7 +8,7 @@ os.environ.update(NO_TELEMETRY)  # Prefect reports to its makers as it is import
 
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +33,7 @@ from ortwatch.records.secrets import redact, redact_words
 from ortwatch.records.sweep import Bisection, Matrix
 from ortwatch.report.document import run_document
 from ortwatch.report.wording import closing_line
+from ortwatch.tasks.context import Quiet
 
 Arguments = TypeVarTuple("Arguments")
 P = ParamSpec("P")
@@ -58,7 +59,7 @@ class Caller:
     """One call of the flow: what the command line adds to it and learns from it, which Prefect can't carry."""
 
     progress: Progress = silent
-    quiet: Callable[[], AbstractContextManager[object]] = nullcontext
+    quiet: Quiet = nullcontext
     embedded: bool = False
     """Whether the server ends with this call, so that nothing could hear an event."""
     on_sigterm: Callable[..., object] | None = None

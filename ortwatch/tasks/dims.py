@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.shapes import free_dims
-from ortwatch.data.suite_file import suggest
+from ortwatch.data.spelling import suggest
 from ortwatch.measure.job import Job
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.model_file import ModelFile
