@@ -10,15 +10,7 @@ from rich.text import Text
 from ortwatch.records.run import Result, Run
 from ortwatch.records.secrets import redact, redact_words
 from ortwatch.records.sweep import Matrix, Row
-from ortwatch.report.console import (
-    VERDICT_STYLES,
-    plain,
-    say,
-    show_findings,
-    show_shared_findings,
-    show_table,
-    table,
-)
+from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_shared_findings, show_table, table
 from ortwatch.report.dockerfile_lines import dockerfile_lines
 from ortwatch.report.document import Document, findings_document, run_document
 from ortwatch.report.trtexec import trtexec_heading
