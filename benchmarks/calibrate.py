@@ -22,13 +22,15 @@ from tests.support.command import run
 from tests.support.runtimes import cpu_python
 
 # The condition, the slowdown that is added, and how many runs.
+# "busy" starts no hog: it names runs beside other work of yours, so it is only made on request, with --runs.
 PLAN = [("idle", 0.05, 4), ("idle", 0.1, 4), ("hog", 0.05, 4), ("hog", 0.1, 4), ("idle", 0, 50), ("hog", 0, 50)]
+PLAN += [("busy", 0, 0)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file", type=Path, default=Path(__file__).with_name("calibration.jsonl"))
-    parser.add_argument("--condition", choices=["idle", "hog"], help="make only these runs")
+    parser.add_argument("--condition", choices=["idle", "hog", "busy"], help="make only these runs")
     parser.add_argument("--slowdown", type=float, help="make only these runs")
     parser.add_argument("--runs", type=int, help="make this many of them, whatever the plan")
     parser.add_argument("--report", action="store_true", help="make no runs")

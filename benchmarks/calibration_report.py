@@ -58,7 +58,7 @@ def _share(runs: list[dict], speed: str) -> float:
 def _report_history(records: list[dict]) -> None:
     """Replays the identical runs' plain timings as nights. A replay can't measure again, as a real run would."""
     print(f"\nFrom history, after {_NIGHTS} runs, with the slowdown multiplied in: cases called slower")
-    for condition in ("idle", "hog"):
+    for condition in ("idle", "hog", "busy"):
         series = list(
             zip(*([each["p50_ms"] for each in run["results"]] for run in _runs(records, 0, condition)), strict=True)
         )
