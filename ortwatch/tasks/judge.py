@@ -35,7 +35,7 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
     """`outcome` is an error when an earlier step couldn't finish."""
     run = _bare_run(context, probed)
     if isinstance(outcome, OrtwatchError):
-        found = _without_secrets([outcome.finding], context.request)
+        found = without_secrets([outcome.finding], context.request)
         return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=tuple(found))
     assert plan is not None
     signatures = load_signatures() if any(each.failure for each in outcome.measurements) else ()
@@ -55,7 +55,7 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
         changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
         results=results,
         settings=_settings(context, plan, outcome),
-        findings=merge(_without_secrets([*findings, *troubles, *outcome.findings, *notes], context.request)),
+        findings=merge(without_secrets([*findings, *troubles, *outcome.findings, *notes], context.request)),
     )
 
 
@@ -73,7 +73,7 @@ def known_secrets(request: Request) -> list[str]:
     return secrets_in([request.target, request.against or "", *flags, *variables])
 
 
-def _without_secrets(findings: Iterable[Finding], request: Request) -> Iterator[Finding]:
+def without_secrets(findings: Iterable[Finding], request: Request) -> Iterator[Finding]:
     known = known_secrets(request)
     for each in findings:
         yield replace(

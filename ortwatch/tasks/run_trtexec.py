@@ -26,7 +26,7 @@ from ortwatch.targets.trtexec import MODEL_FOLDER, TIMES_FILE, TrtexecTarget, lo
 from ortwatch.tasks.compare_from_history import judge_from_history
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
-from ortwatch.tasks.judge import judge, known_secrets
+from ortwatch.tasks.judge import judge, known_secrets, without_secrets
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts import trtexec_causes as causes
@@ -103,6 +103,7 @@ def time_with_trtexec(context: Context, plan: Plan, surveyed: Surveyed) -> Measu
 def raise_for_refused_flag(context: Context, measured: Measured) -> None:
     """It is wrong input for a lone run, and only one target's trouble in a matrix."""
     if (trouble := measured.trouble) and trouble.code == "trtexec-flag-refused":
+        (trouble,) = without_secrets([trouble], context.request)
         message = "\n".join([trouble.message, *(f"Its log is {path}" for path in logs_of(context.uuid)[-1:])])
         raise InputError(trouble.code, message, trouble.fix, trouble.evidence)
 
