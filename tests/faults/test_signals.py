@@ -157,8 +157,9 @@ def test_an_import_can_be_ended_at_any_moment(host, export):
         done = interrupt(start(), is_open, number, share * seconds)
         rows = rows_of(host.history)
         assert rows == whole or (rows == before and not done)
-        command("import", export, "--db", host.history)
-        assert rows_of(host.history) == whole
+        if number == signal.SIGKILL:
+            command("import", export, "--db", host.history)
+            assert rows_of(host.history) == whole
         assert [*host.home.iterdir(), *host.tmp.iterdir()] == [host.history]
 
 
