@@ -48,8 +48,11 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
         providers = providers_for(model, environment, with_baseline)
         try:
             file = _bring(plan, probed, model)
-            feeds = _fit(context, model, file)
-        except TargetError as error:
+            feeds = fit_inputs(model, file)
+        except (TargetError, InputError) as error:
+            # Among many targets, one whose own file doesn't take the inputs is at fault, and mustn't stop the rest.
+            if isinstance(error, InputError) and not (model.in_target and context.purpose == "matrix"):
+                raise
             cases = _cases(model, providers, model.batches, model.dims)
             unmeasured += [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases]
             continue
@@ -78,16 +81,6 @@ def _bring(plan: Plan, probed: Probed, model: Model) -> ModelFile:
     if model.in_target:
         return probed.agent.examine(model.path)
     return probed.agent.upload({name: pieces_of(path) for name, path in plan.files[model.path].items()})
-
-
-def _fit(context: Context, model: Model, file: ModelFile) -> Feeds:
-    """Among many targets, one whose own file doesn't take the suite's inputs is at fault, and mustn't stop the rest."""
-    try:
-        return fit_inputs(model, file)
-    except InputError as error:
-        if not (model.in_target and context.purpose == "matrix"):
-            raise
-        raise TargetError(*error.args) from None
 
 
 def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims: dict[str, int]) -> Iterator[Case]:
