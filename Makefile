@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest
 
 export ORTWATCH_TEST_DATA ?= $(abspath $(wildcard ../shared))
 
-.PHONY: run install cuda test test-faults test-image test-gpu test-full lint bench calibrate constraints
+.PHONY: run install cuda test test-faults test-slow test-gpu test-full lint bench calibrate constraints
 
 run: cuda
 	@$(BIN)/ortwatch run $(ARGS)
@@ -32,8 +32,8 @@ test: install
 test-faults: install
 	$(PYTEST) -n 2 --dist worksteal -m faults tests/faults $(ARGS)
 
-test-image: install
-	$(PYTEST) -m image $(ARGS)
+test-slow: install
+	$(PYTEST) -n 2 --dist loadgroup -m "slow and not full" $(ARGS)
 
 test-gpu: cuda
 	@nvidia-smi -L || { echo "These checks need an NVIDIA GPU, and nvidia-smi found none." >&2; exit 1; }

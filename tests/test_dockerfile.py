@@ -53,7 +53,7 @@ def volume(podman):
     output_of(podman, "volume", "rm", "--force", name)
 
 
-@pytest.mark.image
+@pytest.mark.slow
 def test_the_default_image_runs_the_main_job_on_the_cpu_wheel_unprivileged_and_keeps_its_history(volume, tmp_path):
     tmp_path.chmod(0o755)
     mounts = [f"--volume={volume}:/var/lib/ortwatch", f"--volume={tmp_path}:/app/data/models:ro"]

@@ -94,6 +94,7 @@ def rows_of(url):
         return repr([connection.execute(f'select * from "{name}"').fetchall() for (name,) in tables]).encode()
 
 
+@pytest.mark.slow
 def test_no_password_given_to_a_run_is_shown_stored_or_sent(search, suite, ort_image, postgres_url, monkeypatch):
     db = f"--db={postgres_url}"
     with receiving() as receiver:

@@ -25,6 +25,7 @@ def in_prefect(sql):
         return connection.execute(sql).fetchall()
 
 
+@pytest.mark.slow
 def test_a_matrix_is_a_flow_of_the_tasks_of_a_run_and_stores_no_secret(tmp_path):
     (good,) = builds(tmp_path, good="").values()
     flags = *target_flags([good, "exec:false --token=hunter2"]), f"--report={tmp_path}/r.html"
@@ -70,6 +71,7 @@ def test_a_matrix_builds_and_runs_an_image_for_each_value_of_a_build_argument(tm
     assert sorted(each["dockerfile"] for each in done.json["fastest"]) == [["ARG THREADS=1"], ["ARG THREADS=2"]]
 
 
+@pytest.mark.slow
 def test_trtexec_releases_are_rows_of_a_matrix_and_targets_of_a_bisection(tmp_path, monkeypatch, podman):
     use_stand_ins(monkeypatch, "8.0", "8.6")
     model, (ours,) = write_model(tmp_path / "m.onnx", ROUND), builds(tmp_path, ours="").values()

@@ -24,6 +24,8 @@ from tests.support.models import write_model, write_suite
 from tests.support.prefect_api import prefect_api
 from tests.support.processes import eventually, running
 
+pytestmark = pytest.mark.slow
+
 BREAK = "RUN echo 'raise ImportError(\"broken\")' > $(find /opt/venv -path '*/onnxruntime/__init__.py')"
 
 

@@ -19,6 +19,8 @@ from tests.support.models import write_model
 from tests.support.prefect_api import prefect_api
 from tests.support.processes import eventually, is_alive, running
 
+pytestmark = pytest.mark.slow
+
 PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
 
 

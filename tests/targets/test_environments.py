@@ -31,17 +31,17 @@ def test_two_runs_that_want_one_environment_make_it_once():
 
 
 def test_an_environment_that_was_left_half_made_is_made_again(start):
-    python = Path(target(f"pip:onnxruntime=={NEWEST}").environment.partition(":")[2])
+    python = Path(target(f"pip:onnxruntime=={NEWEST}").restart_as.partition(":")[2])
     python.parent.mkdir(parents=True)
     python.write_text("cut short")
-    assert start(f"pip:onnxruntime=={NEWEST}").environment.onnxruntime == NEWEST
+    assert start(f"pip:onnxruntime=={NEWEST}").restart_as.onnxruntime == NEWEST
 
 
 def test_a_requirements_file_that_changes_gets_a_new_environment(tmp_path):
     file, seen = tmp_path / "requirements.txt", set()
     for text in ("onnxruntime", "onnxruntime==1.22.0"):
         file.write_text(text)
-        seen.add(target(f"pip:-r {file}").environment)
+        seen.add(target(f"pip:-r {file}").restart_as)
     assert len(seen) == 2
 
 

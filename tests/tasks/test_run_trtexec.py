@@ -55,6 +55,7 @@ def containers(podman, label):
     return output_of(podman, "ps", "--all", f"--filter=label={label}", "--format={{.Names}}").split()
 
 
+@pytest.mark.slow
 def test_a_run_goes_through_prefect_and_shows_its_release_and_its_log(monkeypatch, model):
     use_stand_ins(monkeypatch, "8.6")
     done = ortwatch(
