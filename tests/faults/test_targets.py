@@ -20,10 +20,11 @@ GREEDY = """greedy (float[N, 1] x) => (float[N, 1] y) <int64[2] wide = {1, 10000
 IMPOSTOR = """
 import os, sys, threading, time
 from ortwatch.agent.frames import HEADER, MAGIC, Channel
-from ortwatch.targets.boot import MARKER
+from ortwatch.targets.boot import MARKER, first_line
 
-os.read(0, 1)
+sys.stdin.buffer.read(len(first_line()))
 os.write(1, MARKER)
+sys.stdin.buffer.read(1)  # Like the agent, it sends no frame before its code has come.
 threading.Thread(target=lambda: (sys.stdin.buffer.read(), os._exit(0))).start()
 channel = Channel(0, 1)
 channel.send({"scratch": "/nowhere"})
