@@ -34,7 +34,7 @@ def test_an_environment_that_was_left_half_made_is_made_again(start):
     python = Path(target(f"pip:onnxruntime=={NEWEST}").restart_as.partition(":")[2])
     python.parent.mkdir(parents=True)
     python.write_text("cut short")
-    assert start(f"pip:onnxruntime=={NEWEST}").restart_as.onnxruntime == NEWEST
+    assert start(f"pip:onnxruntime=={NEWEST}").environment.onnxruntime == NEWEST
 
 
 def test_a_requirements_file_that_changes_gets_a_new_environment(tmp_path):
