@@ -1,6 +1,7 @@
 """One set of promises, kept by the Python package and by the C API of the oldest and the newest library."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -140,8 +141,10 @@ def test_memory_stays_level_over_many_runs_and_feeds(worker, tmp_path, mode):
         worker.time(1, skip=50_000)
         return worker.status("VmRSS")
 
-    before = resident_after_work()
-    assert resident_after_work() - before < 2_000  # kB. A leak would take 5 MB or more.
+    # A leak takes 5 MB or more in every round. The heap also grows by itself, now and then and only so far, since
+    # the pieces in which a feed arrives differ from run to run.
+    growths = (after - before for before, after in pairwise(resident_after_work() for _ in range(8)))
+    assert any(growth < 2_000 for growth in growths)  # kB
 
 
 def test_a_model_that_is_refused_and_a_run_that_fails_raise_the_runtimes_own_words(worker, tmp_path):
