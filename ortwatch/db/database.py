@@ -87,7 +87,10 @@ class Database:
         """One transaction. Writers take turns, so what one reads stays true until it commits."""
         self._require_writable()
         with self._explained(), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._file else _BEGIN_POSTGRES_WRITE)
+            if self._file:
+                _when_unlocked(connection, "BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql(_BEGIN_POSTGRES_WRITE)
             yield connection
 
     @contextmanager
@@ -119,7 +122,8 @@ class Database:
             raise MeasureError("history-unreachable", message, "Copy it to a writable folder, and name that with --db.")
         self._require_writable()
         if self._file:
-            self._use_write_ahead_log()
+            with self._explained(), self._engine.connect() as connection:
+                _when_unlocked(connection, "PRAGMA journal_mode = WAL")
         with self.writing() as connection:
             if (revision := stored_revision(connection, self.name)) == REVISION:
                 return
@@ -137,19 +141,6 @@ class Database:
         print(
             f"Upgrading the history to format {REVISION}. A copy in format {revision} is at {backup}", file=sys.stderr
         )
-
-    def _use_write_ahead_log(self) -> None:
-        """SQLite doesn't wait for the lock that this needs, so when several start at once we do."""
-        deadline = time.monotonic() + BUSY_SECONDS
-        with self._explained(), self._engine.connect() as connection:
-            while True:
-                try:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
-                    return
-                except DBAPIError as error:
-                    if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.05)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -171,6 +162,22 @@ class Database:
             if not self._file and isinstance(error, OperationalError) and not _REFUSED.search(cause):
                 raise HistoryDown("history-unreachable", message, fix) from None
             raise MeasureError("history-unreachable", message, fix) from None
+
+
+def _when_unlocked(connection: Connection, statement: str) -> None:
+    """SQLite's own wait for a lock is deaf to signals, and a change of the journal mode doesn't wait at all."""
+    milliseconds = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+    deadline = time.monotonic() + milliseconds / 1000
+    connection.exec_driver_sql("PRAGMA busy_timeout = 100").close()
+    while True:
+        try:
+            connection.exec_driver_sql(statement).close()
+            break
+        except DBAPIError as error:
+            if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {milliseconds}").close()
 
 
 def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:

@@ -14,6 +14,7 @@ from ortwatch.agent.frames import Blob, Channel, Closed, Garbled, Message
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.secrets import redact
 from ortwatch.targets import boot
+from ortwatch.targets.orphans import ended_with_us
 
 SILENCE_SECONDS = 90
 """A busy supervisor sends a heartbeat every five seconds, so this much silence is a frozen pipe."""
@@ -23,14 +24,6 @@ MAX_BANNER = 4 << 20
 _OURS = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
 _ROOM_FIX = "Give it room in TMPDIR, or set TMPDIR in the target."
 _PIPE_FIX = "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched."
-# What `Connection.close` does to a process group, for a controller that was killed before it could.
-_WATCH = """
-read -r _
-for signal in TERM KILL; do
-    for _ in 1 2 3 4 5; do kill -s 0 -- "-$1" || exit; sleep 1; done
-    kill -s "$signal" -- "-$1"
-done
-"""
 
 
 class Unreachable(MeasureError):
@@ -70,15 +63,9 @@ class Connection:
         self._stderr = Capture(self._process.stderr.fileno())
         self._banner = b""
         self._deadline = time.monotonic() + REPLY_SECONDS
-        self._group_watcher: subprocess.Popen[bytes] | None = None
+        self._watch = contextlib.ExitStack()
         try:
-            self._group_watcher = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCH, "sh", str(self._process.pid)],
-                stdin=pipe,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+            self._watch.enter_context(ended_with_us(-self._process.pid, "0", "TERM", "KILL"))  # As `close` does.
             with self._explained("didn't start"):
                 self.scratch = self._boot()
         except BaseException:
@@ -109,9 +96,7 @@ class Connection:
                 os.killpg(self._process.pid, number)
                 self._process.wait(seconds)
         stderr.close()
-        if watcher := self._group_watcher:
-            with watcher:
-                watcher.kill()
+        self._watch.close()
 
     def _boot(self) -> str:
         self._channel.write(boot.first_line())

@@ -18,6 +18,7 @@ from typing import IO
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.home import home
 from ortwatch.records.progress import Progress
+from ortwatch.targets.preparing import run_program
 from ortwatch.targets.uv_cache import UvFailed, fill_once, uv
 
 FOLDER = "/.ortwatch-python"
@@ -69,9 +70,9 @@ def _fetched(architecture: str, progress: Progress) -> Path:
         uv("python", "install", "--no-bin", f"--install-dir={folder}", request)
         # On a read-only mount every child would compile the library again. A foreign architecture goes without.
         prefix = _installed(folder)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             compiler = [f"{prefix}/bin/python3", "-I", "-m", "compileall", "-qq", "-x", "/test/"]
-            subprocess.run([*compiler, f"{prefix}/lib"], capture_output=True)
+            run_program([*compiler, f"{prefix}/lib"], seconds=600)
 
     try:
         fill_once(folder, fetch)

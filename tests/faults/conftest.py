@@ -93,14 +93,19 @@ class Started:
             time.sleep(0.01)
         self._notes.close()
 
+    def children(self):
+        return _children_of(self.pid)
+
     def _adopted(self):
         """Its children, as far as they are named in what Linux says of it alone."""
         with suppress(OSError):
-            return list(
-                map(int, Path(f"/proc/{self._parent.pid}/task/{self._parent.pid}/children").read_text().split())
-            )
+            return _children_of(self._parent.pid)
         self._parent.kill()
         return []
+
+
+def _children_of(pid):
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 class Host:

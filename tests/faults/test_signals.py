@@ -207,6 +207,30 @@ def test_a_target_that_never_reads_its_input_still_ends_with_a_killed_controller
     assert started.outcome().code == -signal.SIGKILL
 
 
+@pytest.mark.parametrize("number", SIGNALS)
+def test_an_engine_that_is_still_preparing_the_target_ends_with_the_controller(host, number):
+    """The engine is a stand-in whose first answer takes for ever, as a pull may."""
+    (folder := host.folder / "bin").mkdir()
+    (folder / "docker").write_text(f"#!/bin/sh\ntouch {folder}/begun\nexec sleep 600\n")
+    (folder / "docker").chmod(0o755)
+    started = host.start("run", host.suite, "--direct", "--target=docker:slow", PATH=f"{folder}:{os.environ['PATH']}")
+    started.wait_until((folder / "begun").exists)
+    started.wait_until(lambda: len(started.children()) == 2)  # The engine, and what would end it.
+    started.send(number)
+    assert started.outcome().code == (-number if number == signal.SIGKILL else 130)
+
+
+def test_a_wait_for_a_locked_history_can_be_ended(host):
+    history = restore(REVISION, host.folder / "locked.db")
+    with closing(sqlite3.connect(history, isolation_level=None)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        started = host.start("exclude", "1", "--reason=noise", f"--db=sqlite:///{history}?timeout=600")
+        started.wait_until(started.is_listening)
+        assert not started.ends_within(5), started.stderr.read_text()
+        started.send(signal.SIGTERM)
+        assert started.outcome().code == 130
+
+
 def test_the_files_of_an_agent_that_was_killed_go_with_the_next_run(host):
     (folder := host.folder / "slow").mkdir()
     suite = suite_of(folder, "batches = 1", slow=(DOUBLE, "seconds = 60\nsamples = 100000"))
