@@ -20,6 +20,7 @@ from ortwatch.data.arrays import (
 from ortwatch.data.columns import Column, Made, Stored
 from ortwatch.data.feeds import Feeds, SampleSet
 from ortwatch.data.spelling import suggest
+from ortwatch.data.toml_file import where_set
 from ortwatch.data.zoo import Files, zoo_sets
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import ModelFile, Value
@@ -77,7 +78,7 @@ def _check_names(model: Model, role: str, given: Iterable[str], values: Sequence
     known = [value.name for value in values]
     for name in given:
         if name not in known:
-            message = f"{model.origin}: {model.name} has no {role} {name!r}."
+            message = f"{where_set(model, name)}: {model.name} has no {role} {name!r}."
             raise InputError("input-name-mismatch", message, suggest(name, known))
 
 
@@ -161,11 +162,13 @@ class _Fitter:
     def _made(self, value: Value, dims: dict[str, int]) -> Made:
         constant, axis = self._model.inputs.get(value.name), self._axes.get(value.name)
         assert not isinstance(constant, Path)
-        where = f"{self._model.origin}: the input {value.name!r} of {self._model.name}"
+        what = f"the input {value.name!r} of {self._model.name}"
         if value.shape is None and constant is None:
-            raise InputError("input-shape-mismatch", f"{where} has no shape.", "Give it a file in a suite's `inputs`.")
+            message = f"{self._model.origin}: {what} has no shape."
+            raise InputError("input-shape-mismatch", message, "Give it a file in a suite's `inputs`.")
         if constant is not None and not _holds(value.element, constant):
-            message = f"{where} is {type_name(value.element)}, which can't hold {constant!r}."
+            where = where_set(self._model, value.name)
+            message = f"{where}: {what} is {type_name(value.element)}, which can't hold {constant!r}."
             raise InputError("input-dtype-mismatch", message, "Give it a constant of that type, or a file.")
         sizes = []
         for at, dim in enumerate(value.shape or ()):

@@ -135,6 +135,7 @@ def _models(table: SuiteTable, name: str, folder: Path, origin: str | None) -> I
                 origin=origin or str(path),
                 name=entry.name or name_of(path),
                 path=str(path),
+                place=index if origin else None,
                 in_target=in_target,
                 from_folder=not in_target and path != _locate(folder, entry.path),
                 inputs=_sources(folder, entry.inputs),

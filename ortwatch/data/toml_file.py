@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ortwatch.records.finding import InputError
+from ortwatch.records.suite import Model
 
 MAX_BYTES = 4 << 20
 
@@ -33,6 +34,14 @@ def line_of(text: str, location: tuple[Any, ...], key: str) -> str:
         return ""
     line = text.count("\n", 0, match.start() if match else start) + 1
     return f", line {line}"
+
+
+def where_set(model: Model, key: str, anywhere: bool = False) -> str:
+    """The file and line of a model's key, for a message. With `anywhere`, of the first such key in the file."""
+    if model.place is None:
+        return model.origin
+    text, _ = read_toml(Path(model.origin))
+    return model.origin + line_of(text, (key,) if anywhere else ("models", model.place), key)
 
 
 def _read_text(path: Path) -> str:

@@ -29,6 +29,8 @@ class Model:
     """The file to name in a message about these settings."""
     name: str
     path: str
+    place: int | None = None
+    """Which of the [[models]] of `origin` it is, if that is a suite's file."""
     in_target: bool = False
     from_folder: bool = False
     """Whether it was found in a folder, and not named."""

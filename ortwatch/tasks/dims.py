@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.shapes import free_dims
 from ortwatch.data.spelling import suggest
+from ortwatch.data.toml_file import where_set
 from ortwatch.measure.job import Job
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.model_file import ModelFile
@@ -25,7 +26,8 @@ def check_dims(jobs: list[Job]) -> None:
         for name in job.model.dims:
             if name not in (names := known[job.model.suite]):
                 fix = suggest(name, sorted(set(names))) if names else "Remove it: their shapes are fixed."
-                raise InputError("bad-suite", f"{job.model.origin}: no model has a free dimension {name!r}.", fix)
+                where = where_set(job.model, name, anywhere=True)
+                raise InputError("bad-suite", f"{where}: no model has a free dimension {name!r}.", fix)
 
 
 def dims_guessed(model: Model, feeds: Feeds) -> Iterator[Finding]:
