@@ -9,12 +9,14 @@ from ortwatch.records.run import Result, Run
 
 Side = tuple[Build, Environment]
 _LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
+_TOLD_BY_THE_RUNTIME = ("onnxruntime", "onnxruntime build", "providers")
 _NEAR_THE_RUNTIME = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch")
 
 
 def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tuple[Change, ...]:
     """A CUDA library that only one side loaded is a change only if both sides asked for CUDA."""
     runtime = before[1].onnxruntime, after[1].onnxruntime
+    unloaded = _has_runtime_that_will_not_load(before[1]) or _has_runtime_that_will_not_load(after[1])
     changes = []
     for old, new in zip(_components(*before), _components(*after), strict=True):
         for name in {**old, **new}:
@@ -22,7 +24,8 @@ def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tup
             unused = name in _LOADED_ON_USE and None in values and not both_asked_for_cuda
             follows_the_version = name == "onnxruntime build" and runtime[0] != runtime[1]
             repeats_the_version = name.startswith("package onnxruntime") and values == runtime
-            if values[0] != values[1] and not (unused or follows_the_version or repeats_the_version):
+            unknown = unloaded and name in _TOLD_BY_THE_RUNTIME
+            if values[0] != values[1] and not (unused or unknown or follows_the_version or repeats_the_version):
                 changes.append(Change(name, *values))
     return tuple(changes)
 
@@ -32,6 +35,10 @@ def changes_between_runs(before: Run, after: Run, pairs: Iterable[tuple[Result, 
     on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
     software = changes_between((before.build, before.environment), (after.build, after.environment), on_cuda)
     return software + changed_files(pairs)
+
+
+def _has_runtime_that_will_not_load(environment: Environment) -> bool:
+    return environment.onnxruntime is None and any(name.startswith("onnxruntime") for name in environment.packages)
 
 
 def _components(build: Build, environment: Environment) -> list[Mapping[str, str | None]]:

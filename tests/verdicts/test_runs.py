@@ -125,6 +125,15 @@ def test_changes_come_likeliest_first_and_each_once():
     ]
 
 
+@pytest.mark.parametrize("version, also", [("1.17.0", []), ("1.18.0", ["package onnxruntime"])])
+def test_a_runtime_that_will_not_load_is_not_taken_for_one_that_is_gone(version, also):
+    packages = {"onnxruntime": "1.17.0", "numpy": "1.26.4"}
+    good = Environment(onnxruntime="1.17.0", onnxruntime_build="a", providers=("CPU",), packages=packages)
+    broken = Environment(packages={"onnxruntime": version, "numpy": "2.0.0"})
+    changes = changes_between((Build(), good), (Build(), broken), False)
+    assert [change.component for change in changes] == ["package numpy", *also]
+
+
 def test_cuda_that_wasnt_asked_for_is_no_change():
     used, unused = (Build(), Environment(cuda="12.8")), (Build(), Environment())
     assert changes_between(used, unused, both_asked_for_cuda=False) == ()
