@@ -76,15 +76,18 @@ def test_every_operator_test_of_tensors_gets_the_verdict_of_a_bare_script(ours, 
     assert counts["match"] > 1000 and counts["failed"] and counts["differ"] > len(disagreements), counts
 
 
-def test_where_we_disagree_the_error_is_rounding_and_at_the_scripts_tolerance_we_agree(ours, operators, tmp_path):
+def test_at_the_scripts_tolerance_every_verdict_is_the_scripts(bare, operators, tmp_path):
+    tolerance = f"tolerance = {{ atol = {bare_ort.ATOL}, rtol = {bare_ort.RTOL} }}"
+    given = verdicts(run_folders(tmp_path, [operators], tolerance))
+    assert given == {name: "skipped" if verdict == "not tensors" else verdict for name, verdict in bare.items()}
+
+
+def test_where_our_default_tolerance_is_kinder_the_error_is_rounding(ours, operators):
     errors = {result["model"]: result["max_abs_error"] for result in ours.results}
     for name in FOURIER:
         wanted = onnx.numpy_helper.to_array(onnx.load_tensor(operators / name / "test_data_set_0/output_0.pb"))
         assert errors[name] < 1e-5 * np.abs(wanted).max()
     assert {errors[name] for name in BFLOAT16} == {2**-8}  # One step of bfloat16, between 0.5 and 1.
-    tolerance = f"tolerance = {{ atol = {bare_ort.ATOL}, rtol = {bare_ort.RTOL} }}"
-    strict = run_folders(tmp_path, [operators / name for name in FOURIER | BFLOAT16], tolerance)
-    assert verdicts(strict) == dict.fromkeys(FOURIER | BFLOAT16, "differ")
 
 
 def test_every_other_operator_test_is_called_unsupported(ours, bare):
