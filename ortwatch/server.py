@@ -1,13 +1,11 @@
 """Our Prefect server: a child on loopback that lives as long as one command, be that `run` or `serve`.
 
-`embedded_server` runs in the command and imports no Prefect. `python -m ortwatch.server` is the child.
+This half runs in the command, and imports no Prefect. `server_child.py` is the other.
 """
 
 import base64
-import ctypes
 import errno
 import fcntl
-import gc
 import http.client
 import os
 import secrets
@@ -16,7 +14,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -33,7 +30,6 @@ START_SECONDS = 300
 """A first start compiles Prefect and migrates its database, perhaps on a busy machine."""
 _ROOM = 8 << 20
 """For its database and that one's log. With less it may fail, and have no room to say why."""
-_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -132,7 +128,7 @@ def spawn_server(
     with listener:
         port = listener.getsockname()[1]
         process = subprocess.Popen(
-            [sys.executable, "-m", "ortwatch.server", str(listener.fileno()), *(["lasting"] if lasting else [])],
+            [sys.executable, "-m", "ortwatch.server_child", str(listener.fileno()), *(["lasting"] if lasting else [])],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -146,66 +142,3 @@ def spawn_server(
             yield Server(process, port, folder, log, auth)
         finally:
             process.kill()  # SQLite keeps whatever was committed, and an orderly exit would only add time.
-
-
-def _die_with_parent() -> None:
-    def exit_when_stdin_closes() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    threading.Thread(target=exit_when_stdin_closes, daemon=True).start()
-    # A paused process reads nothing. Elsewhere it gets SIGHUP, as a stopped member of an orphaned process group.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-
-
-async def _migrate(folder: Path) -> None:
-    """SQLite's migrations aren't atomic, so a first start that was interrupted is begun again."""
-    from prefect.server.database import provide_database_interface
-
-    unfinished = folder / "creating"
-    if unfinished.exists() or not (folder / "prefect.db").exists():
-        unfinished.touch()
-        for part in folder.glob("prefect.db*"):
-            part.unlink()
-    await provide_database_interface().create_db()
-    unfinished.unlink(missing_ok=True)
-
-
-async def _serve(listener: socket.socket) -> None:
-    """Run the API and the one service that a flow run needs. The stock set takes a fifth of a core when idle."""
-    import uvicorn
-    from prefect.server.api.server import create_app
-    from prefect.server.services.task_run_recorder import TaskRunRecorder
-
-    await _migrate(Path.cwd())
-    config = uvicorn.Config(
-        create_app(ephemeral=True),
-        lifespan="off",
-        log_level="warning",
-        # Or the end of a pause would close a connection just as the client reuses it.
-        timeout_keep_alive=sys.maxsize,
-    )
-    async with TaskRunRecorder.running():
-        gc.freeze()
-        gc.enable()
-        await uvicorn.Server(config).serve([listener])
-
-
-async def _serve_everything(listener: socket.socket) -> None:
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    await _migrate(Path.cwd())
-    app = create_app(final=True)
-    gc.freeze()
-    gc.enable()
-    await uvicorn.Server(uvicorn.Config(app, log_level="warning")).serve([listener])
-
-
-if __name__ == "__main__":
-    import asyncio
-
-    _die_with_parent()
-    gc.disable()  # Imports make no garbage, and looking for it takes a tenth of the start-up.
-    asyncio.run((_serve_everything if "lasting" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))

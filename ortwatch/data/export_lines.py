@@ -7,16 +7,16 @@ from typing import Any, TextIO
 
 from ortwatch.data.text_files import lines_of
 from ortwatch.records.serial import dump, record_of
-from ortwatch.records.transfer import Entry, PortableDecision, PortableRun, Refused, Sketch
+from ortwatch.records.transfer import PortableDecision, PortableEntry, PortableRun, Refused, Sketch
 
 FORMAT = 1
 _HEADER = "ortwatch-export"
-_KINDS: dict[str, type[Entry]] = {"sketch": Sketch, "run": PortableRun, "decision": PortableDecision}
+_KINDS: dict[str, type[PortableEntry]] = {"sketch": Sketch, "run": PortableRun, "decision": PortableDecision}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _AGAIN = "Copy or export it again."
 
 
-def write_lines(file: TextIO, entries: Iterable[Entry]) -> int:
+def write_lines(file: TextIO, entries: Iterable[PortableEntry]) -> int:
     """Returns how many runs it wrote."""
     print(dump({"kind": _HEADER, "format": FORMAT}), file=file)
     count = runs = 0
@@ -32,7 +32,7 @@ def looks_like_json(path: Path) -> bool:
     return next((text.lstrip()[0] in "{[" for text in lines_of(path) if text.strip()), False)
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, Entry]]:
+def read_lines(path: Path) -> Iterator[tuple[int, PortableEntry]]:
     """Each entry with its line. The header is checked at once, and the rest as it is read."""
     documents = ((line, _parse(line, text)) for line, text in enumerate(lines_of(path), 1) if text.strip())
     fix = "Give a file that `ortwatch export` wrote, or a CSV."
@@ -48,7 +48,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, Entry]]:
     return _entries(line, documents)
 
 
-def _entries(line: int, documents: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[tuple[int, Entry]]:
+def _entries(line: int, documents: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[tuple[int, PortableEntry]]:
     for count, (line, document) in enumerate(documents):
         if (kind := str(document.get("kind"))) == "end":
             if document.get("entries") != count:
@@ -59,7 +59,7 @@ def _entries(line: int, documents: Iterator[tuple[int, dict[str, Any]]]) -> Iter
         if kind not in _KINDS:
             raise Refused(line, "this is no run, decision or sketch", _AGAIN)
         try:
-            entry: Entry = record_of(_KINDS[kind], document)
+            entry: PortableEntry = record_of(_KINDS[kind], document)
         except ValueError as error:
             raise Refused(line, str(error), _AGAIN) from None
         yield line, entry

@@ -15,7 +15,7 @@ from ortwatch.records.decision import EXCLUSIONS, Decision
 from ortwatch.records.environment import VERSIONS, Build, Change, Environment, Image
 from ortwatch.records.run import Result, Run
 from ortwatch.records.serial import dump, record_of
-from ortwatch.records.transfer import Entry, PortableDecision, PortableRun, Refused
+from ortwatch.records.transfer import PortableDecision, PortableEntry, PortableRun, Refused
 
 T = TypeVar("T")
 _FIGURES = (
@@ -100,7 +100,7 @@ def is_export(sheet: Sheet) -> bool:
     return sheet.has("uuid") and sheet.has("purpose")
 
 
-def read_table(sheet: Sheet) -> Iterator[tuple[int, Entry]]:
+def read_table(sheet: Sheet) -> Iterator[tuple[int, PortableEntry]]:
     """Each entry with its line. The rows may have been sorted in any order."""
     notation = _survey(sheet)
     rows = sheet.rows(_COLUMNS)
@@ -164,7 +164,7 @@ _Row = tuple[int, dict[str, str]]
 
 def _entries(
     rows: Iterator[tuple[int, list[str]]], readers: Mapping[str, Callable[[str], Any]]
-) -> Iterator[tuple[int, Entry]]:
+) -> Iterator[tuple[int, PortableEntry]]:
     uuids: dict[int, str] = {}
     exclusions: list[tuple[int, PortableDecision]] = []
     named = ((line, dict(zip(_COLUMNS, cells, strict=True))) for line, cells in rows)

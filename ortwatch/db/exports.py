@@ -11,7 +11,7 @@ from ortwatch.db.selection import result_conditions, run_conditions, runs_with_r
 from ortwatch.records.decision import Decision
 from ortwatch.records.run import Result
 from ortwatch.records.selection import Selection
-from ortwatch.records.transfer import Entry, PortableDecision, PortableRun, Sketch
+from ortwatch.records.transfer import PortableDecision, PortableEntry, PortableRun, Sketch
 
 _RUNS_AT_ONCE = 50
 
@@ -27,7 +27,7 @@ class Export:
         count = select(func.count()).join_from(results, runs, results.c.run == runs.c.number)
         self.results = connection.scalar(count.where(*run_conditions(selection), *result_conditions(selection))) or 0
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[PortableEntry]:
         """Everything. Decisions come last and in their own order, which settles who outranks whom."""
         sent: set[str] = set()
         for portable in self.runs(with_samples=True):

@@ -17,7 +17,7 @@ from ortwatch.db.writes import Writer
 from ortwatch.records.case import Case
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
-from ortwatch.records.transfer import Entry, Imported, PortableDecision, PortableRun, Refused, Sketch
+from ortwatch.records.transfer import Imported, PortableDecision, PortableEntry, PortableRun, Refused, Sketch
 from ortwatch.verdicts.soundness import flaw_in
 
 _DAMAGED = "Export the history again, and leave the file as it is written."
@@ -42,7 +42,7 @@ class _Stored(NamedTuple):
     imported: bool
 
 
-def import_entries(database: Database, entries: Iterable[tuple[int, Entry]]) -> Imported:
+def import_entries(database: Database, entries: Iterable[tuple[int, PortableEntry]]) -> Imported:
     """Each entry comes with its line."""
     with database.writing() as connection:
         importer = Importer(connection)
@@ -66,7 +66,7 @@ class Importer:
         self._results = self._known = self._renumbered = 0
         self._lacks_outputs = self._lacks_baselines = False
 
-    def take(self, line: int, entry: Entry) -> None:
+    def take(self, line: int, entry: PortableEntry) -> None:
         if flaw := flaw_in(entry) or self._loose_end(entry):
             raise Refused(line, flaw, _DAMAGED)
         match entry:
@@ -92,7 +92,7 @@ class Importer:
         span = (min(self._starts), max(self._starts)) if self._starts else None
         return Imported(len(self._starts), self._results, decided, self._known, span, tuple(findings))
 
-    def _loose_end(self, entry: Entry) -> str | None:
+    def _loose_end(self, entry: PortableEntry) -> str | None:
         if isinstance(entry, PortableRun) and not self._sketches.issuperset(entry.outputs):
             return "the run names stored outputs that no earlier line holds"
         if isinstance(entry, PortableDecision) and entry.run not in self._stored:

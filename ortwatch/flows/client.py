@@ -18,7 +18,7 @@ from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.settings import get_current_settings, temporary_settings
 
 from ortwatch.flows.call import Call, Outcome
-from ortwatch.flows.run import CALLER, Caller
+from ortwatch.flows.caller import CALLER, Caller
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.records.secrets import redact

@@ -3,11 +3,10 @@
 Prefect is imported late, so that the embedded server starts up while this process does.
 """
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import no_logging, redact
 from ortwatch.server import LOOPBACK, NO_TELEMETRY, embedded_server
 from ortwatch.tasks.lock import host_lock
 
@@ -33,7 +32,7 @@ def run_with_prefect(request: Request, progress: Progress) -> Run:
 def call_flow(call: Call[Outcome], progress: Progress) -> Outcome:
     """Prefect itself prints nothing."""
     # The lock comes first, or Prefect's start-up could fall into another run's timing.
-    with host_lock(progress), _variables(NO_TELEMETRY), _no_logging(), _plain_interrupts():
+    with host_lock(progress), _variables(NO_TELEMETRY), _no_logging():
         if (variables := _running_server()) is not None:
             with _variables(variables):
                 from ortwatch.flows.client import run_on_configured_server, using
@@ -50,7 +49,7 @@ def call_flow(call: Call[Outcome], progress: Progress) -> Outcome:
 @contextmanager
 def connected(quietly: bool = True) -> Iterator["SyncPrefectClient"]:
     """A client of the configured server, else of `serve`'s. Children that are started meanwhile use it too."""
-    with _variables(NO_TELEMETRY), _no_logging() if quietly else nullcontext(), _plain_interrupts():
+    with _variables(NO_TELEMETRY), _no_logging() if quietly else nullcontext():
         if (variables := _running_server()) is None:
             fix = "Set PREFECT_API_URL, or start `ortwatch serve` on this machine."
             raise MeasureError("prefect-unreachable", "No Prefect server is configured or running.", fix)
@@ -124,27 +123,6 @@ def _variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-@contextmanager
-def _no_logging() -> Iterator[None]:
+def _no_logging() -> AbstractContextManager[None]:
     """Prefect logs through a dozen loggers and the root one. `PREFECT_DEBUG_MODE` lets them speak."""
-    before = logging.root.manager.disable
-    if not os.environ.get("PREFECT_DEBUG_MODE"):
-        logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(before)
-
-
-@contextmanager
-def _plain_interrupts() -> Iterator[None]:
-    """pydantic wraps a Ctrl-C that lands in one of Prefect's serialisers in an error of its own."""
-    try:
-        yield
-    except Exception as error:
-        cause: BaseException | None = error
-        while cause is not None:
-            if isinstance(cause, KeyboardInterrupt):
-                raise KeyboardInterrupt from error
-            cause = cause.__cause__ or cause.__context__
-        raise
+    return nullcontext() if os.environ.get("PREFECT_DEBUG_MODE") else no_logging()

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ortwatch.flows.bisect import run_bisect
+from ortwatch.flows.caller import current_caller, failed_state, named_flow
 from ortwatch.flows.matrix import run_matrix
 from ortwatch.flows.members import Steps
-from ortwatch.flows.run import BuildFailed, attach_table, current_caller, failed_state, named_flow
+from ortwatch.flows.run import BuildFailed, attach_table
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.run import EXIT_CODES
 from ortwatch.records.sweep import Bisection, Matrix, Sweep

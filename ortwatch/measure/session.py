@@ -65,7 +65,7 @@ class Session:
         _, data = self._ask("time", "run", extra=seconds, pause=pause, seconds=seconds, most=most, skip=skip)
         with self.agent.distrusting():
             samples = np.frombuffer(data, np.float64)
-            if not (len(samples) and np.isfinite(samples).all() and samples.min() >= 0):
+            if not (len(samples) and np.isfinite(samples).all() and samples.min() > 0):
                 raise ValueError("these are no timings")
         self._runs += skip + len(samples)
         return samples

@@ -1,7 +1,9 @@
 """Takes credentials out of text before it is shown, stored or sent to Prefect."""
 
+import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from urllib.parse import unquote
 
@@ -59,3 +61,14 @@ def secrets_in(words: Iterable[str]) -> list[str]:
     found |= set(map(unquote, found))
     distinct = (each for each in found if len(each) >= _SHORTEST and not (each.isalpha() or each.isdecimal()))
     return sorted(distinct, key=len, reverse=True)
+
+
+@contextmanager
+def no_logging() -> Iterator[None]:
+    """Libraries log parts of the URLs that they are given, and a Prefect worker may store their logs."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -32,7 +32,7 @@ class PortableDecision:
     decision: Decision
 
 
-Entry = Sketch | PortableRun | PortableDecision
+PortableEntry = Sketch | PortableRun | PortableDecision
 
 
 @dataclass(frozen=True)

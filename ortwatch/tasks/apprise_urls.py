@@ -4,14 +4,13 @@ A URL is a credential in every part, so it is named only by its place in the lis
 it is passed on.
 """
 
-import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ortwatch.records.notice import Kind, Messenger, Notice
+from ortwatch.records.secrets import no_logging
 from ortwatch.report.message import body, title
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def url_messengers() -> dict[str, Messenger | None]:
 def _messenger(url: str) -> Messenger | None:
     from apprise import Apprise  # Slow to import.
 
-    with _no_logging(), suppress(Exception):
+    with no_logging(), suppress(Exception):
         if service := Apprise.instantiate(url):
             return partial(_send, Apprise(service))
     return None
@@ -37,18 +36,7 @@ def _messenger(url: str) -> Messenger | None:
 
 def _send(services: "Apprise", notice: Notice) -> None:
     text, heading, sent = body(notice), title(notice), False
-    with _no_logging(), suppress(Exception):
+    with no_logging(), suppress(Exception):
         sent = bool(services.notify(text, heading, notify_type=_TYPES.get(notice.kind, "failure"), body_format="text"))
     if not sent:
         raise ConnectionError("the service refused it, or didn't answer")
-
-
-@contextmanager
-def _no_logging() -> Iterator[None]:
-    """Apprise and the HTTP libraries under it each log parts of a URL, and a Prefect worker may store their logs."""
-    before = logging.root.manager.disable
-    logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(before)

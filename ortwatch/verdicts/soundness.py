@@ -9,7 +9,7 @@ from ortwatch.records.case import Case
 from ortwatch.records.measurement import Allowance
 from ortwatch.records.run import Result
 from ortwatch.records.suite import Tolerance
-from ortwatch.records.transfer import Entry, PortableDecision, PortableRun, Sketch
+from ortwatch.records.transfer import PortableDecision, PortableEntry, PortableRun, Sketch
 from ortwatch.records.trtexec import FLAGS_OPTION
 from ortwatch.verdicts.sketch import compare_sketches
 
@@ -21,7 +21,7 @@ _POSITIVE_OR_ZERO = ("load_ms", "first_ms", "spread", "host_mb", "gpu_mb")
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 
 
-def flaw_in(entry: Entry) -> str | None:
+def flaw_in(entry: PortableEntry) -> str | None:
     match entry:
         case Sketch():
             return None if _is_readable(entry.data) else "these stored outputs can't be read"

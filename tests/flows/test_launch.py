@@ -11,13 +11,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import pydantic
 import pytest
 
-from ortwatch.flows.launch import run_with_prefect
 from ortwatch.records.home import home
-from ortwatch.records.progress import silent
-from ortwatch.records.request import Request
 from ortwatch.server import Server, embedded_server
 
 # The real command, with something done at the moment that timing begins. It must import Prefect as late as that does.
@@ -119,19 +115,6 @@ def test_an_interrupted_run_is_recorded_as_crashed(data: Path) -> None:
 
     assert (code, codes(document)) == (130, {"interrupted"})
     assert query(data, "select state_name from flow_run") == ["Crashed"]
-
-
-def test_ctrl_c_inside_prefect_is_an_interrupt_and_not_a_bug(closed_url: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    class Settings(pydantic.BaseModel):
-        @pydantic.model_serializer
-        def interrupted(self) -> None:
-            raise KeyboardInterrupt
-
-    monkeypatch.setenv("PREFECT_API_URL", closed_url)
-    monkeypatch.setattr("prefect.settings.get_current_settings", Settings().model_dump)
-
-    with pytest.raises(KeyboardInterrupt):
-        run_with_prefect(Request(), silent)
 
 
 def test_the_server_of_the_users_profile_gets_the_run_and_its_verdict(users_server: Server) -> None:

@@ -1,0 +1,74 @@
+"""The process that is our Prefect server. `server.py` starts it, with a listening socket and in its folder."""
+
+import asyncio
+import ctypes
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _die_with_parent() -> None:
+    def exit_when_stdin_closes() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=exit_when_stdin_closes, daemon=True).start()
+    # A paused process reads nothing. Elsewhere it gets SIGHUP, as a stopped member of an orphaned process group.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+async def _migrate(folder: Path) -> None:
+    """SQLite's migrations aren't atomic, so a first start that was interrupted is begun again."""
+    from prefect.server.database import provide_database_interface
+
+    unfinished = folder / "creating"
+    if unfinished.exists() or not (folder / "prefect.db").exists():
+        unfinished.touch()
+        for part in folder.glob("prefect.db*"):
+            part.unlink()
+    await provide_database_interface().create_db()
+    unfinished.unlink(missing_ok=True)
+
+
+async def _serve(listener: socket.socket) -> None:
+    """Run the API and the one service that a flow run needs. The stock set takes a fifth of a core when idle."""
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.server.services.task_run_recorder import TaskRunRecorder
+
+    await _migrate(Path.cwd())
+    config = uvicorn.Config(
+        create_app(ephemeral=True),
+        lifespan="off",
+        log_level="warning",
+        # Or the end of a pause would close a connection just as the client reuses it.
+        timeout_keep_alive=sys.maxsize,
+    )
+    async with TaskRunRecorder.running():
+        gc.freeze()
+        gc.enable()
+        await uvicorn.Server(config).serve([listener])
+
+
+async def _serve_everything(listener: socket.socket) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    await _migrate(Path.cwd())
+    app = create_app(final=True)
+    gc.freeze()
+    gc.enable()
+    await uvicorn.Server(uvicorn.Config(app, log_level="warning")).serve([listener])
+
+
+if __name__ == "__main__":
+    _die_with_parent()
+    gc.disable()  # Imports make no garbage, and looking for it takes a tenth of the start-up.
+    asyncio.run((_serve_everything if "lasting" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))
