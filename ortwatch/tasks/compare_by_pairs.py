@@ -1,5 +1,6 @@
 """Starts another build beside this one, and compares the cases in pairs of processes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -56,7 +57,9 @@ def compare_by_pairs(
         comparison = Comparison(outcome, "pairs" if outcome.ratio else None, other)
         if outcome.speed == "slower" and outcome.ratio:
             context.progress(f"Profiling {job.case.title}", done, len(measured))
-            operators = slower_operators(theirs.agent, ours.agent, job, times[job], outcome.ratio)
+            # Two estimates of the other build's time. Noise only adds to one, so the smaller is the better.
+            ms = min(times[job], (measurement.result.p50_ms or math.inf) / outcome.ratio)
+            operators = slower_operators(theirs.agent, ours.agent, job, ms, outcome.ratio)
             comparison = replace(comparison, operators=operators)
         compared[job] = replace(measurement, comparison=comparison)
     ours.agent.end_child()

@@ -15,7 +15,7 @@ FOLDED = """folded (float[N, 4] x) => (float[N, 4] y) <int64[2] size = {300, 300
     y = Add(x, mean)
 }"""
 NO_OPTIMISATION = with_each_session("options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL")
-BRIEF_PAIRS = "speed = { budget = 1 }\n"
+BRIEF_PAIRS = "speed = { budget = 1, gate = [] }\n"
 
 
 def suite_in(folder, graph=WORK, settings=""):

@@ -26,14 +26,26 @@ def locked(name: str) -> Iterator[None]:
         yield
 
 
+def with_a_second_try(make: Callable[[], object]) -> None:
+    """For set-up that downloads."""
+    try:
+        make()
+    except RuntimeError:
+        make()
+
+
 def made_once(kind: str, recipe: object, make: Callable[[Path], object], cache: Path = CACHE) -> Path:
     """The folder that `make` creates for this recipe. It is made in place, since environments hold their own path."""
     folder = cache / f"{kind}-{key(recipe)}"
     finished = folder / ".finished"
+
+    def afresh() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        make(folder)
+
     with locked(folder.name):
         if not finished.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            make(folder)
+            with_a_second_try(afresh)
             finished.write_text(f"{recipe}\n")
     return folder
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.cache import CACHE, key, locked, made_once, output_of, program
+from tests.support.cache import CACHE, key, locked, made_once, output_of, program, with_a_second_try
 from tests.support.runtimes import NEWEST, new_library
 
 DEBIAN, DEBIAN_PYTHON = "bookworm", "3.11"
@@ -92,10 +92,14 @@ def build_image(tag: str, dockerfile: str, files: Mapping[str, str | bytes | Pat
 def image_made_once(name: str, recipe: object, make: Callable[[str, Path], object]) -> str:
     """The tag of the image that `make` creates, given that tag and a scratch folder."""
     tag = f"localhost/ortwatch-tests/{name}:{key(recipe)}"
+
+    def afresh() -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            make(tag, Path(scratch))
+
     with locked(f"image-{name}"):
         if subprocess.run([podman(), "image", "exists", tag]).returncode:
-            with tempfile.TemporaryDirectory() as scratch:
-                make(tag, Path(scratch))
+            with_a_second_try(afresh)
     return tag
 
 

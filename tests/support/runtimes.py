@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.cache import CACHE, made_once, output_of, program
+from tests.support.cache import CACHE, locked, made_once, output_of, program
 
 # Pinned, so that a warm cache and a fresh one hold the same thing.
 NEWEST = "1.32.0"
@@ -40,7 +40,8 @@ def make_conda_prefix(*packages: str, cache: Path = CACHE) -> Path:
 
     def make(folder: Path) -> None:
         channel = ["--override-channels", "--channel", "conda-forge"]
-        output_of(program("micromamba"), "create", "--yes", "--quiet", "--prefix", folder, *channel, *packages)
+        with locked("micromamba"):  # Its package cache is shared.
+            output_of(program("micromamba"), "create", "--yes", "--quiet", "--prefix", folder, *channel, *packages)
 
     return made_once("conda", packages, make, cache)
 
@@ -71,7 +72,7 @@ def webgpu_python() -> Path:
     if not find_library("vulkan"):
         pytest.skip("the Vulkan loader (libvulkan1) isn't installed")
     driver = make_conda_prefix("mesa-lavapipe=26.2") / "share/vulkan/icd.d/lvp_icd.x86_64.json"
-    python = make_environment(f"onnxruntime=={NEWEST}", "onnxruntime-ep-webgpu==0.4.*")
+    python = make_environment(f"onnxruntime=={NEWEST}", "onnxruntime-ep-webgpu==0.4.0")
     script = (
         "#!/bin/sh\n"
         f"export VK_ICD_FILENAMES={shlex.quote(str(driver))} ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1\n"
@@ -101,7 +102,7 @@ def new_library() -> Path:
 
 def portable_python() -> Path:
     """A folder whose bin/python3 works wherever it is mounted. It has neither NumPy nor ONNX Runtime."""
-    return make_conda_prefix("python=3.11")
+    return make_conda_prefix("python=3.11.17")
 
 
 cpu_python_fixture = pytest.fixture(cpu_python, scope="session", name="cpu_python")
