@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 pytest_plugins = ["pytester", "tests.support.runtimes", "tests.support.images", "tests.support.postgres"]
 
@@ -14,6 +15,9 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "PREFECT_SERV
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None)
 settings.load_profile("quick")
+# Or it would also draw the literals of whichever of our modules are imported by then, whatever the seed.
+assert providers._get_local_constants
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def keep_state_in(folder: Path, patch: pytest.MonkeyPatch) -> None:

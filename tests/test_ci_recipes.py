@@ -18,7 +18,7 @@ def test_the_github_workflows_pass_actionlint_and_the_gitlab_one_is_yaml(tmp_pat
     for path, recipe in zip(paths, GITHUB, strict=True):
         path.write_text(recipe)
     assert len(paths) == 2
-    assert output_of(make_conda_prefix("actionlint") / "bin" / "actionlint", WORKFLOW, *paths) == ""
+    assert output_of(make_conda_prefix("actionlint=1.7.12") / "bin" / "actionlint", WORKFLOW, *paths) == ""
     assert any("ortwatch run" in line for line in yaml.safe_load(GITLAB)["ortwatch"]["script"])
 
 

@@ -45,7 +45,7 @@ def test_tab_completes_commands_flags_metrics_providers_and_paths(shell):
     if shell == "bash":
         command, first = [program("bash"), "--norc", "-i"], []
     else:
-        command, first = [make_conda_prefix("zsh") / "bin" / "zsh", "-fi"], ["autoload -U compinit; compinit -uD"]
+        command, first = [make_conda_prefix("zsh=5.9") / "bin" / "zsh", "-fi"], ["autoload -U compinit; compinit -uD"]
     show_the_line = 'ortwatch() { echo "<$*>"; }'  # Completion starts the program, and Enter this function.
     typed = "\n".join([*first, SET_UP[shell], show_the_line, *WHOLE_LINES, "exit\n"])
     screen = printed(sys.executable, "-c", ON_A_TERMINAL, *command, typed=typed).stdout
@@ -55,7 +55,7 @@ def test_tab_completes_commands_flags_metrics_providers_and_paths(shell):
 def test_fish_completes_them_too():
     lines = ["tre", "trend --metric thr", "run --provider ten", "run my-su"]
     script = "\n".join([SET_UP["fish"], *(f"complete -C 'ortwatch {line}'" for line in lines)])
-    answers = printed(make_conda_prefix("fish") / "bin" / "fish", "--command", script).stdout.splitlines()
+    answers = printed(make_conda_prefix("fish=4.6") / "bin" / "fish", "--command", script).stdout.splitlines()
     assert [answer.partition("\t")[0] for answer in answers] == ["trend", "throughput", "tensorrt", "my-suite.toml"]
 
 

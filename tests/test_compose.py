@@ -13,7 +13,7 @@ PASSWORDS = {"PREFECT_API_AUTH_STRING": "admin:hunter2", "POSTGRES_PASSWORD": "p
 
 
 def read(variables):
-    compose = make_conda_prefix("docker-compose") / "bin" / "docker-compose"
+    compose = make_conda_prefix("docker-compose=5.5.1") / "bin" / "docker-compose"
     command = [compose, "--env-file=/dev/null", f"--file={ROOT / 'compose.yaml'}", "config", "--format=json"]
     return subprocess.run(command, env=variables, capture_output=True, text=True)
 

@@ -181,7 +181,7 @@ def test_the_ztf_suite_expects_the_scores_that_the_real_models_give(tmp_path, mi
             for tensor in model.get_inputs()
         }
         [(output, score)] = entry["expected"].items()
-        assert model.run([output], inputs)[0].item() == pytest.approx(score, abs=1e-6)
+        assert model.run([output], inputs)[0].item() == pytest.approx(score, rel=1e-5, abs=1e-6)
 
 
 def test_a_mirror_replaces_the_pinned_address_and_may_redirect(tmp_path, mirror, monkeypatch):

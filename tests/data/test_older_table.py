@@ -123,7 +123,7 @@ def test_a_row_that_is_there_twice_counts_once(read):
     assert len(read(table("model", "m") * 2)) == 1
 
 
-NAMES = st.text("abéß€ ,;|\"'=#-_1", min_size=1, max_size=8).filter(lambda name: name == name.strip())
+NAMES = st.text("aböü€ ,;|\"'=#-_1", min_size=1, max_size=8).filter(lambda name: name == name.strip())
 ROWS = st.lists(
     st.tuples(
         st.datetimes(datetime(2017, 1, 1), datetime(2025, 1, 1)).map(lambda t: t.replace(microsecond=0, tzinfo=UTC)),

@@ -24,7 +24,7 @@ OPEN_CACHE = Path("/var/cache/ortwatch-tests")
 
 class Postgres:
     def __init__(self, folder: Path) -> None:
-        self._folder, self.port = folder, free_port()
+        self._folder = folder
         self._prefix = make_conda_prefix("postgresql=17", cache=OPEN_CACHE if os.geteuid() == 0 else CACHE)
         self._how = {"cwd": folder, "env": {"TZ": "GMT"}, "stdin": subprocess.DEVNULL}
         (folder / "password").write_text(PASSWORD)
@@ -32,6 +32,7 @@ class Postgres:
             self._leave_root()
         options = ["--username=ortwatch", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale"]
         subprocess.run([self._prefix / "bin/initdb", *options, "--no-sync", "data"], check=True, **self._how)
+        self.port = free_port()
 
     def _leave_root(self) -> None:
         """PostgreSQL refuses to run as root."""

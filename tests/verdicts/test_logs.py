@@ -265,7 +265,7 @@ def test_no_text_around_a_failure_hides_it(before, after):
 
 @pytest.mark.parametrize("filler", [HEALTHY, "x", "\\", "\n", "1"], ids=["lines", "x", "backslash", "blank", "digit"])
 def test_memory_does_not_grow_with_the_log(filler):
-    log = (filler * (4_000_000 // len(filler)) + f"\n{NO_GPU}").encode()
+    log = (filler * (6_000_000 // len(filler)) + f"\n{NO_GPU}").encode()
     codes(NO_GPU)
     tracemalloc.start()
     try:
