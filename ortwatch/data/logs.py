@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
 
+from ortwatch.records.finding import InputError
+
 BLOCK_BYTES = 1 << 17
+_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zX", b"\x28\xb5\x2f\xfd")  # gzip, zip, xz, zstd
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -32,6 +35,8 @@ def _decode(stream: BinaryIO) -> Iterator[str]:
     head = b""
     while len(head) < 4 and (chunk := stream.read(4)):
         head += chunk
+    if head.startswith(_COMPRESSED):
+        raise InputError("bad-flag", "The log is compressed.", "Unpack it first, as in: zcat LOG | ortwatch explain -")
     decoder = codecs.getincrementaldecoder(_encoding(head))(errors="replace")
     yield decoder.decode(head)
     yield from map(decoder.decode, iter(partial(stream.read, BLOCK_BYTES), b""))

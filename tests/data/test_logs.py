@@ -1,11 +1,14 @@
+import gzip
 import io
 import itertools
+import lzma
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ortwatch.data.logs import BLOCK_BYTES, read_log
+from ortwatch.records.finding import InputError
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"))
 
@@ -63,3 +66,9 @@ def test_lines_are_never_cut():
 def test_an_endless_line_comes_in_bounded_pieces():
     pieces = itertools.islice(read_log(Pipe(itertools.repeat(b"x" * 50_000))), 20)
     assert 0 < max(map(len, pieces)) <= 2 * BLOCK_BYTES
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress])
+def test_a_compressed_log_is_refused_and_not_called_clean(compress):
+    with pytest.raises(InputError, match="compressed"):
+        read(compress(b"libcudnn.so.9: cannot open shared object file"))
