@@ -119,6 +119,10 @@ def test_shape_arithmetic_is_not_compute(tmp_path):
         ("r = Neg(x)", False, False),
         ("h = Cast<to = 10>(x) r = Cast<to = 1>(h)", True, False),
         ("r = RandomNormalLike(x)", False, True),
+        ("r = Dropout(x)", False, False),
+        ("p = Constant<value = float {0.5}>() t = Constant<value = bool {0}>() r = Dropout(x, p, t)", False, False),
+        ("p = Constant<value = float {0.5}>() t = Constant<value = bool {1}>() r = Dropout(x, p, t)", False, True),
+        ("p = Constant<value = float {0.5}>() r = Dropout(x, p, c)", False, True),
     ],
 )
 def test_half_precision_and_noise_are_seen_even_in_a_branch(tmp_path, body, half, random):
