@@ -16,6 +16,8 @@ ANCHOR_RUNS = 10
 NOISE_RUNS = 40
 USUAL_NOISE = 3
 """In deviations. A time beyond that which isn't yet an alarm is inconclusive."""
+FAR = 3
+"""A time this many times the baseline's is never its level nor `same`, however noisy the series seems."""
 LEAST_NOISE = 0.01
 """A few runs in a row can agree more closely than any two nights will."""
 
@@ -35,7 +37,7 @@ def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
             times.append(point.p50_ms)
         elif point.baseline_run == baseline.run and point.baseline_p50_ms:
             times.append(point.baseline_p50_ms)
-    return times[:ANCHOR_RUNS]
+    return [ms for ms in times if ms < FAR * times[0]][:ANCHOR_RUNS]
 
 
 def noise_of(points: Sequence[Point]) -> tuple[float, int]:
@@ -76,6 +78,6 @@ def judge_series(baseline: Baseline, result: Result, cases: int, threshold: floa
     estimate = classify(math.log(ratio), error, degrees, 1, cases, threshold)
     if estimate.speed != "inconclusive":
         return estimate
-    if unchanged and math.log(ratio) < USUAL_NOISE * noise:
+    if unchanged and ratio < FAR and math.log(ratio) < USUAL_NOISE * noise:
         return replace(estimate, speed="same")
     return replace(estimate, reason="runs on different days vary too much to tell")

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,6 +25,12 @@ def judge(baseline, ms, unchanged=True, **fields):
 def test_too_little_history_is_inconclusive_however_slow():
     assert judge(history(STEADY[:4]), 10).speed == "inconclusive"
     assert judge(history(STEADY[:5]), 10).speed == "slower"
+
+
+@given(st.floats(3.1, 1000), st.integers(1, 5), st.integers(0, 60))
+def test_a_great_slowdown_in_the_first_runs_never_becomes_the_baselines_level(factor, fast, slow):
+    estimate = judge(history([1.0] * fast + [factor] * slow), factor)
+    assert (estimate.speed in ("slower", "inconclusive"), estimate.ratio) == (True, pytest.approx(factor))
 
 
 def test_other_hardware_and_other_files_are_other_series():
