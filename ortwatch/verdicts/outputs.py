@@ -50,11 +50,11 @@ def allowed_errors(allowance: Allowance, dtype: str, scale: Scale, reference: Ar
     or a mask of -1e9 among logits, or a box's pixels among its scores, would let every small value pass.
     """
     relative, floor = allowance.relative, allowance.floor
+    atol, rtol = allowance.tolerance.atol, allowance.tolerance.rtol
     if "float" not in dtype:
-        relative = floor = 0
+        relative = floor = rtol = 0  # A label or a token's id isn't nearer to right for being large.
     elif dtype not in ("float32", "float64"):
         relative, floor = TEN_BITS
-    atol, rtol = allowance.tolerance.atol, allowance.tolerance.rtol
     sizes: Array = np.abs(np.nan_to_num(reference, posinf=0, neginf=0))
     with np.errstate(over="ignore"):
         default = np.maximum(floor, relative * np.minimum(scale.root_mean_square, 10 * (scale.small + sizes)))

@@ -1,8 +1,9 @@
 """Outputs in a bounded size, to compare with a later run's.
 
-An output of up to `MAX_VALUES` values is kept whole. A larger one is cut into blocks, of which the first value, the
-least, the greatest and the mean are kept. None of the four can move further than the block's worst value does, so a
-sketch raises no alarm that the whole output wouldn't. Strings are kept as a hash.
+Outputs of up to `MAX_VALUES` values in all are kept whole. Past that, one that is over its equal share is cut into
+blocks, of which the first value, the least, the greatest and the mean are kept. None of the four can move further than
+the block's worst value does, so a sketch raises no alarm that the whole output wouldn't. Strings are kept as a hash,
+and so are integers that are too large for float64.
 
 Histories store these bytes: zlib over a line of JSON, then the arrays that it lists.
 """
@@ -35,6 +36,8 @@ class _Output:
 
 def make_sketch(inferences: Sequence[Mapping[str, Array]]) -> bytes:
     names = list(inferences[0])
+    total = sum(values.size for outputs in inferences for values in outputs.values())
+    most = MAX_VALUES if total <= MAX_VALUES else max(MAX_VALUES // len(names), 64)
     index, arrays = {}, []
     for name in names:
         parts = [outputs[name].ravel() for outputs in inferences]
@@ -43,8 +46,10 @@ def make_sketch(inferences: Sequence[Mapping[str, Array]]) -> bytes:
         dtype, digest = values.dtype.name, None
         if dtype == "object":
             digest, values = hashlib.sha256(json.dumps(values.tolist()).encode()).hexdigest(), np.zeros(0)
+        elif dtype in ("int64", "uint64") and max(-int(values.min(initial=0)), int(values.max(initial=0))) > 1 << 53:
+            digest, values = hashlib.sha256(values.tobytes()).hexdigest(), np.zeros(0)
         values = values.astype("<f4" if "float" in dtype and dtype != "float64" else "<f8", copy=False)
-        rows = _reduce(values, max(MAX_VALUES // len(names), 64))
+        rows = _reduce(values, most)
         layout = {"stored": rows.dtype.str, "rows": rows.shape}
         index[name] = {"dtype": dtype, "shapes": shapes, "scale": scale_of(values), "digest": digest, **layout}
         arrays.append(rows.tobytes())
@@ -83,13 +88,15 @@ def compare_sketches(sketch: bytes, baseline: bytes, allowance: Allowance) -> Ch
 
 
 def _compare(name: str, now: _Output, before: _Output, allowance: Allowance) -> Check:
-    if (now.dtype, now.shapes, now.rows.shape) != (before.dtype, before.shapes, before.rows.shape):
+    hashed = before.digest or now.digest
+    if (now.dtype, now.shapes) != (before.dtype, before.shapes) or not (hashed or now.rows.shape == before.rows.shape):
         forms = [
             f"{each.dtype} {' or '.join(str(tuple(shape)) for shape in each.shapes[:3])}" for each in (now, before)
         ]
         return Check("baseline", None, f"{name} is {forms[0]}, and was {forms[1]}")
-    if before.digest:
-        return Check("baseline", None, None if now.digest == before.digest else f"{name} holds other strings")
+    if hashed:
+        kind = "strings" if now.dtype == "object" else "integers"
+        return Check("baseline", None, None if now.digest == before.digest else f"{name} holds other {kind}")
     errors = errors_between(now.rows, before.rows)
     sizes = np.abs(np.nan_to_num(before.rows, posinf=0, neginf=0))
     sizes[3:] = sizes.max(axis=0)  # Any value of a block may be the one that moved its mean.

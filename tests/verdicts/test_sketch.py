@@ -60,3 +60,22 @@ def test_other_names_types_shapes_and_strings_differ():
     assert difference(np.int64([1]), np.int32([1])) == "y is int64 (1,), and was int32 (1,)"
     assert difference(np.array(["a"], object), np.array(["b"], object)) == "y holds other strings"
     assert compare_sketches(make_sketch([{"y": LARGE}]), make_sketch([{"z": LARGE}]), ALLOWANCE).difference
+
+
+def test_outputs_that_fit_together_are_kept_whole_whatever_their_shares():
+    before = {"logits": LARGE[:40_000], "score": LARGE[:1]}
+    swapped = before["logits"].copy()
+    swapped[[1, 2]] = swapped[[2, 1]]
+    check = compare_sketches(make_sketch([before | {"logits": swapped}]), make_sketch([before]), ALLOWANCE)
+    assert check.difference.startswith("logits is")
+
+
+@pytest.mark.parametrize(("now", "before"), [(2**60 + 7, 2**60), (-(2**60) - 1, -(2**60)), (2**53 + 1, 2**53)])
+def test_integers_too_large_for_a_float_must_still_be_equal(now, before):
+    assert difference(np.array([now]), np.array([before])) == "y holds other integers"
+
+
+def test_a_relative_tolerance_is_not_for_integers():
+    now, before = (make_sketch([{"token": np.array([value])}]) for value in (20_007, 20_000))
+    assert compare_sketches(now, before, Allowance(Tolerance(1e-4, 1e-3), *FLOAT32)).difference
+    assert not compare_sketches(now, before, Allowance(Tolerance(atol=7), *FLOAT32)).difference
