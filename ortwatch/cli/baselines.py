@@ -55,17 +55,24 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
     from ortwatch.db.decisions import exclude_run
     from ortwatch.db.queries import find_run
     from ortwatch.report.document import SCHEMA
+    from ortwatch.report.wording import counted
 
     database = Database(db, create=False)
     found = find_run(database, run)
-    exclude_run(database, found, undo, reason)
+    moved = exclude_run(database, found, undo, reason)
     _retag(database, found)
     if as_json:
         print_json({"schema": SCHEMA, "run": found.number, "excluded": not undo})
-    elif undo:
+        return
+    if undo:
         click.echo(f"Run {found.number} counts again.")
     else:
         click.echo(f"Run {found.number} no longer counts. To undo that: ortwatch exclude {found.number} --undo")
+    for number, count in moved.items():
+        if number:
+            click.echo(f"Run {number} is now the baseline of {counted(count, 'case')}.")
+        else:
+            click.echo(f"That leaves {counted(count, 'case')} with no baseline: the next pass becomes it, unchecked.")
 
 
 def _retag(database: "Database", run: "Run") -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import fields, replace
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
 
@@ -23,10 +24,12 @@ def excluded_runs() -> Select[int]:
     return select(decisions.c.run).where(decisions.c.id.in_(latest), decisions.c.action == "exclude")
 
 
-def read_baselines(database: Database, track: str, suites: Collection[str]) -> dict[str, Baseline]:
-    """By the key of their case."""
+def read_baselines(
+    database: Database, track: str, suites: Collection[str], models: Collection[str] = ()
+) -> dict[str, Baseline]:
+    """Those of the suites, and of the models in any other suite, by the key of their case."""
     with database.reading() as connection:
-        chosen = dict(baseline_runs(connection, track, cases.c.suite.in_(suites)))
+        chosen = dict(baseline_runs(connection, track, cases.c.suite.in_(suites) | cases.c.model.in_(models)))
         by_number = {run.number: run for run in read_runs(connection, sorted(set(chosen.values())))}
         builds = {number: _with_digest(connection, run.build) for number, run in by_number.items()}
         baselines = {}
@@ -47,20 +50,32 @@ def baseline_builds(database: Database, track: str) -> list[Build]:
 
 def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool]) -> Iterator[tuple[int, int]]:
     """Each case that has a baseline on the track, and its run: the one last accepted, else the first pass."""
-    decided = select(decisions.c.case_id, decisions.c.action, decisions.c.run).join(runs).order_by(decisions.c.id)
+    decided = select(decisions.c.case_id, decisions.c.action, decisions.c.run, decisions.c.time).join(runs)
     # An export of some cases brings the decisions about the others too.
     accepted = [results.c.track == track, results.c.case_id == decisions.c.case_id, results.c.run == decisions.c.run]
     holds = (decisions.c.action == "retire") | exists().where(*accepted, results.c.status == "ok", _CAN_JUDGE)
     decided = decided.where(runs.c.track == track, decisions.c.run.not_in(excluded_runs()), holds)
-    latest = {case_id: (action, run) for case_id, action, run in connection.execute(decided)}
-    for case_id in connection.scalars(select(cases.c.id).where(*which)).all():
-        action, run = latest.get(case_id, ("retire", 0))
-        if action == "retire":
-            passes = select(results.c.run).where(*_judged(track, case_id), results.c.passed, results.c.run > run)
-            passes = passes.join_from(results, runs, results.c.run == runs.c.number).where(_CAN_JUDGE)
-            run = connection.scalar(passes.order_by(results.c.run).limit(1))
-        if run:
-            yield case_id, run
+    latest = {each.case_id: each for each in connection.execute(decided.order_by(decisions.c.id))}
+    for case in connection.execute(select(cases).where(*which)).all():
+        decision = latest.get(case.id)
+        if decision and decision.action == "accept":
+            yield case.id, decision.run
+        elif run := _first_pass(connection, track, case, decision):
+            yield case.id, run
+
+
+def _first_pass(connection: Connection, track: str, case: Any, retired: Any) -> int | None:
+    """Not in a run whose other batches or modes of that model got worse: its own numbers may be as wrong."""
+    others = results.alias()
+    siblings = select(cases.c.id).filter_by(suite=case.suite, model=case.model, provider=case.provider)
+    worse = exists().where(others.c.run == results.c.run, others.c.case_id.in_(siblings), ~others.c.passed)
+    worse = worse.where(others.c.baseline_run.is_not(None), others.c.status != "skipped")
+    passes = select(results.c.run).join_from(results, runs, results.c.run == runs.c.number)
+    passes = passes.where(*_judged(track, case.id), results.c.passed, _CAN_JUDGE, ~worse)
+    if retired:
+        passes = passes.where(results.c.run > retired.run, runs.c.finished > retired.time)
+    first: int | None = connection.scalar(passes.order_by(results.c.run).limit(1))
+    return first
 
 
 def _with_digest(connection: Connection, build: Build) -> Build:

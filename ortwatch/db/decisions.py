@@ -3,6 +3,7 @@
 import getpass
 import heapq
 import os
+from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -64,9 +65,13 @@ def accept_run(
     return len(ran), sorted(row.provider for row in gone)
 
 
-def exclude_run(database: Database, run: Run, undo: bool, reason: str | None) -> None:
+def exclude_run(database: Database, run: Run, undo: bool, reason: str | None) -> Counter[int | None]:
+    """How many cases have which run as their new baseline. None stands for no baseline."""
     with database.writing() as connection:
+        before = dict(baseline_runs(connection, run.track))
         _add(connection, "include" if undo else "exclude", run, [None], reason)
+        after = dict(baseline_runs(connection, run.track))
+    return Counter(after.get(case) for case in before | after if before.get(case) != after.get(case))
 
 
 def merge_decisions(connection: Connection, theirs: Sequence[DecisionRow]) -> int:

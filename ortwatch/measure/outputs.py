@@ -54,6 +54,7 @@ def check_answers(job: Job, measurement: Measurement, answers: Answers) -> Measu
         checks=(outputs.worst(checks),) if checks else (),
         allowance=None if job.file.random else allowance,
         saturated=all(map(outputs.is_saturated, answers.inferences)),
+        partly_read=len(answers.inferences[0]) < len(job.file.outputs),
     )
 
 

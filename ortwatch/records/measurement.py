@@ -63,6 +63,8 @@ class Measurement:
     allowance: Allowance | None = None
     """None when the outputs can't be compared with another run's."""
     saturated: bool = False
+    partly_read: bool = False
+    """Whether the model has other outputs too, of types that can't be compared."""
     findings: tuple[Finding, ...] = ()
     comparison: Comparison | None = None
     """None when there is neither a baseline nor another build."""

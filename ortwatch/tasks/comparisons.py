@@ -18,6 +18,13 @@ from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed, start_and_probe
 from ortwatch.verdicts.changes import Side
 
+_SAME_BUILD = Finding(
+    "same-build",
+    "warning",
+    "--against names the very build that was tested, so it was compared with itself.",
+    "If a rebuild has moved the tag, name the earlier image by its digest.",
+)
+
 
 class Comparisons:
     """It updates `measured` as it goes, so that an error loses no comparison that was finished."""
@@ -32,6 +39,7 @@ class Comparisons:
         with self._started(target) as theirs:
             self._measured |= compare_by_pairs(self._context, self._ours, theirs, jobs, settings, len(jobs))
             self.against = theirs.build, with_loaded_libraries(theirs.agent, theirs.environment)
+            self.findings += [_SAME_BUILD] if theirs.build.id == self._ours.build.id else []
             self.findings += self._baked_models_that_differ(theirs)
 
     def with_baselines(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ortwatch.agent.files import pieces_of
 from ortwatch.data.feeds import Feeds
@@ -19,7 +19,7 @@ from ortwatch.tasks.context import Context
 from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
-from ortwatch.verdicts.providers import cuda_skipped, has_mode, providers_for
+from ortwatch.verdicts.providers import cuda_skipped, has_mode, is_of, providers_for
 
 _ONE_BUILD_TRACK = Finding(
     "track-unnamed",
@@ -46,18 +46,22 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
     for done, model in enumerate(models):
         context.progress(f"Sending {model.name}", done, len(models))
         providers = providers_for(model, environment, with_baseline)
+        held = [each.result for each in plan.baselines.values() if is_of(each.result.case, model)]
+        file = None
         try:
             file = _bring(plan, probed, model)
             feeds = fit_inputs(model, file)
         except (TargetError, InputError) as error:
-            # Among many targets, one whose own file doesn't take the inputs is at fault, and mustn't stop the rest.
-            if isinstance(error, InputError) and not (model.in_target and context.purpose == "matrix"):
+            # A target's own file that doesn't take the inputs is its fault, if it is a new one or one of many.
+            replaced = file and held and all(result.model_hash != file.hash for result in held)
+            if isinstance(error, InputError) and not (model.in_target and (replaced or context.purpose == "matrix")):
                 raise
             cases = _cases(model, providers, model.batches, model.dims)
             unmeasured += [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases]
             continue
         dims = dims_of(model, file)
         jobs += [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims)]
+        unmeasured += _lost_batches(model, providers, feeds, held, f"ortwatch accept {context.uuid[:8]}")
         findings += _notes(model, file, feeds)
         if not model.providers and "cuda" not in providers:
             findings.append(cuda_skipped(environment))
@@ -91,6 +95,20 @@ def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims:
                 yield Case(
                     model.suite, model.name, provider, batch, mode, model.threads, model.optimisation, options, dims
                 )
+
+
+def _lost_batches(
+    model: Model, providers: Sequence[str], feeds: Feeds, held: Sequence[Result], accept: str
+) -> Iterator[Measurement]:
+    """A model with a fixed batch runs at that one alone, so the cases that it had at others would just vanish."""
+    lost = list(_cases(model, providers, [batch for batch in model.batches if batch not in feeds.batches], {}))
+    message = f"{model.name} now takes only a batch of {feeds.batches[0]}."
+    finding = Finding(
+        "batch-lost", "error", message, f"Export it with a free batch. If that was meant: {accept} --retire"
+    )
+    for result in held:
+        if replace(result.case, dims={}) in lost:
+            yield Measurement(Result(result.case, "failed"), findings=(finding,))
 
 
 def _in_order(jobs: list[Job]) -> list[Job]:

@@ -46,4 +46,5 @@ def plan(context: Context) -> Plan:
 def _baselines(context: Context, suite: Suite) -> dict[str, Baseline]:
     """A run that waits on disk may be one of them."""
     context.notes += save_waiting(context.waiting, context.database)
-    return read_baselines(context.database, context.track, {model.suite for model in suite.models})
+    suites, names = {model.suite for model in suite.models}, {model.name for model in suite.models}
+    return read_baselines(context.database, context.track, suites, names)

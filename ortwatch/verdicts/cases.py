@@ -6,7 +6,7 @@ from dataclasses import replace
 from ortwatch.records.baseline import Comparison
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Measurement
-from ortwatch.records.run import Result
+from ortwatch.records.run import Outputs, Result
 from ortwatch.records.signature import Signature
 from ortwatch.verdicts.failures import diagnose
 from ortwatch.verdicts.placement import placement_findings
@@ -40,8 +40,9 @@ def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept
             )
     if checks:
         errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
-        differ = any(check.difference for check in checks)
-        result = replace(result, outputs="differ" if differ else "match", max_abs_error=max(errors, default=None))
+        agreed: Outputs = "unchecked" if measurement.partly_read else "match"
+        outputs = "differ" if any(check.difference for check in checks) else agreed
+        result = replace(result, outputs=outputs, max_abs_error=max(errors, default=None))
     if result.status == "ok":
         findings += placement_findings(result)
         result = _with_speed(result, measurement.comparison)

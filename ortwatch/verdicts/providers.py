@@ -11,8 +11,12 @@ from ortwatch.records.suite import Model
 def providers_for(model: Model, environment: Environment, with_baseline: Iterable[Case]) -> tuple[str, ...]:
     """A provider on which the model has a baseline is always tried, or a build that lost it would pass."""
     chosen = model.providers or (("cpu", "cuda") if environment.gpus else ("cpu",))
-    had = [case.provider for case in with_baseline if (case.suite, case.model) == (model.suite, model.name)]
+    had = [case.provider for case in with_baseline if is_of(case, model)]
     return tuple(dict.fromkeys([*chosen, *had]))
+
+
+def is_of(case: Case, model: Model) -> bool:
+    return (case.suite, case.model) == (model.suite, model.name)
 
 
 def cuda_skipped(environment: Environment) -> Finding:

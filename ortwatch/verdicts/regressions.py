@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ortwatch.records.baseline import Baseline
+from ortwatch.records.case import Case
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Result
@@ -46,14 +47,36 @@ def _with(measurement: Measurement, findings: list[Finding]) -> Measurement:
 
 def new_settings(results: Sequence[Result], baselines: Mapping[str, Baseline]) -> Iterator[Finding]:
     """Other settings make another case, and a build that fails its baseline would pass as that case's first."""
-    known = {(each.result.case.suite, each.result.case.title): each for each in baselines.values()}
+    known: dict[tuple[str, str], list[Baseline]] = {}
+    for baseline in baselines.values():
+        known.setdefault((baseline.result.case.model, baseline.result.case.provider), []).append(baseline)
+    held = {(each.case.model, each.case.provider) for each in results if each.baseline_run}
     for result in results:
         case = result.case
-        if result.speed == "no-baseline" and (baseline := known.get((case.suite, case.title))):
-            differing = [name for name, value in vars(case).items() if value != getattr(baseline.result.case, name)]
-            message = f"Nothing was compared with run {baseline.run}, whose baseline has other {', '.join(differing)}."
+        if result.speed != "no-baseline" or not (namesakes := known.get((case.model, case.provider))):
+            continue
+        nearest = min(namesakes, key=lambda each: (each.result.case.title != case.title, len(_differing(case, each))))
+        if nearest.result.case.title == case.title or (case.model, case.provider) not in held:
+            differing = ", ".join(_differing(case, nearest))
+            message = f"Nothing was compared with run {nearest.run}, whose baseline differs in: {differing}."
             fix = "Keep the settings to be judged against it. With these, the first pass starts a new baseline."
             yield Finding("settings-changed", "warning", message, fix, (case.title,))
+
+
+def _differing(case: Case, baseline: Baseline) -> list[str]:
+    return [name for name, value in vars(case).items() if value != getattr(baseline.result.case, name)]
+
+
+def models_gone(results: Sequence[Result], baselines: Mapping[str, Baseline], accept: str) -> Iterator[Finding]:
+    """A model that drops out of a folder leaves no other trace."""
+    listed = {(result.case.suite, result.case.model) for result in results}
+    suites = {suite for suite, _ in listed}
+    had = {(each.result.case.suite, each.result.case.model) for each in baselines.values()}
+    if gone := sorted(model for suite, model in had - listed if suite in suites):
+        message = f"The suite no longer has {', '.join(gone)}, so nothing was checked against that baseline."
+        yield Finding(
+            "model-gone", "warning", message, f"Bring it back. If it was dropped on purpose: {accept} --retire"
+        )
 
 
 def _about_a_failure(

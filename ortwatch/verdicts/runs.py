@@ -13,7 +13,7 @@ from ortwatch.records.suite import SpeedSettings
 from ortwatch.verdicts.cases import judge_case
 from ortwatch.verdicts.changes import Side, asks_for_cuda, changed_files, changes_between
 from ortwatch.verdicts.drift import host_changed, lost_gains
-from ortwatch.verdicts.regressions import hold_against, new_settings
+from ortwatch.verdicts.regressions import hold_against, models_gone, new_settings
 from ortwatch.verdicts.speed_findings import is_gated, speed_findings
 
 
@@ -42,15 +42,16 @@ def judge_run(
         if comparison and result.status == "ok":
             compared.append(Compared(result, comparison, baseline))
     findings += [*speed_findings(compared, settings, accept), *lost_gains(compared, build_id, settings.threshold)]
-    return tuple(results), [*findings, *host_changed(compared), *new_settings(results, baselines)]
+    findings += [*host_changed(compared), *new_settings(results, baselines), *models_gone(results, baselines, accept)]
+    return tuple(results), findings
 
 
-def verdict(results: Sequence[Result], findings: Sequence[Finding], strict: bool) -> Verdict:
-    """`findings` are those about the target."""
+def verdict(results: Sequence[Result], findings: Sequence[Finding], gaps: Sequence[Finding]) -> Verdict:
+    """`findings` are those about the target, and `gaps` what `--strict` misses."""
     if _has_error(findings):
         return "fail"
     measured = any(result.status == "ok" for result in results)
-    return "pass" if measured and not (strict and unjudged(results)) else "error"
+    return "pass" if measured and not gaps else "error"
 
 
 def worst_first(runs: Iterable[Run]) -> list[Run]:
@@ -77,13 +78,18 @@ def _has_error(findings: Sequence[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def unjudged(results: Sequence[Result]) -> list[Finding]:
+def unjudged(results: Sequence[Result], settings: SpeedSettings) -> list[Finding]:
     """Why `--strict` doesn't pass a run in which nothing was found wrong."""
     gaps = [
         result.case.title
         for result in results
-        if result.status == "ok" and (result.outputs == "unchecked" or result.speed in ("inconclusive", "no-baseline"))
+        if result.status == "ok"
+        and (
+            result.outputs == "unchecked"
+            or result.speed == "no-baseline"
+            or (result.speed == "inconclusive" and is_gated(result, settings))
+        )
     ]
     message = "--strict lets nothing pass that is inconclusive, unchecked or without a baseline."
-    fix = "A track's first run makes its baseline, so run again. The warnings say what else is missing."
+    fix = "A track's first run that is no candidate makes its baseline. The warnings say what else is missing."
     return [Finding("unjudged", "error", message, fix, tuple(gaps))] if gaps else []

@@ -64,6 +64,23 @@ def test_a_candidate_is_in_no_series_unless_it_is_accepted(database):
     ]
 
 
+def test_a_build_whose_model_got_worse_gives_it_no_baseline_at_a_new_batch(database):
+    save(database)
+    save(database, a_result(passed=False, baseline_run=1), a_result(batch=8), a_result("other"), verdict="fail")
+    assert baselines(database) == {"cpu m batch 1": 1, "cpu other batch 1": 2}
+    save(database, a_result(baseline_run=1), a_result(batch=8), a_result(batch=32, status="failed"), verdict="fail")
+    assert baselines(database)["cpu m batch 8"] == 3
+
+
+def test_a_case_is_retired_though_it_began_after_the_accepted_run(database):
+    first = save(database)
+    save(database, a_result(batch=8))
+    accept_run(database, first, [], True, None)
+    assert baselines(database) == {"cpu m batch 1": 1}
+    save(database, a_result(batch=8))
+    assert baselines(database)["cpu m batch 8"] == 3
+
+
 def test_a_lost_provider_stays_expected_until_it_is_retired(database):
     save(database, a_result(), a_result(provider="cuda"))
     lost = save(database, a_result(), a_result(provider="cuda", status="failed"))

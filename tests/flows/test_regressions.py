@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.builds import patched_python, slower_by, with_each_session, wrong_by
 from tests.support.command import ortwatch, run
-from tests.support.models import write_model, write_suite
+from tests.support.models import DOUBLE, write_model, write_suite
 
 WORK = "work (float[N, 200, 200] x) => (float[N, 200, 200] y) { a = MatMul(x, x)\n y = Sin(a) }"
 # All but the last line is computed once, when the model is loaded, unless optimisation is off.
@@ -110,9 +110,48 @@ def test_a_candidate_makes_no_baseline_and_an_excluded_run_stops_being_one(build
     suite = suite_in(tmp_path)
     run(suite, build("app", wrong_by(0.5)), "--candidate")
     assert run(suite, build("app", wrong_by(0.2))).results[0]["speed"] == "no-baseline"
-    assert ortwatch("exclude", "2", "--reason=a broken wheel").code == 0
+    assert "leaves 1 case with no baseline" in ortwatch("exclude", "2", "--reason=a broken wheel").stdout
     assert run(suite, build("app")).results[0]["speed"] == "no-baseline"
     assert "excluded" in ortwatch("history").stdout
+
+
+def test_a_build_that_is_compared_with_itself_is_told_so(tmp_path):
+    assert "same-build" in run(suite_in(tmp_path, settings=BRIEF_PAIRS), "--against=local").codes("warning")
+
+
+@pytest.mark.parametrize(
+    ("replacement", "code", "statuses"),
+    [
+        (DOUBLE.replace("N", "1"), "batch-lost", ["ok", "failed"]),
+        (DOUBLE.replace("x", "z"), "input-name-mismatch", ["failed", "failed"]),
+    ],
+)
+def test_a_model_in_the_target_that_no_longer_takes_its_inputs_fails_the_build(tmp_path, replacement, code, statuses):
+    model = write_model(tmp_path / "m.onnx")
+    suite = write_suite(tmp_path / "s.toml", f'batches = [1, 8]\n[[models]]\npath = "target:{model}"\ninputs.x = 2')
+    assert run(suite).code == 0
+    write_model(model, replacement)
+    outcome = run(suite)
+    assert (outcome.code, [each["status"] for each in outcome.results]) == (1, statuses)
+    assert set(outcome.codes("error")) == {code, "now-fails"}
+
+
+def test_a_model_that_left_its_folder_or_came_under_another_suites_name_is_pointed_out(tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    kept, gone = write_model(folder / "kept.onnx"), write_model(folder / "gone.onnx")
+    run(folder, "--batch=1")
+    gone.unlink()
+    assert "no longer has gone," in run(folder, "--batch=1").said("model-gone")
+    assert "run 1, whose baseline differs in: suite." in run(kept, "--batch=1").said("settings-changed")
+    assert "differs in: batch." in run(folder, "--batch=2").said("settings-changed")
+    assert "settings-changed" not in run(folder, "--batch=1,4").codes()
+
+
+def test_a_match_of_only_some_outputs_is_unchecked(tmp_path):
+    graph = "g (float[N, 4] x) => (float[N, 4] y, seq(float) more) { y = Add(x, x)\n more = SequenceConstruct(x) }"
+    run(suite := suite_in(tmp_path, graph))
+    (result,) = run(suite).results
+    assert (result["outputs"], result["max_abs_error"]) == ("unchecked", 0)
 
 
 def test_a_build_to_compare_with_that_cant_start_is_no_pass_and_the_measurement_is_kept(tmp_path):

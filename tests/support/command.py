@@ -27,6 +27,9 @@ class Outcome:
     def findings(self, severity=None):
         return [finding for finding in self.json["findings"] if severity in (None, finding["severity"])]
 
+    def said(self, code):
+        return "\n".join(finding["message"] for finding in self.findings() if finding["code"] == code)
+
     def codes(self, severity=None):
         return [finding["code"] for finding in self.findings(severity)]
 

@@ -10,7 +10,7 @@ from ortwatch.records.suite import SpeedSettings, Tolerance
 from ortwatch.verdicts.changes import changes_between
 from ortwatch.verdicts.operators import blame_operators
 from ortwatch.verdicts.outputs import allowance_for
-from ortwatch.verdicts.runs import judge_run, verdict
+from ortwatch.verdicts.runs import judge_run, unjudged, verdict
 from ortwatch.verdicts.sketch import make_sketch
 from tests.support.records import a_result
 
@@ -102,13 +102,17 @@ def test_a_slower_host_is_reported_though_the_pairs_cancel_it():
 @pytest.mark.parametrize("gap", [{"speed": "inconclusive"}, {"speed": "no-baseline"}, {"outputs": "unchecked"}])
 def test_strict_lets_nothing_unjudged_pass(gap):
     whole = a_result(speed="same", outputs="match")
-    assert verdict([whole], [], strict=True) == "pass"
-    assert verdict([whole, replace(whole, **gap)], [], strict=False) == "pass"
-    assert verdict([whole, replace(whole, **gap)], [], strict=True) == "error"
+    assert unjudged([whole], SpeedSettings()) == []
+    assert verdict([whole, replace(whole, **gap)], [], gaps=[]) == "pass"
+    assert verdict([whole], [], unjudged([whole, replace(whole, **gap)], SpeedSettings())) == "error"
+
+
+def test_speed_that_can_fail_no_run_need_not_be_conclusive():
+    assert unjudged([a_result(speed="inconclusive", outputs="match")], SpeedSettings(gate=("cuda",))) == []
 
 
 def test_a_run_that_measured_nothing_is_no_pass():
-    assert verdict([a_result(status="skipped")], [], strict=False) == "error"
+    assert verdict([a_result(status="skipped")], [], gaps=[]) == "error"
 
 
 def test_changes_come_likeliest_first_and_each_once():
@@ -163,4 +167,4 @@ def test_a_changed_setting_that_leaves_the_baseline_behind_is_pointed_out():
     now = replace(before, case=replace(before.case, threads=2))
     baselines = {before.case.key: Baseline(1, Build(), Environment(), before)}
     _, (finding,) = judge_run([Measurement(now)], "new", baselines, SpeedSettings(), (), "")
-    assert (finding.code, "other threads" in finding.message) == ("settings-changed", True)
+    assert (finding.code, "differs in: threads" in finding.message) == ("settings-changed", True)
