@@ -29,7 +29,8 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_selection(**arguments: Any) -> None:
         from ortwatch.data.selection import Filters, make_selection
 
-        filters = cast(Filters, {name: arguments.pop(name) for name in _FILTERS})
+        given = {name: arguments.pop(name) for name in _FILTERS}
+        filters = cast(Filters, {name: value for name, value in given.items() if value != ()})
         command(selection=make_selection(filters), **arguments)
 
     decorated: Callable[..., None] = with_selection

@@ -41,12 +41,14 @@ def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> 
     from ortwatch.data.text_files import replacing
     from ortwatch.db.database import Database
     from ortwatch.db.exports import Export
+    from ortwatch.db.queries import require_a_run
     from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted, printable
 
     database = Database(db, create=False)
     if out.exists() and Path(database.name).exists() and out.samefile(database.name):
         raise InputError("bad-flag", f"{out} is the history itself.", "Give --out another name.")
+    require_a_run(database, selection)
     is_table = out.suffix.lower() == ".csv"
     # Without a byte order mark, Excel reads a CSV in the system's own encoding.
     with database.reading() as connection, replacing(out, "utf-8-sig" if is_table else "utf-8") as file:

@@ -47,16 +47,21 @@ def _several(given: T | Iterable[T] | None, kind: type[T]) -> tuple[T, ...]:
     if given is None:
         return ()
     try:
-        return tuple(map(kind, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
-    except (TypeError, ValueError):
+        values = tuple(map(kind, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+        if any(isinstance(value, int) and not 0 <= value < 1 << 31 for value in values):
+            raise ValueError
+    except (TypeError, ValueError, OverflowError):
         raise InputError("bad-flag", f"{given!r} is no batch size.", "Give a number, or a list of them.") from None
+    if not values:
+        raise InputError("bad-flag", "A filter is an empty list.", "Name something in it, or pass None to have all.")
+    return values
 
 
 def _moment(given: str | date | None, days_later: int) -> datetime | None:
     """A date means its whole day, so an end is `days_later`. A time without a zone is local, as those shown are."""
     if given is None:
         return None
-    text = (given if isinstance(given, str) else given.isoformat()).strip()
+    text = (given.isoformat() if isinstance(given, date) else str(given)).strip()
     try:
         if age := re.fullmatch(r"(\d+) ?([hdwy])", text.lower()):
             return datetime.now(UTC) - timedelta(hours=int(age[1]) * _HOURS[age[2]])

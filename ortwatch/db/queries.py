@@ -42,6 +42,13 @@ def selected_cases(database: Database, runs: Sequence[Run], selection: Selection
         return [set(connection.scalars(keys.where(schema.results.c.run == run.number))) for run in runs]
 
 
+def require_a_run(database: Database, selection: Selection) -> None:
+    """A mistyped filter mustn't replace a file with an empty one."""
+    if selection != EVERYTHING and not recent_runs(database, 1, selection):
+        message = f"No run in {database.name} matches those filters."
+        raise InputError("run-not-found", message, "See `ortwatch history`.")
+
+
 def find_run(database: Database, name: str, selection: Selection = EVERYTHING) -> Run:
     """A run by its number or UUID, `last`, or the latest run of a label or build."""
     runs = schema.runs.c

@@ -35,3 +35,9 @@ def test_an_age_counts_back_from_now(typed, days):
 def test_an_unclear_time_is_refused(typed):
     with pytest.raises(InputError, match="such as 12h"):
         make_selection({"since": typed})
+
+
+@pytest.mark.parametrize("filters", [{"model": []}, {"since": timedelta(days=3)}, {"until": 30}, {"batch": 10**23}])
+def test_a_filter_that_could_only_be_a_slip_is_refused(filters):
+    with pytest.raises(InputError):
+        make_selection(filters)
