@@ -60,6 +60,8 @@ class Importer:
         self._last = max((each.number for each in self._stored.values()), default=0)
         self._own_tracks = {each.track for each in self._stored.values()}
         self._baselines_before: dict[str, dict[int, int]] = {}
+        self._first_passes: dict[tuple[str, str], tuple[datetime, int]] = {}
+        """When and in which of the new runs a case first passed, by track and key."""
         self._sketches: set[str | None] = {None}
         self._decisions: list[DecisionRow] = []
         self._starts: list[datetime] = []
@@ -106,6 +108,9 @@ class Importer:
         results = list(zip(run.results, portable.outputs, strict=True))
         if stored is None:
             stored = self._add_run(run)
+            for result, digest in results if run.purpose == "tracked" else ():
+                if result.passed and digest:
+                    self._first_passes.setdefault((run.track, result.case.key), (run.started, stored.number))
         elif stored.imported:
             results = self._complete(stored.number, run, results)
         else:
@@ -157,16 +162,34 @@ class Importer:
     def _moved_baselines(self, track: str) -> Iterator[Finding]:
         before, after = self._baselines_before[track], dict(baseline_runs(self._connection, track))
         moves: dict[tuple[int | None, int | None], list[Case]] = {}
+        outdated: dict[tuple[int, int], list[Case]] = {}
         for case_id, case in read_cases(self._connection).items():
             if (old := before.get(case_id)) != (new := after.get(case_id)):
                 moves.setdefault((old, new), []).append(case)
+            elif old and (older := self._older_pass(track, case, old)):
+                outdated.setdefault((old, older), []).append(case)
+        for (ours, theirs), cases in outdated.items():
+            message = f"On the track {track}, the baseline is still run {ours}, though the file has an older pass."
+            fix = f"If this history was begun after that one was lost: {_accepting(theirs, cases)}"
+            yield Finding("baseline-kept", "warning", message, fix, tuple(case.title for case in cases))
         for (old, new), cases in moves.items():
             was, now = (f"run {number}" if number else "none" for number in (old, new))
             message = f"On the track {track}, the baseline was {was} and is now {now}."
-            models = [f"--model={model}" for model in dict.fromkeys(case.model for case in cases)]
-            back = shlex.join(["ortwatch", "accept", f"#{old}", *models])
-            fix = f"To go back: {back}" if old else "If it shouldn't be, accept another run."
+            fix = f"To go back: {_accepting(old, cases)}" if old else "If it shouldn't be, accept another run."
             yield Finding("baseline-moved", "warning", message, fix, tuple(case.title for case in cases))
+
+    def _older_pass(self, track: str, case: Case, baseline: int) -> int | None:
+        """The file's first pass, if it came before a baseline that nobody chose."""
+        if not (first := self._first_passes.get((track, case.key))):
+            return None
+        later = select(schema.runs.c.number).filter_by(number=baseline).where(schema.runs.c.started > first[0])
+        accepted = select(schema.decisions.c.id).filter_by(run=baseline, action="accept")
+        return first[1] if self._connection.scalar(later.where(~accepted.exists())) else None
+
+
+def _accepting(number: int, cases: Sequence[Case]) -> str:
+    models = [f"--model={model}" for model in dict.fromkeys(case.model for case in cases)]
+    return shlex.join(["ortwatch", "accept", f"#{number}", *models])
 
 
 def _held_against(result: Result, baseline_run: int | None) -> Result:

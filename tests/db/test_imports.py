@@ -29,6 +29,7 @@ from ortwatch.records.environment import Build, Change, Environment, Gpu, Image
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import OperatorChange, Result
 from ortwatch.records.transfer import PortableRun
+from tests.support.command import ortwatch
 from tests.support.histories import SKETCH, simulate_history
 from tests.support.records import a_result, a_run
 from tests.support.transfers import carry, codes, command, refusal, series
@@ -194,6 +195,13 @@ def test_a_later_export_adds_only_what_is_new_and_keeps_gaps_in_the_numbers(sour
     assert baselines(database) == baselines(source) == {"a": 4}
 
 
+def test_a_mistyped_filter_leaves_an_earlier_export_as_it_was(source, jsonl):
+    save(source)
+    jsonl.write_text("last week's")
+    outcome = ortwatch("export", "--db", source.name, "--out", jsonl, "--track=typo", "--json")
+    assert (outcome.code, outcome.codes(), jsonl.read_text()) == (2, ["run-not-found"], "last week's")
+
+
 def test_an_export_of_one_model_gives_no_baseline_to_another(source, jsonl, database, location):
     save(source, "a", "b")
     accept_run(source, save(source, "a", "b"), [], False, None)
@@ -214,6 +222,16 @@ def test_an_older_decision_outranks_no_newer_one_and_a_moved_baseline_is_announc
     assert renumbered["code"] == "runs-renumbered"
     assert [result.baseline_run for result in find_run(database, "4").results] == [3, 3]
     command(*moved["fix"].partition("ortwatch ")[2].replace("'", "").split(), "--db", location)
+    assert baselines(database) == {"a": 2, "b": 1}
+
+
+def test_a_backup_that_is_restored_after_a_new_first_run_offers_its_own_baseline(source, jsonl, database, location):
+    save(source, "a")
+    save(source, "a", baseline_run=1)
+    save(database, "a", "b")
+    kept, _ = carry(source.name, jsonl, location)["findings"]
+    assert (kept["code"], kept["cases"], baselines(database)) == ("baseline-kept", ["cpu a batch 1"], {"a": 1, "b": 1})
+    command(*kept["fix"].partition("ortwatch ")[2].replace("'", "").split(), "--db", location)
     assert baselines(database) == {"a": 2, "b": 1}
 
 
