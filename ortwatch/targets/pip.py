@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+from pathlib import Path
 
 from ortwatch.records.finding import InputError, MeasureError
 from ortwatch.records.home import home
@@ -12,6 +13,8 @@ from ortwatch.targets import words
 from ortwatch.targets.agent import Agent, Runtime
 from ortwatch.targets.python import PythonTarget
 from ortwatch.targets.uv_cache import UvFailed, fill_once, uv
+
+_ARCHIVES = (".whl", ".zip", ".gz", ".bz2", ".xz", ".tgz")
 
 
 class PipTarget(PythonTarget):
@@ -61,10 +64,14 @@ def install_fix(said: str) -> str:
     return "Check the requirements. For a release with no wheel for this Python, add --python=3.11 to them."
 
 
-def _identity(word: str) -> object:
-    """A wheel or a requirements file that has changed makes another environment."""
-    path = word.partition("=")[2] if word.startswith("--") else word.removeprefix("-r")
-    if not os.path.isfile(path):
+def _identity(word: str, folder: str = "", above: tuple[str, ...] = ()) -> object:
+    """A wheel or a requirements file that has changed makes another environment, and so does a file that one names."""
+    path = word.partition("=")[2] if word.startswith("--") else re.sub("^-[rc]", "", word)
+    file = os.path.abspath(os.path.join(folder, path))
+    if not os.path.isfile(file) or not os.access(file, os.R_OK) or file in above:
         return (word, os.getcwd()) if path.startswith(".") else word
-    status = os.stat(path)
-    return word, os.path.abspath(path), status.st_size, status.st_mtime_ns
+    if file.endswith(_ARCHIVES):
+        status = os.stat(file)
+        return word, file, status.st_size, status.st_mtime_ns
+    text = Path(file).read_text(errors="replace")
+    return word, file, [_identity(each, os.path.dirname(file), (*above, file)) for each in text.split()]

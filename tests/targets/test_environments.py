@@ -37,10 +37,12 @@ def test_an_environment_that_was_left_half_made_is_made_again(start):
     assert start(f"pip:onnxruntime=={NEWEST}").environment.onnxruntime == NEWEST
 
 
-def test_a_requirements_file_that_changes_gets_a_new_environment(tmp_path):
+@pytest.mark.parametrize("changing", ["requirements.txt", "base.txt"])
+def test_a_requirements_file_gets_a_new_environment_when_its_text_or_an_included_one_changes(tmp_path, changing):
     file, seen = tmp_path / "requirements.txt", set()
-    for text in ("onnxruntime", "onnxruntime==1.22.0"):
-        file.write_text(text)
+    file.write_text("-r base.txt")
+    for text in ("onnxruntime", "onnxruntime==1.22.0", "onnxruntime"):
+        (tmp_path / changing).write_text(f"-c requirements.txt\n{text}")
         seen.add(target(f"pip:-r {file}").restart_as)
     assert len(seen) == 2
 
