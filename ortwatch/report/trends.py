@@ -72,8 +72,9 @@ def _show_trend(console: Console, trend: Trend, name: str, metric: str) -> None:
     console.print(plain(f"\n{name}  ") + plain(span, "dim"), soft_wrap=True)
     levels = [level for each in trend.change_points for level in (each.step.before, each.step.after)]
     _line(console, metric, sparkline(values, width, glyphs, levels), f"last {wording.figure(values[-1])} {unit}")
-    if metric == "p50" and len(paired := ratios[~np.isnan(ratios)]):
-        _line(console, "in pairs", sparkline(ratios, width, glyphs), f"{wording.percent(paired[-1])} on baseline")
+    if metric == "p50" and len(paired := np.flatnonzero(~np.isnan(ratios))):
+        when = "on baseline" if paired[-1] == len(ratios) - 1 else f"at run {trend.runs[paired[-1]].number}"
+        _line(console, "in pairs", sparkline(ratios, width, glyphs), f"{wording.percent(ratios[paired[-1]])} {when}")
     if trend.change_points:
         _line(console, "", marks([each.step.index for each in trend.change_points], len(values), width), "")
     for each in trend.change_points:

@@ -33,11 +33,13 @@ def difference(before: Run, after: Run, same_build: Collection[int]) -> Differen
 
 def _against(new: Result, old: Result, was_reference: bool) -> Result:
     """Only pairs give a verdict on speed. Two runs that were timed apart give a bare ratio."""
+    # Both builds of a pair run the new files, so its ratio says nothing of a run that had others.
+    was_reference &= (new.model_hash, new.inputs_hash) == (old.model_hash, old.inputs_hash)
     if not (was_reference and new.compared_by == "pairs"):
         ratio = new.p50_ms / old.p50_ms if new.p50_ms and old.p50_ms else None
         speed: Speed | None = "inconclusive" if ratio else None
         new = replace(new, speed=speed, ratio=ratio, ratio_interval=None, compared_by=None, operators=())
-    if was_reference and (new.model_hash, new.inputs_hash) == (old.model_hash, old.inputs_hash):
+    if was_reference:
         return new  # Its own verdict on the outputs knew the suite's tolerance.
     new = replace(new, outputs="unchecked", max_abs_error=None)
     if new.sketch and old.sketch and new.inputs_hash == old.inputs_hash:

@@ -27,6 +27,11 @@ def stepped():
     )
 
 
+def test_a_ratio_from_an_earlier_runs_pair_names_that_run():
+    save_nights(Database(None), [1.0] * 3, compared_by=lambda night: "pairs" if night == 1 else "history", ratio=1.5)
+    assert "+50% at run 2" in ortwatch("trend").stdout
+
+
 def test_one_command_says_when_a_model_got_slower_and_what_changed(stepped):
     assert ortwatch("trend", "--model=bts", "--hardware=T4", TZ="UTC").stdout.splitlines() == [
         "track on Tesla T4",

@@ -81,6 +81,8 @@ def test_a_changed_model_is_run_in_both_builds_and_reported_as_such(build, tmp_p
         in next(each for each in changed.findings("warning") if each["code"] == "model-changed")["evidence"]
     )
     assert changed.json["changes"][-1]["component"] == "model m"
+    (compared,) = ortwatch("compare", "1", "2", "--json").results
+    assert (compared["outputs"], compared["compared_by"]) == ("differ", None)
 
 
 def test_an_environment_that_is_no_longer_the_baselines_build_isnt_used_as_it(build, tmp_path):
