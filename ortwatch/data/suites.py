@@ -17,7 +17,7 @@ from ortwatch.records.finding import InputError
 from ortwatch.records.home import home
 from ortwatch.records.request import Request
 from ortwatch.records.secrets import redact
-from ortwatch.records.suite import Model, Source, SpeedSettings, Suite, Tolerance
+from ortwatch.records.suite import JOINED_BY, Model, Source, SpeedSettings, Suite, Tolerance
 
 T = TypeVar("T")
 DROP_FOLDER = Path("data/models")
@@ -33,7 +33,7 @@ def read_suites(request: Request) -> Suite:
     models = _within_limits(model for suite in suites for model in suite.models)
     _refuse_namesakes(models)
     return Suite(
-        name=" + ".join(dict.fromkeys(suite.name for suite in suites)),
+        name=JOINED_BY.join(dict.fromkeys(suite.name for suite in suites)),
         models=models,
         preload=_agreed("preload", [suite.preload for suite in suites], None),
         speed=_agreed("[speed]", [suite.speed for suite in suites], SpeedSettings()),

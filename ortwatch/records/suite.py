@@ -7,6 +7,8 @@ from typing import Literal
 from ortwatch.records.case import Mode, Optimisation
 from ortwatch.records.finding import Finding
 
+JOINED_BY = " + "
+"""In the name of the one suite that several arguments make."""
 Preload = Literal["preload_dlls", "torch"]
 Source = bool | int | float | Path
 """Where a tensor's values come from: a constant, or a file of samples."""

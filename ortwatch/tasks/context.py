@@ -15,7 +15,7 @@ from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
 from ortwatch.records.run import Purpose
 from ortwatch.records.secrets import redact
-from ortwatch.records.suite import Preload
+from ortwatch.records.suite import JOINED_BY, Preload
 from ortwatch.targets.agent import Agent
 from ortwatch.targets.target import Target
 
@@ -30,7 +30,7 @@ class Context(ExitStack):
         self.purpose = purpose or ("candidate" if request.candidate or request.against else "tracked")
         self.uuid, self.started = str(uuid4()), datetime.now(UTC)
         # As they were typed, until the plan knows better. A run that fails early still belongs to its track.
-        self.suite = " + ".join(name_of(Path(each)) for each in request.suites)
+        self.suite = JOINED_BY.join(name_of(Path(each)) for each in request.suites)
         self.track = request.track or redact(request.target)
         self.notes: list[Finding] = []
         """What became of the runs that waited on disk. It is shown with this run, and not saved."""

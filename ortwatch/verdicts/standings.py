@@ -11,6 +11,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.notice import TrackState
 from ortwatch.records.overview import RunSummary, Standing
 from ortwatch.records.run import Run
+from ortwatch.records.suite import JOINED_BY
 from ortwatch.verdicts.changes import changes_between_runs
 from ortwatch.verdicts.track_state import UNJUDGED_NIGHTS, next_state
 
@@ -25,11 +26,15 @@ def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunS
     for run in runs:
         if run.head.purpose == "tracked" and not run.head.excluded:
             suites.setdefault((run.head.track, run.head.suite), []).append(run)
-    for some in suites.values():
-        lines: dict[str | None, list[RunSummary]] = {}
+    lines: dict[tuple[str, str, str | None], list[RunSummary]] = {}
+    for (track, suite), some in suites.items():
         for run, gpu in zip(some, _gpus(some), strict=True):
-            lines.setdefault(gpu, []).append(run)
-        yield from lines.items()
+            lines.setdefault((track, suite, gpu), []).append(run)
+    # `run a b` is a line of the suite "a + b". It takes over from the line of `run a`, and the other way round.
+    by_age = sorted(lines, key=lambda key: lines[key][-1].head.started)
+    latest = {(key[0], part, key[2]): key for key in by_age for part in key[1].split(JOINED_BY)}
+    current = set(latest.values())
+    return ((key[2], line) for key, line in lines.items() if key in current)
 
 
 def _gpus(runs: Sequence[RunSummary]) -> Iterator[str | None]:

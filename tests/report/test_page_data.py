@@ -54,6 +54,13 @@ def test_a_broken_track_says_since_when_and_what_changed_that_night(database):
     assert standing.changes == (Change("onnxruntime", "1.21", "1.22"),)
 
 
+def test_a_suite_that_is_now_run_with_another_has_no_state_of_its_own(database):
+    night(database, 3, "crashed", suite="a")
+    other = night(database, 2, "crashed", suite="b + c")
+    both = night(database, 1, suite="a + b")
+    assert {each.cause for each in read_overview(database, Selection()).standings} == {other.number, both.number}
+
+
 def test_a_pass_on_one_gpu_hides_no_failure_on_another(database):
     night(database, 1, "crashed")
     night(database, 0, gpu="L4")
