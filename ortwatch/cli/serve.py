@@ -31,7 +31,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
     """
     from ortwatch.data.project import local_time_zone
     from ortwatch.db.database import Database
-    from ortwatch.flows.lasting_server import lasting_server, password_file
+    from ortwatch.flows.lasting_server import ending_with, lasting_server, password_file
     from ortwatch.flows.launch import connected, server_is_configured
     from ortwatch.targets.allow_list import AllowList
 
@@ -45,6 +45,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
         click.echo("Starting Prefect ...", err=True)
         if own:
             own.wait_until_ready()
+            stack.enter_context(ending_with(own))
         client = stack.enter_context(connected(quietly=False))
         from ortwatch.flows.serve import deployments, serve_deployments
 

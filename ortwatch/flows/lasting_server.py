@@ -3,14 +3,18 @@
 import fcntl
 import os
 import secrets
+import signal
 import socket
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.home import home
+from ortwatch.records.progress import silent
 from ortwatch.server import LOOPBACK, Server, spawn_server
+from ortwatch.tasks.lock import host_lock
 
 
 def password_file() -> Path:
@@ -40,6 +44,31 @@ def lasting_server(port: int) -> Iterator[Server]:
             ) from None
         with spawn_server(listener, folder, log, lock, auth, lasting=True) as server:
             yield server
+
+
+@contextmanager
+def ending_with(server: Server) -> Iterator[None]:
+    """Interrupts the block if the server dies, once any run in progress has been saved."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while server.process.poll() is None:
+            if over.wait(1):
+                return
+        with suppress(MeasureError), host_lock(silent):
+            pass
+        if not over.is_set():
+            os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+        if (status := server.process.poll()) is not None:
+            message = f"The Prefect server ended with status {status}, so nothing more would be run."
+            fix = f"See {server.folder / 'server.log'}, and start `ortwatch serve` again."
+            raise MeasureError("prefect-server-failed", message, fix) from None
 
 
 def lasting_server_variables() -> dict[str, str] | None:

@@ -1,5 +1,6 @@
 """One `ortwatch serve`, with its real server and runner, for all of these."""
 
+import os
 import re
 import signal
 import sqlite3
@@ -161,6 +162,18 @@ def test_after_downtime_the_schedule_runs_one_missed_night(tmp_path):
 
         assert eventually(ended, serve.log.read_text) == ["Completed", "Skipped", "Skipped"]
     assert len(recent_runs(Database(str(home / "history.db")), 10)) == 1
+
+
+def test_serve_ends_with_its_server_so_that_a_supervisor_can_start_it_again(tmp_path):
+    command = [*ORTWATCH, "serve", a_suite(tmp_path), "--port=0", "--cron=0 0 29 2 *"]
+    with running(*command, log=tmp_path / "log", ORTWATCH_HOME=tmp_path / "home") as serve:
+        serve.wait_until_it_says("Ready")
+        pid = serve.process.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        (server,) = [each for each in children if "server_child" in Path(f"/proc/{each}/cmdline").read_text()]
+        os.kill(int(server), signal.SIGKILL)
+        assert serve.process.wait(400) == 3
+    assert "prefect-server-failed" in serve.log.read_text()
 
 
 def move_into_the_past(database):
