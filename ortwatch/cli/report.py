@@ -10,7 +10,7 @@ from ortwatch.cli.command import Command, db_option, json_option, print_json
 from ortwatch.cli.selection import selection_options
 from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
 from ortwatch.records.run import Run
-from ortwatch.records.selection import EVERYTHING, Selection
+from ortwatch.records.selection import Selection
 
 if TYPE_CHECKING:
     from ortwatch.db.database import Database
@@ -46,14 +46,11 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
     """Write the history as one .html page that works offline, or each track's state as .md or JUnit .xml."""
     from ortwatch.db.database import Database
     from ortwatch.db.latest import latest_runs
-    from ortwatch.db.queries import recent_runs
+    from ortwatch.db.queries import require_a_run
     from ortwatch.report.document import SCHEMA
 
     database = Database(db, create=False)
-    if selection != EVERYTHING and not recent_runs(database, 1, selection):
-        raise InputError(
-            "run-not-found", f"No run in {database.name} matches those filters.", "See `ortwatch history`."
-        )
+    require_a_run(database, selection)
     for path in paths:
         if _is_page(path):
             _write(path, _page(database, selection, None))
@@ -72,7 +69,7 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
         click.echo(f"Wrote {', '.join(map(str, paths))}.")
 
 
-def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None) -> bool:
+def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None, answer: str = "") -> bool:
     """For runs that were just made. It says why a file couldn't be written, and returns whether all were."""
     from rich.console import Console
 
@@ -81,7 +78,7 @@ def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None) ->
     failures = []
     for path in paths:
         try:
-            _write(path, _page_of(runs, db) if _is_page(path) else _summary(path, runs))
+            _write(path, _page_of(runs, db) if _is_page(path) else _summary(path, runs, answer))
         except OrtwatchError as error:
             failures.append(error.finding)
     show_findings(Console(stderr=True), failures)
@@ -113,11 +110,11 @@ def _page(database: "Database", selection: Selection, opens_on: int | None) -> s
     return overview_html(read_overview(database, selection), opens_on)
 
 
-def _summary(path: Path, runs: Sequence[Run]) -> str:
+def _summary(path: Path, runs: Sequence[Run], answer: str = "") -> str:
     from ortwatch.report.junit import runs_junit
     from ortwatch.report.markdown import runs_markdown
 
-    return (runs_markdown if path.suffix.lower() == ".md" else runs_junit)(runs)
+    return runs_markdown(runs, answer) if path.suffix.lower() == ".md" else runs_junit(runs)
 
 
 def _write(path: Path, text: str) -> None:

@@ -21,7 +21,7 @@ from ortwatch.cli.options import (
 from ortwatch.cli.report import report_option, write_reports
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
-from ortwatch.records.run import EXIT_CODES
+from ortwatch.records.run import EXIT_CODES, Run, Verdict
 from ortwatch.records.sweep import Bisection, Matrix, Sweep
 
 if TYPE_CHECKING:
@@ -61,10 +61,11 @@ def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
     if not sweep.targets and sweep.axes is None:
         raise InputError("bad-flag", "A matrix needs targets.", "Repeat --target, or name a file with --axes.")
     from ortwatch.flows.matrix import run_matrix
-    from ortwatch.report.matrix import matrix_document, show_matrix
+    from ortwatch.report.matrix import closing_line, matrix_document, show_matrix
 
     outcome = _run(sweep, run_matrix, None if direct else "check_matrix", Matrix)
-    _finish(outcome, matrix_document if as_json else None, show_matrix, log, reports, sweep.each.db)
+    _show(outcome, matrix_document if as_json else None, show_matrix, log)
+    _finish(outcome.verdict, reports, outcome.runs, sweep, closing_line(outcome))
 
 
 @click.command(cls=CommandWithFlags)
@@ -75,11 +76,14 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
     Give the targets in order, from a good one to a bad one. It exits 1 if it finds one, and 0 if the last is good.
     """
     from ortwatch.flows.bisect import run_bisect
-    from ortwatch.report.bisect import bisection_document, show_bisection
+    from ortwatch.report.bisect import bisection_document, closing_line, show_bisection
 
     sweep = _sweep(fields, log)
     outcome = _run(sweep, run_bisect, None if direct else "find_first_bad", Bisection)
-    _finish(outcome, bisection_document if as_json else None, show_bisection, log, reports, sweep.each.db)
+    _show(outcome, bisection_document if as_json else None, show_bisection, log)
+    first_bad = outcome.first_bad and outcome.first_bad.run  # A report opens on the first of its runs.
+    runs = sorted(outcome.runs, key=lambda run: run is not first_bad)
+    _finish(outcome.verdict, reports, runs, sweep, closing_line(outcome))
 
 
 def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
@@ -105,14 +109,9 @@ def _run(sweep: Sweep, work: Callable[[Sweep, "Steps"], T], flow: str | None, gi
         return call_flow(Call(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, gives), progress)
 
 
-def _finish(
-    outcome: T,
-    document: Callable[[T], dict[str, Any]] | None,
-    show: Callable[["Console", T], None],
-    log: bool,
-    reports: tuple[Path, ...],
-    db: str | None,
-) -> NoReturn:
+def _show(
+    outcome: T, document: Callable[[T], dict[str, Any]] | None, show: Callable[["Console", T], None], log: bool
+) -> None:
     from rich.console import Console
 
     from ortwatch.report.trtexec import show_logs
@@ -123,5 +122,8 @@ def _finish(
         print_json(document(outcome))
     else:
         show(Console(), outcome)
-    written = not outcome.runs or write_reports(reports, outcome.runs, db)
-    sys.exit(EXIT_CODES[outcome.verdict] or (0 if written else 3))
+
+
+def _finish(verdict: Verdict, reports: tuple[Path, ...], runs: list[Run], sweep: Sweep, answer: str) -> NoReturn:
+    written = not runs or write_reports(reports, runs, sweep.each.db, answer)
+    sys.exit(EXIT_CODES[verdict] or (0 if written else 3))

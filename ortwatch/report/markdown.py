@@ -11,7 +11,7 @@ from ortwatch.verdicts.runs import worst_first
 MOST_ROWS, MOST_FINDINGS, MOST_CHANGES = 40, 8, 10
 
 
-def runs_markdown(runs: Sequence[Run]) -> str:
+def runs_markdown(runs: Sequence[Run], answer: str = "") -> str:
     """Several runs get a line each, those that didn't pass first, and the first of those in full."""
     if len(runs) == 1:
         return run_markdown(runs[0])
@@ -22,7 +22,7 @@ def runs_markdown(runs: Sequence[Run]) -> str:
         build = wording.build_name(run.build)
         cells = f"{run.suite} on {run.target}", build, f"{run.started:%Y-%m-%d}", wording.closing_line(run)
         rows.append(f"| {' | '.join(map(_text, cells))} |")
-    blocks = [f"## ortwatch: {passed} of {len(runs)} passed", "\n".join(rows)]
+    blocks = [f"## ortwatch: {passed} of {len(runs)} passed", *([_text(answer)] if answer else []), "\n".join(rows)]
     blocks += [f"And {len(runs) - MOST_ROWS} more, which `ortwatch history` lists."] if len(runs) > MOST_ROWS else []
     return "\n\n".join([*blocks, "" if passed == len(runs) else run_markdown(ordered[0])]).rstrip() + "\n"
 

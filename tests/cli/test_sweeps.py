@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from ortwatch.records.home import home
-from tests.support.builds import patched_python, slower_by
+from tests.support.builds import patched_python, slower_by, wrong_by
 from tests.support.chain import suite_of
 from tests.support.command import ortwatch
 from tests.support.models import DOUBLE, write_model
@@ -43,6 +43,15 @@ def test_a_matrix_is_a_flow_of_the_tasks_of_a_run_and_stores_no_secret(tmp_path)
     tasks = {name.partition("-")[0] for (name,) in in_prefect("select name from task_run")}
     assert tasks >= {"plan", "probe_environment", "load_sessions", "run_inference", "judge", "persist_results"}
     assert "hunter2" not in done.stdout + done.stderr
+
+
+def test_the_report_of_a_bisection_gives_its_answer_and_the_first_bad_run(tmp_path):
+    targets = builds(tmp_path, good="", first=wrong_by(0.5), last=wrong_by(0.5))
+    flags = *target_flags(targets.values()), "--direct", f"--report={tmp_path}/r.md"
+    assert ortwatch("bisect", suite_of(tmp_path, BRIEFLY, double=DOUBLE), *flags).code == 1
+    summary, _, details = (tmp_path / "r.md").read_text().replace("\\", "").partition("###")
+    assert f"the first bad target is {targets['first']}" in summary
+    assert targets["first"] in details.splitlines()[0]
 
 
 def test_a_matrix_builds_and_runs_an_image_for_each_value_of_a_build_argument(tmp_path, ort_image, podman):
