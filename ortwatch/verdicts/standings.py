@@ -33,8 +33,12 @@ def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunS
     # `run a b` is a line of the suite "a + b". It takes over from the line of `run a`, and the other way round.
     by_age = sorted(lines, key=lambda key: lines[key][-1].head.started)
     latest = {(key[0], part, key[2]): key for key in by_age for part in key[1].split(JOINED_BY)}
-    current = set(latest.values())
-    return ((key[2], line) for key, line in lines.items() if key in current)
+    current = {key: line for key, line in lines.items() if key in latest.values()}
+    for track, suite, gpu in lines.keys() - current.keys():
+        for heir in {latest[track, part, gpu] for part in suite.split(JOINED_BY)}:
+            joined = [*lines[track, suite, gpu], *current[heir]]
+            current[heir] = sorted(joined, key=lambda run: (run.head.started, run.head.number))
+    return ((gpu, line) for (_, _, gpu), line in current.items())
 
 
 def _gpus(runs: Sequence[RunSummary]) -> Iterator[str | None]:

@@ -61,6 +61,12 @@ def test_a_suite_that_is_now_run_with_another_has_no_state_of_its_own(database):
     assert {each.cause for each in read_overview(database, Selection()).standings} == {other.number, both.number}
 
 
+def test_a_slowdown_outlasts_a_noisy_night_with_another_suite(database):
+    slow = night(database, 2, "slower", speed="slower", suite="a")
+    night(database, 1, speed="inconclusive", suite="a + b")
+    assert [(each.health, each.cause) for each in standings(database).values()] == [("broken", slow.number)]
+
+
 def test_a_pass_on_one_gpu_hides_no_failure_on_another(database):
     night(database, 1, "crashed")
     night(database, 0, gpu="L4")
