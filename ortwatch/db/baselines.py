@@ -64,17 +64,22 @@ def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool
             yield case.id, run
 
 
+def passes(track: str, case_id: int) -> Select[int]:
+    """The runs in which the case passed, and that count."""
+    query = select(results.c.run).join_from(results, runs, results.c.run == runs.c.number)
+    return query.where(*_judged(track, case_id), results.c.passed, _CAN_JUDGE)
+
+
 def _first_pass(connection: Connection, track: str, case: Any, retired: Any) -> int | None:
     """Not in a run whose other batches or modes of that model got worse: its own numbers may be as wrong."""
     others = results.alias()
     siblings = select(cases.c.id).filter_by(suite=case.suite, model=case.model, provider=case.provider)
     worse = exists().where(others.c.run == results.c.run, others.c.case_id.in_(siblings), ~others.c.passed)
     worse = worse.where(others.c.baseline_run.is_not(None), others.c.status != "skipped")
-    passes = select(results.c.run).join_from(results, runs, results.c.run == runs.c.number)
-    passes = passes.where(*_judged(track, case.id), results.c.passed, _CAN_JUDGE, ~worse)
+    query = passes(track, case.id).where(~worse)
     if retired:
-        passes = passes.where(results.c.run > retired.run, runs.c.finished > retired.time)
-    first: int | None = connection.scalar(passes.order_by(results.c.run).limit(1))
+        query = query.where(results.c.run > retired.run, runs.c.finished > retired.time)
+    first: int | None = connection.scalar(query.order_by(results.c.run).limit(1))
     return first
 
 

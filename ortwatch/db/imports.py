@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, func, select
 
 from ortwatch.db import schema
-from ortwatch.db.baselines import baseline_runs
+from ortwatch.db.baselines import baseline_runs, passes
 from ortwatch.db.database import Database
 from ortwatch.db.decisions import DecisionRow, merge_decisions
 from ortwatch.db.queries import read_cases
@@ -58,10 +58,9 @@ class Importer:
         rows = connection.execute(select(runs.uuid, runs.number, runs.track, runs.imported))
         self._stored = {uuid: _Stored(*rest) for uuid, *rest in rows}
         self._last = max((each.number for each in self._stored.values()), default=0)
+        self._last_own = self._last
         self._own_tracks = {each.track for each in self._stored.values()}
         self._baselines_before: dict[str, dict[int, int]] = {}
-        self._first_passes: dict[tuple[str, str], tuple[datetime, int]] = {}
-        """When and in which of the new runs a case first passed, by track and key."""
         self._sketches: set[str | None] = {None}
         self._decisions: list[DecisionRow] = []
         self._starts: list[datetime] = []
@@ -108,9 +107,6 @@ class Importer:
         results = list(zip(run.results, portable.outputs, strict=True))
         if stored is None:
             stored = self._add_run(run)
-            for result, digest in results if run.purpose == "tracked" else ():
-                if result.passed and digest:
-                    self._first_passes.setdefault((run.track, result.case.key), (run.started, stored.number))
         elif stored.imported:
             results = self._complete(stored.number, run, results)
         else:
@@ -166,7 +162,7 @@ class Importer:
         for case_id, case in read_cases(self._connection).items():
             if (old := before.get(case_id)) != (new := after.get(case_id)):
                 moves.setdefault((old, new), []).append(case)
-            elif old and (older := self._older_pass(track, case, old)):
+            elif old and (older := self._older_pass(track, case_id, old)):
                 outdated.setdefault((old, older), []).append(case)
         for (ours, theirs), cases in outdated.items():
             message = f"On the track {track}, the baseline is still run {ours}, though the file has an older pass."
@@ -178,13 +174,14 @@ class Importer:
             fix = f"To go back: {_accepting(old, cases)}" if old else "If it shouldn't be, accept another run."
             yield Finding("baseline-moved", "warning", message, fix, tuple(case.title for case in cases))
 
-    def _older_pass(self, track: str, case: Case, baseline: int) -> int | None:
+    def _older_pass(self, track: str, case_id: int, baseline: int) -> int | None:
         """The file's first pass, if it came before a baseline that nobody chose."""
-        if not (first := self._first_passes.get((track, case.key))):
+        runs = schema.runs.c
+        if self._connection.scalar(select(schema.decisions.c.id).filter_by(run=baseline, action="accept").limit(1)):
             return None
-        later = select(schema.runs.c.number).filter_by(number=baseline).where(schema.runs.c.started > first[0])
-        accepted = select(schema.decisions.c.id).filter_by(run=baseline, action="accept")
-        return first[1] if self._connection.scalar(later.where(~accepted.exists())) else None
+        began = self._connection.scalar(select(runs.started).where(runs.number == baseline))
+        older = passes(track, case_id).where(runs.number > self._last_own, runs.started < began)
+        return self._connection.scalar(older.order_by(runs.started).limit(1))
 
 
 def _accepting(number: int, cases: Sequence[Case]) -> str:

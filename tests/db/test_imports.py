@@ -226,13 +226,14 @@ def test_an_older_decision_outranks_no_newer_one_and_a_moved_baseline_is_announc
 
 
 def test_a_backup_that_is_restored_after_a_new_first_run_offers_its_own_baseline(source, jsonl, database, location):
+    exclude_run(source, save(source, "a"), False, None)
     save(source, "a")
-    save(source, "a", baseline_run=1)
+    save(source, "a", baseline_run=2)
     save(database, "a", "b")
     kept, _ = carry(source.name, jsonl, location)["findings"]
     assert (kept["code"], kept["cases"], baselines(database)) == ("baseline-kept", ["cpu a batch 1"], {"a": 1, "b": 1})
     command(*kept["fix"].partition("ortwatch ")[2].replace("'", "").split(), "--db", location)
-    assert baselines(database) == {"a": 2, "b": 1}
+    assert baselines(database) == {"a": 3, "b": 1}
 
 
 def test_an_older_exclusion_doesnt_undo_a_newer_inclusion(source, jsonl, database, location):
