@@ -42,6 +42,8 @@ class Graph(NamedTuple):
     """Whether it computes in 16-bit floating point."""
     random: bool
     """Whether it draws random numbers."""
+    training_modes: list[str]
+    """The values that make a Dropout draw them too, unless they are false."""
 
 
 def read_graph(path: str) -> Graph:
@@ -90,7 +92,8 @@ def _read_model(model: Proto, starts_well: bool) -> tuple[Graph, dict[str, int]]
             external=sorted(sizes),
             nodes=list(_classify(graph, set())),
             half=any(element in _HALVES for element in elements),
-            random=any(node.text(4) in _RANDOM for node in nodes) or _drops_out(graph, nodes),
+            random=any(node.text(4) in _RANDOM for node in nodes),
+            training_modes=_training_modes(graph, nodes),
         ), sizes
     except (Malformed, RecursionError) as error:
         if starts_well:
@@ -99,17 +102,17 @@ def _read_model(model: Proto, starts_well: bool) -> tuple[Graph, dict[str, int]]
         raise BadModel("is not an ONNX model", "Name an .onnx file, a folder of them, or a .toml suite.") from None
 
 
-def _drops_out(graph: Proto, nodes: list[Proto]) -> bool:
-    """Whether a Dropout's third input, its training mode, may be true."""
+def _training_modes(graph: Proto, nodes: list[Proto]) -> list[str]:
+    """Each Dropout's third input, unless that is a constant false."""
     modes = {name for node in nodes if node.text(4) == "Dropout" for name in node.texts(1)[2:] if name}
     if not modes:
-        return False
+        return []
     constants = [(tensor.text(8), tensor) for tensor in graph.messages(5)]
     for node in nodes:
         if node.text(4) == "Constant":
             constants += [(node.text(2), tensor) for each in _attributes(node) for tensor in each.messages(5)]
     values = {name: tensor.text(9) or tensor.text(5) for name, tensor in constants if name in modes}
-    return any(values.get(name) != "\0" for name in modes)
+    return sorted(name for name in modes if values.get(name) != "\0")
 
 
 def _weight_names(graph: Proto) -> set[str]:

@@ -56,7 +56,7 @@ class Supervisor:
         paths = files.model_files(path, graph.external)
         digest = files.model_hash([files.file_hash(each, self._meanwhile) for each in paths.values()])
         signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half, "random": graph.random}
-        return {"files": paths, "hash": digest, **signature}, b""
+        return {"files": paths, "hash": digest, "training_modes": graph.training_modes, **signature}, b""
 
     def find(self, blob: Blob, command: list[str] | None) -> Reply:
         """Look for the ONNX Runtime of an image's command, or else of this Python."""

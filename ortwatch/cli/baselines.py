@@ -36,7 +36,8 @@ def accept(run: str, models: tuple[str, ...], retire: bool, reason: str | None, 
         print_json({"schema": SCHEMA, "run": found.number, "accepted": cases, "retired": len(retired)})
         return
     about = ", ".join(filter(None, [found.build.label, found.purpose, f"suite {found.suite}"]))
-    click.echo(printable(f"Run {found.number} ({about}) is the baseline of {counted(cases, 'case')} on {found.track}."))
+    what = f"is the baseline of {counted(cases, 'case')}" if cases else "moves no baseline"
+    click.echo(printable(f"Run {found.number} ({about}) {what} on {found.track}."))
     if retired:
         click.echo(f"Retired: {counted(len(retired), 'case')}, on {', '.join(dict.fromkeys(retired))}.")
     elif any(result.status == "failed" for result in found.results):

@@ -53,6 +53,10 @@ def readable_outputs(file: ModelFile) -> list[Value]:
     return [value for value in file.outputs if is_readable(value)]
 
 
+def is_random(model: Model, file: ModelFile) -> bool:
+    return file.random or any(model.inputs.get(name) != 0 for name in file.training_modes)
+
+
 def _refuse_unsupported(model: Model, file: ModelFile) -> None:
     if not file.outputs:
         raise InputError("model-file-invalid", f"{model.path} has no outputs.", "Export it again.")

@@ -40,10 +40,15 @@ def accept_run(
     accepted, and the providers of those retired.
     """
     known = sorted({result.case.model for result in run.results})
-    if unknown := [model for model in models if model not in known]:
-        raise InputError("bad-flag", f"Run {run.number} has no model {unknown[0]!r}.", f"It has: {', '.join(known)}.")
     chosen = [result for result in run.results if not models or result.case.model in models]
-    if not (ran := [result.case for result in chosen if result.status == "ok"]):
+    ran = [result.case for result in chosen if result.status == "ok"]
+    with database.reading() as connection:
+        suites = {result.case.suite for result in run.results}
+        rows = connection.execute(select(cases).where(cases.c.suite.in_(suites))).all()
+    nameable = {*known, *(row.model for row in rows if retire)}
+    if unknown := [model for model in models if model not in nameable]:
+        raise InputError("bad-flag", f"Run {run.number} has no model {unknown[0]!r}.", f"It has: {', '.join(known)}.")
+    if not ran and (chosen or not models):
         raise InputError(
             "nothing-to-accept", f"None of those cases ran in run {run.number}.", "Accept a run that works."
         )
@@ -55,12 +60,11 @@ def accept_run(
         if run.number in connection.scalars(excluded_runs()).all():
             fix = f"ortwatch exclude {run.number} --undo"
             raise InputError("nothing-to-accept", f"Run {run.number} is excluded, so it can't be a baseline.", fix)
-        rows = connection.execute(select(cases).where(cases.c.suite.in_({case.suite for case in ran}))).all()
-        keys = {case.key for case in ran}
+        keys, working = {case.key for case in ran}, {case.suite for case in ran}
         _add(connection, "accept", run, [row.id for row in rows if row.key in keys], reason)
         with_baseline = dict(baseline_runs(connection, run.track)) if retire else {}
         gone = [row for row in rows if row.id in with_baseline and row.key not in keys]
-        gone = [row for row in gone if not models or row.model in models]
+        gone = [row for row in gone if (row.model in models if models else row.suite in working)]
         _add(connection, "retire", run, [row.id for row in gone], reason)
     return len(ran), sorted(row.provider for row in gone)
 

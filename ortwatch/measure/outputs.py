@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ortwatch.agent import tensors
 from ortwatch.data.arrays import Array, to_wire
 from ortwatch.data.feeds import Feed
+from ortwatch.data.inputs import is_random
 from ortwatch.measure.job import Job
 from ortwatch.measure.session import Session
 from ortwatch.records.finding import Finding
@@ -52,7 +53,7 @@ def check_answers(job: Job, measurement: Measurement, answers: Answers) -> Measu
         measurement,
         result=result,
         checks=(outputs.worst(checks),) if checks else (),
-        allowance=None if job.file.random else allowance,
+        allowance=None if is_random(job.model, job.file) else allowance,
         saturated=all(map(outputs.is_saturated, answers.inferences)),
         partly_read=len(answers.inferences[0]) < len(job.file.outputs),
     )

@@ -29,6 +29,8 @@ class ModelFile:
     """Whether it computes in 16-bit floating point."""
     random: bool = False
     """Whether it draws random numbers, so that no two runs agree."""
+    training_modes: tuple[str, ...] = ()
+    """The values that make a Dropout draw them too, unless they are false."""
 
     @property
     def path(self) -> str:

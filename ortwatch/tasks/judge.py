@@ -44,7 +44,7 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
     results, findings = judge_run(outcome.measurements, run.build.id, baselines, plan.suite.speed, signatures, accept)
     if run.purpose == "matrix":  # It was held to no baseline, so accepting it would mend nothing.
         findings = [replace(each, fix=None) if accept in (each.fix or "") else each for each in findings]
-    gaps = unjudged(results, plan.suite.speed) if context.request.strict else []
+    gaps = unjudged(results, findings) if context.request.strict else []
     decided = verdict(results, findings, gaps)
     findings += gaps if decided == "error" else []
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ortwatch.agent.files import pieces_of
 from ortwatch.data.feeds import Feeds
-from ortwatch.data.inputs import fit_inputs, readable_outputs
+from ortwatch.data.inputs import fit_inputs, is_random, readable_outputs
 from ortwatch.measure.job import Job
 from ortwatch.measure.placement import place_jobs
 from ortwatch.records.case import Case
@@ -20,6 +20,7 @@ from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.providers import cuda_skipped, has_mode, is_of, providers_for
+from ortwatch.verdicts.regressions import retiring
 
 _ONE_BUILD_TRACK = Finding(
     "track-unnamed",
@@ -52,16 +53,15 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
             file = _bring(plan, probed, model)
             feeds = fit_inputs(model, file)
         except (TargetError, InputError) as error:
-            # A target's own file that doesn't take the inputs is its fault, if it is a new one or one of many.
-            replaced = file and held and all(result.model_hash != file.hash for result in held)
-            if isinstance(error, InputError) and not (model.in_target and (replaced or context.purpose == "matrix")):
+            if isinstance(error, InputError) and not _is_the_targets(error, model, file, held, context.purpose):
                 raise
             cases = _cases(model, providers, model.batches, model.dims)
             unmeasured += [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases]
             continue
         dims = dims_of(model, file)
         jobs += [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims)]
-        unmeasured += _lost_batches(model, providers, feeds, held, f"ortwatch accept {context.uuid[:8]}")
+        of_other_files = [result for result in held if result.model_hash != file.hash]
+        unmeasured += _lost_batches(model, providers, feeds, of_other_files, f"ortwatch accept {context.uuid[:8]}")
         findings += _notes(model, file, feeds)
         if not model.providers and "cuda" not in providers:
             findings.append(cuda_skipped(environment))
@@ -87,6 +87,15 @@ def _bring(plan: Plan, probed: Probed, model: Model) -> ModelFile:
     return probed.agent.upload({name: pieces_of(path) for name, path in plan.files[model.path].items()})
 
 
+def _is_the_targets(
+    error: InputError, model: Model, file: ModelFile | None, held: Sequence[Result], purpose: str
+) -> bool:
+    """A target's own file that doesn't take the inputs is its fault, if it is a new one or one of many."""
+    replaced = bool(file and held and all(result.model_hash != file.hash for result in held))
+    about_the_file = re.fullmatch(r"input-\w+-mismatch|unsupported|model-file-invalid", error.finding.code)
+    return model.in_target and bool(about_the_file) and (replaced or purpose == "matrix")
+
+
 def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims: dict[str, int]) -> Iterator[Case]:
     for provider in providers:
         options = model.options.get(provider, {})
@@ -103,9 +112,8 @@ def _lost_batches(
     """A model with a fixed batch runs at that one alone, so the cases that it had at others would just vanish."""
     lost = list(_cases(model, providers, [batch for batch in model.batches if batch not in feeds.batches], {}))
     message = f"{model.name} now takes only a batch of {feeds.batches[0]}."
-    finding = Finding(
-        "batch-lost", "error", message, f"Export it with a free batch. If that was meant: {accept} --retire"
-    )
+    fix = f"Export it with a free batch. If that was meant: {retiring(accept, [model.name])}"
+    finding = Finding("batch-lost", "error", message, fix)
     for result in held:
         if replace(result.case, dims={}) in lost:
             yield Measurement(Result(result.case, "failed"), findings=(finding,))
@@ -130,6 +138,6 @@ def _notes(model: Model, file: ModelFile, feeds: Feeds) -> Iterator[Finding]:
     if unread := [value.name for value in file.outputs if value not in readable_outputs(file)]:
         message = f"The outputs {', '.join(unread)} of {model.name} are unsupported types, and aren't checked."
         yield Finding("unsupported", "warning", message, "Export it with tensor outputs (skl2onnx: zipmap=False).")
-    if file.random:
+    if is_random(model, file):
         message = f"{model.name} draws random numbers, so its outputs are compared with no other run's."
         yield Finding("outputs-random", "warning", message, "Export it with the noise as an input.")

@@ -1,5 +1,6 @@
 """Holds a case against its baseline, in everything but speed."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -74,9 +75,13 @@ def models_gone(results: Sequence[Result], baselines: Mapping[str, Baseline], ac
     had = {(each.result.case.suite, each.result.case.model) for each in baselines.values()}
     if gone := sorted(model for suite, model in had - listed if suite in suites):
         message = f"The suite no longer has {', '.join(gone)}, so nothing was checked against that baseline."
-        yield Finding(
-            "model-gone", "warning", message, f"Bring it back. If it was dropped on purpose: {accept} --retire"
-        )
+        fix = f"Bring it back. If it was dropped on purpose: {retiring(accept, gone)}"
+        yield Finding("model-gone", "warning", message, fix)
+
+
+def retiring(accept: str, models: Sequence[str]) -> str:
+    """The command that drops what these models lost, and leaves the others' baselines alone."""
+    return f"{accept} {shlex.join(f'--model={model}' for model in models)} --retire"
 
 
 def _about_a_failure(

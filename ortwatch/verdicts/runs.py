@@ -78,18 +78,15 @@ def _has_error(findings: Sequence[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def unjudged(results: Sequence[Result], settings: SpeedSettings) -> list[Finding]:
+def unjudged(results: Sequence[Result], findings: Sequence[Finding]) -> list[Finding]:
     """Why `--strict` doesn't pass a run in which nothing was found wrong."""
-    gaps = [
+    gaps = tuple(
         result.case.title
         for result in results
-        if result.status == "ok"
-        and (
-            result.outputs == "unchecked"
-            or result.speed == "no-baseline"
-            or (result.speed == "inconclusive" and is_gated(result, settings))
-        )
-    ]
+        if result.status == "ok" and (result.outputs == "unchecked" or result.speed in ("inconclusive", "no-baseline"))
+    )
+    if not gaps and all(finding.code != "model-gone" for finding in findings):
+        return []
     message = "--strict lets nothing pass that is inconclusive, unchecked or without a baseline."
     fix = "A track's first run that is no candidate makes its baseline. The warnings say what else is missing."
-    return [Finding("unjudged", "error", message, fix, tuple(gaps))] if gaps else []
+    return [Finding("unjudged", "error", message, fix, gaps)]

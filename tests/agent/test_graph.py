@@ -129,7 +129,7 @@ def test_half_precision_and_noise_are_seen_even_in_a_branch(tmp_path, body, half
     branch = f"b () => (float[4] r) {{ {body} }}"
     text = f"g (bool c, float[4] x) => (float[4] y) {{ y = If<then_branch = {branch}, else_branch = {branch}>(c) }}"
     graph = graph_of(tmp_path, text)
-    assert (graph.half, graph.random) == (half, random)
+    assert (graph.half, graph.random or bool(graph.training_modes)) == (half, random)
 
 
 def with_weights_in(folder, location, in_node=False):

@@ -92,6 +92,15 @@ def test_a_lost_provider_stays_expected_until_it_is_retired(database):
     assert baselines(database)["cuda m batch 1"] == 3
 
 
+def test_a_model_that_left_its_suite_is_retired_without_touching_the_others(database):
+    save(database, a_result("kept"), a_result("kept", provider="cuda"), a_result("gone"))
+    later = save(database, a_result("kept"))
+    with pytest.raises(InputError, match="no model 'gone'"):
+        accept_run(database, later, ["gone"], False, None)
+    assert accept_run(database, later, ["gone"], True, None) == (0, ["cpu"])
+    assert baselines(database) == {"cpu kept batch 1": 1, "cuda kept batch 1": 1}
+
+
 def test_a_run_in_which_nothing_worked_or_a_wrong_model_cant_be_accepted(database):
     broken = save(database, a_result(status="failed"))
     with pytest.raises(InputError, match="None of those cases ran"):

@@ -119,6 +119,7 @@ def checked(tmp_path_factory):
     np.save(folder / "row_y.npy", 2 * ROWS[5])
     np.savez_compressed(folder / "both.npz", x=ROWS, y=2 * ROWS)
     fixed = DOUBLE.replace("N", "4")
+    dropout = "g (float[N, 4] x, bool t) => (float[N, 4] y) <float p = {0.5}> { y = Dropout(x, p, t) }"
     suite = suite_of(
         folder,
         "threads = 1",
@@ -138,6 +139,8 @@ def checked(tmp_path_factory):
         sized=("g (float[N, length] x) => (int64 y) { y = Size(x) }", "batches = 2\ndims = { length = 21 }"),
         listed="g (float[N, 4] x) => (float[N, 4] y, seq(float[N, 4]) s) { y = Neg(x) s = SequenceConstruct(x) }",
         noisy="g (float[N, 4] x) => (float[N, 4] y) { y = RandomUniformLike(x) }",
+        training=(dropout, "inputs = { t = true }"),
+        serving=(dropout, "inputs = { t = false }"),
         indexed="""g (int64[N, 9] token_type_ids, int64[N, 9] ids) => (float[N, 9] y, float[N, 9] z)
             <float[1] one = {0.5}, float[2] two = {0.2, 0.7}>
             { y = Gather(one, token_type_ids) z = Gather(two, ids) }""",
@@ -191,7 +194,8 @@ def test_outputs_that_cannot_be_compared_are_named(checked):
     assert list(results_of(checked, "listed")[0].first_values) == ["y"]
     messages = {finding.code: finding.message for finding in checked.findings}
     assert "s of listed" in messages["unsupported"]
-    assert "noisy" in messages["outputs-random"]
+    random = {finding.message.split()[0] for finding in checked.findings if finding.code == "outputs-random"}
+    assert random == {"noisy", "training"}
 
 
 def test_generated_integers_are_valid_indices(checked):

@@ -138,12 +138,24 @@ def test_a_model_in_the_target_that_no_longer_takes_its_inputs_fails_the_build(t
     assert set(outcome.codes("error")) == {code, "now-fails"}
 
 
+def test_a_slip_in_the_suite_is_not_blamed_on_a_model_in_the_target(tmp_path):
+    model, suite = write_model(tmp_path / "m.onnx"), tmp_path / "s.toml"
+    text = f'batches = [1, 8]\n[[models]]\npath = "target:{model}"\n'
+    run(write_suite(suite, text))
+    assert run(write_suite(suite, text + "dims.N = 8")).code == 0
+    write_model(model, DOUBLE.replace("Add", "Mul"))
+    (tmp_path / "x.npy").write_text("no array")
+    assert run(write_suite(suite, text + 'inputs.x = "x.npy"')).code == 2
+
+
 def test_a_model_that_left_its_folder_or_came_under_another_suites_name_is_pointed_out(tmp_path):
     (folder := tmp_path / "models").mkdir()
     kept, gone = write_model(folder / "kept.onnx"), write_model(folder / "gone.onnx")
     run(folder, "--batch=1")
     gone.unlink()
-    assert "no longer has gone," in run(folder, "--batch=1").said("model-gone")
+    (finding,) = (each for each in run(folder, "--batch=1").findings() if each["code"] == "model-gone")
+    assert "no longer has gone," in finding["message"]
+    assert "Retired: 1 case" in ortwatch(*finding["fix"].partition("ortwatch ")[2].split()).stdout
     assert "run 1, whose baseline differs in: suite." in run(kept, "--batch=1").said("settings-changed")
     assert "differs in: batch." in run(folder, "--batch=2").said("settings-changed")
     assert "settings-changed" not in run(folder, "--batch=1,4").codes()

@@ -10,6 +10,7 @@ from ortwatch.records.suite import SpeedSettings, Tolerance
 from ortwatch.verdicts.changes import changes_between
 from ortwatch.verdicts.operators import blame_operators
 from ortwatch.verdicts.outputs import allowance_for
+from ortwatch.verdicts.regressions import models_gone
 from ortwatch.verdicts.runs import judge_run, unjudged, verdict
 from ortwatch.verdicts.sketch import make_sketch
 from tests.support.records import a_result
@@ -102,13 +103,15 @@ def test_a_slower_host_is_reported_though_the_pairs_cancel_it():
 @pytest.mark.parametrize("gap", [{"speed": "inconclusive"}, {"speed": "no-baseline"}, {"outputs": "unchecked"}])
 def test_strict_lets_nothing_unjudged_pass(gap):
     whole = a_result(speed="same", outputs="match")
-    assert unjudged([whole], SpeedSettings()) == []
+    assert unjudged([whole], []) == []
     assert verdict([whole, replace(whole, **gap)], [], gaps=[]) == "pass"
-    assert verdict([whole], [], unjudged([whole, replace(whole, **gap)], SpeedSettings())) == "error"
+    assert verdict([whole], [], unjudged([whole, replace(whole, **gap)], [])) == "error"
 
 
-def test_speed_that_can_fail_no_run_need_not_be_conclusive():
-    assert unjudged([a_result(speed="inconclusive", outputs="match")], SpeedSettings(gate=("cuda",))) == []
+def test_strict_lets_no_run_pass_that_lost_a_model():
+    kept, gone = a_result("kept", speed="same", outputs="match"), a_result("gone")
+    baselines = {gone.case.key: Baseline(1, Build(), Environment(), gone)}
+    assert [each.code for each in unjudged([kept], list(models_gone([kept], baselines, "")))] == ["unjudged"]
 
 
 def test_a_run_that_measured_nothing_is_no_pass():
