@@ -77,9 +77,8 @@ def known_secrets(request: Request) -> list[str]:
 def without_secrets(findings: Iterable[Finding], request: Request) -> Iterator[Finding]:
     known = known_secrets(request)
     for each in findings:
-        yield replace(
-            each, message=redact(each.message, known), evidence=each.evidence and redact(each.evidence, known)
-        )
+        fix, evidence = (text and redact(text, known) for text in (each.fix, each.evidence))
+        yield replace(each, message=redact(each.message, known), fix=fix, evidence=evidence)
 
 
 def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]:
