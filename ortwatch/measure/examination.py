@@ -1,6 +1,8 @@
 """Examines a target's way to one provider: gathers the evidence, and runs a small convolution on it."""
 
-from ortwatch.data.convolution import convolution_model
+from dataclasses import replace
+
+from ortwatch.data.convolution import FLAT, LEVEL, convolution_model
 from ortwatch.data.inputs import fit_inputs
 from ortwatch.data.signatures import load_signatures
 from ortwatch.data.versions import load_versions
@@ -51,6 +53,7 @@ def _evidence(agent: Agent, import_failure: Failure | None) -> Evidence:
 def _try_convolution(agent: Agent, environment: Environment, import_failure: Failure | None, case: Case) -> Measurement:
     # Nothing here is read from this machine, as for a model that is in the target.
     model = Model(case.suite, case.suite, case.model, "", in_target=True, seconds=0.001, samples=1, timeout=300)
+    model = replace(model, inputs={FLAT: 3}, expected={LEVEL: 3})
     file = agent.upload({"convolution.onnx": [convolution_model()]})
     job = Job(case, model, file, fit_inputs(model, file))
     placed = {job: import_failure} if import_failure else place_jobs(agent, environment, [job], silent)

@@ -34,7 +34,7 @@ def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
     errors = tuple(replace(each, cases=()) for each in findings if each.severity == "error")
     if result.status == "ok":
         links = [replace(as_warnings(link), state="good") if link.state == "broken" else link for link in links]
-        detail = f"ran on {subject.provider}" + (", and gave other numbers than the CPU" if errors else "")
+        detail = f"ran on {subject.provider}" + (", and gave wrong numbers" if errors else "")
         last = Link(_TRIAL, "broken" if errors else "good", detail, errors)
     elif any(finding.severity == "error" for link in links for finding in link.findings):
         last = Link(_TRIAL, "broken", f"{_how_it_failed(trial)}, which follows from the above")

@@ -5,10 +5,11 @@ import socket
 
 import pytest
 
+from tests.support.builds import patched_python, wrong_by
 from tests.support.command import ortwatch, run
 from tests.support.driver import StandInGpu, build_driver
 from tests.support.models import write_model
-from tests.support.runtimes import NEWEST
+from tests.support.runtimes import NEWEST, cpu_python
 from tests.support.sandbox import Sandbox, real_driver
 
 CPU_WHEEL, GPU_WHEEL = f"onnxruntime=={NEWEST}", "onnxruntime-gpu==1.22.0"
@@ -37,6 +38,12 @@ def test_the_cpu_wheel_alone_is_named_and_fails_only_if_cuda_was_asked_for(tmp_p
     assert unasked.code == 0
     assert "warning provider-not-in-build" in unasked.stdout and "PASS: the CPU works." in unasked.stdout
     assert all(line in unasked.stdout for line in asked.findings()[1]["fix"].splitlines())
+
+
+def test_a_runtime_that_computes_wrongly_fails_even_on_the_cpu(tmp_path):
+    python = patched_python(cpu_python(), tmp_path, wrong_by(0.01))
+    outcome = ortwatch("doctor", f"--target=python:{python}", "--provider=cpu", "--json")
+    assert (outcome.code, outcome.codes("error")) == (1, ["outputs-differ"])
 
 
 def test_the_cpu_wheel_over_the_gpu_wheel_is_named_and_mended(tmp_path):
