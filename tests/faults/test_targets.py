@@ -57,8 +57,9 @@ def test_crashes_hangs_and_floods_are_saved_as_findings_and_leave_nothing(host):
     assert host.history.stat().st_size < 1 << 20
 
 
-def test_a_case_that_the_kernel_kills_for_memory_fails_alone_and_says_so(host, ort_image):
+def test_a_case_that_the_kernel_kills_for_memory_fails_alone_and_says_so(host, ort_image, monkeypatch):
     (folder := host.folder / "greedy").mkdir()
+    monkeypatch.chdir(folder)  # An older Podman leaves a file named `oom` there.
     host.suite = suite_of(folder, "batches = [1, 200]\nthreads = 1", greedy=GREEDY)
     limits = "--engine-arg=--memory=300m", "--engine-arg=--memory-swap=300m"
     outcome = host.run("--candidate", f"--target=podman:{ort_image}", *limits)
