@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 Severity = Literal["error", "warning", "info"]
+UNDECIDED = frozenset(
+    {"speed-inconclusive", "outputs-uncompared", "host-slower", "no-baseline", "track-unnamed", "unjudged"}
+)
+"""The errors that mean a regression couldn't be ruled out. A run that has no other error exits 3."""
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,10 @@ class Check:
     max_abs_error: float | None
     difference: str | None = None
     """The worst difference in words; None when they match."""
+    complete: bool = True
+    """False when only a summary of a large output was compared, so a wrong value may have gone unseen."""
+    unchecked: tuple[str, ...] = ()
+    """The outputs that can't be checked by their nature, such as random ones."""
 
 
 @dataclass(frozen=True)
