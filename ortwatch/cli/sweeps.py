@@ -105,8 +105,10 @@ def _run(sweep: Sweep, work: Callable[[Sweep, "Steps"], T], flow: str | None, gi
             return work(sweep, Steps(progress))
         from ortwatch.flows.call import Call
         from ortwatch.flows.launch import call_flow
+        from ortwatch.tasks.check_input import check_bisection, check_sweep
 
-        return call_flow(Call(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, gives), progress)
+        check = check_bisection if gives is Bisection else check_sweep
+        return call_flow(Call(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, gives), progress, lambda: check(sweep))
 
 
 def _show(

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ortwatch.flows.members import Steps
-from ortwatch.records.finding import Finding, InputError
+from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run, Verdict
 from ortwatch.records.sweep import Attempt, Bisection, Entry, State, Sweep, Symptom
 from ortwatch.targets.trtexec import is_trtexec
+from ortwatch.tasks.check_input import check_bisection, require_bisectable
 from ortwatch.tasks.compare_outputs import compare_outputs
 from ortwatch.tasks.list_targets import list_targets
 from ortwatch.tasks.lock import host_lock
@@ -20,14 +21,9 @@ from ortwatch.verdicts.difference import difference
 
 def run_bisect(sweep: Sweep, steps: Steps) -> Bisection:
     """Each target's run is saved as soon as it is judged."""
-    with host_lock(steps.progress):
+    with host_lock(steps.progress, lambda: check_bisection(sweep)):
         entries = steps.step(list_targets, sweep)
-        if len(entries) < 2:
-            fix = "Repeat --target, the good one first, or give a range: --target pip:onnxruntime==1.16..1.22"
-            raise InputError("bad-flag", "A bisection needs at least two targets.", fix)
-        if len({is_trtexec(entry.given) for entry in entries}) > 1:
-            message = "trtexec: targets and others have no case in common."
-            raise InputError("bad-target", message, "Name targets of one of the two kinds.")
+        require_bisectable(entries)
         return _Search(entries, steps).run()
 
 

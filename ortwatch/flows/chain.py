@@ -11,6 +11,7 @@ from ortwatch.records.progress import Progress, silent
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 from ortwatch.targets.trtexec import is_trtexec
+from ortwatch.tasks.check_input import check_run
 from ortwatch.tasks.context import Context, Quiet
 from ortwatch.tasks.judge import judge
 from ortwatch.tasks.load_sessions import load_sessions
@@ -54,7 +55,7 @@ def run_chain(
         probed: Probed | Surveyed | None = None
         outcome: Measured | OrtwatchError
         try:
-            context.enter_context(host_lock(progress))
+            context.enter_context(host_lock(progress, lambda: _check(context)))
             planned = step(plan, context)
             if is_trtexec(request.target):
                 refuse_what_trtexec_ignores(request)
@@ -72,3 +73,8 @@ def run_chain(
         run = step(judge, context, planned, probed, outcome)
         run = step(persist_results, context, run)
     return step(publish, context, run, outlets, station, messengers)
+
+
+def _check(context: Context) -> None:
+    """Refuse wrong input, and name the track, on which the run is saved even if the lock never comes."""
+    context.track, context.suite = check_run(context.request)

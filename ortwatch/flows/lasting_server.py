@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ortwatch.records.finding import MeasureError
+from ortwatch.records.finding import MeasureError, OrtwatchError
 from ortwatch.records.home import home
 from ortwatch.records.progress import silent
 from ortwatch.server import LOOPBACK, Server, spawn_server
@@ -55,7 +55,7 @@ def ending_with(server: Server) -> Iterator[None]:
         while server.process.poll() is None:
             if over.wait(1):
                 return
-        with suppress(MeasureError), host_lock(silent):
+        with suppress(OrtwatchError), host_lock(silent):
             pass
         if not over.is_set():
             os.kill(os.getpid(), signal.SIGINT)

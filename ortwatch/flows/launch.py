@@ -5,7 +5,7 @@ Prefect is imported late, so that the embedded server starts up while this proce
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,13 +26,19 @@ if TYPE_CHECKING:
 
 def run_with_prefect(request: Request, progress: Progress) -> Run:
     """Return the saved run, whatever its verdict."""
-    return call_flow(Call("ortwatch.flows.run:check_build", parameters_of(request), Run), progress)
+
+    def check() -> None:
+        from ortwatch.tasks.check_input import check_run
+
+        check_run(request)
+
+    return call_flow(Call("ortwatch.flows.run:check_build", parameters_of(request), Run), progress, check)
 
 
-def call_flow(call: Call[Outcome], progress: Progress) -> Outcome:
-    """Prefect itself prints nothing."""
+def call_flow(call: Call[Outcome], progress: Progress, check: Callable[[], object]) -> Outcome:
+    """Run a flow, with Prefect's own output hidden. `check` refuses wrong input before a wait for the host's lock."""
     # The lock comes first, or Prefect's start-up could fall into another run's timing.
-    with host_lock(progress), _variables(NO_TELEMETRY), _no_logging():
+    with host_lock(progress, check), _variables(NO_TELEMETRY), _no_logging():
         if (variables := _running_server()) is not None:
             with _variables(variables):
                 from ortwatch.flows.client import run_on_configured_server, using

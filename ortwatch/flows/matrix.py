@@ -7,6 +7,7 @@ from dataclasses import replace
 from ortwatch.flows.members import Steps
 from ortwatch.records.finding import Finding
 from ortwatch.records.sweep import Matrix, Row, Sweep
+from ortwatch.tasks.check_input import check_sweep
 from ortwatch.tasks.compare_outputs import compare_outputs
 from ortwatch.tasks.list_targets import list_targets
 from ortwatch.tasks.lock import host_lock
@@ -29,7 +30,7 @@ _ALL_RULED_OUT = Finding(
 
 def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
     """Wrong input raises `InputError` and saves nothing. A target's trouble is a run that says so."""
-    with host_lock(steps.progress), ExitStack() as contexts:
+    with host_lock(steps.progress, lambda: check_sweep(sweep)), ExitStack() as contexts:
         entries = steps.step(list_targets, sweep)
         if not (members := [steps.plan(entry) for entry in entries if not entry.ruled_out]):
             return Matrix(tuple(map(Row, entries)), "error", findings=(_ALL_RULED_OUT,))
