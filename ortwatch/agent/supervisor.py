@@ -43,6 +43,12 @@ class Supervisor:
             file.write(blob)
         return {}, b""
 
+    def link(self, blob: Blob, name: str, destination: str) -> Reply:
+        path = os.path.join(self._scratch, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.symlink(destination, path)
+        return {}, b""
+
     def get(self, blob: Blob, path: str, offset: int) -> Reply:
         with open(path, "rb") as file:
             file.seek(offset)

@@ -9,8 +9,9 @@ from ortwatch.data.feeds import Feed
 from ortwatch.data.inputs import is_random
 from ortwatch.measure.job import Job
 from ortwatch.measure.session import Session
+from ortwatch.measure.spool import Spool
 from ortwatch.records.finding import Finding
-from ortwatch.records.measurement import Check, Measurement
+from ortwatch.records.measurement import Allowance, Check, Measurement
 from ortwatch.targets.agent import Agent, ChildFailed
 from ortwatch.verdicts import outputs
 from ortwatch.verdicts.sketch import make_sketch
@@ -76,6 +77,30 @@ def check_against_cpu(agent: Agent, job: Job, measurement: Measurement, answers:
         warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
         return replace(measurement, findings=(*measurement.findings, warning))
     return replace(measurement, checks=(*measurement.checks, outputs.worst(checks)))
+
+
+def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowance: Allowance) -> Check:
+    """Run every feed in both builds, and compare our outputs with theirs value by value.
+
+    One build's session is open at a time, and both children are ended. It may raise `ChildFailed`.
+    """
+    wanted, given = _run_alone(theirs, their_job), _run_alone(ours, job)
+    if len(given) != len(wanted):
+        return Check("baseline", None, f"the samples fill {len(given)} batches, and filled {len(wanted)}")
+    return outputs.worst(
+        [
+            _located(outputs.compare_runs(now, before, allowance, "baseline"), feed)
+            for now, before, feed in zip(given, wanted, job.feeds.all(job.case.batch), strict=True)
+        ]
+    )
+
+
+def _run_alone(agent: Agent, job: Job) -> Spool:
+    session, spool = Session(agent, job), Spool()
+    for feed in job.feeds.all(job.case.batch):
+        spool.add(session.run(feed.inputs)[1])
+    agent.end_child()
+    return spool
 
 
 def _located(check: Check, feed: Feed) -> Check:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from ortwatch.agent.files import pieces_of
 from ortwatch.agent.frames import PIECE
 from ortwatch.data.arrays import Array
 from ortwatch.data.columns import Stored
@@ -108,7 +107,7 @@ class Resident:
                 raise InputError(error.finding.code, f"The data {cause}", fix) from None
         if source.startswith(IN_TARGET):
             return agent.examine(source.removeprefix(IN_TARGET))
-        return agent.upload({name: pieces_of(path) for name, path in local_files(source).items()})
+        return agent.send(local_files(source))
 
     def _prove(self, agent: Agent, feeds: Feeds) -> None:
         self._session = None

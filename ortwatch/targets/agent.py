@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
-from ortwatch.agent.files import model_hash
+from ortwatch.agent.files import model_hash, pieces_of
 from ortwatch.agent.frames import PIECE, Blob, Message
 from ortwatch.records.finding import Finding, MeasureError, TargetError
 from ortwatch.records.measurement import Failure
@@ -18,6 +18,7 @@ from ortwatch.records.model_file import ModelFile
 from ortwatch.records.secrets import redact
 from ortwatch.records.suite import Preload
 from ortwatch.targets.connection import Connection
+from ortwatch.targets.model_layout import layout_of
 
 T = TypeVar("T")
 Stage = Literal["import", "load", "run"]
@@ -92,19 +93,37 @@ class Agent:
         self.models[model.hash] = model
         return model
 
+    def send(self, files: Mapping[str, str]) -> ModelFile:
+        """Send a local model and then its external data, each by its name in the folder and its path here.
+
+        Symbolic links arrive as links, since some runtimes refuse linked weights that they would load from a copy.
+        """
+        folder, layout = f"models/{next(self._folders)}", layout_of(files)
+        sources = {place: files[name] for name, place in layout.files.items()}
+        hashes = {place: self._put(f"{folder}/{place}", pieces_of(path)) for place, path in sources.items()}
+        for link, destination in layout.links.items():
+            self._connection.ask("link", name=f"{folder}/{link}", destination=destination)
+        return self._arrived(f"{folder}/{layout.model}", [hashes[place] for place in layout.files.values()])
+
     def upload(self, files: Mapping[str, Iterable[Blob]]) -> ModelFile:
-        """Send a model and then its external data, each by its name in the folder and in pieces."""
-        folder, hashes = f"models/{next(self._folders)}", []
-        for name, pieces in files.items():
-            digest = hashlib.sha256()
-            self._connection.ask("put", name=f"{folder}/{name}")
-            for piece in pieces:
-                digest.update(piece)
-                self._connection.ask("put", piece, name=f"{folder}/{name}")
-            hashes.append(digest.hexdigest())
-        model = self.examine(f"{self.scratch}/{folder}/{next(iter(files))}")
+        """Send a model that is no local file, and then its external data, each by its name and in pieces."""
+        folder = f"models/{next(self._folders)}"
+        hashes = [self._put(f"{folder}/{name}", pieces) for name, pieces in files.items()]
+        return self._arrived(f"{folder}/{next(iter(files))}", hashes)
+
+    def _put(self, name: str, pieces: Iterable[Blob]) -> str:
+        """Write a file in the scratch folder, and return the SHA-256 of what was sent."""
+        digest = hashlib.sha256()
+        self._connection.ask("put", name=name)
+        for piece in pieces:
+            digest.update(piece)
+            self._connection.ask("put", piece, name=name)
+        return digest.hexdigest()
+
+    def _arrived(self, name: str, hashes: list[str]) -> ModelFile:
+        model = self.examine(f"{self.scratch}/{name}")
         if model.hash != model_hash(hashes):
-            message = f"{next(iter(files))} was damaged on its way to {self.name}."
+            message = f"{name.rpartition('/')[2]} was damaged on its way to {self.name}."
             raise MeasureError("agent-failed", message, "Run again, and check the connection to the target.")
         return model
 

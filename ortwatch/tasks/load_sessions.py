@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ortwatch.agent.files import pieces_of
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, is_random, readable_outputs
 from ortwatch.measure.job import Job
@@ -84,7 +83,7 @@ def place_on(context: Context, probed: Probed, jobs: Sequence[Job]) -> dict[Job,
 def _bring(plan: Plan, probed: Probed, model: Model) -> ModelFile:
     if model.in_target:
         return probed.agent.examine(model.path)
-    return probed.agent.upload({name: pieces_of(path) for name, path in plan.files[model.path].items()})
+    return probed.agent.send(plan.files[model.path])
 
 
 def _is_the_targets(

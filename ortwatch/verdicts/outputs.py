@@ -87,6 +87,19 @@ def compare(
     return worst(checks)
 
 
+def compare_runs(
+    outputs: Mapping[str, Array], wanted: Mapping[str, Array], allowance: Allowance, reference: Reference
+) -> Check:
+    """Compare one inference with another session's, whose names, types and shapes must be the same too."""
+    if outputs.keys() != wanted.keys():
+        return Check(reference, None, f"the outputs are {', '.join(outputs)}, and were {', '.join(wanted)}")
+    for name, values in outputs.items():
+        now, before = (f"{array.dtype.name} {array.shape}" for array in (values, wanted[name]))
+        if now != before:
+            return Check(reference, None, f"{name} is {now}, and was {before}")
+    return compare(outputs, wanted, allowance, reference)
+
+
 def worst(checks: list[Check]) -> Check:
     """Several checks against one reference, as one."""
     shown = max(checks, key=lambda check: (bool(check.difference), check.max_abs_error or np.inf))
