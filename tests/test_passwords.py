@@ -13,6 +13,7 @@ import pytest
 from ortwatch.records.home import home
 from tests.support.chain import suite_of
 from tests.support.command import ortwatch
+from tests.support.images import derived_image
 from tests.support.models import DOUBLE
 from tests.support.receiver import receiving
 from tests.support.trtexec import use_stand_ins
@@ -21,6 +22,7 @@ MARK = b"hunter2"
 """Every password holds it, on both sides of any character that might be taken for its end."""
 VARIABLES = {
     "APP_TOKEN": "hunter2-of-a-variable",
+    "COLOUR": "hunter2 of an ordinary name",
     "ORT_LICENSE_KEY": "hunter2",
     "ORT_CACHE": "https://me:hunter2/@hunter2@cache.example/engines?sig=hunter2",
     "ORT_STORE": "host=store.example password=hunter2",
@@ -31,6 +33,25 @@ ENGINE_FLAGS = [
     "--engine-arg=--env=ORT_MIRROR=https://hunter2@mirror.example",
 ]
 TELLTALE = """exec:sh -c 'echo "no login with $APP_TOKEN" >&2; exit 1'"""
+FORMS = (
+    "-H 'X-Api-Key: hunter2' -H 'PRIVATE-TOKEN: hunter2' -u me:hunter2 --key hunter2 GITHUB_PAT=hunter2 "
+    """-d '{"password": "hunter2 hunter2"}' https://me:hunter2@example.invalid/"""
+)
+TELLTALE_IMAGE = """
+    FROM {base}
+    ENV LOGIN="hunter2 o'hunter2" WORD=swordfish NUMBER=48151623 LONG=hunter2{{}}hunter2
+    COPY entry.sh /entry.sh
+    ENTRYPOINT ["bash", "/entry.sh"]
+""".replace("{{}}", "-abcdefghi" * 200)
+# Only the end of what a target prints is kept, and that starts inside the long value.
+TELLTALE_ENTRY_POINT = """
+set -ex
+: "$LONG"
+copy=$WORD
+echo login "$LOGIN" $WORD $NUMBER "$FROM_A_FLAG" "$FROM_TWO" "$FROM_A_FILE" "$COLOUR" >&2
+false
+exec "$@"
+"""
 
 
 class Search:
@@ -66,7 +87,7 @@ class Search:
         for path in [path for path in found if path.endswith(".html")]:
             packed = re.findall(rb"H4sIA[\w+/=]{100,}", found[path])  # gzip, in base64
             found[path] += b"".join(gzip.decompress(b64decode(each)) for each in packed)
-            assert b"double" in found[path]
+            assert b'"runs"' in found[path]
         return found
 
     def leaks(self):
@@ -160,3 +181,68 @@ def test_no_password_given_to_pip_a_build_or_trtexec_is_shown_or_stored(
 )
 def test_a_url_in_the_wrong_place_is_refused_without_its_password(search, arguments):
     assert (search.command(*arguments).code, search.leaks()) == (2, {})
+
+
+@pytest.mark.slow
+def test_no_form_of_secret_leaves_by_any_way_out(search, suite, ort_image, tmp_path, monkeypatch):
+    image = derived_image("telltale", TELLTALE_IMAGE.format(base=ort_image), {"entry.sh": TELLTALE_ENTRY_POINT})
+    (tmp_path / "env").write_text("FROM_A_FILE=hunter2 in a file\n")
+    flags = "--env=FROM_A_FLAG=hunter2 of a flag", "-e", "FROM_TWO=hunter2-of-two", f"--env-file={tmp_path}/env"
+    in_image = f"--target=podman:{image}", *(f"--engine-arg={flag}" for flag in (*flags, "--env=COLOUR"))
+    in_command = f"--target=exec:env SHADE=hunter2-shade sh -xc ': $SHADE $COLOUR; exit 1' {FORMS} python3"
+    with receiving() as receiver:
+        monkeypatch.setenv("ORTWATCH_NOTIFY", receiver.url)
+        named = f"--label=new {FORMS}", f"--track=app {FORMS}"
+        traced = search.command("run", suite, *in_image, *named, *search.reports("--report", "run"))
+    monkeypatch.delenv("ORTWATCH_NOTIFY")
+    others = [
+        search.command("doctor", *in_image),
+        search.command("bisect", suite, in_command, *in_image, "--direct", "--json"),
+        search.command("serve", suite, in_command),
+        search.command("exclude", f"new {FORMS}", f"--reason=it showed {VARIABLES['APP_TOKEN']} and {FORMS}"),
+    ]
+    found = search.command("history", f"--track=app {FORMS}", f"--build=new {FORMS}", "--json")
+    search.write_out()
+    search.texts["the notices"] = repr(receiver.messages).encode()
+
+    assert search.leaks() == {}
+    kept = search.everything()
+    assert [place for place, data in kept.items() if re.search(rb"swordfish|48151623", data)] == []
+    # Each got as far as a place that would have kept it.
+    assert [each.code for each in (traced, *others)] == [3, 3, 3, 2, 0]
+    assert "+ echo login '***'" in traced.stdout
+    assert "+ : *** ***" in others[1].stdout
+    assert (len(receiver.messages), len(found.json["runs"])) == (1, 1)
+    assert b"X-Api-Key: ***" in b"".join(data for place, data in kept.items() if "prefect.db" in place)
+
+
+def test_what_the_first_release_stored_in_clear_is_hidden_on_its_way_out(search, suite):
+    assert search.command("run", suite, "--direct").code == 0
+    target = f"exec:env SHADE=hunter2-shade tunnel {FORMS} python3"
+    history = home() / "history.db"
+    with closing(sqlite3.connect(history)) as connection, connection:
+        connection.execute("update runs set target = ?1, track = ?1, label = ?2", (target, f"old {FORMS}"))
+        connection.execute("update results set track = ?", (target,))
+        connection.execute(
+            "insert into findings (run, code, severity, message, cases, evidence) "
+            "values (1, 'a', 'warning', ?, '[]', ?)",
+            (f"{target} didn't start.", "+ TINT=hunter2-tint\n+ login hunter2-tint hunter2-shade"),
+        )
+    old = history.rename(search.folder.parent / "old.db")
+    db = f"--db={old}"
+    commands = [("accept", f"old {FORMS}"), ("trend", f"--track={target}", "--json"), ("history",)]
+    assert [search.command(*each, db).code for each in commands] == [0, 0, 0]
+    search.write_out(db)
+
+    assert search.leaks() == {}
+    assert MARK in old.read_bytes()
+
+
+def test_a_variable_with_the_value_of_a_name_hides_nothing(tmp_path):
+    suite = suite_of(tmp_path, 'batches = 1\nproviders = "cpu"\nspeed.budget = 0.001\n', detector=DOUBLE)
+    commit = "0a1b2c3d4e5f60718293a4b5c6d7e8f901234567"
+    variables = {"MODEL": "detector", "APP_ENV": "production", "GITHUB_SHA": commit, "DEPLOYED": commit}
+    run = ortwatch("run", suite, "--direct", "--json", f"--label={commit}", "--track=production", **variables).json
+    assert (run["results"][0]["model"], run["track"], run["build"]["label"]) == ("detector", "production", commit)
+    assert "***" not in repr(run)
+    assert commit in ortwatch("accept", commit, **variables).stdout

@@ -19,7 +19,10 @@ NAMES = {
     *("PYTHONPATH", "PYTHONMALLOC"),
 }
 OURS = {"ORT_DISABLE_TELEMETRY"}
-SECRET = re.compile(r"TOKEN|SECRET|PASS|PWD|KEY|CRED|AUTH|PRIVATE|COOKIE|SIGNATURE|LICEN[CS]E|DSN|CONNECTION_?STRING")
+SECRET = re.compile(
+    r"TOKEN|SECRET|PASS|PWD|KEY|CRED|AUTH|PRIVATE|COOKIE|SIGNATURE|LICEN[CS]E|DSN|CONNECTION_?STRING"
+    r"|WEBHOOK|BEARER|_(PAT|PW|JWT)(_|$)"
+)
 
 
 def relevant(environment: Mapping[str, str]) -> dict[str, str]:
@@ -41,4 +44,6 @@ def _without_credentials(value: str) -> str:
     # Up to the last "@", since a password may hold an unescaped "/" or "@". A signed URL has its secret in the query.
     value = re.sub(r"://\S*@", "://", value)
     value = re.sub(r"(://[^\s?#]*)[?#]\S*", r"\1", value)
-    return re.sub(r"(?is)((?:passw(?:or)?d|pwd|secret|token|(?:api|access|secret)[_-]?key) *=).*", r"\1***", value)
+    return re.sub(
+        r"(?is)((?:passw(?:or)?d|pwd|secret|token|(?:api|access|secret)[_-]?key)(?: *=|['\"] *:)).*", r"\1***", value
+    )

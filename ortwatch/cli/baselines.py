@@ -1,16 +1,29 @@
 """The commands that record what people decide: `accept` and `exclude`."""
 
+import os
 from typing import TYPE_CHECKING
 
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.selection import named_run
+from ortwatch.records.harmless import is_secret_name
+from ortwatch.records.hiding import hidden, hidden_output
+from ortwatch.records.known_secrets import learn_variables
 
 if TYPE_CHECKING:
     from ortwatch.db.database import Database
     from ortwatch.records.run import Run
 
-_reason_option = click.option("--reason", metavar="TEXT", help="Why. It is kept with the decision.")
+
+def _without_secrets(ctx: click.Context, param: click.Parameter, reason: str | None) -> str | None:
+    learn_variables((name, value) for name, value in os.environ.items() if is_secret_name(name))
+    return reason and hidden_output(reason)
+
+
+_reason_option = click.option(
+    "--reason", metavar="TEXT", callback=_without_secrets, help="Why. It is kept with the decision."
+)
 
 
 @click.command(cls=Command)
@@ -24,17 +37,17 @@ def accept(run: str, models: tuple[str, ...], retire: bool, reason: str | None, 
     """Make a run the baseline of its cases. RUN is as for `show`."""
     from ortwatch.db.database import Database
     from ortwatch.db.decisions import accept_run
-    from ortwatch.db.queries import find_run
     from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted, printable
 
     database = Database(db, create=False)
-    found = find_run(database, run)
+    found = named_run(database, run)
     cases, retired = accept_run(database, found, models, retire, reason)
     _retag(database, found)
     if as_json:
         print_json({"schema": SCHEMA, "run": found.number, "accepted": cases, "retired": len(retired)})
         return
+    found = hidden(found)
     about = ", ".join(filter(None, [found.build.label, found.purpose, f"suite {found.suite}"]))
     what = f"is the baseline of {counted(cases, 'case')}" if cases else "moves no baseline"
     click.echo(printable(f"Run {found.number} ({about}) {what} on {found.track}."))
@@ -54,12 +67,11 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
     """Keep a bad run out of every judgement. It stays in the history."""
     from ortwatch.db.database import Database
     from ortwatch.db.decisions import exclude_run
-    from ortwatch.db.queries import find_run
     from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted
 
     database = Database(db, create=False)
-    found = find_run(database, run)
+    found = named_run(database, run)
     moved = exclude_run(database, found, undo, reason)
     _retag(database, found)
     if as_json:
@@ -82,4 +94,4 @@ def _retag(database: "Database", run: "Run") -> None:
     from ortwatch.report.console import show_findings
     from ortwatch.tasks.earlier_builds import tag_baselines
 
-    show_findings(Console(stderr=True), tag_baselines(database, run.track, run.target, untag=False))
+    show_findings(Console(stderr=True), hidden(list(tag_baselines(database, run.track, run.target, untag=False))))

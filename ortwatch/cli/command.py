@@ -13,6 +13,7 @@ import click
 from ortwatch.cli.completion import complete_path
 from ortwatch.cli.interrupts import EXIT_CODE, interrupts
 from ortwatch.records.finding import Finding, OrtwatchError
+from ortwatch.records.hiding import hidden, hidden_error
 from ortwatch.records.secrets import redact
 
 db_option = click.option(
@@ -58,7 +59,7 @@ class Command(click.Command):
             with interrupts:
                 return super().invoke(ctx)
         except OrtwatchError as error:
-            _end(error.finding, error.exit_code, as_json)
+            _end(hidden_error(error), error.exit_code, as_json)
         except KeyboardInterrupt:
             _end(
                 Finding("interrupted", "error", "Interrupted. A run is saved whole or not at all."), EXIT_CODE, as_json
@@ -68,7 +69,7 @@ class Command(click.Command):
                 _exit(141)
             if isinstance(error, SystemExit):
                 raise
-            _end(_unexpected(error), 3, as_json)
+            _end(hidden(_unexpected(error)), 3, as_json)
 
 
 class CommandWithFlags(Command):
@@ -89,7 +90,7 @@ def _unexpected(error: Exception) -> Finding:
         message = f"Can't write {error.filename or 'the output, or a temporary file'}: {error.strerror}."
         return Finding("file-unwritable", "error", message, "Free some space. `ortwatch history` has what was saved.")
     message, fix = "ortwatch has a bug.", "Please report it, with these lines."
-    return Finding("internal-error", "error", message, fix, evidence=redact(traceback.format_exc()))
+    return Finding("internal-error", "error", message, fix, evidence=traceback.format_exc())
 
 
 def _end(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:

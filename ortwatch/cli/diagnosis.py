@@ -8,6 +8,7 @@ import click
 from ortwatch.cli.command import Command, json_option, print_json
 from ortwatch.cli.completion import complete_provider
 from ortwatch.cli.options import take_target_options, target_option, target_options
+from ortwatch.records.hiding import hidden
 from ortwatch.records.suite import Preload
 
 
@@ -37,7 +38,7 @@ def doctor(
 
     parsed = parse_target(target, take_target_options(fields))
     with showing_progress() as progress:
-        diagnosis = examine_target(parsed, provider, preload, progress)
+        diagnosis = hidden(examine_target(parsed, provider, preload, progress))
     if as_json:
         print_json(diagnosis_document(diagnosis))
     elif markdown:
@@ -60,7 +61,7 @@ def explain(log: BinaryIO, as_json: bool) -> None:
     from ortwatch.report.document import findings_document
     from ortwatch.verdicts import logs
 
-    findings = logs.explain(read_log(log), load_signatures())
+    findings = hidden(logs.explain(read_log(log), load_signatures()))
     if as_json:
         print_json(findings_document(findings))
     elif findings:

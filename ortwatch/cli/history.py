@@ -3,7 +3,8 @@
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
-from ortwatch.cli.selection import selection_options
+from ortwatch.cli.selection import named_run, selection_options
+from ortwatch.records.hiding import hidden
 from ortwatch.records.metric import METRICS
 from ortwatch.records.selection import EVERYTHING, Selection
 
@@ -24,7 +25,7 @@ def history(selection: Selection, limit: int, db: str | None, as_json: bool) -> 
 
     try:
         database = Database(db, create=False)
-        runs = recent_runs(database, limit, selection)
+        runs = hidden(recent_runs(database, limit, selection))
         found = list(zip(runs, selected_cases(database, runs, selection), strict=True))
         nothing = "No runs yet." if selection == EVERYTHING else "No run matches those filters."
     except NoHistory as error:
@@ -47,12 +48,12 @@ def show(run: str, selection: Selection, db: str | None, as_json: bool) -> None:
     from rich.console import Console
 
     from ortwatch.db.database import Database
-    from ortwatch.db.queries import find_run, selected_cases
+    from ortwatch.db.queries import selected_cases
     from ortwatch.report.document import run_document
     from ortwatch.report.terminal import show_run
 
     database = Database(db, create=False)
-    found = find_run(database, run, selection)
+    found = hidden(named_run(database, run, selection))
     (only,) = selected_cases(database, [found], selection)
     if as_json:
         print_json(run_document(found, only))
@@ -74,7 +75,7 @@ def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> N
     from ortwatch.report.trends import show_trends, trends_document
 
     try:
-        trends = read_trends(Database(db, create=False), selection, METRICS[metric].field)
+        trends = hidden(read_trends(Database(db, create=False), selection, METRICS[metric].field))
         among = "" if selection == EVERYTHING else " that matches those filters"
         nothing = f"No tracked or imported run{among} has a figure for {metric}. See `ortwatch history`."
     except NoHistory as error:
@@ -97,14 +98,14 @@ def compare(a: str, b: str, db: str | None, as_json: bool) -> None:
     from rich.console import Console
 
     from ortwatch.db.database import Database
-    from ortwatch.db.queries import find_run, runs_of_build
+    from ortwatch.db.queries import runs_of_build
     from ortwatch.report.document import difference_document
     from ortwatch.report.terminal import show_difference
     from ortwatch.verdicts.difference import difference
 
     database = Database(db, create=False)
-    before = find_run(database, a)
-    found = difference(before, find_run(database, b), runs_of_build(database, before))
+    before = named_run(database, a)
+    found = hidden(difference(before, named_run(database, b), runs_of_build(database, before)))
     if as_json:
         print_json(difference_document(found))
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.options import take_target_options, target_option, target_options
+from ortwatch.cli.options import refuse_stored_secrets, take_target_options, target_option, target_options
 from ortwatch.records.finding import InputError, MeasureError
 
 
@@ -23,6 +23,7 @@ def init(target: str, as_json: bool, **fields: Any) -> None:
     from ortwatch.tasks.working_providers import working_providers
 
     parsed, texts = parse_target(target, take_target_options(fields)), {}
+    refuse_stored_secrets(target, [])
     if not Path(project.SUITE).exists():
         if not (models := project.find_models(Path())):
             raise InputError(

@@ -1,6 +1,6 @@
 """The flags that the commands which start a target share: what to measure, where, and how to start it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from typing import Any, get_args
 
@@ -10,6 +10,7 @@ from ortwatch.cli.command import parse_batches
 from ortwatch.cli.completion import complete_path, complete_provider
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Pull, TargetOptions
+from ortwatch.records.secrets import redact, redact_words
 
 _TARGET_HELP = (
     "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
@@ -29,7 +30,9 @@ def stacked(*options: Callable[..., Any]) -> Callable[[Callable[..., None]], Cal
 
 
 target_option = click.option("--target", default="local", metavar="T", help=_TARGET_HELP)
-label_option = click.option("--label", metavar="TEXT", help="A name for this build.")
+label_option = click.option(
+    "--label", metavar="TEXT", callback=lambda ctx, param, text: text and redact(text), help="A name for this build."
+)
 candidate_option = click.option(
     "--candidate", is_flag=True, help="Judge and save the run, and let it touch no baseline or trend."
 )
@@ -70,6 +73,17 @@ target_options = stacked(
 def take_target_options(parameters: dict[str, Any]) -> TargetOptions:
     """Removes them from a command's parameters."""
     return TargetOptions(**{field.name: parameters.pop(field.name) for field in fields(TargetOptions)})
+
+
+def refuse_stored_secrets(target: str, words: Sequence[str]) -> None:
+    """Refuse a target or flags that hold a secret. Prefect stores a deployment's parameters as they are."""
+    if redact(target) != target or redact_words(words) != list(words):
+        message = (
+            "The target or a flag holds a credential or a variable's value, which Prefect would store with the "
+            "deployment."
+        )
+        fix = "Set it in the environment: a command inherits it, and --engine-arg=--env=NAME hands it to an image."
+        raise InputError("bad-flag", message, fix)
 
 
 def check_log_flag(targets: Iterable[str]) -> None:

@@ -9,6 +9,7 @@ import click
 from ortwatch.cli.command import Command, db_option, json_option, print_json
 from ortwatch.cli.selection import selection_options
 from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
+from ortwatch.records.hiding import hidden
 from ortwatch.records.run import Run
 from ortwatch.records.selection import Selection
 
@@ -58,7 +59,7 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
             fix = "Filter by --track, --host, --build or time, or write .html."
             raise InputError("bad-flag", f"{path} would give whole runs' verdicts, so it can't leave cases out.", fix)
         elif runs := latest_runs(database, selection):
-            _write(path, _summary(path, runs))
+            _write(path, _summary(path, hidden(runs)))
         else:
             raise InputError(
                 "run-not-found", f"{database.name} has no judged run to report.", "See `ortwatch history`."
@@ -80,7 +81,7 @@ def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None, an
         try:
             _write(path, _page_of(runs, db) if _is_page(path) else _summary(path, runs, answer))
         except OrtwatchError as error:
-            failures.append(error.finding)
+            failures.append(hidden(error.finding))
     show_findings(Console(stderr=True), failures)
     return not failures
 
@@ -100,14 +101,16 @@ def _page_of(runs: Sequence[Run], db: str | None) -> str:
     except InputError:
         message = f"A page is made from the history, and {database.name} doesn't have this run."
         raise MeasureError("report-unwritten", message, "Name its history with --db, or write .md.") from None
-    return _page(database, Selection(tracks=tuple(run.track for run in runs)), first.number)
+    # The history may hold a track under a name that 0.1 didn't redact.
+    tracks = dict.fromkeys([first.track, *(run.track for run in runs)])
+    return _page(database, Selection(tracks=tuple(tracks)), first.number)
 
 
 def _page(database: "Database", selection: Selection, opens_on: int | None) -> str:
     from ortwatch.db.overview import read_overview
     from ortwatch.report.page import overview_html
 
-    return overview_html(read_overview(database, selection), opens_on)
+    return overview_html(hidden(read_overview(database, selection)), opens_on)
 
 
 def _summary(path: Path, runs: Sequence[Run], answer: str = "") -> str:

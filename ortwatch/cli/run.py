@@ -19,6 +19,7 @@ from ortwatch.cli.options import (
     target_options,
 )
 from ortwatch.cli.report import report_option, write_reports
+from ortwatch.records.hiding import hidden
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 
@@ -75,6 +76,7 @@ def finish(finished: Run, reports: tuple[Path, ...], db: str | None, as_json: bo
     from ortwatch.report.terminal import show_run
     from ortwatch.report.trtexec import show_outcome
 
+    finished = hidden(finished)
     if as_json:
         print_json(run_document(finished))
     else:

@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from ortwatch.cli.command import CommandWithFlags, db_option
-from ortwatch.cli.options import suite_options, take_target_options, target_options
-from ortwatch.records.finding import InputError
+from ortwatch.cli.options import refuse_stored_secrets, suite_options, take_target_options, target_options
 from ortwatch.records.request import Request
 from ortwatch.records.secrets import redact
 
@@ -70,9 +69,7 @@ def _parameters(request: Request) -> dict[str, Any]:
     read_models(request)
     targets_of(request)
     refuse_what_trtexec_ignores(request)
-    if (stored := " ".join([request.target, *request.options.engine_args, *request.trtexec_args])) != redact(stored):
-        message = "The target or an --engine-arg holds a credential, which Prefect would store with the deployment."
-        raise InputError("bad-flag", message, "Pass it in a variable: --engine-arg=--env=NAME takes it from ours.")
+    refuse_stored_secrets(request.target, [*request.options.engine_args, *request.trtexec_args])
     suites = [os.path.abspath(each) if os.path.exists(each) else each for each in request.suites or [default_suite()]]
-    parameters = parameters_of(replace(request, suites=tuple(suites)))
+    parameters = parameters_of(replace(request, suites=tuple(suites), track=request.track and redact(request.track)))
     return {name: list(value) if isinstance(value, tuple) else value for name, value in parameters.items() if value}

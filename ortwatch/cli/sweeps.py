@@ -20,6 +20,7 @@ from ortwatch.cli.options import (
 )
 from ortwatch.cli.report import report_option, write_reports
 from ortwatch.records.finding import InputError
+from ortwatch.records.hiding import hidden
 from ortwatch.records.request import Request
 from ortwatch.records.run import EXIT_CODES, Run, Verdict
 from ortwatch.records.sweep import Bisection, Matrix, Sweep
@@ -63,7 +64,7 @@ def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
     from ortwatch.flows.matrix import run_matrix
     from ortwatch.report.matrix import closing_line, matrix_document, show_matrix
 
-    outcome = _run(sweep, run_matrix, None if direct else "check_matrix", Matrix)
+    outcome = hidden(_run(sweep, run_matrix, None if direct else "check_matrix", Matrix))
     _show(outcome, matrix_document if as_json else None, show_matrix, log)
     _finish(outcome.verdict, reports, outcome.runs, sweep, closing_line(outcome))
 
@@ -79,7 +80,7 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
     from ortwatch.report.bisect import bisection_document, closing_line, show_bisection
 
     sweep = _sweep(fields, log)
-    outcome = _run(sweep, run_bisect, None if direct else "find_first_bad", Bisection)
+    outcome = hidden(_run(sweep, run_bisect, None if direct else "find_first_bad", Bisection))
     _show(outcome, bisection_document if as_json else None, show_bisection, log)
     first_bad = outcome.first_bad and outcome.first_bad.run  # A report opens on the first of its runs.
     runs = sorted(outcome.runs, key=lambda run: run is not first_bad)

@@ -8,6 +8,8 @@ import click
 from ortwatch.cli.command import Command, db_option, json_option, print_json
 from ortwatch.cli.selection import selection_options
 from ortwatch.records.finding import InputError
+from ortwatch.records.hiding import hidden
+from ortwatch.records.secrets import redact
 
 if TYPE_CHECKING:
     from ortwatch.records.selection import Selection
@@ -78,7 +80,7 @@ def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> Non
     from ortwatch.report.transfer import imported_document, show_imported
 
     try:
-        imported = _import(file, track, db)
+        imported = hidden(_import(file, track and redact(track), db))
     except Refused as error:
         where = f"{file}, line {error.line}" if error.line else str(file)
         raise InputError("bad-import", f"{where}: {error.problem}. Nothing was imported.", error.fix) from None
@@ -108,4 +110,4 @@ def _import(file: Path, track: str | None, db: str | None) -> "Imported":
     if track:
         raise InputError("bad-flag", f"{file} is an export, whose runs keep their own tracks.", "Leave out --track.")
     entries = read_table(sheet) if sheet else read_lines(file)
-    return import_entries(Database(db), entries)
+    return import_entries(Database(db), ((line, hidden(entry)) for line, entry in entries))

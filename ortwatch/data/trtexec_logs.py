@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ortwatch.records.hiding import hidden_output
 from ortwatch.records.home import home
 
 RUNS_KEPT = 200
@@ -27,7 +28,7 @@ def keep_log(run_uuid: str, name: str, text: str) -> None:
         with suppress(OSError):
             for old in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-RUNS_KEPT]:
                 shutil.rmtree(old)
-    (folder / f"{len(earlier) + 1:04}-{_file_name(name)}.log").write_text(text, encoding="utf-8")
+    (folder / f"{len(earlier) + 1:04}-{_file_name(name)}.log").write_text(hidden_output(text), encoding="utf-8")
 
 
 def _file_name(text: str) -> str:

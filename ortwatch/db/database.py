@@ -18,7 +18,6 @@ from ortwatch.db.location import name_of, url_of
 from ortwatch.db.migrate import RESTORE, stored_revision, upgrade
 from ortwatch.db.schema import REVISION
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.secrets import redact
 
 BUSY_SECONDS = 30
 _WRITE_LOCK = 0x6F727477
@@ -153,7 +152,7 @@ class Database:
         except json.JSONDecodeError:
             raise MeasureError("history-unreachable", f"A row of {self.name} is damaged.", RESTORE) from None
         except (DBAPIError, OSError) as error:
-            cause = redact(" ".join(str(getattr(error, "orig", error)).split()))
+            cause = " ".join(str(getattr(error, "orig", error)).split())
             if self._file and re.search("I/O error|unable to open", cause) and sqlite_file.is_full(self._file):
                 cause = "its disk is full"
             fixes = (fix for words, fix in _FIXES.items() if words in cause)

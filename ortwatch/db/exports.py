@@ -9,6 +9,7 @@ from ortwatch.db.queries import read_cases, read_runs
 from ortwatch.db.schema import decisions, outputs, results, runs, samples
 from ortwatch.db.selection import result_conditions, run_conditions, runs_with_results
 from ortwatch.records.decision import Decision
+from ortwatch.records.hiding import hidden
 from ortwatch.records.run import Result
 from ortwatch.records.selection import Selection
 from ortwatch.records.transfer import PortableDecision, PortableEntry, PortableRun, Sketch
@@ -17,7 +18,7 @@ _RUNS_AT_ONCE = 50
 
 
 class Export:
-    """The selected runs, in the order of their numbers, with their selected results."""
+    """The selected runs, in the order of their numbers, with their selected results and without secrets."""
 
     def __init__(self, connection: Connection, selection: Selection) -> None:
         self._connection, self._selection = connection, selection
@@ -52,7 +53,7 @@ class Export:
                 baselines = {
                     each.baseline_run: self._uuids[each.baseline_run] for each, _ in chosen if each.baseline_run
                 }
-                run = replace(run, results=tuple(result for result, _ in chosen))
+                run = hidden(replace(run, results=tuple(result for result, _ in chosen)))
                 yield PortableRun(run, tuple(digest for _, digest in chosen), baselines)
 
     def _extras(
@@ -74,5 +75,5 @@ class Export:
         exported = set(self._numbers)
         for row in self._connection.execute(select(decisions).order_by(decisions.c.id)):
             if row.run in exported:
-                decision = Decision(row.action, row.time, row.author, row.reason)
+                decision = hidden(Decision(row.action, row.time, row.author, row.reason))
                 yield PortableDecision(self._uuids[row.run], known.get(row.case_id), decision)

@@ -8,7 +8,7 @@ from sqlalchemy.exc import ArgumentError
 
 from ortwatch.records.finding import InputError
 from ortwatch.records.home import home
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import redact_credentials
 
 _FIX = "Give a file's path, or postgresql://USER:PASSWORD@HOST/DATABASE with %40 for an @ in the password."
 
@@ -21,7 +21,7 @@ def url_of(location: str | None) -> URL:
     if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         return url.set(drivername="postgresql+psycopg")
     if url.drivername != "sqlite" or not url.database:
-        raise InputError("bad-flag", f"A history can't be kept at {redact(url.render_as_string())}.", _FIX)
+        raise InputError("bad-flag", f"A history can't be kept at {redact_credentials(url.render_as_string())}.", _FIX)
     return url.set(database=os.path.abspath(os.path.expanduser(url.database)))
 
 
@@ -29,7 +29,7 @@ def name_of(url: URL) -> str:
     """It can be shown, and stays the same when the password changes."""
     if url.drivername == "sqlite":
         return url.database or ""
-    return redact(
+    return redact_credentials(
         URL.create("postgresql", url.username, None, url.host, url.port, url.database, url.query).render_as_string()
     )
 

@@ -10,6 +10,7 @@ from ortwatch.db.database import Database, HistoryDown
 from ortwatch.db.location import name_of, url_of
 from ortwatch.db.writes import save_run
 from ortwatch.records.finding import Finding, MeasureError
+from ortwatch.records.hiding import hidden_for_history
 from ortwatch.records.home import home
 from ortwatch.records.run import Run
 from ortwatch.records.serial import dump, load_run
@@ -25,7 +26,7 @@ def keep_run(folder: Path, run: Run) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{run.finished:%Y%m%dT%H%M%S.%f}-{run.uuid}.json"
     with replacing(path, "utf-8") as file:
-        file.write(dump(run))
+        file.write(dump(hidden_for_history(run)))
     return path
 
 

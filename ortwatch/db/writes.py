@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Table, insert, select
 from ortwatch.db import schema
 from ortwatch.db.database import Database
 from ortwatch.records.case import Case
+from ortwatch.records.hiding import hidden_for_history
 from ortwatch.records.run import Result, Run
 
 _RESULT_COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
@@ -18,6 +19,7 @@ _RESULT_COLUMNS = [field.name for field in fields(Result) if field.name in schem
 
 def save_run(database: Database, run: Run) -> Run:
     """The run with its number. Saving it again changes nothing."""
+    run = hidden_for_history(run)
     with database.writing() as connection:
         number = connection.scalar(select(schema.runs.c.number).where(schema.runs.c.uuid == run.uuid))
         if number is None:

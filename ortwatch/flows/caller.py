@@ -1,8 +1,9 @@
 """What all our flows share: how one is declared, how it fails, and what its caller adds to it."""
 
 import signal
+import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Self, TypeVar, TypeVarTuple, cast
@@ -13,6 +14,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.states import Failed
 
+from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.hiding import hidden_error, hidden_output
 from ortwatch.records.progress import Progress, silent
 from ortwatch.records.run import Run
 from ortwatch.records.secrets import redact, redact_words
@@ -22,6 +25,10 @@ from ortwatch.tasks.context import Quiet
 Arguments = TypeVarTuple("Arguments")
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class StepFailed(Exception):
+    """Stands in for a step's error inside its task, since Prefect stores the text of what a task raises."""
 
 
 @dataclass
@@ -42,15 +49,28 @@ class Caller:
     def step(self, function: Callable[[*Arguments], R], /, *arguments: *Arguments) -> R:
         """Run a step as a task in this thread. Prefect walks what a task takes and returns, so it is shown neither."""
         results: list[R] = []
+        errors: list[Exception] = []
+
+        def run() -> None:
+            try:
+                results.append(function(*arguments))
+            except Exception as error:
+                errors.append(error)
+                raise StepFailed(f"{type(error).__name__}: {_describe(error)}") from None
+
         self.tasks += 1
-        Task(
-            lambda: results.append(function(*arguments)),
+        task = Task(
+            run,
             name=function.__name__,
             description=function.__doc__,
             cache_policy=NO_CACHE,
             persist_result=False,
             retries=0,
-        )()
+        )
+        with suppress(StepFailed):
+            task()
+        if errors:
+            raise errors.pop()
         return results.pop()
 
 
@@ -99,4 +119,14 @@ def failed_state(error: Exception) -> dict[str, Any]:
 
     Of an error that the flow raised itself, Prefect would log a traceback and keep a pickle on disk.
     """
-    return cast(dict[str, Any], Failed(message=redact(str(error)), data=error))
+    if isinstance(error, OrtwatchError):
+        error.finding = hidden_error(error)
+    return cast(dict[str, Any], Failed(message=_describe(error), data=error))
+
+
+def _describe(error: Exception) -> str:
+    """Return an error's text without secrets. A bug's text includes its traceback."""
+    if isinstance(error, OrtwatchError):
+        finding = hidden_error(error)
+        return " ".join(filter(None, [finding.message, finding.fix]))
+    return hidden_output("".join(traceback.format_exception(error)) if error.__traceback__ else str(error))

@@ -21,7 +21,6 @@ from ortwatch.flows.call import Call, Outcome
 from ortwatch.flows.caller import CALLER, Caller
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.progress import Progress
-from ortwatch.records.secrets import redact
 from ortwatch.server import Server
 
 _ANSWER_SECONDS = 10
@@ -148,7 +147,7 @@ def _wait_for_task_runs(caller: Caller) -> bool:
 
 
 def _unusable(error: Exception | None) -> MeasureError:
-    server = f"The Prefect server at {redact(str(get_current_settings().api.url))}"
+    server = f"The Prefect server at {get_current_settings().api.url}"
     cause = _first_cause(error)
     if isinstance(cause, httpx.HTTPStatusError) and cause.response.status_code in (401, 403):
         return MeasureError(
@@ -183,4 +182,4 @@ def _describe(error: BaseException | None) -> str:
         return f"HTTP {error.response.status_code} {error.response.reason_phrase}"
     if error is None or isinstance(error, httpx.TimeoutException):
         return "no answer in time"
-    return redact(str(error).partition("\n")[0].rstrip(".")) or type(error).__name__
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__

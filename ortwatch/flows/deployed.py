@@ -18,6 +18,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 
 from ortwatch.records.finding import InputError, OrtwatchError
+from ortwatch.records.hiding import hidden_error
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 from ortwatch.records.serial import dump
@@ -64,5 +65,5 @@ def attach_outcome(outcome: Run | OrtwatchError) -> None:
         results = tuple(replace(each, samples=b"", sketch=b"") for each in outcome.results)
         data = {"run": dump(replace(outcome, results=results))}
     else:
-        data = {"finding": json.dumps(asdict(outcome.finding)), "exit_code": str(outcome.exit_code)}
+        data = {"finding": json.dumps(asdict(hidden_error(outcome))), "exit_code": str(outcome.exit_code)}
     Artifact(type="result", key=OUTCOME, data=data, description="What `ortwatch trigger --wait` prints.").create()

@@ -2,6 +2,7 @@
 
 import os
 
+from ortwatch.records.hiding import hidden
 from ortwatch.server import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY)  # Prefect reports to its makers as it is imported.
@@ -14,12 +15,12 @@ from prefect.events import emit_event
 from prefect.runtime import flow_run
 
 from ortwatch.records.notice import Notice
-from ortwatch.records.secrets import redact
 from ortwatch.report.message import body, title
 
 
 def emit_notice(notice: Notice) -> None:
-    run, track = notice.run, redact(notice.run.track)
+    notice = hidden(notice)
+    run, track = notice.run, notice.run.track
     resource = {
         "prefect.resource.id": f"ortwatch.track.{track}",
         "prefect.resource.name": track,

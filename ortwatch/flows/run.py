@@ -22,7 +22,6 @@ from ortwatch.flows.rebuild import apply_event
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.request import Pull, Request, TargetOptions
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact
 from ortwatch.report.document import run_document
 from ortwatch.report.wording import closing_line
 
@@ -132,9 +131,7 @@ def check_build(
         )
     except Exception as error:
         caller.outcome = error
-        if not isinstance(error, OrtwatchError):
-            raise
-        if event is not None:
+        if isinstance(error, OrtwatchError) and event is not None:
             deployed.attach_outcome(error)
         return failed_state(error)
     caller.outcome = run
@@ -148,4 +145,4 @@ def check_build(
 
 def attach_table(run: Run, key: str = "ortwatch-results") -> None:
     table = [{column: result[column] for column in _COLUMNS} for result in run_document(run)["results"]]
-    create_table_artifact(table, key=key, description=redact(closing_line(run)))
+    create_table_artifact(table, key=key, description=closing_line(run))

@@ -9,7 +9,7 @@ from ortwatch.flows.caller import current_caller, failed_state, named_flow
 from ortwatch.flows.matrix import run_matrix
 from ortwatch.flows.members import Steps
 from ortwatch.flows.run import BuildFailed, attach_table
-from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.hiding import hidden
 from ortwatch.records.run import EXIT_CODES
 from ortwatch.records.sweep import Bisection, Matrix, Sweep
 from ortwatch.report import bisect, matrix
@@ -35,11 +35,9 @@ def _as_flow(
     caller = current_caller()
     outlet = partial(attach_table, key="ortwatch-matrix")  # The other key's latest table stays the nightly run's.
     try:
-        outcome = caller.outcome = work(sweep, Steps(caller.progress, caller.step, caller.quiet, (outlet,)))
+        outcome = caller.outcome = hidden(work(sweep, Steps(caller.progress, caller.step, caller.quiet, (outlet,))))
     except Exception as error:
         caller.outcome = error
-        if not isinstance(error, OrtwatchError):
-            raise
         return failed_state(error)
     if outcome.verdict == "pass":
         return document(outcome)

@@ -5,7 +5,6 @@ import textwrap
 from rich.console import Console
 
 from ortwatch.records.finding import Finding
-from ortwatch.records.secrets import redact
 from ortwatch.records.sweep import Attempt, Bisection, Symptom
 from ortwatch.report.console import (
     MOST_CHANGES,
@@ -31,7 +30,7 @@ def bisection_document(bisection: Bisection) -> Document:
         "verdict": bisection.verdict,
         "first_bad": _given(bisection.first_bad),
         "last_good": _given(bisection.last_good),
-        "suspects": [redact(entry.given) for entry in bisection.suspects],
+        "suspects": [entry.given for entry in bisection.suspects],
         "symptom": bisection.symptom and bisection.symptom.kind,
         "measurements": bisection.measurements,
         "targets": [
@@ -44,7 +43,7 @@ def bisection_document(bisection: Bisection) -> Document:
 
 
 def _given(attempt: Attempt | None) -> str | None:
-    return redact(attempt.entry.given) if attempt else None
+    return attempt.entry.given if attempt else None
 
 
 def closing_line(bisection: Bisection) -> str:

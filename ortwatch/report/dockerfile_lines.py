@@ -5,7 +5,7 @@ import re
 import shlex
 
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import redact_credentials
 from ortwatch.records.sweep import Entry
 from ortwatch.report.wording import software
 from ortwatch.targets import words
@@ -19,7 +19,7 @@ _PIPS_TOO = {"--index-url", "--extra-index-url", "--find-links", "--no-index", "
 
 def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
     if entry.recipe:
-        return [redact(f"ARG {name}={_quoted(value)}") for name, value in entry.axes.items()]
+        return [redact_credentials(f"ARG {name}={_quoted(value)}") for name, value in entry.axes.items()]
     if image := run.build.image:
         return [f"FROM {image.digest or image.name}"]
     kind, _, rest = entry.request.target.partition(":")
@@ -33,7 +33,7 @@ def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
     about = f"# {software(run.environment)}"
     flags = {word.partition("=")[0] for word in requirements if word.startswith("--")}
     install = "pip install" if flags <= _PIPS_TOO else "pip install uv && uv pip install --system"
-    return [about, redact(f"RUN {install} {shlex.join(requirements)}")] if requirements else [about]
+    return [about, redact_credentials(f"RUN {install} {shlex.join(requirements)}")] if requirements else [about]
 
 
 def _pins(run: Run, names: re.Pattern[str]) -> dict[str, str]:

@@ -10,7 +10,6 @@ from importlib.metadata import version
 from rich.console import Console
 
 from ortwatch.records.evidence import Diagnosis
-from ortwatch.records.secrets import redact
 from ortwatch.report import wording
 from ortwatch.report.console import plain, say, show_findings, show_table, table
 from ortwatch.report.markdown import code_block
@@ -78,7 +77,7 @@ def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
 
 
 def _anonymous(text: str) -> str:
-    text = re.sub(r"(/home|/Users)/[^/\s:]+", r"\1/USER", redact(text))
+    text = re.sub(r"(/home|/Users)/[^/\s:]+", r"\1/USER", text)
     text = re.sub(r"\b(GPU|MIG)-[0-9a-f-]{8,}", r"\1-UUID", text)
     text = re.sub(r"hostname=\S+", "hostname=HOST", text)  # ONNX Runtime puts it in every CUDA error.
     host = socket.gethostname()

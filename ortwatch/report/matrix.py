@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.text import Text
 
 from ortwatch.records.run import Result, Run
-from ortwatch.records.secrets import redact, redact_words
 from ortwatch.records.sweep import Matrix, Row
 from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_shared_findings, show_table, table
 from ortwatch.report.dockerfile_lines import dockerfile_lines
@@ -29,7 +28,7 @@ def matrix_document(matrix: Matrix) -> Document:
         "runs": [run_document(run) for run in matrix.runs],
         "targets": [_row_document(row) for row in matrix.rows],
         "fastest": [
-            {"target": redact(row.entry.given), "axes": _axes(row), "dockerfile": dockerfile_lines(row.entry, row.run)}
+            {"target": row.entry.given, "axes": row.entry.axes, "dockerfile": dockerfile_lines(row.entry, row.run)}
             for row in matrix.fastest
             if row.run
         ],
@@ -39,8 +38,8 @@ def matrix_document(matrix: Matrix) -> Document:
 def _row_document(row: Row) -> Document:
     speed = row.speed
     return {
-        "target": redact(row.entry.given),
-        "axes": _axes(row),
+        "target": row.entry.given,
+        "axes": row.entry.axes,
         "ruled_out": row.entry.ruled_out,
         "run": row.run and row.run.number,
         "verdict": row.run and row.run.verdict,
@@ -49,10 +48,6 @@ def _row_document(row: Row) -> Document:
         "ratio": speed and speed.ratio,
         "ratio_interval": speed and speed.interval and list(speed.interval),
     }
-
-
-def _axes(row: Row) -> dict[str, str]:
-    return {name: redact_words([f"{name}={value}"])[0].partition("=")[2] for name, value in row.entry.axes.items()}
 
 
 def closing_line(matrix: Matrix) -> str:

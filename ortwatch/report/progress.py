@@ -7,6 +7,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from ortwatch.records.progress import Progress
+from ortwatch.records.secrets import redact_credentials
 from ortwatch.report.console import say
 from ortwatch.report.wording import printable
 
@@ -23,7 +24,9 @@ def showing_progress() -> Iterator[Progress]:
         task = bar.add_task("Starting", total=None)
 
         def update(text: str, done: int, total: int) -> None:
-            bar.update(task, description=printable(text), completed=done, total=max(total, 1), refresh=True)
+            bar.update(
+                task, description=printable(redact_credentials(text)), completed=done, total=max(total, 1), refresh=True
+            )
 
         yield update
 
@@ -35,5 +38,5 @@ class _Log:
     def __call__(self, text: str, done: int, total: int) -> None:
         stage = text.split()[0] if total else text
         if stage != self._stage:
-            self._stage = stage
+            self._stage, text = stage, redact_credentials(text)
             say(self._console, f"{text} ({done + 1} of {total}) ..." if total else f"{text} ...")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.secrets import redact
+from ortwatch.records.hiding import hidden_output
 from ortwatch.targets.preparing import run_program
 
 ENGINES = ("docker", "podman")
@@ -36,7 +36,7 @@ class Engine:
             raise self._unreachable(f"`{self.name} {arguments[0]}` gave no answer in {seconds:.0f} s") from None
         except OSError as error:
             raise self._unreachable(str(error)) from None
-        complaint = redact(done.stderr.decode(errors="replace").strip())[-1500:]
+        complaint = hidden_output(done.stderr.decode(errors="replace").strip())[-1500:]
         return Answer(done.returncode == 0, done.stdout.decode(errors="replace"), complaint)
 
     def lines(self, *arguments: str) -> list[str]:

@@ -1,11 +1,13 @@
 """Turns a target as it was typed into a `Target`."""
 
+import os
 from dataclasses import fields
 
 from ortwatch.records.finding import InputError
+from ortwatch.records.known_secrets import learn_arguments, learn_text, learn_variables
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.secrets import redact
-from ortwatch.targets import python
+from ortwatch.targets import python, words
 from ortwatch.targets.command import CommandTarget
 from ortwatch.targets.engine import ENGINES
 from ortwatch.targets.image import ImageTarget
@@ -18,6 +20,10 @@ _KINDS = "local, python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:
 
 
 def parse_target(text: str, options: TargetOptions) -> Target:
+    """Check a target's spelling, and remember the secrets that it will be given and so might print."""
+    learn_variables(os.environ.items())
+    learn_text(text)
+    learn_arguments(options.engine_args)
     kind, _, rest = text.partition(":")
     if kind in ENGINES and rest.strip():
         return ImageTarget(kind, rest.strip(), options)
@@ -48,5 +54,6 @@ def _without_image(text: str, kind: str, rest: str) -> Target:
         case "lib":
             return LibraryTarget(text, rest)
         case "exec":
+            learn_arguments(words.split(rest))
             return CommandTarget(text, rest)
     raise InputError("bad-target", f"{redact(text)!r} is not a target.", f"Use {_KINDS}.")

@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.secrets import redact
+from ortwatch.records.hiding import hidden_output
 from ortwatch.targets.container import Watcher, new_name
 from ortwatch.targets.launch import Launch
 
@@ -63,7 +63,7 @@ def run_script(
         _, has_begun, rest = printed.partition(begun)
         if has_begun:
             break
-        if not launch.grant.retreat(complaint := redact(printed[-1500:].strip())):
+        if not launch.grant.retreat(complaint := hidden_output(printed).strip()[-1500:]):
             raise MeasureError("target-unreachable", f"{launch.target} didn't start.", _FIX, complaint or None)
     text, has_ended, rest = rest.partition(ended)
     status, _, afterword = rest.partition("\n")
@@ -72,7 +72,7 @@ def run_script(
     if not in_time:
         return Output(text, None)
     message, fix = f"The container of {launch.target} was lost.", "Check the engine's log, and run again."
-    raise MeasureError("target-unreachable", message, fix, redact(text[-1500:].strip()) or None)
+    raise MeasureError("target-unreachable", message, fix, hidden_output(text).strip()[-1500:] or None)
 
 
 def _printed(command: list[str], begun: bytes, seconds: float) -> tuple[str, bool]:

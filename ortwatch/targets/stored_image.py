@@ -7,7 +7,7 @@ from typing import Any
 
 from ortwatch.records.environment import Image
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.secrets import redact
+from ortwatch.records.known_secrets import learn_arguments, learn_variables
 from ortwatch.targets import reference
 from ortwatch.targets.engine import Engine
 from ortwatch.targets.reference import Reference
@@ -30,8 +30,8 @@ class StoredImage:
     """None where the engine can't tell: Podman and containerd give a digest to an image that was built here too."""
 
     def record(self, name: str, digest: str | None, entry_point: str) -> Image:
-        labels = (self.labels.get(f"org.opencontainers.image.{key}") for key in ("revision", "source", "version"))
-        revision, source, version = (redact(label) if label else None for label in labels)
+        keys = ("revision", "source", "version")
+        revision, source, version = (self.labels.get(f"org.opencontainers.image.{key}") or None for key in keys)
         return Image(name, self.id, digest, self.created, revision, source, version, entry_point)
 
 
@@ -49,6 +49,8 @@ def inspect(engine: Engine, name: str) -> StoredImage | None:
 def _read(data: dict[str, Any]) -> StoredImage:
     # Engines differ in whether an empty field is null, empty or left out.
     config = {key: value for key, value in (data.get("Config") or {}).items() if value}
+    learn_variables(each.partition("=")[::2] for each in config.get("Env", []))
+    learn_arguments([*config.get("Entrypoint", []), *config.get("Cmd", [])])
     software = {key: config.get(key) for key in ("Env", "Entrypoint", "Cmd", "User", "WorkingDir", "Labels")}
     parts = [data["RootFS"].get("Layers"), data.get("Os"), data.get("Architecture"), software]
     return StoredImage(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from ortwatch.data.suites import name_of
 from ortwatch.db.database import Database
 from ortwatch.db.waiting import waiting_folder
 from ortwatch.records.finding import Finding
+from ortwatch.records.known_secrets import learn_arguments
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
 from ortwatch.records.run import Purpose
@@ -26,12 +28,14 @@ Quiet = Callable[[], AbstractContextManager[object]]
 class Context(ExitStack):
     def __init__(self, request: Request, progress: Progress, quiet: Quiet, purpose: Purpose | None = None) -> None:
         super().__init__()
-        self.request, self.progress, self.quiet = request, progress, quiet
+        learn_arguments(request.trtexec_args)
+        self.request = replace(request, track=request.track and redact(request.track))
+        self.progress, self.quiet = progress, quiet
         self.purpose = purpose or ("candidate" if request.candidate or request.against else "tracked")
         self.uuid, self.started = str(uuid4()), datetime.now(UTC)
         # As they were typed, until the plan knows better. A run that fails early still belongs to its track.
         self.suite = JOINED_BY.join(name_of(Path(each)) for each in request.suites)
-        self.track = request.track or redact(request.target)
+        self.track = redact(request.track or request.target)
         self.notes: list[Finding] = []
         """What became of the runs that waited on disk. It is shown with this run, and not saved."""
 

@@ -1,8 +1,7 @@
 """Turns what was measured into a run with a verdict."""
 
-import os
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -11,9 +10,8 @@ from typing import Any, Protocol
 from ortwatch.data.signatures import load_signatures
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, OrtwatchError
-from ortwatch.records.request import Request
+from ortwatch.records.known_secrets import learn_names
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact, secrets_in
 from ortwatch.records.suite import Suite
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.plan import Plan
@@ -34,9 +32,9 @@ class Seen(Protocol):
 def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Measured | OrtwatchError) -> Run:
     """`outcome` is an error when an earlier step couldn't finish."""
     run = _bare_run(context, probed)
+    learn_names(name for model in (plan.suite.models if plan else ()) for name in (model.name, str(model.path)))
     if isinstance(outcome, OrtwatchError):
-        found = without_secrets([outcome.finding], context.request)
-        return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=tuple(found))
+        return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=(outcome.finding,))
     assert plan is not None
     signatures = load_signatures() if any(each.failure for each in outcome.measurements) else ()
     baselines = {} if plan.against else plan.baselines
@@ -56,7 +54,7 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
         changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
         results=results,
         settings=_settings(context, plan, outcome),
-        findings=merge(without_secrets([*findings, *troubles, *outcome.findings, *notes], context.request)),
+        findings=merge([*findings, *troubles, *outcome.findings, *notes]),
     )
 
 
@@ -65,20 +63,6 @@ def _skipped(suite: Suite) -> Iterator[Finding]:
     if suite.skipped:
         message = f"{len(suite.skipped)} of the {len(suite.skipped) + len(suite.models)} models can't be run."
         yield Finding("models-skipped", "error", message, "Mend them, or move them out of the folder.")
-
-
-def known_secrets(request: Request) -> list[str]:
-    """Those that a target was given, and so might print."""
-    variables = [f"{name}={value}" for name, value in os.environ.items()]
-    flags = [*request.options.engine_args, *request.trtexec_args]
-    return secrets_in([request.target, request.against or "", *flags, *variables])
-
-
-def without_secrets(findings: Iterable[Finding], request: Request) -> Iterator[Finding]:
-    known = known_secrets(request)
-    for each in findings:
-        fix, evidence = (text and redact(text, known) for text in (each.fix, each.evidence))
-        yield replace(each, message=redact(each.message, known), fix=fix, evidence=evidence)
 
 
 def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]:
@@ -97,7 +81,7 @@ def _bare_run(context: Context, probed: Seen | None) -> Run:
         finished=datetime.now(UTC),
         purpose=context.purpose,
         suite=context.suite,
-        target=redact(request.target),
+        target=request.target,
         track=context.track,
         host=socket.gethostname(),
         verdict="error",

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ortwatch.records.finding import Finding
+from ortwatch.records.hiding import hidden, hidden_for_history
 from ortwatch.records.notice import Messenger
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.notify import notify
 
@@ -17,13 +17,13 @@ def publish(
     context: Context, run: Run, outlets: Sequence[Outlet], station: str | None, messengers: Sequence[Messenger]
 ) -> Run:
     """An outlet or a notification that fails adds a warning, and leaves the verdict alone."""
-    warnings = list(notify(context, run, station, messengers))
+    warnings = list(notify(context, hidden_for_history(run), station, messengers))
     for outlet in outlets:
         try:
-            outlet(run)
+            outlet(hidden(run))
         except Exception as error:
-            message = redact(f"The results couldn't be published: {type(error).__name__}: {error}")
+            message = f"The results couldn't be published: {type(error).__name__}: {error}"
             warnings.append(
                 Finding("publish-failed", "warning", message, "They are in the history: ortwatch show last")
             )
-    return replace(run, findings=(*run.findings, *warnings))
+    return hidden(replace(run, findings=(*run.findings, *warnings)))

@@ -19,14 +19,13 @@ from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Result, Run
-from ortwatch.records.secrets import redact
 from ortwatch.records.trtexec import FLAGS_OPTION, Survey, Trial, Version
 from ortwatch.records.versions import numbers
 from ortwatch.targets.trtexec import MODEL_FOLDER, TIMES_FILE, TrtexecTarget, load_releases, release_named
 from ortwatch.tasks.compare_from_history import judge_from_history
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
-from ortwatch.tasks.judge import judge, known_secrets, without_secrets
+from ortwatch.tasks.judge import judge
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts import trtexec_causes as causes
@@ -103,7 +102,6 @@ def time_with_trtexec(context: Context, plan: Plan, surveyed: Surveyed) -> Measu
 def raise_for_refused_flag(context: Context, measured: Measured) -> None:
     """It is wrong input for a lone run, and only one target's trouble in a matrix."""
     if (trouble := measured.trouble) and trouble.code == "trtexec-flag-refused":
-        (trouble,) = without_secrets([trouble], context.request)
         message = "\n".join([trouble.message, *(f"Its log is {path}" for path in logs_of(context.uuid)[-1:])])
         raise InputError(trouble.code, message, trouble.fix, trouble.evidence)
 
@@ -169,7 +167,7 @@ class _Trials:
         if not causes.has_passed(trial, log):
             self._raise_unless_it_is_the_model(trial, log)
             failure = causes.model_failure(job.case.model, trial, log, job.model.timeout)
-            return Measurement(result, causes=(_redacted(failure),))
+            return Measurement(result, causes=(failure,))
         # A suite's files of samples can settle a size that the case doesn't name.
         inputs_hash = hashlib.sha256(shapes.encode()).hexdigest()
         result = replace(result, status="ok", inputs_hash=inputs_hash, load_ms=log.build_ms)
@@ -185,17 +183,12 @@ class _Trials:
         refusal = causes.refused_flag(log, surveyed.version, self._given, load_releases().flags)
         found = refusal or causes.host_trouble(log, surveyed.survey, load_signatures()) or causes.unusable(trial, log)
         if found:
-            raise MeasureError(found.code, found.message, found.fix, _redacted(found).evidence)
+            raise MeasureError(found.code, found.message, found.fix, found.evidence)
 
     def _keep(self, job: Job, trial: Trial) -> None:
-        log = redact(trial.log, known_secrets(self._context.request))
         try:
-            keep_log(self._context.uuid, f"{job.case.model} batch {job.case.batch}", log)
+            keep_log(self._context.uuid, f"{job.case.model} batch {job.case.batch}", trial.log)
         except OSError as error:
             message = f"trtexec's logs can't be kept in {log_folder(self._context.uuid)}: {error.strerror}."
             fix = "Set ORTWATCH_HOME to a folder that can be written."
             self.findings.append(Finding("trtexec-logs", "warning", message, fix))
-
-
-def _redacted(finding: Finding) -> Finding:
-    return replace(finding, evidence=finding.evidence and redact(finding.evidence))

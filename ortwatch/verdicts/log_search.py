@@ -110,6 +110,7 @@ def _line(text: str, start: int, end: int) -> tuple[str, str, str]:
 
 
 def _shorten(before: str, match: str, after: str) -> str:
+    before = redact(before)  # The cut could take away the name by which a secret is recognised.
     room = max(_EVIDENCE - len(match), 0)
     keep_before = max(room // 2, room - len(after))
     if len(before) > keep_before:

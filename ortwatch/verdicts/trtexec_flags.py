@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from ortwatch.records.finding import InputError
-from ortwatch.records.secrets import redact
+from ortwatch.records.secrets import redact_credentials
 from ortwatch.records.trtexec import Version
 
 FIRST_TIMED = (7, 1)
@@ -39,14 +39,14 @@ def check_flags(flags: Sequence[str]) -> None:
         name = flag.partition("=")[0]
         if not flag.startswith("-") or not flag.isprintable():
             fix = "Name models before the --, and join a flag to its value, as in --workspace=2000."
-            raise InputError("bad-flag", f"{redact(flag)!r} follows --, and is no flag for trtexec.", fix)
+            raise InputError("bad-flag", f"{flag!r} follows --, and is no flag for trtexec.", fix)
         if name in _OURS:
             raise InputError("bad-flag", f"{name} can't follow --: ortwatch decides that itself.", _OURS[name])
 
 
 def identity(flags: Sequence[str]) -> str:
     """Of a case. Any flag may change the times, unless it is known not to."""
-    return redact(shlex.join(sorted(flag for flag in flags if flag.partition("=")[0] not in _ONLY_REPORT)))
+    return redact_credentials(shlex.join(sorted(flag for flag in flags if flag.partition("=")[0] not in _ONLY_REPORT)))
 
 
 def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:

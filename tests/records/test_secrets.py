@@ -1,6 +1,8 @@
 import pytest
 
-from ortwatch.records.secrets import redact, redact_words, secrets_in
+from ortwatch.agent import variables
+from ortwatch.records.harmless import is_harmless
+from ortwatch.records.secrets import redact, redact_words
 
 
 @pytest.mark.parametrize(
@@ -20,15 +22,41 @@ from ortwatch.records.secrets import redact, redact_words, secrets_in
         "exec:env 'DB_PASSWORD=hunter2 hunter2' PGPASS=hunter2&hunter2 PASS=hunter2 python",
         'exec:podman run --creds me:hunter2 "--env=TOKEN=hunter2 hunter2" app python',
         "exec:tunnel -H 'Authorization: Bearer hunter2' --password 'a hunter2' python",
+        "exec:tunnel -H 'X-Api-Key: hunter2' --header 'X-Tenant: a hunter2' -H PRIVATE-TOKEN:hunter2 python",
+        'exec:tunnel -H "PRIVATE-TOKEN: hunter2" -H "Cookie: a=hunter2; b=hunter2" python',
+        "a label with PRIVATE-TOKEN: hunter2 and x-api-key: hunter2 inside",
+        "exec:tunnel -u me:hunter2 -ume:hunter2 --user=me:hunter2 --proxy-user 'me:a hunter2' python",
+        "exec:tunnel --key hunter2 --key=hunter2 --ssh-key 'a hunter2' python",
+        """exec:tunnel -d '{"user": "me", "password": "a \\" hunter2", "apiKey":"hunter2"}' python""",
+        r'exec:tunnel -d "{\"password\": \"a hunter2\"}" python',
+        "a label with {'secret': 'a hunter2'} inside",
+        "exec:env GITHUB_PAT=hunter2 COLOUR=hunter2 colour=hunter2 'SHADE=a hunter2' TINT=a'hunter2 hunter2' python",
+        "exec:docker run -eCOLOUR=hunter2 --env=COLOUR=hunter2 --export=PATH=/bin,COLOUR=hunter2 app python",
+        "exec:sh -c 'COLOUR=hunter2 exec python'",
+        "exec:sh -c 'docker login -u me -p hunter2 && python'",
+        "a label with GITHUB_PAT=hunter2 and COLOUR=hunter2 inside",
+        "a label with ghp_hunter2hunter2hunter2hunter2 inside",
+        "a trace:\n+ colour=a hunter2\n++ export SHADE='a\nhunter2'\n+ tint=hunter2\n+ curl hunter2\n+ exit 1",
     ],
 )
 def test_a_credential_is_hidden_and_the_rest_is_kept(text):
     assert "hunter2" not in redact(text)
+    assert redact(redact(text)) == redact(text)
     assert redact(text)[:10] + redact(text)[-6:] == text[:10] + text[-6:]
 
 
 @pytest.mark.parametrize(
-    "text", ["docker:registry.example:5000/app@sha256:abc", "token_type_ids=0 max_tokens=8 bypass=1"]
+    "text",
+    [
+        "docker:registry.example:5000/app@sha256:abc",
+        "token_type_ids=0 max_tokens=8 bypass=1",
+        "podman:localhost/face-auth:1.2",
+        "pip:onnxruntime==1.22.0 PyYAML==6.0 TF>=2 pytest-cookie==1.0",
+        "onnxruntime=1.22.0 ORT=1.22.0 branch=main COMMIT=0a1b2c3d4e5f",
+        "exec:env PATH=/opt/bin:$PATH OMP_NUM_THREADS=4 MODEL_DIR=/models DEBUG=1 python",
+        "exec:docker run -i -u 1000:1000 --user=0:0 app python -u",
+        "CUDNN failure 4: CUDNN_STATUS_INTERNAL_ERROR ; GPU=0 ; hostname=box ; Missing key: shape",
+    ],
 )
 def test_what_only_looks_like_one_is_left_alone(text):
     assert redact(text) == text
@@ -47,6 +75,24 @@ def test_an_arguments_secret_goes_on_to_its_end_or_is_the_next_argument():
     ]
 
 
-def test_a_secret_that_a_program_repeats_bare_is_hidden_unless_it_is_an_ordinary_word():
-    known = secrets_in(["TOKEN=hunter2", "--creds", "me:hunter3", "https://me:hunter%404@host", "PASSWORD=python"])
-    assert redact("python refused hunter2, me:hunter3 and hunter@4", known) == "python refused ***, *** and ***"
+def test_an_engines_variable_is_hidden_whatever_its_name():
+    words = ["--env=colour=a b", "-e", "SHADE=a b", "-eTINT=a b", "--env=OMP_NUM_THREADS=4", "--env=NAME"]
+    assert redact_words(words) == ["--env=colour=***", "-e", "SHADE=***", "-eTINT=***", *words[-2:]]
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        ("exec:env HF_TOKEN='a b' MODE=quick python3", "exec:env HF_TOKEN=*** MODE=quick python3"),
+        ("exec:sh -c 'env MODE=quick TOKEN=a'", "exec:sh -c 'env MODE=quick TOKEN=***"),
+        ("exec:env 'TOKEN=a b' URL=https://me:a@host python3", "exec:env 'TOKEN=***' URL=https://me:***@host python3"),
+        ("exec:tunnel -H 'Authorization: Bearer a' python3", "exec:tunnel -H 'Authorization: Bearer ***' python3"),
+    ],
+)
+def test_a_track_that_the_first_release_named_has_the_same_redacted_name(typed, stored):
+    assert redact(stored) == redact(typed)
+
+
+def test_the_variables_that_a_run_records_are_harmless():
+    names = [*variables.NAMES, *(f"{prefix}SETTING" for prefix in variables.PREFIXES)]
+    assert [name for name in names if not is_harmless(name, "some value")] == []
