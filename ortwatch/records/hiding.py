@@ -11,8 +11,10 @@ from ortwatch.records.known_secrets import Secret, cuts_in, known, known_names, 
 from ortwatch.records.request import Request
 from ortwatch.records.run import Result, Run
 from ortwatch.records.secrets import masked, redact, redact_axis, redact_credentials
+from ortwatch.records.sweep import Recipe
 
 T = TypeVar("T")
+_NEVER_SHOWN = (Request, Recipe)
 _secrets_in = lru_cache(maxsize=1024)(secrets_in)
 
 
@@ -63,7 +65,7 @@ class _Hider:
         if isinstance(value, Result):  # An export may have a million, and they hold only names and numbers.
             self._names.update((value.case.suite, value.case.model, value.case.provider))
             return value
-        if not hasattr(value, "__dataclass_fields__") or isinstance(value, Request):  # A request is never shown.
+        if not hasattr(value, "__dataclass_fields__") or isinstance(value, _NEVER_SHOWN):
             return value
         if id(value) not in self._done:  # Records that were one object stay one.
             is_run = hasattr(value, "changes") and hasattr(value, "decisions")  # A run or its summary.
@@ -94,35 +96,40 @@ class _Hider:
         return self.name(shown)
 
     def label(self, text: str) -> str:
-        return self.name(redact_credentials(text)) if self._in_matrix else self.typed(text)
+        return self.setting(text) if self._in_matrix else self.typed(text)
+
+    def setting(self, text: str) -> str:
+        return self.name(redact_credentials(text))
 
     def advice(self, text: str) -> str:
         """Treat ortwatch's own words, whose commands must still work. Only what is surely a secret is hidden."""
-        certain = [secret for secret in self._secrets if secret.is_credential and not secret.value.isalpha()]
-        return redact_credentials(self._without(certain, text))
+        certain = [secret for secret in self._secrets if secret.is_credential and not secret.is_plain]
+        return redact_credentials(self._without(certain, text, from_start=False))
 
     def message(self, text: str) -> str:
         """Treat ortwatch's words where they may quote a target."""
-        return redact_credentials(self._without(self._secrets, text, was_cut=len(text) >= 200))
+        return redact_credentials(self._without(self._secrets, text, from_start=False))
 
     def output(self, text: str) -> str:
-        return redact(self._without(self._secrets, text, was_cut=True))
+        return redact(self._without(self._secrets, text, from_start=True))
 
-    def _without(self, secrets: list[Secret], text: str, was_cut: bool = False) -> str:
+    def _without(self, secrets: list[Secret], text: str, from_start: bool) -> str:
+        """`from_start` says whether the text's own start may have been cut off."""
         for typed, shown in self._typed.items():
             text = text.replace(typed, shown)
-        cuts = cuts_in(text) if was_cut and secrets else ([], [])
+        cuts = cuts_in(text, from_start) if secrets else ([], [])
         found = ((secret, [*secret.spans(text), *secret.remnants(text, cuts)]) for secret in secrets)
         return masked(text, [span for secret, spans in found if spans and not self._is_name(secret) for span in spans])
 
     def _is_name(self, secret: Secret) -> bool:
-        return any(secret.value in name for name in self._names)
+        return any(secret.value in name and any(secret.spans(name)) for name in self._names)
 
 
 _TREATMENTS: dict[str, Callable[[_Hider, str], str]] = {
     **dict.fromkeys(["target", "given", "track", "tracks", "builds", "settings"], _Hider.typed),
-    **dict.fromkeys(["variables", "before", "after", "revision", "source", "version"], _Hider.typed),
+    **dict.fromkeys(["before", "after", "revision", "source", "version"], _Hider.typed),
     "label": _Hider.label,
+    "variables": _Hider.setting,
     "fix": _Hider.advice,
     **dict.fromkeys(["message", "detail", "no_gpu_reason"], _Hider.message),
     **dict.fromkeys(["evidence", "reason"], _Hider.output),

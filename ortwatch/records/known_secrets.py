@@ -18,11 +18,12 @@ _INSIDE_WORDS = 8
 _OUR_WORDS = re.compile(
     r"(?i)ortwatch|onnxruntime|python3?|docker|podman|nvidia|tensorrt|trtexec|openvino|webgpu|prefect|x86_64|aarch64"
     r"|models?|target|baseline|runtime|inference|container|default|warning|failed|latest|localhost|\w+ExecutionProvider"
+    r"|true|false|none|null|enabled|disabled"
 )
 # Shells, JSON and Python escape these characters, each in its own way.
 _ESCAPED = re.compile(r"""[^!-~]+|['"\\$`]+""")
 _ESCAPE = r"""(?:\\[0-7]{3}|\\u[0-9a-f]{4}|\\[nrtE]|[^!-~]|['"\\$`]){1,40}"""
-_AFTER_A_CUT = re.compile(r"\A|…|\[\.\.\.\]\n| bytes\]\n")
+_AFTER_A_CUT = re.compile(r"…|\[\.\.\.\]\n| bytes\]\n")
 _BEFORE_A_CUT = re.compile(r"(?<=.{200})$|(?=…|\n\[\.\.\.\]|\n\[ortwatch left out)", re.MULTILINE)
 
 
@@ -31,6 +32,11 @@ class Secret:
     value: str
     is_credential: bool
     """Whether its name or form says that it is a secret. Any other value may be an ordinary word."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Return whether the value is a word, a number or a version, which a command may hold by chance."""
+        return self.value.isalpha() or self.value.replace(".", "").isdecimal()
 
     def spans(self, text: str) -> Iterator[Span]:
         """Find the value in the text, however it is quoted."""
@@ -82,9 +88,10 @@ def learn_names(names: Iterable[str]) -> None:
     _names.update(names)
 
 
-def cuts_in(text: str) -> tuple[list[int], list[int]]:
+def cuts_in(text: str, from_start: bool) -> tuple[list[int], list[int]]:
     """Return the places where the text may start after a cut, and the places where it may have been cut short."""
-    return [match.end() for match in _AFTER_A_CUT.finditer(text)], [m.start() for m in _BEFORE_A_CUT.finditer(text)]
+    starts = [match.end() for match in _AFTER_A_CUT.finditer(text)]
+    return [0, *starts] if from_start else starts, [match.start() for match in _BEFORE_A_CUT.finditer(text)]
 
 
 def learn_variables(variables: Iterable[tuple[str, str]]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from ortwatch.records.environment import Image
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.known_secrets import learn_arguments, learn_variables
+from ortwatch.records.secrets import redact
 from ortwatch.targets import reference
 from ortwatch.targets.engine import Engine
 from ortwatch.targets.reference import Reference
@@ -30,8 +31,9 @@ class StoredImage:
     """None where the engine can't tell: Podman and containerd give a digest to an image that was built here too."""
 
     def record(self, name: str, digest: str | None, entry_point: str) -> Image:
-        keys = ("revision", "source", "version")
-        revision, source, version = (self.labels.get(f"org.opencontainers.image.{key}") or None for key in keys)
+        labels = (self.labels.get(f"org.opencontainers.image.{key}") for key in ("revision", "source", "version"))
+        # These are compared with the baseline's stored labels, so they must be redacted in the same way.
+        revision, source, version = (redact(label) if label else None for label in labels)
         return Image(name, self.id, digest, self.created, revision, source, version, entry_point)
 
 

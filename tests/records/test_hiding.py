@@ -62,9 +62,12 @@ def test_no_part_of_a_finding_repeats_a_secret_of_its_runs_target():
 
 
 def test_names_and_commands_survive_variables_with_the_same_values():
-    label, fix = "0a1b2c3d4e5f", "ortwatch accept 0a1b2c3d4e5f --model=detector # or set MY_SETTING=production"
+    label, fix = (
+        "0a1b2c3d4e5f",
+        "ortwatch accept 0a1b2c3d4e5f --model=detector # after 3600 s, or set MY_SETTING=production",
+    )
     values = ["detector", "nightly", label, "production", "outputs-differ", "accept", "1.22.0"]
-    learn_variables([*(("ANY", value) for value in values), ("DB_PASSWORD", "ortwatch")])
+    learn_variables([*(("ANY", value) for value in values), ("DB_PASSWORD", "ortwatch"), ("TOKEN_TTL", "3600")])
     case = Case("nightly", "detector", "cpu", 1)
     finding = Finding("outputs-differ", "error", f"detector differs in {label}, with 1.22.0.", fix, (case.title,))
     run = replace(
