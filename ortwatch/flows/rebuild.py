@@ -13,7 +13,7 @@ from ortwatch.targets.allow_list import AllowList
 from ortwatch.targets.baseline_tags import REPOSITORY
 from ortwatch.targets.engine import Engine
 from ortwatch.targets.reference import Reference
-from ortwatch.targets.stored_image import inspect
+from ortwatch.targets.stored_image import StoredImage, inspect
 
 MAX_LABEL = 200
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
@@ -50,14 +50,9 @@ def _read(event: str) -> Rebuild:
 
 
 def _pinned(allowed: AllowList, name: Reference, rebuild: Rebuild) -> str:
-    """The very build that was announced, though its tag may have moved on."""
+    """Return the very build that was announced, though its tag may have moved on."""
     if rebuild.id and (image := inspect(Engine(allowed.engine), rebuild.id)):
-        # An id could be any image's. It passes if it has, or had, an allowed name, or never had one that we can see.
-        names = [
-            each.text for each in (*image.tags, *image.digests, *image.former_tags) if each.repository != REPOSITORY
-        ]
-        if names and not any(map(allowed.admit, names)):
-            raise allowed.refusal(rebuild.id)
+        _require_name(image, name, allowed.engine)
         return rebuild.id
     if digest := rebuild.digest or name.digest:
         return f"{name.repository}@{digest}"
@@ -65,3 +60,18 @@ def _pinned(allowed: AllowList, name: Reference, rebuild: Rebuild) -> str:
         message = f"The worker's {allowed.engine} doesn't have {name.text} with the id {rebuild.id}."
         raise MeasureError("image-missing", message, "Push the image, and announce it as NAME@DIGEST.")
     return name.text
+
+
+def _require_name(image: StoredImage, name: Reference, engine: str) -> None:
+    """Refuse an image that neither has nor had a name in the announced repository, whose track it would be saved on."""
+    names = [each.text for each in (*image.tags, *image.digests, *image.former_tags) if each.repository != REPOSITORY]
+    if any(map(AllowList(engine, (name.repository or "",)).admit, names)):
+        return
+    why = "it belongs to another repository" if names else f"{engine} has no name for it, as when its tag has moved on"
+    message = f"The id {image.id} is not an image that may be measured as {name.repository}: {why}."
+    tag = f"{name.repository}:{image.id.removeprefix('sha256:')[:12]}"
+    fix = (
+        "Give each build a tag of its own, so that it keeps a name. "
+        f"If this image is yours: {engine} tag {image.id} {tag} && ortwatch trigger {tag}"
+    )
+    raise InputError("image-not-allowed", message, fix)

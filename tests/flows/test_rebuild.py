@@ -93,3 +93,28 @@ def test_an_id_holds_after_its_tag_moves_on_but_cant_stand_for_another_repositor
             applied({"image": tag, "id": DIGEST}, f"podman:{tag}")
     finally:
         Engine("podman").ask("rmi", tag, first)
+
+
+def test_on_docker_an_id_needs_a_name_in_the_announced_repository(docker_client):
+    prefix = f"localhost/ortwatch-tests/{uuid.uuid4().hex}"
+    docker, tag, ids = Engine("docker"), f"{prefix}/app:latest", []
+
+    def build(name):
+        ids.append(inspect(docker, build_image(name, "FROM scratch\nCOPY nonce /", {"nonce": uuid.uuid4().hex})).id)
+        return ids[-1]
+
+    def target(image, id):
+        return applied({"image": image, "id": id}, f"docker:{tag}", [f"{prefix}/*"]).target
+
+    try:
+        nameless, current, other = build(tag), build(tag), build(f"{prefix}/other:latest")
+        assert target(tag, current) == f"docker:{current}"
+        with pytest.raises(InputError, match="another repository"):
+            target(tag, other)
+        with pytest.raises(InputError, match="has no name for it") as refusal:
+            target(tag, nameless)
+        *_, image, name = refusal.value.finding.fix.partition(" && ")[0].split()
+        assert docker.ask("tag", image, name).ok
+        assert target(name, nameless) == target(tag, nameless) == f"docker:{nameless}"
+    finally:
+        Engine("podman").ask("rmi", "--force", *ids)
