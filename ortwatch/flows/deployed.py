@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from prefect import get_client
+from prefect import get_client, get_run_logger
 from prefect.artifacts import Artifact
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
@@ -21,6 +21,7 @@ from ortwatch.records.finding import InputError, OrtwatchError
 from ortwatch.records.hiding import hidden_error
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
+from ortwatch.records.secrets import redact
 from ortwatch.records.serial import dump
 
 OUTCOME = "ortwatch-outcome"
@@ -37,6 +38,12 @@ def end_with_the_worker() -> None:
 
     with suppress(AttributeError, OSError):  # Only Linux has it, and in a container of its own we have no parent.
         threading.Thread(target=wait, args=[os.pidfd_open(os.getppid())], daemon=True).start()
+
+
+def log_stage(text: str, done: int, total: int) -> None:
+    """Put each stage in the flow run's log, so that a wait for the host's lock can be seen. Timing logs nothing."""
+    if not total:
+        get_run_logger().info(redact(text))
 
 
 def is_overtaken(flow_run: FlowRun) -> bool:

@@ -122,7 +122,7 @@ def check_build(
         run = run_chain(
             request,
             step=caller.step,
-            progress=caller.progress,
+            progress=deployed.log_stage if context.flow_run.deployment_id else caller.progress,
             quiet=caller.quiet,
             outlets=[attach_table],
             station=station(),

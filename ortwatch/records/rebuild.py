@@ -21,6 +21,6 @@ class Rebuild:
     candidate: bool = False
     strict: bool = False
 
-    def event_id(self, repository: str, build: str) -> UUID:
-        """The same for each announcement of a build. A pull request's image is measured again when it is released."""
+    def key(self, repository: str, build: str) -> UUID:
+        """Return what every announcement of a build shares. A pull request's image is measured again at its release."""
         return uuid5(NAMESPACE_URL, json.dumps([EVENT, repository, build, self.candidate, self.strict]))

@@ -103,6 +103,7 @@ def test_trigger_gates_on_the_runs_code_and_a_build_is_measured_once(served, tmp
     good = served.ortwatch("trigger", image, "--wait", "--label=v1", "--json")
     assert (good.code, good.json["build"]["label"], good.results[0]["status"]) == (0, "v1", "ok")
     assert served.ortwatch("trigger", image, "--wait", "--json").json == good.json
+    eventually(lambda: any("Starting podman:" in log["message"] for log in served.api.post("logs/filter").json()))
 
     broken = served.ortwatch("trigger", served.build("app", BREAK), "--candidate", f"--report={tmp_path}/run.xml")
     assert (broken.code, "now-fails" in broken.stdout) == (1, True)

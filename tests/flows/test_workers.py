@@ -1,9 +1,13 @@
 """The files from `init`, deployed to a real server and run by real workers."""
 
+import json
+import math
 import re
+import secrets
 import sys
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -11,13 +15,21 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
+from ortwatch.flows.announce import announce, wait_for
+from ortwatch.flows.deployed import OUTCOME
 from ortwatch.flows.lasting_server import lasting_server
+from ortwatch.flows.launch import connected
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.progress import silent
+from ortwatch.records.rebuild import EVENT, EVENT_TEMPLATE, Rebuild
+from ortwatch.records.serial import dump
 from tests.support.builds import patched_python, with_each_session
 from tests.support.cache import output_of
-from tests.support.command import ortwatch
+from tests.support.command import ORTWATCH, ortwatch
 from tests.support.models import write_model
 from tests.support.prefect_api import prefect_api
 from tests.support.processes import eventually, is_alive, running
+from tests.support.records import a_run
 
 pytestmark = pytest.mark.slow
 
@@ -125,6 +137,96 @@ def test_a_night_that_cant_be_measured_and_a_night_with_no_run_are_both_noticed(
     ours = {"filter": {"event": {"prefix": ["ortwatch.track"]}}}
     events = eventually(lambda: api.post("events/filter", json=ours).json()["events"])
     assert [event["event"] for event in events] == ["ortwatch.track.unmeasured"]
+
+
+@pytest.fixture
+def listen(api):
+    """Adds a deployment that listens for rebuilds. No worker takes its flow runs, so the test decides how they end."""
+    flow, made = api.post("flows/", json={"name": "listening"}).json()["id"], []
+
+    def listen(name, **parameters):
+        body = {"name": name, "flow_id": flow, "parameters": {"target": "docker:registry.example/app", **parameters}}
+        deployment = api.post("deployments/", json=body).raise_for_status().json()["id"]
+        action = {"type": "run-deployment", "deployment_id": deployment, "parameters": {"event": EVENT_TEMPLATE}}
+        trigger = {"type": "event", "expect": [EVENT], "posture": "Reactive", "threshold": 1}
+        automation = api.post("automations/", json={"name": name, "trigger": trigger, "actions": [action]})
+        made.append(automation.raise_for_status().json()["id"])
+        return deployment
+
+    yield listen
+    for automation in made:
+        api.delete(f"automations/{automation}")
+    api.delete(f"flows/{flow}")
+
+
+@pytest.fixture
+def client(api):
+    with connected() as client:
+        yield client
+
+
+@pytest.fixture
+def rebuild():
+    digest = f"sha256:{secrets.token_hex()}"
+    return Rebuild(f"registry.example/app@{digest}", digest=digest)
+
+
+def end(api, flow_run, state, verdict=None):
+    if verdict:
+        data = json.dumps({"run": dump(a_run(verdict=verdict))})
+        api.post("artifacts/", json={"key": OUTCOME, "data": data, "flow_run_id": str(flow_run.id)}).raise_for_status()
+    api.post(f"flow_runs/{flow_run.id}/set_state", json={"state": {"type": state}, "force": True}).raise_for_status()
+
+
+def test_trigger_waits_for_a_deployment_that_was_added_since_the_build_passed(api, listen, client, rebuild, tmp_path):
+    listen("t4")
+    (passed,) = announce(client, rebuild, rebuild.digest).flow_runs
+    end(api, passed, "COMPLETED", "pass")
+    assert ortwatch("trigger", rebuild.image, "--wait").code == 0
+    listen("a100")
+    with running(*ORTWATCH, "trigger", rebuild.image, "--wait", log=tmp_path / "log") as trigger:
+        trigger.wait_until_it_says("Made the flow run")
+        on_a100, on_t4 = announce(client, rebuild, rebuild.digest).flow_runs
+        end(api, on_t4, "COMPLETED", "pass")
+        end(api, on_a100, "FAILED", "fail")
+        assert trigger.process.wait() == 1
+
+
+def test_a_flow_run_that_gave_no_verdict_is_never_reused(api, listen, client, rebuild, monkeypatch):
+    monkeypatch.setattr("ortwatch.flows.announce.RESEND_SECONDS", 5)
+    listen("t4")
+    api.delete(f"flow_runs/{announce(client, rebuild, rebuild.digest).flow_runs[0].id}")
+    seen = set()
+    for ending in [("CANCELLING",), ("CANCELLED",), ("CRASHED",), ("FAILED",), ("FAILED", "error"), ("FAILED", "fail")]:
+        announced = announce(client, rebuild, rebuild.digest)
+        (flow_run,) = announced.flow_runs
+        assert announced.is_new and flow_run.id not in seen
+        seen.add(flow_run.id)
+        end(api, flow_run, *ending)
+    assert not announce(client, rebuild, rebuild.digest).is_new
+    api.delete(f"flow_runs/{flow_run.id}")
+    with pytest.raises(MeasureError, match="was deleted"):
+        wait_for(client, flow_run, math.inf, silent)
+
+
+def test_a_new_label_or_a_changed_deployment_gets_a_new_run(api, listen, client, rebuild):
+    deployment = listen("t4", suites=["a.toml"])
+    labels = None, None, "<v1>", "<v1>", None, "v2"
+    announced = [announce(client, replace(rebuild, label=label), rebuild.digest) for label in labels]
+    assert [each.is_new for each in announced] == [True, False, True, False, False, True]
+    assert '"label": "v2"' in announced[-1].flow_runs[0].parameters["event"]
+    parameters = {"target": "docker:registry.example/app", "suites": ["b.toml"]}
+    api.patch(f"deployments/{deployment}", json={"parameters": parameters}).raise_for_status()
+    assert [announce(client, rebuild, rebuild.digest).is_new for _ in range(2)] == [True, False]
+
+
+def test_a_deleted_deployment_no_longer_counts_as_listening(api, listen, rebuild):
+    kept, deleted = listen("kept"), listen("deleted")
+    api.delete(f"deployments/{deleted}").raise_for_status()
+    outcome = ortwatch("trigger", rebuild.image, "--json")
+    assert outcome.code == 0
+    (flow_run,) = outcome.json["flow_runs"]
+    assert api.get(f"flow_runs/{flow_run}").json()["deployment_id"] == kept
 
 
 @pytest.mark.full
