@@ -11,6 +11,7 @@ from itertools import count
 import numpy as np
 from sqlalchemy import Connection, Select, Text, cast, select
 
+from ortwatch.db.assessments import read_assessment
 from ortwatch.db.database import Database
 from ortwatch.db.queries import ROWS_AT_ONCE, environment_of, read_cases, read_runs
 from ortwatch.db.schema import decisions, environments, findings, results, runs
@@ -21,7 +22,7 @@ from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.overview import Outcome, Overview, ResultTable, RunSummary, Standing
 from ortwatch.records.selection import Selection
-from ortwatch.verdicts.standings import deciding_runs, judge_line, lines_of, overnight_changes
+from ortwatch.verdicts.standings import judge_line, lines_of, overnight_changes
 
 _FIGURES = ("p50_ms", "p99_ms", "load_ms", "spread", "items_per_s", "ratio", "baseline_run")
 
@@ -49,7 +50,7 @@ def read_standing(
     now = datetime.now(UTC)
     # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
     judged_at = None if selection.builds else min(now, selection.until or now)
-    standing = judge_line(gpu, line, read_runs(connection, deciding_runs(line)), judged_at)
+    standing = judge_line(gpu, line, read_assessment(connection, line), judged_at)
     start = standing.runs.index(standing.since)
     if standing.health != "broken" or not start:
         return standing
@@ -64,13 +65,15 @@ def read_summaries(connection: Connection, selection: Selection) -> list[RunSumm
     # Most nights repeat their changes and findings, so JSON is read as text and each one is made once.
     change = cache(Change)
     changes = cache(lambda text: tuple(change(x["component"], x["before"], x["after"]) for x in json.loads(text)))
-    rows = connection.execute(chosen.add_columns(runs.c.environment, cast(runs.c.changes, Text)))
-    builds = {number: (known[digest], changes(text)) for number, digest, text in rows}
+    columns = runs.c.environment, cast(runs.c.changes, Text), runs.c.finished, runs.c.settings["margin"].as_float()
+    rows = {number: row for number, *row in connection.execute(chosen.add_columns(*columns))}
     found, decided = _read_findings(connection, chosen), _read_decisions(connection, chosen)
-    return [
-        RunSummary(head, *builds[head.number], tuple(found[head.number]), tuple(decided[head.number]))
-        for head in read_heads(connection, selection)
-    ]
+    summaries = []
+    for head in read_heads(connection, selection):
+        digest, text, finished, margin = rows[head.number]
+        said = tuple(found[head.number]), tuple(decided[head.number])
+        summaries.append(RunSummary(head, known[digest], changes(text), *said, finished, margin))
+    return summaries
 
 
 def _read_findings(connection: Connection, chosen: Select[int]) -> dict[int, list[Finding]]:

@@ -12,15 +12,12 @@ Kind = Literal["broke", "broke-differently", "recovered", "unmeasured", "unjudge
 
 @dataclass(frozen=True)
 class TrackState:
-    """Of one suite on a track, at one station. A track that has had no run is good."""
+    """How a line of runs is doing, as far as a change in it is news. A track that has had no run is good."""
 
     health: Health = "good"
     faults: tuple[str, ...] = ()
     """What a broken track has wrong, each as `CODE` or `CODE on PROVIDER`, sorted."""
-    slow_cases: tuple[str, ...] = ()
-    """The titles of the cases that were last seen to be slower."""
-    unjudged_nights: tuple[str, ...] = ()
-    """The latest dates in a row on which cases ran and none was judged on speed."""
+    host_slower: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,10 @@ class Notice:
     """The work pool that ran it."""
     before: TrackState = TrackState()
     """What its receiver last heard."""
+    still_open: tuple[str, ...] = ()
+    """The faults of earlier runs that this one has neither repeated nor ended, each with its run."""
+    gpu: str | None = None
+    """The model of GPU whose state this is."""
 
 
 Messenger = Callable[[Notice], None]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from ortwatch.records.decision import Decision
 from ortwatch.records.environment import Change, Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.notice import Health
-from ortwatch.records.run import Outputs, Speed, Status
+from ortwatch.records.run import Outputs, Run, Speed, Status
 from ortwatch.records.selection import Selection
 from ortwatch.records.trend import RunHead, Trend
 
@@ -27,6 +27,17 @@ class RunSummary:
     changes: tuple[Change, ...]
     findings: tuple[Finding, ...]
     decisions: tuple[Decision, ...]
+    finished: datetime
+    margin: float | None
+    """The suite's `[speed] margin`. None for a run of release 0.1, or one that measured nothing."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """Summarise a run that is at hand. One that the history doesn't have gets the number 0."""
+        names = run.purpose, run.suite, run.target, run.track, run.host, run.verdict
+        head = RunHead(run.number or 0, run.started, *names, run.build.id, run.build.label, run.imported, run.excluded)
+        margin = run.settings.get("margin")
+        return cls(head, run.environment, run.changes, run.findings, run.decisions, run.finished, margin)
 
 
 class Outcome(NamedTuple):
@@ -64,6 +75,8 @@ class Standing:
     health: Health
     cause: int
     """The run whose findings explain the health."""
+    errors: tuple[Finding, ...]
+    """The errors of `cause` that still stand, each with only the cases that it still stands for."""
     since: int
     """The first of the runs in a row that ended as `cause` did."""
     changes: tuple[Change, ...] | None

@@ -23,7 +23,15 @@ _WIDTH = 240
 
 def title(notice: Notice) -> str:
     station = f" on {notice.station}" if notice.station else ""
-    return _line(f"ortwatch: {notice.run.track}{station} {_HEADLINES[notice.kind]}")
+    return _line(f"ortwatch: {notice.run.track}{station} {_headline(notice)}")
+
+
+def _headline(notice: Notice) -> str:
+    if notice.kind == "unjudged" and notice.run.verdict != "pass":
+        return "may have got worse: a regression couldn't be ruled out"
+    if notice.kind.startswith("broke") and notice.run.verdict != "fail":
+        return "is still broken"
+    return _HEADLINES[notice.kind]
 
 
 def body(notice: Notice) -> str:
@@ -32,6 +40,8 @@ def body(notice: Notice) -> str:
     lines = [closing_line(run), f"{run.suite} on {run.target}{f', build {build}' if build else ''}, host {run.host}"]
     if notice.before.faults:
         lines.append(f"Before: {_some(notice.before.faults)}")
+    if notice.still_open:
+        lines.append(f"Not shown to be mended: {_some(notice.still_open)}")
     for finding in _worst(notice):
         lines += ["", *_finding(finding)]
     lines += ["", *_ending(run)]
@@ -41,12 +51,12 @@ def body(notice: Notice) -> str:
 def _worst(notice: Notice) -> list[Finding]:
     """One finding for each code, since six models that lack one library have one fix."""
     findings = notice.run.findings
-    if notice.kind == "unjudged":
+    if notice.kind == "unjudged" and notice.run.verdict == "pass":
         chosen = [each for each in findings if each.code in _WHY_UNJUDGED]
     else:
         chosen = [each for each in findings if each.severity == "error"]
     by_code: dict[str, Finding] = {}
-    for finding in chosen:
+    for finding in sorted(chosen, key=lambda finding: finding.code != "host-slower"):
         by_code.setdefault(finding.code, finding)
     return list(by_code.values())[:_MOST]
 

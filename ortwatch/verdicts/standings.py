@@ -1,29 +1,26 @@
-"""How each track is doing today, from its runs alone."""
+"""How each track is doing today, as the reports show it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import reduce
 from itertools import pairwise, takewhile
 
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
-from ortwatch.records.notice import TrackState
 from ortwatch.records.overview import RunSummary, Standing
-from ortwatch.records.run import Run
+from ortwatch.records.run import Run, Verdict
 from ortwatch.records.suite import JOINED_BY
 from ortwatch.verdicts.changes import changes_between_runs
-from ortwatch.verdicts.track_state import UNJUDGED_NIGHTS, next_state
+from ortwatch.verdicts.track_state import UNJUDGED_NIGHTS, Assessment
 
 _DAYS_REMEMBERED = 15
 _FEWEST_DAYS = 4
-_FEWEST_RUNS = 20
 
 
 def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunSummary]]]:
     """The runs that set a state, by track, suite and GPU, so that a good night on one GPU hides no fault on another."""
     suites: dict[tuple[str, str], list[RunSummary]] = {}
-    for run in runs:
+    for run in sorted(runs, key=_age):
         if run.head.purpose == "tracked" and not run.head.excluded:
             suites.setdefault((run.head.track, run.head.suite), []).append(run)
     lines: dict[tuple[str, str, str | None], list[RunSummary]] = {}
@@ -31,14 +28,19 @@ def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunS
         for run, gpu in zip(some, _gpus(some), strict=True):
             lines.setdefault((track, suite, gpu), []).append(run)
     # `run a b` is a line of the suite "a + b". It takes over from the line of `run a`, and the other way round.
-    by_age = sorted(lines, key=lambda key: lines[key][-1].head.started)
+    by_age = sorted(lines, key=lambda key: _age(lines[key][-1]))
     latest = {(key[0], part, key[2]): key for key in by_age for part in key[1].split(JOINED_BY)}
     current = {key: line for key, line in lines.items() if key in latest.values()}
     for track, suite, gpu in lines.keys() - current.keys():
         for heir in {latest[track, part, gpu] for part in suite.split(JOINED_BY)}:
             joined = [*lines[track, suite, gpu], *current[heir]]
-            current[heir] = sorted(joined, key=lambda run: (run.head.started, run.head.number))
+            current[heir] = sorted(joined, key=_age)
     return ((gpu, line) for (_, _, gpu), line in current.items())
+
+
+def _age(run: RunSummary) -> tuple[datetime, int]:
+    """A run that waited for the host's lock may have started before one that was measured first."""
+    return run.finished, run.head.number
 
 
 def _gpus(runs: Sequence[RunSummary]) -> Iterator[str | None]:
@@ -56,24 +58,22 @@ def _gpu(run: RunSummary) -> str | None:
     return run.environment.gpus[0].name if run.environment.gpus else None
 
 
-def deciding_runs(line: Sequence[RunSummary]) -> list[int]:
-    """The last few, and all of the last few nights. A state follows from those, and reading runs in full is slow."""
-    days = [run.head.started.astimezone(UTC).date() for run in line]
-    start = days.index(sorted(set(days))[-UNJUDGED_NIGHTS:][0])
-    return [run.head.number for run in line[-max(len(line) - start, _FEWEST_RUNS) :]]
-
-
-def judge_line(gpu: str | None, line: Sequence[RunSummary], latest: Sequence[Run], now: datetime | None) -> Standing:
-    """`latest` are its `deciding_runs` in full. Without `now`, it isn't asked whether the line has stopped."""
-    health = reduce(next_state, latest, TrackState()).health
-    # A slowdown outlasts the nights that are too noisy to tell, so the last run of a broken line may have passed.
-    cause = max(index for index, run in enumerate(line) if health != "broken" or run.head.verdict == "fail")
+def judge_line(gpu: str | None, line: Sequence[RunSummary], assessment: Assessment, now: datetime | None) -> Standing:
+    """Without `now`, it isn't asked whether the line has stopped."""
+    cause = [run.head.number for run in line].index(assessment.cause.head.number)
+    standing = {(fault.finding, fault.title) for fault in assessment.errors if fault.run is assessment.cause}
+    errors = [
+        replace(finding, cases=tuple(title for title in finding.cases if (finding, title) in standing))
+        for finding in assessment.cause.findings
+        if any((finding, title) in standing for title in finding.cases or [None])
+    ]
     alike = takewhile(lambda index: _ending(line[index]) == _ending(line[cause]), range(cause, -1, -1))
     return Standing(
         gpu=gpu,
         runs=tuple(run.head.number for run in line),
-        health=health,
+        health=assessment.state.health,
         cause=line[cause].head.number,
+        errors=tuple(errors),
         since=line[min(alike)].head.number,
         changes=None,
         missed_interval=missed_interval([run.head.started for run in line], now) if now else None,
@@ -85,8 +85,8 @@ def _ending(run: RunSummary) -> tuple[str, set[str]]:
 
 
 def as_verdict(standing: Standing, cause: Run) -> Run:
-    """The run that explains a standing, for a report that has only verdicts. An old or unjudged pass is none."""
-    if cause.verdict != "pass":
+    """Return the run that explains a standing, with the standing's verdict, for a report that has only verdicts."""
+    if (cause := _after_decisions(standing, cause)).verdict != "pass":
         return cause
     if standing.missed_interval:
         message = f"The track {cause.track} has stopped running. Its last run passed, on {cause.started:%Y-%m-%d}."
@@ -97,6 +97,29 @@ def as_verdict(standing: Standing, cause: Run) -> Run:
     else:
         return cause
     return replace(cause, verdict="error", findings=(finding, *cause.findings))
+
+
+def _after_decisions(standing: Standing, cause: Run) -> Run:
+    """Return the run with the errors that no longer stand as warnings, and their cases as passed or skipped."""
+    errors = [finding for finding in cause.findings if finding.severity == "error"]
+    if tuple(errors) == standing.errors:
+        return cause
+    open_cases = {title for finding in standing.errors for title in finding.cases}
+    kept = {(finding.code, finding.message) for finding in standing.errors}
+    ended = [
+        replace(finding, severity="warning", fix="None is needed: it has since been accepted, retired or mended.")
+        for finding in errors
+        if (finding.code, finding.message) not in kept
+    ]
+    results = [
+        result
+        if result.case.title in open_cases
+        else replace(result, passed=result.status == "ok", status="ok" if result.status == "ok" else "skipped")
+        for result in cause.results
+    ]
+    others = [finding for finding in cause.findings if finding.severity != "error"]
+    verdict: Verdict = "fail" if standing.health == "broken" else "error" if standing.errors else "pass"
+    return replace(cause, verdict=verdict, results=tuple(results), findings=(*standing.errors, *ended, *others))
 
 
 def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:

@@ -1,13 +1,26 @@
-"""Follows a track's state from run to run, and says which changes are news."""
+"""Derives a track's state from its runs and people's decisions, and says which changes of it are news."""
 
-from datetime import UTC
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date
 
+from ortwatch.records.decision import CaseDecision
 from ortwatch.records.notice import Health, Kind, TrackState
-from ortwatch.records.run import Run
+from ortwatch.records.overview import RunSummary
+from ortwatch.verdicts.faults import (
+    DOUBTS,
+    Fault,
+    Results,
+    faults_of,
+    has_speed_verdict,
+    is_decided,
+    is_undecided,
+    is_unmeasured,
+    last_faults,
+    open_faults,
+)
 
 UNJUDGED_NIGHTS = 3
-_JUDGED = ("same", "slower", "faster")
-_NOT_THE_TARGETS = ("history-unreachable", "baselines-unread")
 _KINDS: dict[Health, Kind] = {
     "good": "recovered",
     "broken": "broke",
@@ -16,53 +29,64 @@ _KINDS: dict[Health, Kind] = {
 }
 
 
-def next_state(state: TrackState, run: Run) -> TrackState:
-    if run.verdict == "error" and {each.code for each in run.findings if each.severity == "error"} != {"unjudged"}:
-        return TrackState("unmeasured")
-    faults, slow_cases = _faults(run), _slow_cases(run)
-    if not slow_cases and _is_undecided(state.slow_cases, run):
-        # A night that is too noisy to tell is no recovery, or a slowdown would be announced after each such night.
-        faults |= {fault for fault in state.faults if fault.startswith("slower on ")}
-        slow_cases = state.slow_cases
-    nights = _unjudged_nights(state, run)
-    if len(nights) >= UNJUDGED_NIGHTS:
-        return TrackState("unjudged", unjudged_nights=nights)
-    return TrackState(
-        "broken" if faults or run.verdict == "fail" else "good", tuple(sorted(faults)), slow_cases, nights
-    )
+@dataclass(frozen=True)
+class Assessment:
+    state: TrackState
+    cause: RunSummary
+    """The latest run whose findings explain the state."""
+    errors: tuple[Fault, ...]
+    """Those that still stand, from any run."""
+
+
+def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> Assessment:
+    """Return the state after a line of runs, oldest first. Notifications and every kind of report use this one."""
+    last, faults = line[-1], open_faults(line, results, decisions)
+    names = tuple(sorted({fault.name for fault in faults}))
+    if is_unmeasured(last):
+        return Assessment(TrackState("unmeasured"), last, (*faults, *faults_of(last)))
+    # Each run settles anew what couldn't be ruled out, so only the last one's doubts count.
+    doubts = [
+        fault for fault in faults_of(last) if fault.finding.code in DOUBTS and not is_decided(fault, results, decisions)
+    ]
+    host_slower = any(doubt.finding.code == "host-slower" for doubt in doubts)
+    if faults:
+        return Assessment(TrackState("broken", names, host_slower), faults[-1].run, (*faults, *doubts))
+    if last.head.verdict == "fail" and not last_faults(
+        [last]
+    ):  # A case failed, and the suite made its error a warning.
+        return Assessment(TrackState("broken", (), host_slower), last, tuple(doubts))
+    if doubts or len(_nights_unjudged(line, results, decisions)) >= UNJUDGED_NIGHTS:
+        return Assessment(TrackState("unjudged", (), host_slower), last, tuple(doubts))
+    return Assessment(TrackState(), last, ())
 
 
 def news(told: TrackState, state: TrackState) -> Kind | None:
-    """What to tell someone who last heard of `told`."""
+    """Return what to tell someone who last heard of `told`."""
     if state.health != told.health:
         return _KINDS[state.health]
-    return "broke-differently" if state.faults != told.faults else None
+    if state.faults != told.faults:
+        return "broke-differently"
+    return "unjudged" if state.host_slower and not told.host_slower else None
 
 
-def _faults(run: Run) -> set[str]:
-    if run.verdict != "fail":
-        return set()
-    providers = {result.case.title: result.case.provider for result in run.results}
-    return {
-        f"{finding.code} on {providers[title]}" if title in providers else finding.code
-        for finding in run.findings
-        if finding.severity == "error" and finding.code not in _NOT_THE_TARGETS
-        for title in finding.cases or [""]
-    }
+def last_nights(line: Sequence[RunSummary]) -> list[RunSummary]:
+    """Return the runs of the last few dates, all of whose results `assess` needs."""
+    first = sorted(set(map(_night, line)))[-UNJUDGED_NIGHTS:][0]
+    return [run for run in line if _night(run) >= first]
 
 
-def _slow_cases(run: Run) -> tuple[str, ...]:
-    slower = [each for each in run.findings if (each.code, each.severity) == ("slower", "error")]
-    return tuple(title for finding in slower for title in finding.cases)
+def _nights_unjudged(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> set[date]:
+    """Return the latest dates in a row on which runs passed, or were undecided, with no verdict on speed."""
+    accepted, nights = {decision.run for decision in decisions if decision.action == "accept"}, set()
+    for run in reversed(last_nights(line)):
+        cases = [result for some in results.get(run.head.number, {}).values() for result in some]
+        if not (run.head.verdict == "pass" or is_undecided(run)) or run.head.number in accepted:
+            break
+        if any(has_speed_verdict(run, result) for result in cases):
+            break
+        nights.add(_night(run))
+    return nights
 
 
-def _is_undecided(titles: tuple[str, ...], run: Run) -> bool:
-    speeds = {result.speed for result in run.results if result.case.title in titles}
-    return "inconclusive" in speeds and speeds.isdisjoint(_JUDGED)
-
-
-def _unjudged_nights(state: TrackState, run: Run) -> tuple[str, ...]:
-    if run.verdict == "fail" or any(result.speed in _JUDGED for result in run.results):
-        return ()
-    tonight = run.started.astimezone(UTC).date().isoformat()
-    return tuple(sorted({*state.unjudged_nights, tonight})[-UNJUDGED_NIGHTS:])
+def _night(run: RunSummary) -> date:
+    return run.head.started.astimezone(UTC).date()

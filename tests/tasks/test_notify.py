@@ -13,6 +13,7 @@ from ortwatch.targets.connection import Connection
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.publish import publish
 from tests.support import command
+from tests.support.builds import patched_python, wrong_by
 from tests.support.chain import suite_of
 from tests.support.models import DOUBLE
 from tests.support.receiver import receiving
@@ -48,6 +49,22 @@ def test_three_failing_nights_and_a_recovery_send_exactly_two_messages(receiver,
     assert (broke["type"], recovered["type"]) == ("failure", "success")
     assert "outputs-differ" in broke["message"] and "Cases: cpu m batch 1\nFix: " in broke["message"]
     assert "Before: outputs-differ on cpu" in recovered["message"]
+
+
+def test_an_accepted_build_is_good_at_once_and_recovers_with_its_next_run(receiver, cpu_python, tmp_path):
+    suite = suite_of(tmp_path, 'batches = 1\nproviders = "cpu"\nspeed.gate = []\nspeed.budget = 0.2', m=DOUBLE)
+    wrong = patched_python(cpu_python, tmp_path / "build", wrong_by(0.5))
+
+    def night(python):
+        return run_chain(Request((str(suite),), f"python:{python}", track="app")).verdict
+
+    assert [night(cpu_python), night(wrong)] == ["pass", "fail"]
+    assert command.ortwatch("accept", "last").code == 0
+    assert command.ortwatch("report", f"--out={tmp_path}/state.md", f"--out={tmp_path}/state.xml").code == 0
+    assert (tmp_path / "state.md").read_text().startswith("### ortwatch pass")
+    assert 'failures="0" errors="0"' in (tmp_path / "state.xml").read_text()
+    assert night(wrong) == "pass"
+    assert receiver.titles == ["ortwatch: app broke", "ortwatch: app recovered"]
 
 
 def test_a_direct_run_that_cannot_start_its_target_says_so(receiver, tmp_path):

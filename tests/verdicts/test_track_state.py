@@ -1,73 +1,224 @@
+"""A track's state, as notifications, the page and the JUnit report all give it from one history."""
+
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+from xml.etree import ElementTree
 
+import pytest
+
+from ortwatch.db.database import Database
+from ortwatch.db.decisions import accept_run, exclude_run
+from ortwatch.db.latest import latest_runs
+from ortwatch.db.overview import read_overview
+from ortwatch.db.track_states import claim_notice, settle_notice
+from ortwatch.db.writes import save_run
+from ortwatch.records.environment import Build, Environment, Gpu
 from ortwatch.records.finding import Finding
-from ortwatch.records.notice import TrackState
-from ortwatch.verdicts.track_state import news, next_state
+from ortwatch.records.selection import Selection
+from ortwatch.report.junit import runs_junit
+from ortwatch.report.message import body, title
 from tests.support.records import a_result, a_run
 
-
-def failing(code, *results, message=""):
-    finding = Finding(code, "error", message, cases=tuple(result.case.title for result in results))
-    return a_run(*results, verdict="fail", findings=(finding,))
+START = datetime(2020, 1, 1, tzinfo=UTC)
+ACCEPT = "Undo it, or: ortwatch accept 0123abcd"
 
 
-GOOD = a_run(a_result(speed="same"))
+def fine(model="m", **fields):
+    return a_result(model, **{"speed": "same", "outputs": "match", "baseline_run": 1, **fields})
+
+
+def failing(code, *results, also=(), fix=None, verdict="fail"):
+    finding = Finding(code, "error", "", fix, tuple(result.case.title for result in results))
+    return a_run(*(replace(each, passed=False) for each in results), *also, verdict=verdict, findings=(finding,))
+
+
+def undecided(code):
+    return failing(code, fine(speed="inconclusive"), verdict="error")
+
+
+def of_build(run, letter):
+    return replace(run, build=Build("sha256:" + letter * 64))
+
+
 FIRST = a_run(a_result(speed="no-baseline"))
-UNSURE = a_run(a_result(speed="inconclusive"))
-SLOW = failing("slower", a_result(speed="slower"))
-CRASHED = failing("crashed", a_result(status="failed"))
-UNMEASURED = a_run(verdict="error", findings=(Finding("image-missing", "error", ""),))
+GOOD = a_run(fine())
+UNBOUNDED = a_run(fine(speed="inconclusive"))  # Release 0.1 passed these.
+BOUNDED = replace(UNBOUNDED, settings={"margin": 0.1})
+SLOW = failing("slower", fine(speed="slower"))
+WRONG = failing("outputs-differ", fine(outputs="differ"), fix=ACCEPT)
+CRASHED = failing("crashed", a_result(status="failed", baseline_run=1))
+LOST_CUDA = failing("provider-lost", a_result(provider="cuda", status="failed", baseline_run=1), also=[fine()])
+UNMEASURED = failing("image-missing", verdict="error")
 
 
-def heard(*runs, hours_apart=24):
-    state, kinds = TrackState(), []
-    for step, run in enumerate(runs):
-        started = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=step * hours_apart)
-        told, state = state, next_state(state, replace(run, started=started))
-        kinds.append(news(told, state))
-    return kinds
+class Track:
+    def __init__(self, database):
+        self.database, self.runs, self.notice = database, [], None
+
+    def save(self, run, hours_apart=24):
+        time = self.runs[-1].started + timedelta(hours=hours_apart) if self.runs else START
+        self.runs.append(save_run(self.database, replace(run, uuid=str(uuid4()), started=time, finished=time)))
+        return self.runs[-1]
+
+    def hears(self, *runs, hours_apart=24):
+        kinds = []
+        for run in runs:
+            if notice := claim_notice(self.database, self.save(run, hours_apart), None, "chat", START):
+                settle_notice(self.database, notice, "chat", True)
+                self.notice = notice
+            kinds.append(notice and notice.kind)
+        return kinds
+
+    def accept(self, number, *models, retire=False):
+        accept_run(self.database, self.runs[number - 1], models, retire, None)
+
+    @property
+    def health(self):
+        """What the page says, which the JUnit report must agree with."""
+        selection = Selection(until=self.runs[-1].started + timedelta(seconds=1))
+        (standing,) = read_overview(self.database, selection).standings
+        (suite,) = ElementTree.fromstring(runs_junit(latest_runs(self.database, selection)))
+        assert (suite.get("failures") == suite.get("errors") == "0") == (standing.health == "good")
+        return standing.health
 
 
-def test_a_first_pass_and_good_nights_say_nothing():
-    assert heard(FIRST, GOOD, GOOD) == [None, None, None]
+@pytest.fixture
+def track(tmp_path):
+    """It starts with a baseline for m and n on the CPU, and for m on CUDA."""
+    track = Track(Database(str(tmp_path / "history.db")))
+    cases = [a_result(), a_result("n"), a_result(provider="cuda")]
+    assert track.hears(a_run(*(replace(case, speed="same") for case in cases))) == [None]
+    return track
 
 
-def test_three_failing_nights_and_a_recovery_are_two_pieces_of_news():
-    assert heard(CRASHED, CRASHED, CRASHED, FIRST) == ["broke", None, None, "recovered"]
+RELAXED = replace(
+    BOUNDED,
+    results=(fine(speed="inconclusive", ratio=1.5, ratio_interval=(0.9, 2.5)),),
+    findings=(Finding("speed-inconclusive", "warning", "", cases=(fine().case.title,)),),
+)
+STORIES = {
+    "good nights say nothing": ([GOOD, BOUNDED, BOUNDED, BOUNDED], "- - - -", "good"),
+    "a fault is told once": ([CRASHED, CRASHED, CRASHED, FIRST], "broke - - recovered", "good"),
+    "another code is news": ([CRASHED, failing("hung", *CRASHED.results), CRASHED], "broke differs differs", "broken"),
+    "one more slow case is no news": ([SLOW, failing("slower", fine(), fine("n"))], "broke -", "broken"),
+    "an outage is told once": ([UNMEASURED, UNMEASURED, GOOD], "unmeasured - recovered", "good"),
+    "an outage ends no slowdown": ([SLOW, UNMEASURED, UNBOUNDED], "broke unmeasured broke", "broken"),
+    "an undecided run ends no slowdown": ([SLOW, undecided("speed-inconclusive"), SLOW], "broke - -", "broken"),
+    "a month of noise ends no slowdown": ([SLOW, *[UNBOUNDED] * 30], "broke" + " -" * 30, "broken"),
+    "a relaxed rule ends no slowdown": ([SLOW, RELAXED], "broke -", "broken"),
+    "a bound ends a slowdown": ([SLOW, BOUNDED], "broke recovered", "good"),
+    "identity ends a slowdown": ([SLOW, a_run(fine(compared_by="identity"))], "broke recovered", "good"),
+    "old evidence counts": ([LOST_CUDA, a_run(fine(provider="cuda")), *[GOOD] * 4], "broke recovered - - - -", "good"),
+    "each slow case needs evidence": ([failing("slower", fine(), fine("n")), GOOD], "broke -", "broken"),
+    "a crash hides no slowdown": ([SLOW, CRASHED, UNBOUNDED], "broke differs differs", "broken"),
+    "unchecked outputs end no difference": ([WRONG, a_run(fine(outputs="unchecked"))], "broke -", "broken"),
+    "uncompared outputs end no difference": ([WRONG, undecided("outputs-uncompared")], "broke -", "broken"),
+    "matching outputs end a difference": ([WRONG, UNBOUNDED], "broke recovered", "good"),
+    "a first run ends no growth": ([failing("memory-grew", fine()), FIRST, GOOD], "broke - recovered", "good"),
+    "fewer providers are no recovery": ([LOST_CUDA, GOOD], "broke -", "broken"),
+    "a case that never worked can be dropped": (
+        [failing("provider-not-in-build", a_result(provider="openvino", status="failed"), also=[fine()]), GOOD],
+        "broke recovered",
+        "good",
+    ),
+    "a fault of the whole run ends when it runs": ([failing("no-runtime"), GOOD], "broke recovered", "good"),
+    "an undecided run is news at once": ([undecided("speed-inconclusive")] * 2, "unjudged -", "unjudged"),
+    "an undecided run is no recovery": ([CRASHED, undecided("unjudged"), GOOD], "broke unjudged recovered", "good"),
+    "a slower host is always news": (
+        [undecided("speed-inconclusive"), undecided("host-slower"), SLOW, undecided("host-slower")],
+        "unjudged unjudged broke unjudged",
+        "broken",
+    ),
+    "three nights without a verdict are news": ([UNBOUNDED] * 4, "- - unjudged -", "unjudged"),
+    "those nights come in a row": ([UNBOUNDED, UNBOUNDED, GOOD, UNBOUNDED], "- - - -", "good"),
+}
 
 
-def test_another_code_or_provider_is_a_different_break():
-    on_cuda = failing("crashed", a_result(provider="cuda", status="failed"))
-    assert heard(SLOW, CRASHED, on_cuda, failing("crashed")) == ["broke", *["broke-differently"] * 3]
+@pytest.mark.parametrize(("runs", "news", "health"), STORIES.values(), ids=STORIES)
+def test_only_evidence_ends_a_fault(track, runs, news, health):
+    heard = [(kind or "-").replace("broke-differently", "differs") for kind in track.hears(*runs)]
+    assert (heard, track.health) == (news.split(), health)
 
 
-def test_other_ratios_one_more_slow_case_or_a_warning_are_no_news():
-    more = failing("slower", a_result(speed="slower"), a_result("n", speed="slower"), message="+20%")
-    warned = replace(more, findings=(*more.findings, Finding("memory-grew", "warning", "")))
-    assert heard(SLOW, more, warned) == ["broke", None, None]
+def test_nights_are_dates_and_not_runs(track):
+    assert set(track.hears(*[UNBOUNDED] * 5, hours_apart=8)) == {None}
 
 
-def test_a_night_too_noisy_to_tell_is_no_recovery_from_a_slowdown():
-    others_fine = a_run(a_result(speed="inconclusive"), a_result("n", speed="same"))
-    assert heard(SLOW, UNSURE, SLOW, others_fine, GOOD) == ["broke", None, None, None, "recovered"]
+def test_a_message_names_the_fault_that_its_run_could_not_check(track):
+    track.hears(SLOW, UNMEASURED, undecided("speed-inconclusive"))
+    assert title(track.notice) == "ortwatch: track is still broken"
+    assert "Not shown to be mended: slower on cpu in run 2" in body(track.notice)
 
 
-def test_a_track_that_cannot_be_measured_says_so_once():
-    assert heard(GOOD, UNMEASURED, UNMEASURED, GOOD) == [None, "unmeasured", None, "recovered"]
-    assert heard(SLOW, UNMEASURED, SLOW) == ["broke", "unmeasured", "broke"]
+@pytest.mark.parametrize("run", [SLOW, WRONG, failing("memory-grew", fine()), undecided("host-slower")])
+@pytest.mark.parametrize("accepted", [2, 3])
+def test_accepting_any_run_of_the_build_mends_the_track_at_once(track, run, accepted):
+    track.hears(of_build(run, "b"), of_build(run, "b"))
+    track.accept(accepted)
+    assert (track.health, track.hears(UNBOUNDED), track.health) == ("good", ["recovered"], "good")
 
 
-def test_three_nights_without_a_verdict_on_speed_are_news_once():
-    assert heard(GOOD, UNSURE, UNSURE, UNSURE, UNSURE, GOOD) == [None, None, None, "unjudged", None, "recovered"]
+def test_a_regression_after_an_accepted_one_is_news(track):
+    track.hears(SLOW)
+    track.accept(2)
+    assert track.hears(*[failing("slower", fine(speed="slower", baseline_run=2))] * 2) == ["broke", None]
 
 
-def test_nights_are_dates_in_a_row_and_not_runs():
-    assert set(heard(*[UNSURE] * 6, hours_apart=8)) == {None}
-    assert set(heard(UNSURE, UNSURE, GOOD, UNSURE, UNSURE)) == {None}
+@pytest.mark.parametrize(
+    ("runs", "accepted"),
+    [
+        ([SLOW], 1),
+        ([of_build(SLOW, "b"), of_build(SLOW, "c")], 2),
+        ([failing("outputs-differ", fine(outputs="differ"), fix="Widen `tolerance`.")], 2),
+        ([LOST_CUDA], 2),
+    ],
+    ids=["the old baseline", "another build", "not the expected values", "a case that failed"],
+)
+def test_an_accept_that_mends_nothing_leaves_the_track_broken(track, runs, accepted):
+    track.hears(*runs)
+    track.accept(accepted)
+    assert track.health == "broken"
 
 
-def test_a_strict_run_that_lacks_only_a_verdict_is_unjudged_and_not_unmeasured():
-    strict = replace(UNSURE, verdict="error", findings=(Finding("unjudged", "error", ""),))
-    assert heard(strict, strict, strict) == [None, None, "unjudged"]
-    assert heard(replace(strict, findings=strict.findings + UNMEASURED.findings)) == ["unmeasured"]
+def test_accepting_one_model_leaves_the_others_fault(track):
+    track.hears(failing("slower", fine(), fine("n")))
+    track.accept(2, "m")
+    assert track.health == "broken"
+    (reported,) = latest_runs(track.database, Selection())
+    assert [result.passed for result in reported.results] == [True, False]
+    track.accept(2, "n")
+    assert track.health == "good"
+
+
+def test_accepting_a_candidate_of_the_same_build_counts(track):
+    track.save(replace(of_build(SLOW, "b"), purpose="candidate"))
+    track.hears(of_build(SLOW, "b"))
+    track.accept(2)
+    assert track.health == "good"
+
+
+@pytest.mark.parametrize(("run", "models"), [(LOST_CUDA, ()), (failing("model-gone", also=[fine()]), ("n",))])
+def test_retiring_what_was_lost_mends_the_track(track, run, models):
+    track.hears(run)
+    track.accept(2)
+    assert track.health == "broken"
+    track.accept(2, *models, retire=True)
+    assert track.health == "good"
+
+
+def test_excluding_a_run_ends_its_faults_and_undoes_its_accept(track):
+    track.hears(SLOW, SLOW)
+    track.accept(3)
+    exclude_run(track.database, track.runs[2], undo=False, reason=None)
+    assert track.health == "broken"
+    exclude_run(track.database, track.runs[1], undo=False, reason=None)
+    assert (track.health, track.hears(UNBOUNDED)) == ("good", ["recovered"])
+
+
+def test_a_pass_on_another_gpu_is_no_recovery(track):
+    def on(gpu, run):
+        return replace(run, environment=Environment(gpus=(Gpu(gpu),)))
+
+    runs = on("T4", CRASHED), on("L4", GOOD), on("T4", CRASHED), on("T4", GOOD)
+    assert track.hears(*runs) == ["broke", None, None, "recovered"]

@@ -82,6 +82,7 @@ class _Writer:
             "runs": standing.runs,
             "health": standing.health,
             "cause": standing.cause,
+            "errors": [self.finding(finding) for finding in standing.errors],
             "since": standing.since,
             "changes": None if standing.changes is None else self._changes(standing.changes),
             "missedDays": standing.missed_interval and standing.missed_interval.days,

@@ -67,6 +67,7 @@ function standingOf(stored, pools) {
     runs,
     latest: runs.at(-1),
     cause: report.byNumber.get(stored.cause),
+    errors: stored.errors.map((finding) => pools.findings[finding]),
     since: report.byNumber.get(stored.since),
     changes: stored.changes && pools.changes(stored.changes),
   };

@@ -114,23 +114,32 @@ function whyStopped({ latest, missedDays }) {
   );
 }
 
-function whyTroubled({ health, cause, since, changes, runs }) {
-  const warnings = findingCodes(cause.findings);
-  if (health === "good")
-    return warnings.length > 0 && facts([["Warnings", el("a.codes", { href: runHref(cause) }, warnings)]]);
-  const said = errorsFirst(cause.findings).filter((each) => health === "unjudged" || each.severity === "error");
+function whyTroubled({ health, cause, errors: said, since, changes, runs, latest }) {
+  const codes = (label, findings) => {
+    const shown = findingCodes(findings);
+    return [label, shown.length > 0 && el("a.codes", { href: runHref(cause) }, shown)];
+  };
+  if (health === "good") {
+    const rows = [
+      codes("Accepted", cause.findings.filter((each) => each.severity === "error")),
+      codes("Warnings", cause.findings.filter((each) => each.severity !== "error")),
+    ];
+    return rows.some(([, shown]) => shown) && facts(rows);
+  }
   const brief = (finding) => el("p.brief", el("code", finding.code), " ", finding.message);
-  if (health === "unjudged")
+  if (health === "unjudged" && !said.length)
     return [
       el("p", "Its cases run, but none has had a verdict on speed for three nights."),
-      said.slice(0, 1).map(brief),
+      errorsFirst(cause.findings).slice(0, 1).map(brief),
     ];
+  const retire = `If its cases were dropped on purpose: ortwatch accept ${latest.number} --retire`;
   const count = runs.length - runs.indexOf(since);
   return [
     said.slice(0, 1).map(brief),
     facts([
       ["Fix", said[0] && fixText(said[0])],
-      ["Also", said.length > 1 && el("a.codes", { href: runHref(cause) }, findingCodes(said.slice(1)))],
+      codes("Also", said.slice(1)),
+      ["Still open", cause !== latest && `No later run has shown that this is mended. ${retire}`],
       ["Since", [runLink(since), `, ${day(since.time)}`, count > 1 && el("span.muted", ` · ${counted(count, "run")}`)]],
       ["Changed", changes && briefChanges(changes, 2)],
     ]),
