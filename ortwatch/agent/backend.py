@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Protocol
+from typing import Any, Callable, NamedTuple, Protocol, Sequence
 
 from .frames import Message
 from .tensors import Tensors
@@ -23,9 +23,12 @@ class Settings(NamedTuple):
     """A value of ONNX Runtime's GraphOptimizationLevel."""
     mode: str
     outputs: dict[str, int]
-    """The tensor outputs to return, with their element types (0 where the model doesn't say)."""
+    """The outputs to return, with their element types (0 where the model doesn't say)."""
     profile: str | None
     """Where the name of the profile's file starts, if there is to be one."""
+    containers: Sequence[str] = ()
+    """The outputs that are sequences, maps or optionals. They are returned as `containers.flatten` gives them."""
+    has_optional: bool = False
 
     @property
     def device_id(self) -> int:

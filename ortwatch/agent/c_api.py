@@ -11,7 +11,7 @@ from typing import Callable
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
 from .c_api_cuda import CudaMemory
 from .c_api_table import Api, Handle, string_array
-from .c_api_values import Copy, allocate, fill, from_value, to_value
+from .c_api_values import Copy, allocate, fill, read_outputs, to_value
 from .frames import Message
 from .tensors import STRING, Tensors
 
@@ -93,7 +93,7 @@ class CSession:
         if self._settings.mode == "device":
             return self._bound_call(values)
         call = _HostCall(self._api, self._session, values, self._all_outputs)
-        return Call(call.run, lambda _: call.outputs(list(self._settings.outputs)))
+        return Call(call.run, lambda _: call.outputs(self._settings))
 
     def _prepare_graph(self, feed: Tensors) -> Call:
         """A CUDA graph reads the buffers that it was captured with, so each later feed is copied into them."""
@@ -118,19 +118,22 @@ class CSession:
         for name, value in inputs.items():
             api.call("BindInput", binding, name.encode(), value)  # This copies it to the device, now.
         # Other providers needn't implement a sync. Their outputs come back to the host, which does wait for the work.
+        host, containers = self._memory(None), [name.encode() for name in self._settings.containers]
         for name, element in self._settings.outputs.items():
-            memory = self._memory(None if element == STRING else self._gpu)
-            api.call("BindOutputToDevice", binding, name.encode(), memory)
+            on_host = element == STRING or name in self._settings.containers
+            api.call("BindOutputToDevice", binding, name.encode(), host if on_host else self._memory(self._gpu))
         api.call("SynchronizeBoundInputs", binding)
         run_with_binding = partial(api.functions["RunWithBinding"], session, None, binding)
         synchronise = partial(api.functions["SynchronizeBoundOutputs"], binding)
 
         def run() -> None:
+            for container in containers:  # A bound sequence would keep the last run's items, and grow.
+                api.call("BindOutputToDevice", binding, container, host)
             status = run_with_binding() or synchronise()
             if status:
                 raise api.error(status)
 
-        return Call(run, _bound_outputs(api, binding, list(self._settings.outputs), self._copy))
+        return Call(run, _bound_outputs(api, binding, self._settings, self._copy))
 
     def _memory(self, gpu: int | None) -> Handle:
         name = b"Cpu" if gpu is None else b"Cuda"
@@ -141,13 +144,13 @@ class CSession:
         return ctypes.memmove if self._gpu is None else CudaMemory(self._gpu).copy
 
 
-def _bound_outputs(api: Api, binding: Handle, names: list[str], copy: Copy) -> Callable[[object], Tensors]:
+def _bound_outputs(api: Api, binding: Handle, settings: Settings, copy: Copy) -> Callable[[object], Tensors]:
     def outputs(_: object) -> Tensors:
         addresses, count = POINTER(c_size_t)(), c_size_t()
         api.call("GetBoundOutputValues", binding, api.allocator, byref(addresses), byref(count))
         values = [api.own("Value", address) for address in addresses[: count.value]]
         api.call("AllocatorFree", api.allocator, addresses)
-        return {name: from_value(api, value, copy) for name, value in zip(names, values)}
+        return read_outputs(api, dict(zip(settings.outputs, values)), settings, copy)
 
     return outputs
 
@@ -170,8 +173,8 @@ class _HostCall:
         if status:
             raise self._api.error(status)
 
-    def outputs(self, wanted: list[str]) -> Tensors:
-        return {name: from_value(self._api, self._results[self._names.index(name)]) for name in wanted}
+    def outputs(self, settings: Settings) -> Tensors:
+        return read_outputs(self._api, dict(zip(self._names, self._results)), settings)
 
     def _release_results(self) -> None:
         results = self._results

@@ -7,9 +7,12 @@ import math
 from ctypes import c_int, c_int64
 from typing import Any, Callable
 
+from .backend import Settings
 from .c_api_table import Api, Handle
-from .tensors import STRING, Tensor, byte_size
+from .containers import Map, flatten
+from .tensors import STRING, Tensor, Tensors, byte_size
 
+_SEQUENCE, _MAP = 2, 3
 Copy = Callable[[Any, Any, int], object]
 """Like memmove: to where, from where, and how many bytes."""
 
@@ -52,6 +55,31 @@ def from_value(api: Api, value: Handle | int, copy: Copy = ctypes.memmove) -> Te
     if data:
         copy(ctypes.byref(ctypes.c_char.from_buffer(data)), api.get("GetTensorMutableData", value), len(data))
     return Tensor(element, shape, data)
+
+
+def read_outputs(api: Api, values: dict[str, Any], settings: Settings, copy: Copy = ctypes.memmove) -> Tensors:
+    """Read the outputs that the settings ask for. `copy` is for tensors, since containers are always on the host."""
+    tensors = {}
+    for name, element in settings.outputs.items():
+        if name in settings.containers:
+            tensors.update(flatten(name, _from_container(api, values[name]), element))
+        else:
+            tensors[name] = from_value(api, values[name], copy)
+    return tensors
+
+
+def _from_container(api: Api, value: Handle | int) -> Tensor | Map | list[Any] | None:
+    if not value or not api.get("HasValue", value, kind=c_int):
+        return None
+    kind = api.get("GetValueType", value, kind=c_int)
+    if kind not in (_SEQUENCE, _MAP):
+        return from_value(api, value)
+    count = api.get("GetValueCount", value)
+    parts = (api.own("Value", api.get("GetValue", value, index, api.allocator)) for index in range(count))
+    if kind == _SEQUENCE:
+        return [_from_container(api, part) for part in parts]
+    keys, values = (from_value(api, part) for part in parts)  # A map is a std::map, so its keys are in order.
+    return Map(keys.strings() if keys.element == STRING else list(memoryview(keys.data).cast("q")), values)
 
 
 def _string(api: Api, value: Handle | int, index: int) -> str:

@@ -11,10 +11,10 @@ from typing import Iterator, NamedTuple
 
 from .frames import Message
 from .protobuf import Malformed, Proto, Truncated
+from .randomness import GENERATORS, random_outputs
 
 _NOT_TENSORS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional"}
 SHAPE_READERS = ("Shape", "Size")
-_RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
 _HALVES = (10, 16)
 _INT64 = 7
 _LISTS = {7, 8, 9}
@@ -40,10 +40,8 @@ class Graph(NamedTuple):
     """Each node's name in a profile, and whether it computes on data rather than on shapes and constants."""
     half: bool
     """Whether it computes in 16-bit floating point."""
-    random: bool
-    """Whether it draws random numbers."""
-    training_modes: list[str]
-    """The values that make a Dropout draw them too, unless they are false."""
+    random_outputs: list[str]
+    """The outputs that depend on a random operator."""
 
 
 def read_graph(path: str) -> Graph:
@@ -92,27 +90,13 @@ def _read_model(model: Proto, starts_well: bool) -> tuple[Graph, dict[str, int]]
             external=sorted(sizes),
             nodes=list(_classify(graph, set())),
             half=any(element in _HALVES for element in elements),
-            random=any(node.text(4) in _RANDOM for node in nodes),
-            training_modes=_training_modes(graph, nodes),
+            random_outputs=random_outputs(model, nodes, _attributes),
         ), sizes
     except (Malformed, RecursionError) as error:
         if starts_well:
             cause = "is truncated: it ends" if isinstance(error, Truncated) else "is damaged: it stops making sense"
             raise BadModel(f"{cause} in the middle of the model", _DOWNLOAD_AGAIN) from None
         raise BadModel("is not an ONNX model", "Name an .onnx file, a folder of them, or a .toml suite.") from None
-
-
-def _training_modes(graph: Proto, nodes: list[Proto]) -> list[str]:
-    """Each Dropout's third input, unless that is a constant false."""
-    modes = {name for node in nodes if node.text(4) == "Dropout" for name in node.texts(1)[2:] if name}
-    if not modes:
-        return []
-    constants = [(tensor.text(8), tensor) for tensor in graph.messages(5)]
-    for node in nodes:
-        if node.text(4) == "Constant":
-            constants += [(node.text(2), tensor) for each in _attributes(node) for tensor in each.messages(5)]
-    values = {name: tensor.text(9) or tensor.text(5) for name, tensor in constants if name in modes}
-    return sorted(name for name in modes if values.get(name) != "\0")
 
 
 def _weight_names(graph: Proto) -> set[str]:
@@ -125,10 +109,20 @@ def _value(value: Proto) -> Message:
     tensor = kind and kind.message(1)
     if tensor is None:
         names = (name for number, name in _NOT_TENSORS.items() if kind and kind.message(number))
-        return {"name": value.text(1), "kind": next(names, "tensor"), "element": 0, "shape": None}
+        return {"name": value.text(1), "kind": next(names, "tensor"), "element": _inner_element(kind), "shape": None}
     shape = tensor.message(2)
     dims = shape and [_dimension(dim) for dim in shape.messages(1)]
     return {"name": value.text(1), "kind": "tensor", "element": tensor.integer(1) or 0, "shape": dims}
+
+
+def _inner_element(kind: Proto | None) -> int:
+    """Return the type of the values inside a sequence, map or optional, or 0."""
+    if kind is None:
+        return 0
+    for number, inner in ((4, 1), (5, 2), (9, 1)):
+        for container in kind.messages(number):
+            return _inner_element(container.message(inner))
+    return next((tensor.integer(1) or 0 for tensor in kind.messages(1)), 0)
 
 
 def _dimension(dim: Proto) -> int | str:
@@ -179,7 +173,7 @@ def _makes_data(node: Proto) -> bool:
     """Out of a shape alone. PyTorch's `expand` does its shape arithmetic with a ConstantOfShape of int64."""
     if node.text(4) == "ConstantOfShape":
         return not any(value.integer(2) == _INT64 for each in _attributes(node) for value in each.messages(5))
-    return node.text(4) in _RANDOM
+    return node.text(4) in GENERATORS
 
 
 def _classify(graph: Proto, outer: set[str]) -> Iterator[tuple[str, bool]]:

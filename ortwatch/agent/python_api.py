@@ -13,8 +13,9 @@ import numpy as np
 import onnxruntime as ort
 
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
+from .containers import Map, flatten
 from .frames import Message
-from .tensors import ELEMENT_BY_NAME, ELEMENTS, FOUR_BITS, NOT_IN_NUMPY, STRING, Tensor, Tensors, byte_size
+from .tensors import ELEMENT_BY_NAME, ELEMENTS, FLOAT, FOUR_BITS, NOT_IN_NUMPY, STRING, Tensor, Tensors, byte_size
 
 _PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu"}
 _DEVICES = {CUDA: "cuda", TENSORRT: "cuda", WEBGPU: "webgpu"}
@@ -93,7 +94,8 @@ class PythonSession:
         elements = [tensor.element for tensor in feed.values()] + list(self._settings.outputs.values())
         if any(element in NOT_IN_NUMPY for element in elements):
             values = {name: _to_value(tensor) for name, tensor in feed.items()}
-            return Call(partial(self._session.run_with_ort_values, self._names, values), self._from_values)
+            run = partial(self._session.run_with_ort_values, self._names, values)
+            return Call(run, partial(self._from_values, values))
         arrays = {name: _to_array(tensor) for name, tensor in feed.items()}
         return Call(partial(self._session.run, None, arrays), self._from_arrays)
 
@@ -115,8 +117,9 @@ class PythonSession:
         return call
 
     def _bound_call(self, binding: Any, inputs: dict[str, Any]) -> Call:
+        containers = self._settings.containers
         for name in self._names:
-            binding.bind_output(name, self._device, self._device_id)
+            binding.bind_output(name, *(("cpu", 0) if name in containers else (self._device, self._device_id)))
         binding.synchronize_inputs()
         # A plugin provider needn't implement a sync, and WebGPU's returns at once. Only a copy back waits for the work.
         has_sync = self._settings.provider in (CPU, CUDA, TENSORRT)
@@ -124,18 +127,40 @@ class PythonSession:
         run_with_binding = self._session.run_with_iobinding
 
         def run() -> object:
+            for name in containers:  # A bound sequence would keep the last run's items, and grow.
+                binding.bind_output(name)
             run_with_binding(binding)
             finish()
             return inputs  # The binding doesn't keep their memory alive; this does.
 
-        return Call(run, lambda _: dict(zip(self._names, map(_from_array, binding.copy_outputs_to_cpu()))))
+        return Call(run, partial(self._from_binding, binding))
+
+    def _from_binding(self, binding: Any, inputs: dict[str, Any]) -> Tensors:
+        if self._settings.has_optional:
+            # The package crashes on a bound optional that holds nothing, so a plain run fetches the outputs.
+            return self._read(dict(zip(self._names, self._session.run(self._names, inputs))))
+        return self._read(dict(zip(self._names, binding.copy_outputs_to_cpu())))
 
     def _from_arrays(self, arrays: list[Any]) -> Tensors:
         by_name = dict(zip((output.name for output in self._session.get_outputs()), arrays))
-        return {name: _from_array(by_name[name]) for name in self._names}
+        return self._read({name: by_name[name] for name in self._names})
 
-    def _from_values(self, values: list[Any]) -> Tensors:
-        return dict(zip(self._names, map(_from_value, values)))
+    def _from_values(self, inputs: dict[str, Any], values: list[Any]) -> Tensors:
+        """The package can't look into a value that is no tensor, so a plain run fetches those outputs."""
+        containers = list(self._settings.containers)
+        tensors = {name: _from_value(value) for name, value in zip(self._names, values) if name not in containers}
+        fetched = self._session.run(containers, inputs) if containers else []
+        return {**tensors, **self._read(dict(zip(containers, fetched)))}
+
+    def _read(self, results: dict[str, Any]) -> Tensors:
+        tensors = {}
+        for name, result in results.items():
+            if name in self._settings.containers:
+                element = self._settings.outputs[name]
+                tensors.update(flatten(name, _from_container(result, element), element))
+            else:
+                tensors[name] = _from_array(result)
+        return tensors
 
 
 def _to_array(tensor: Tensor) -> Any:
@@ -163,6 +188,15 @@ def _from_array(array: Any) -> Tensor:
     if array.dtype.kind in "OU":
         return Tensor.of_strings(array.shape, array.ravel().tolist())
     return Tensor(ELEMENT_BY_NAME[array.dtype.name], array.shape, array.tobytes())
+
+
+def _from_container(result: Any, element: int) -> Tensor | Map | list[Any] | None:
+    if isinstance(result, list):
+        return [_from_container(item, element) for item in result]
+    if isinstance(result, dict):  # Its values have become Python's own numbers, and get their type back.
+        keys = sorted(result)
+        return Map(keys, _from_array(np.array([result[key] for key in keys], ELEMENTS[element or FLOAT][0])))
+    return None if result is None else _from_array(result)
 
 
 def _from_value(value: Any) -> Tensor:

@@ -61,8 +61,8 @@ class Supervisor:
             return {"bad_model": {"code": error.code, "cause": error.cause, "fix": error.fix}}, b""
         paths = files.model_files(path, graph.external)
         digest = files.model_hash([files.file_hash(each, self._meanwhile) for each in paths.values()])
-        signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half, "random": graph.random}
-        return {"files": paths, "hash": digest, "training_modes": graph.training_modes, **signature}, b""
+        signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half}
+        return {"files": paths, "hash": digest, "random_outputs": graph.random_outputs, **signature}, b""
 
     def find(self, blob: Blob, command: list[str] | None) -> Reply:
         """Look for the ONNX Runtime of an image's command, or else of this Python."""

@@ -8,10 +8,10 @@ from typing import Dict, NamedTuple, Sequence
 
 from .frames import Blob, Message
 
-STRING = 8
+FLOAT, STRING = 1, 8
 # ONNX's TensorProto.DataType: the name that NumPy or ml_dtypes gives it, and the bytes of one element.
 ELEMENTS = {
-    1: ("float32", 4),
+    FLOAT: ("float32", 4),
     2: ("uint8", 1),
     3: ("int8", 1),
     4: ("uint16", 2),

@@ -34,8 +34,14 @@ def element_of(array: Array) -> int | None:
     return STRING if array.dtype.kind in "OUST" else ELEMENT_BY_NAME.get(array.dtype.name)
 
 
-def is_readable(value: Value) -> bool:
+def is_tensor(value: Value) -> bool:
     return value.kind == "tensor" and value.element in (0, *ELEMENTS)
+
+
+def is_readable(value: Value) -> bool:
+    """ONNX Runtime's Python package can open a sequence, map or optional only if NumPy has the type inside it."""
+    in_numpy = value.element in (0, *ELEMENTS) and value.element not in NOT_IN_NUMPY
+    return is_tensor(value) or (value.kind in ("sequence", "map", "optional") and in_numpy)
 
 
 def with_lost_type(array: Array, element: int) -> Array:

@@ -42,13 +42,17 @@ class Made:
     constant: bool | int | float | None = None
     samples = 1
 
+    @property
+    def is_random(self) -> bool:
+        return self._fill() is None
+
     def size(self, batch: int) -> int:
         return math.prod(self._shape(batch)) * dtype_of(self.element).itemsize
 
     def take(self, start: int, batch: int) -> Array:
         shape, dtype = self._shape(batch), dtype_of(self.element)
-        if self.constant is not None:
-            return np.full(shape, self.constant, dtype)
+        if not self.is_random:
+            return np.full(shape, self._fill(), dtype)
         # Of NumPy's generators, only RandomState promises the same numbers in every release.
         random = np.random.RandomState(zlib.crc32(self.name.encode()))
         if self.element == STRING:
@@ -56,13 +60,17 @@ class Made:
             return np.array(words, dtype=object).reshape(shape)
         if "float" in dtype.name:
             return np.asarray(random.random_sample(shape)).astype(dtype)
-        if "mask" in self.name.lower() or not shape:
-            return np.ones(shape, dtype)
-        if "type" in self.name.lower():  # RoBERTa has a single token type.
-            return np.zeros(shape, dtype)
         # Bytes of rank four are pixels. Other integers may be indices or masks, for which only 0 and 1 are always safe.
         highest = 255 if dtype == np.uint8 and len(shape) >= 4 else 1
         return random.randint(0, highest + 1, shape, np.int64).astype(dtype)
+
+    def _fill(self) -> bool | int | float | None:
+        """Return the one value that fills this input, if it has one."""
+        if self.constant is not None or self.element == STRING or "float" in dtype_of(self.element).name:
+            return self.constant
+        if "mask" in self.name.lower() or not self.shape:
+            return 1
+        return 0 if "type" in self.name.lower() else None  # RoBERTa has a single token type.
 
     def _shape(self, batch: int) -> tuple[int, ...]:
         return tuple(batch if axis == self.axis else size for axis, size in enumerate(self.shape))

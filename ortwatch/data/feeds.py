@@ -38,6 +38,8 @@ class Feeds:
     batches: tuple[int, ...]
     read: Callable[[], tuple[SampleSet, ...]]
     guessed_dims: dict[str, int] = field(default_factory=dict)
+    generated: bool = False
+    """Whether any input is filled with random values, which the model may never meet in use."""
 
     def all(self, batch: int) -> Iterator[Feed]:
         """Enough feeds to hold every sample."""

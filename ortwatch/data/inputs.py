@@ -37,7 +37,8 @@ def fit_inputs(model: Model, file: ModelFile) -> Feeds:
     if (size := max(sum(column.size(batch) for column in each.inputs.values()) for each in sets)) > MAX_BYTES:
         message = f"{model.origin}: a batch of {batch:,} for {model.name} takes {size / (1 << 30):,.1f} GB."
         raise InputError("too-large", message, f"Lower the batch or `dims`; the limit is {MAX_BYTES >> 30} GB.")
-    return Feeds(fitter.batches, lambda: _read_sets(model, file)[1], fitter.guessed)
+    generated = any(isinstance(column, Made) and column.is_random for column in sets[0].inputs.values())
+    return Feeds(fitter.batches, lambda: _read_sets(model, file)[1], fitter.guessed, generated)
 
 
 def _read_sets(model: Model, file: ModelFile) -> tuple["_Fitter", tuple[SampleSet, ...]]:
@@ -53,8 +54,8 @@ def readable_outputs(file: ModelFile) -> list[Value]:
     return [value for value in file.outputs if is_readable(value)]
 
 
-def is_random(model: Model, file: ModelFile) -> bool:
-    return file.random or any(model.inputs.get(name) != 0 for name in file.training_modes)
+def unreadable_outputs(file: ModelFile) -> list[str]:
+    return [value.name for value in file.outputs if not is_readable(value)]
 
 
 def _refuse_unsupported(model: Model, file: ModelFile) -> None:
@@ -71,7 +72,8 @@ def _refuse_unsupported(model: Model, file: ModelFile) -> None:
 def _refuse_unbindable(model: Model, file: ModelFile) -> None:
     """ONNX Runtime's Python package can't copy these types to or from a device, which is no fault of the target's."""
     modes = [mode for mode in model.modes if mode in ("device", "cuda-graph")]
-    values = [value for value in (*file.inputs, *file.outputs) if value.element in (STRING, *NOT_IN_NUMPY)]
+    tensors = [value for value in (*file.inputs, *file.outputs) if value.kind == "tensor"]
+    values = [value for value in tensors if value.element in (STRING, *NOT_IN_NUMPY)]
     if modes and values:
         what = f"{values[0].name!r} of {model.name} is {type_name(values[0].element)}"
         message = f"{model.origin}: {what}, which is unsupported in the mode {modes[0]}."

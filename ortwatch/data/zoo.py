@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ortwatch.data.arrays import Array, is_readable, read_tensor_proto
+from ortwatch.data.arrays import Array, is_tensor, read_tensor_proto
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import ModelFile, Value
 
@@ -26,10 +26,10 @@ def _read(folder: Path, role: str, values: Sequence[Value]) -> Files:
     if len(paths) > len(values):
         message = f"{folder} has {len(paths)} {role} files, and the model has {len(values)} {role}s."
         raise InputError("input-name-mismatch", message, "Keep each model's test data in a folder of its own.")
-    by_position = {value.name: path for value, path in zip(values, paths, strict=False) if is_readable(value)}
+    by_position = {value.name: path for value, path in zip(values, paths, strict=False) if is_tensor(value)}
     tensors = {name: (path, *read_tensor_proto(path)) for name, path in by_position.items()}
     own_names = {own for _, own, _ in tensors.values()}
-    named = len(own_names) == len(tensors) and own_names <= {value.name for value in values if is_readable(value)}
+    named = len(own_names) == len(tensors) and own_names <= {value.name for value in values if is_tensor(value)}
     return {own if named else name: (path, array) for name, (path, own, array) in tensors.items()}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.measure.job import Job, companions, loaded_together
-from ortwatch.measure.outputs import Answers, check_against_cpu, check_answers, collect_answers
+from ortwatch.measure.outputs import Answers, check_against_cpu, check_answers, collect_answers, find_random
 from ortwatch.measure.session import Session
 from ortwatch.records.environment import Environment
 from ortwatch.records.measurement import Failure, Measurement, Placement
@@ -70,9 +70,7 @@ def _measure_group(
                 announce(current)
                 result = _time(sessions[current], group[current], hardware(current.case, environment))
                 answers[current] = collect_answers(sessions[current])
-                measured[current] = check_answers(current, Measurement(result), answers[current])
-                if current.case.provider == "cpu":
-                    del answers[current]  # They may be large, and only other providers are checked against the CPU.
+                measured[current] = Measurement(result)
             note_loaded_libraries(agent)
             for current in sessions:
                 sessions[current].close()
@@ -80,10 +78,18 @@ def _measure_group(
             to_load.remove(current)
             answers.pop(current, None)
             measured[current] = failed(current, error.failure, environment)
-    return {
-        job: check_against_cpu(agent, job, measured[job], answers[job]) if job in answers else measured[job]
-        for job in group
-    }
+    for job in list(answers):
+        measured[job] = _check_outputs(agent, environment, measured[job], answers.pop(job))
+    return {job: measured[job] for job in group}
+
+
+def _check_outputs(agent: Agent, environment: Environment, measurement: Measurement, answers: Answers) -> Measurement:
+    try:
+        answers = find_random(agent, answers)
+    except ChildFailed as error:
+        return failed(answers.job, error.failure, environment)
+    measurement = check_answers(measurement, answers)
+    return measurement if answers.job.case.provider == "cpu" else check_against_cpu(agent, measurement, answers)
 
 
 def _time(session: Session, placement: Placement, hardware: str) -> Result:

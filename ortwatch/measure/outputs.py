@@ -1,82 +1,130 @@
-"""Runs every sample of a case, and checks the answers against the suite's and the CPU's."""
+"""Runs every sample of a case, and checks the answers against the suite's, the CPU's or another build's."""
 
 import hashlib
+import time
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ortwatch.agent import tensors
 from ortwatch.data.arrays import Array, to_wire
 from ortwatch.data.feeds import Feed
-from ortwatch.data.inputs import is_random
+from ortwatch.data.inputs import unreadable_outputs
 from ortwatch.measure.job import Job
 from ortwatch.measure.session import Session
 from ortwatch.measure.spool import Spool
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Allowance, Check, Measurement
+from ortwatch.records.model_file import LAYOUT, output_of
 from ortwatch.targets.agent import Agent, ChildFailed
 from ortwatch.verdicts import outputs
+from ortwatch.verdicts.not_finite import not_finite_finding, unexpected_not_finite
 from ortwatch.verdicts.sketch import make_sketch
+
+REPEATS, REPEAT_SECONDS = 1000, 1.0
+"""An output that depends on a random operator is steady once it has stayed the same for either of these."""
 
 
 @dataclass(frozen=True)
 class Answers:
-    """A case's outputs, one entry a feed. They can be large, so they live only until they are checked."""
-
-    inferences: list[dict[str, Array]]
+    job: Job
+    inferences: Spool
+    """The outputs of each feed."""
     inputs_hash: str
+    random: frozenset[str] = frozenset()
+    """The outputs that depend on a random operator, and were seen to vary."""
+
+    def with_feeds(self) -> Iterator[tuple[dict[str, Array], Feed]]:
+        return zip(self.inferences, self.job.feeds.all(self.job.case.batch), strict=True)
 
 
 def collect_answers(session: Session) -> Answers:
-    job, digest, inferences = session.job, hashlib.sha256(), []
+    job, digest, inferences = session.job, hashlib.sha256(), Spool()
     if job.case.mode == "alternating":  # The other batches are part of what it is fed.
         digest.update(repr(job.feeds.batches).encode())
     for feed in job.feeds.all(job.case.batch):
         index, blob = tensors.pack(to_wire(feed.inputs))
         digest.update(repr(index).encode())
         digest.update(blob)
-        inferences.append(session.run(feed.inputs)[1])
-    return Answers(inferences, digest.hexdigest())
+        inferences.add(session.run(feed.inputs)[1])
+    return Answers(job, inferences, digest.hexdigest())
 
 
-def check_answers(job: Job, measurement: Measurement, answers: Answers) -> Measurement:
-    allowance = outputs.allowance_for(job.case, job.model.tolerance, job.file.half)
-    checks = [
-        _located(outputs.compare(given, feed.expected, allowance, "expected"), feed)
-        for given, feed in zip(answers.inferences, job.feeds.all(job.case.batch), strict=True)
-        if feed.expected
-    ]
+def find_random(agent: Agent, answers: Answers) -> Answers:
+    """Repeat the inferences to see which of the outputs that depend on a random operator really vary.
+
+    A runtime may draw once for each process, so this replaces the child. Call it when no session is open.
+    """
+    job = answers.job
+    suspects = steady = set(job.file.random_outputs) - set(unreadable_outputs(job.file))
+    if not suspects:
+        return answers
+    agent.fresh_child()
+    session, allowance = Session(agent, job), replace(_allowance(job), generated=False)
+    repeats, deadline = 0, time.monotonic() + REPEAT_SECONDS
+    while steady and (not repeats or (repeats < REPEATS and time.monotonic() < deadline)):
+        for first, feed in answers.with_feeds():
+            again = session.run(feed.inputs)[1]
+            steady = {
+                name
+                for name in steady
+                if not outputs.compare_runs(_only(again, {name}), _only(first, {name}), allowance, "cpu").difference
+            }
+            if not steady:
+                break
+        repeats += len(answers.inferences)
+    session.close()
+    return replace(answers, random=frozenset(suspects - steady))
+
+
+def check_answers(measurement: Measurement, answers: Answers) -> Measurement:
+    """Add what the outputs show by themselves and against `expected`, and the sketch that the history keeps."""
+    job, allowance = answers.job, _allowance(answers.job)
+    unread, expected_checks = unreadable_outputs(job.file), []
+    expected: set[str] = set()
+    not_finite: dict[str, str] = {}
+    for given, feed in answers.with_feeds():
+        if feed.expected:
+            expected.update(feed.expected)
+            check = outputs.compare(given, feed.expected, replace(allowance, generated=False), "expected")
+            expected_checks.append(_located(check, feed))
+        for name, value in unexpected_not_finite(given, feed.expected):
+            not_finite.setdefault(name, _in_feed(value, feed))
+    if expected_checks:
+        unchecked = {*answers.random, *unread, *(not_finite if allowance.generated else ())} - expected
+        expected_checks.append(Check("expected", None, unchecked=tuple(sorted(unchecked))))
+    findings = [not_finite_finding(job.case.model, not_finite, allowance.generated)] if not_finite else []
+    if answers.random:
+        message = f"Random outputs of {job.case.model} are compared with no other run's: "
+        fix = "Export it with the noise as an input, or set the noise to zero."
+        findings.append(Finding("outputs-random", "warning", f"{message}{', '.join(sorted(answers.random))}.", fix))
+    first = {name: values for name, values in next(iter(answers.inferences)).items() if not name.endswith(LAYOUT)}
     result = replace(
         measurement.result,
         inputs_hash=answers.inputs_hash,
-        first_values=outputs.first_values(answers.inferences[0]),
-        sketch=make_sketch(answers.inferences),
+        first_values=outputs.first_values(first),
+        sketch=make_sketch(answers.inferences, answers.random, unread),
     )
     return replace(
         measurement,
         result=result,
-        checks=(outputs.worst(checks),) if checks else (),
-        allowance=None if is_random(job.model, job.file) else allowance,
+        checks=(outputs.worst(expected_checks),) if expected_checks else (),
+        allowance=allowance,
         saturated=all(map(outputs.is_saturated, answers.inferences)),
-        partly_read=len(answers.inferences[0]) < len(job.file.outputs),
+        findings=(*measurement.findings, *findings),
     )
 
 
-def check_against_cpu(agent: Agent, job: Job, measurement: Measurement, answers: Answers) -> Measurement:
+def check_against_cpu(agent: Agent, measurement: Measurement, answers: Answers) -> Measurement:
     """It may cost the child, so call it when no other session is open."""
-    if measurement.allowance is None:
-        return measurement
+    job = answers.job
     try:
-        session = Session(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))
-        checks = [
-            _located(outputs.compare(given, session.run(feed.inputs)[1], measurement.allowance, "cpu"), feed)
-            for given, feed in zip(answers.inferences, job.feeds.all(job.case.batch), strict=True)
-        ]
-        session.close()
+        wanted = _run_alone(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))
     except ChildFailed as error:
         message = f"The CPU can't run {job.case.model}, so there is nothing of its own to check these outputs against."
         fix = "Give the model `expected` outputs in a suite."
         warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
         return replace(measurement, findings=(*measurement.findings, warning))
-    return replace(measurement, checks=(*measurement.checks, outputs.worst(checks)))
+    return replace(measurement, checks=(*measurement.checks, _compare(answers, wanted, _allowance(job), "cpu")))
 
 
 def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowance: Allowance) -> Check:
@@ -84,26 +132,48 @@ def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowan
 
     One build's session is open at a time, and both children are ended. It may raise `ChildFailed`.
     """
-    wanted, given = _run_alone(theirs, their_job), _run_alone(ours, job)
-    if len(given) != len(wanted):
-        return Check("baseline", None, f"the samples fill {len(given)} batches, and filled {len(wanted)}")
-    return outputs.worst(
-        [
-            _located(outputs.compare_runs(now, before, allowance, "baseline"), feed)
-            for now, before, feed in zip(given, wanted, job.feeds.all(job.case.batch), strict=True)
-        ]
-    )
+    wanted = _run_alone(theirs, their_job)
+    theirs.end_child()
+    given = _run_alone(ours, job)
+    ours.end_child()
+    return _compare(given, wanted, allowance, "baseline")
 
 
-def _run_alone(agent: Agent, job: Job) -> Spool:
-    session, spool = Session(agent, job), Spool()
-    for feed in job.feeds.all(job.case.batch):
-        spool.add(session.run(feed.inputs)[1])
-    agent.end_child()
-    return spool
+def _run_alone(agent: Agent, job: Job) -> Answers:
+    session = Session(agent, job)
+    answers = collect_answers(session)
+    session.close()
+    return find_random(agent, answers)
+
+
+def _compare(ours: Answers, theirs: Answers, allowance: Allowance, reference: outputs.Reference) -> Check:
+    names, their_names = ([value.name for value in answers.job.file.outputs] for answers in (ours, theirs))
+    if difference := outputs.other_outputs(names, their_names):
+        return Check(reference, None, difference)
+    if (count := len(ours.inferences)) != len(theirs.inferences):
+        return Check(reference, None, f"the samples fill {count} batches, and filled {len(theirs.inferences)}")
+    steady = set(names) - ours.random - theirs.random
+    checks = [
+        outputs.compare_randomness(ours.random, theirs.random, reference),
+        Check(reference, None, unchecked=tuple(unreadable_outputs(ours.job.file))),
+    ]
+    for (given, feed), wanted in zip(ours.with_feeds(), theirs.inferences, strict=True):
+        check = outputs.compare_runs(_only(given, steady), _only(wanted, steady), allowance, reference)
+        checks = [outputs.worst([*checks, _located(check, feed)])]
+    return outputs.worst(checks)
+
+
+def _allowance(job: Job) -> Allowance:
+    return replace(outputs.allowance_for(job.case, job.model.tolerance, job.file.half), generated=job.feeds.generated)
+
+
+def _only(parts: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
+    return {part: values for part, values in parts.items() if output_of(part) in names}
 
 
 def _located(check: Check, feed: Feed) -> Check:
-    return (
-        replace(check, difference=f"{check.difference}, in {feed.where}") if check.difference and feed.where else check
-    )
+    return replace(check, difference=_in_feed(check.difference, feed)) if check.difference else check
+
+
+def _in_feed(text: str, feed: Feed) -> str:
+    return f"{text}, in {feed.where}" if feed.where else text

@@ -38,6 +38,8 @@ class Session:
             mode=case.mode,
             outputs={value.name: value.element for value in readable_outputs(job.file)},
             profile=f"{agent.scratch}/profile" if profile else None,
+            containers=[value.name for value in readable_outputs(job.file) if value.kind != "tensor"],
+            has_optional=any(value.kind == "optional" for value in job.file.outputs),
         )
         reply, _ = self._ask("open", "load", settings=settings._asdict())
         self._check_provider(reply, "load")

@@ -41,6 +41,8 @@ class Allowance:
     tolerance: Tolerance
     relative: float
     floor: float
+    generated: bool = False
+    """Whether an input was filled with random values. A NaN or an infinity in the reference then proves nothing."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,8 @@ class Measurement:
     """Why it failed, where an examination of the target says more than the failure's text."""
     checks: tuple[Check, ...] = ()
     allowance: Allowance | None = None
-    """None when the outputs can't be compared with another run's."""
+    """None when the case gave no outputs."""
     saturated: bool = False
-    partly_read: bool = False
-    """Whether the model has other outputs too, of types that can't be compared."""
     findings: tuple[Finding, ...] = ()
     comparison: Comparison | None = None
     """None when there is neither a baseline nor another build."""

@@ -2,6 +2,14 @@
 
 from dataclasses import dataclass
 
+LAYOUT = " (layout)"
+"""The agent returns a sequence, map or optional as its values, and its keys and shapes under its name with this."""
+
+
+def output_of(part: str) -> str:
+    """Return the name of the model's output that an array from the agent belongs to."""
+    return part.removesuffix(LAYOUT)
+
 
 @dataclass(frozen=True)
 class Value:
@@ -10,6 +18,7 @@ class Value:
     name: str
     kind: str
     element: int
+    """The type of its values, also when they are inside a sequence, map or optional. It is 0 when unknown."""
     shape: tuple[int | str, ...] | None
     """A free dimension is its name, which may be empty. None when even the rank is unknown."""
 
@@ -27,10 +36,8 @@ class ModelFile:
     outputs: tuple[Value, ...]
     half: bool = False
     """Whether it computes in 16-bit floating point."""
-    random: bool = False
-    """Whether it draws random numbers, so that no two runs agree."""
-    training_modes: tuple[str, ...] = ()
-    """The values that make a Dropout draw them too, unless they are false."""
+    random_outputs: tuple[str, ...] = ()
+    """The outputs that depend on a random operator, and so may vary from call to call."""
 
     @property
     def path(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ortwatch.data.feeds import Feeds
-from ortwatch.data.inputs import fit_inputs, is_random, readable_outputs
+from ortwatch.data.inputs import fit_inputs, unreadable_outputs
 from ortwatch.measure.job import Job
 from ortwatch.measure.placement import place_jobs
 from ortwatch.records.case import Case
@@ -134,9 +134,6 @@ def _skipped(case: Case) -> Measurement:
 
 def _notes(model: Model, file: ModelFile, feeds: Feeds) -> Iterator[Finding]:
     yield from dims_guessed(model, feeds)
-    if unread := [value.name for value in file.outputs if value not in readable_outputs(file)]:
+    if unread := unreadable_outputs(file):
         message = f"The outputs {', '.join(unread)} of {model.name} are unsupported types, and aren't checked."
-        yield Finding("unsupported", "warning", message, "Export it with tensor outputs (skl2onnx: zipmap=False).")
-    if is_random(model, file):
-        message = f"{model.name} draws random numbers, so its outputs are compared with no other run's."
-        yield Finding("outputs-random", "warning", message, "Export it with the noise as an input.")
+        yield Finding("unsupported", "warning", message, "Export it with plain tensors for these outputs.")

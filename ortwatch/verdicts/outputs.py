@@ -1,6 +1,6 @@
 """Whether a case gave the right numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -91,21 +91,37 @@ def compare_runs(
     outputs: Mapping[str, Array], wanted: Mapping[str, Array], allowance: Allowance, reference: Reference
 ) -> Check:
     """Compare one inference with another session's, whose names, types and shapes must be the same too."""
-    if outputs.keys() != wanted.keys():
-        return Check(reference, None, f"the outputs are {', '.join(outputs)}, and were {', '.join(wanted)}")
+    if difference := other_outputs(outputs, wanted):
+        return Check(reference, None, difference)
     for name, values in outputs.items():
         now, before = (f"{array.dtype.name} {array.shape}" for array in (values, wanted[name]))
         if now != before:
-            return Check(reference, None, f"{name} is {now}, and was {before}")
-    return compare(outputs, wanted, allowance, reference)
+            return Check(reference, None, f"{name} is {now} where it should be {before}")
+    return compare(outputs, wanted, allowance, reference) if wanted else Check(reference, None)
+
+
+def other_outputs(names: Collection[str], wanted: Collection[str]) -> str | None:
+    """Say how the names of the outputs differ, if they do."""
+    if set(names) == set(wanted):
+        return None
+    return f"the outputs are {', '.join(names)}, and were {', '.join(wanted)}"
+
+
+def compare_randomness(random: Collection[str], in_reference: Collection[str], reference: Reference) -> Check:
+    """Outputs that vary in the reference can't be checked, and no others may vary."""
+    new = sorted(set(random) - set(in_reference))
+    difference = f"{new[0]} varies from call to call, and is steady in the reference" if new else None
+    return Check(reference, None, difference, unchecked=tuple(sorted(in_reference)))
 
 
 def worst(checks: list[Check]) -> Check:
-    """Several checks against one reference, as one."""
+    """Combine several checks against one reference. A difference needs no closer look, so it counts as complete."""
     shown = max(checks, key=lambda check: (bool(check.difference), check.max_abs_error or np.inf))
     errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
-    unbounded = shown.difference and shown.max_abs_error is None
-    return Check(shown.reference, None if unbounded else max(errors, default=None), shown.difference)
+    complete = bool(shown.difference) or all(check.complete for check in checks)
+    unknown = not complete or (shown.difference and shown.max_abs_error is None)
+    unchecked = tuple(dict.fromkeys(name for check in checks for name in check.unchecked))
+    return Check(shown.reference, None if unknown else max(errors, default=None), shown.difference, complete, unchecked)
 
 
 def _compare_one(name: str, values: Array, wanted: Array, allowance: Allowance, reference: Reference) -> Check:
@@ -116,19 +132,34 @@ def _compare_one(name: str, values: Array, wanted: Array, allowance: Allowance, 
     flat, wanted = values.ravel(), np.broadcast_to(wanted.ravel(), values.size)
     scale = None if "O" in (flat.dtype.kind, wanted.dtype.kind) else scale_of(wanted)
     checks = []
-    for block in _blocks(flat):
+    for block in slices(flat):
         errors, wrong = _errors(flat[block], wanted[block], allowance, scale)
+        unchecked: tuple[str, ...] = ()
+        if allowance.generated and scale and (excused := ~np.isfinite(wanted[block])).any():
+            errors[excused], wrong[excused], unchecked = 0, False, (name,)
         largest, difference = float(errors.max()), None
         if wrong.any():
             at = block.start + int(np.argmax(np.where(wrong, errors, -1)))
-            index = [int(position) for position in np.unravel_index(at, values.shape)] if values.size > 1 else ""
-            difference = f"{name}{index} is {_shown(flat[at])} where it should be {_shown(wanted[at])}"
-        checks.append(Check(reference, largest if scale and np.isfinite(largest) else None, difference))
+            difference = f"{describe_value(name, values, at)} where it should be {_shown(wanted[at])}"
+        error = largest if scale and np.isfinite(largest) else None
+        checks.append(Check(reference, error, difference, unchecked=unchecked))
     return worst(checks)
 
 
-def _blocks(flat: Array) -> Iterator[slice]:
+def describe_value(name: str, values: Array, at: int) -> str:
+    """Say what an output holds at a flat position, as in `y[0, 2] is 0.5`."""
+    index = [int(position) for position in np.unravel_index(at, values.shape)] if values.size > 1 else ""
+    return f"{name}{index} is {_shown(values.flat[at])}"
+
+
+def slices(flat: Array) -> Iterator[slice]:
     return (slice(start, start + _BLOCK) for start in range(0, flat.size, _BLOCK))
+
+
+def pieces(values: Array) -> Iterator[Array]:
+    """Yield an output's values in flat pieces that are small enough to copy."""
+    flat = values.ravel()
+    return (flat[block] for block in slices(flat))
 
 
 def _errors(values: Array, wanted: Array, allowance: Allowance, scale: Scale | None) -> tuple[Array, Array]:
@@ -164,8 +195,8 @@ def _plain(value: Any) -> FirstValue:
 
 def is_saturated(outputs: Mapping[str, Array]) -> bool:
     """Whether every floating-point value is 0, 1 or no number, as it might be on a broken runtime too."""
-    floats = [values.ravel() for values in outputs.values() if "float" in values.dtype.name]
-    blocks = (flat[block].astype(np.float64) for flat in floats for block in _blocks(flat))
+    floats = [values for values in outputs.values() if "float" in values.dtype.name]
+    blocks = (piece.astype(np.float64) for values in floats for piece in pieces(values))
     return bool(floats) and not any(
         (np.isfinite(values) & (np.abs(values) > _SATURATION) & (np.abs(values - 1) > _SATURATION)).any()
         for values in blocks

@@ -1,27 +1,135 @@
-"""Outputs in a bounded size, to compare with a later run's.
+"""A case's outputs in a bounded size, to compare with a later run's.
 
-Outputs of up to `MAX_VALUES` values in all are kept whole. Past that, one that is over its equal share is cut into
-blocks, of which the first value, the least, the greatest and the mean are kept. None of the four can move further than
-the block's worst value does, so a sketch raises no alarm that the whole output wouldn't. Strings are kept as a hash,
-and so are integers that are too large for float64.
+Outputs of up to `MAX_VALUES` values in all are kept whole. Past that, one that is over its equal share is kept as the
+statistics of `verdicts.blocks`. Every output also has a SHA-256 digest, which is all that is kept of strings and of
+integers that are too large for float64. Of a random or unreadable output, only that fact is kept.
 
-Histories store these bytes: zlib over a line of JSON, then the arrays that it lists.
+Histories store these bytes: zlib over a line of JSON, then the arrays that it lists. Sketches of ortwatch 0.1 have no
+`size`, no digest beside an array, and no entry for an output that isn't a tensor.
 """
 
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from ortwatch.records.measurement import Allowance, Check
-from ortwatch.verdicts.outputs import Array, Scale, allowed_errors, errors_between, scale_of, worst
+from ortwatch.records.model_file import LAYOUT, output_of
+from ortwatch.verdicts import blocks
+from ortwatch.verdicts.outputs import (
+    Array,
+    Scale,
+    allowed_errors,
+    compare_randomness,
+    errors_between,
+    other_outputs,
+    pieces,
+    scale_of,
+    worst,
+)
 
 MAX_VALUES = 1 << 16
-"""For all of a case's outputs together."""
-_STATISTICS = ("first value", "least value", "greatest value", "mean")
+"""For all of a case's tensors together, and once more for its sequences and maps."""
+
+
+def make_sketch(
+    inferences: Iterable[Mapping[str, Array]], random: Collection[str] = (), unread: Collection[str] = ()
+) -> bytes:
+    """`inferences` is read twice. The same outputs always give the same bytes."""
+    sizes: dict[str, int] = {}
+    dtypes: dict[str, str] = {}
+    for outputs in inferences:
+        for name, values in outputs.items():
+            if not sizes.get(name):
+                dtypes[name] = values.dtype.name
+            sizes[name] = sizes.get(name, 0) + (0 if output_of(name) in random else values.size)
+    writers = {
+        name: _Writer(dtypes[name], sizes[name], most)
+        for name, most in _shares(sizes).items()
+        if output_of(name) not in random
+    }
+    for outputs in inferences:
+        for name, writer in writers.items():
+            writer.add(outputs[name])
+    index, arrays = {}, []
+    for name in sizes:
+        index[name], rows = writers[name].finish() if name in writers else ({"skipped": "random"}, b"")
+        arrays.append(rows)
+    index |= {name: {"skipped": "unread"} for name in unread}
+    return zlib.compress(b"".join([json.dumps(index).encode(), b"\n", *arrays]), 1)
+
+
+def _is_container(name: str, names: Collection[str]) -> bool:
+    return output_of(name) + LAYOUT in names
+
+
+def _shares(sizes: Mapping[str, int]) -> dict[str, int]:
+    """Return how many values each output may keep. Tensors share by themselves, so their blocks are those of 0.1."""
+    shares: dict[str, int] = {}
+    for containers in (False, True):
+        names = [name for name in sizes if _is_container(name, sizes) == containers]
+        fits = sum(sizes[name] for name in names) <= MAX_VALUES
+        shares |= dict.fromkeys(names, MAX_VALUES if fits else max(MAX_VALUES // len(names), 64))
+    return shares
+
+
+class _Writer:
+    """Sketches one output, an inference at a time."""
+
+    def __init__(self, dtype: str, size: int, most: int) -> None:
+        self._dtype, self._size, self._seen = dtype, size, 0
+        self._stored = "<f4" if "float" in dtype and dtype != "float64" else "<f8"
+        self._blocks = blocks.Blocks(size, most // 4) if size > most else None
+        self._sample = [np.zeros(0, self._stored)]
+        self._shapes: set[tuple[int, ...]] = set()
+        self._digest_only = dtype == "object"
+        self._digest = hashlib.sha256(b"[" if dtype == "object" else b"")  # Strings are hashed as one JSON list.
+        self._not_finite, self._not_finite_places = 0, hashlib.sha256()
+
+    def add(self, values: Array) -> None:
+        self._shapes.add(values.shape)
+        for piece in pieces(values):
+            if self._dtype == "object":
+                self._digest.update((", " * bool(self._seen) + json.dumps(piece.tolist())[1:-1]).encode())
+            else:
+                self._add_numbers(piece)
+            self._seen += piece.size
+
+    def _add_numbers(self, piece: Array) -> None:
+        self._digest.update(piece.tobytes())
+        if self._dtype in ("int64", "uint64"):
+            self._digest_only |= max(-int(piece.min()), int(piece.max())) > 1 << 53
+        piece = piece.astype(self._stored, copy=False)
+        places = self._seen + np.flatnonzero(~np.isfinite(piece))
+        self._not_finite += places.size
+        self._not_finite_places.update(places.astype("<i8").tobytes())
+        stride = self._size // MAX_VALUES | 1  # It is odd so as not to keep to one column, and 1 for a small output.
+        if (sample := piece[-self._seen % stride :: stride]).size:
+            self._sample.append(sample.copy())
+        if self._blocks:
+            self._blocks.add(piece)
+
+    def finish(self) -> tuple[dict[str, Any], bytes]:
+        """Return the output's entry in the index, and its array."""
+        if self._dtype == "object":
+            self._digest.update(b"]")
+        sample = np.concatenate(self._sample[:1] if self._digest_only else self._sample)
+        rows = self._blocks.rows() if self._blocks and not self._digest_only else sample[np.newaxis]
+        entry = {
+            "dtype": self._dtype,
+            "shapes": sorted(self._shapes),
+            "scale": scale_of(sample),
+            "digest": self._digest.hexdigest(),
+            "stored": self._stored,
+            "rows": rows.shape,
+            "size": self._size,
+            "not_finite": [self._not_finite, self._not_finite_places.hexdigest()] if self._not_finite else [0, ""],
+        }
+        return entry, rows.astype(self._stored).tobytes()
 
 
 @dataclass(frozen=True)
@@ -30,81 +138,145 @@ class _Output:
     shapes: list[list[int]]
     scale: Scale
     rows: Array
-    """One row of values, or one row for each of `_STATISTICS`."""
+    """One row of values, or one row for each statistic of the blocks."""
     digest: str | None
+    size: int | None
+    not_finite: tuple[int, str]
+    """How many values are NaN or infinite, and a digest of their places."""
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.rows) == 1
+
+    @property
+    def is_digest_only(self) -> bool:
+        return self.dtype == "object" or (bool(self.digest) and self.size != 0 and not self.rows.size)
 
 
-def make_sketch(inferences: Sequence[Mapping[str, Array]]) -> bytes:
-    names = list(inferences[0])
-    total = sum(values.size for outputs in inferences for values in outputs.values())
-    most = MAX_VALUES if total <= MAX_VALUES else max(MAX_VALUES // len(names), 64)
-    index, arrays = {}, []
-    for name in names:
-        parts = [outputs[name].ravel() for outputs in inferences]
-        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
-        shapes = sorted({outputs[name].shape for outputs in inferences})
-        dtype, digest = values.dtype.name, None
-        if dtype == "object":
-            digest, values = hashlib.sha256(json.dumps(values.tolist()).encode()).hexdigest(), np.zeros(0)
-        elif dtype in ("int64", "uint64") and max(-int(values.min(initial=0)), int(values.max(initial=0))) > 1 << 53:
-            digest, values = hashlib.sha256(values.tobytes()).hexdigest(), np.zeros(0)
-        values = values.astype("<f4" if "float" in dtype and dtype != "float64" else "<f8", copy=False)
-        rows = _reduce(values, most)
-        layout = {"stored": rows.dtype.str, "rows": rows.shape}
-        index[name] = {"dtype": dtype, "shapes": shapes, "scale": scale_of(values), "digest": digest, **layout}
-        arrays.append(rows.tobytes())
-    return zlib.compress(b"".join([json.dumps(index).encode(), b"\n", *arrays]), 1)
+@dataclass(frozen=True)
+class _Sketch:
+    names: list[str]
+    outputs: dict[str, _Output] = field(default_factory=dict)
+    random: set[str] = field(default_factory=set)
+    unread: set[str] = field(default_factory=set)
+
+    @property
+    def is_old(self) -> bool:
+        """Whether ortwatch 0.1 wrote it."""
+        return any(output.size is None for output in self.outputs.values())
 
 
-def _reduce(values: Array, most: int) -> Array:
-    if values.size <= most:
-        return values[np.newaxis]
-    edges = np.linspace(0, values.size, most // len(_STATISTICS) + 1).astype(np.int64)
-    starts = edges[:-1]
-    with np.errstate(invalid="ignore", over="ignore"):
-        means = np.add.reduceat(values, starts, dtype=np.float64) / np.diff(edges)
-    # fmin and fmax step over NaN, which shows in the mean, and would otherwise hide the rest of its block.
-    rows = [values[starts], np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts), means]
-    return np.stack(rows).astype(values.dtype)
-
-
-def _read(sketch: bytes) -> dict[str, _Output]:
-    header, _, data = zlib.decompress(sketch).partition(b"\n")
-    outputs, offset = {}, 0
-    for name, entry in json.loads(header).items():
+def _read(stored: bytes) -> _Sketch:
+    header, _, data = zlib.decompress(stored).partition(b"\n")
+    index, offset = json.loads(header), 0
+    sketch = _Sketch(list(index))
+    for name, entry in index.items():
+        if "skipped" in entry:
+            {"random": sketch.random, "unread": sketch.unread}[entry["skipped"]].add(output_of(name))
+            continue
         height, width = entry["rows"]
         rows = np.frombuffer(data, entry["stored"], height * width, offset).reshape(height, width)
         offset += rows.nbytes
-        scale = Scale(*entry["scale"])
-        outputs[name] = _Output(entry["dtype"], entry["shapes"], scale, rows.astype(float), entry["digest"])
-    return outputs
+        count, places = entry.get("not_finite", (0, ""))
+        sketch.outputs[name] = _Output(
+            dtype=entry["dtype"],
+            shapes=entry["shapes"],
+            scale=Scale(*entry["scale"]),
+            rows=rows.astype(float),
+            digest=entry["digest"],
+            size=entry.get("size"),
+            not_finite=(int(count), places),
+        )
+    return sketch
 
 
 def compare_sketches(sketch: bytes, baseline: bytes, allowance: Allowance) -> Check:
+    """The check is incomplete when it found no difference, but a value may differ that the sketches don't show."""
     now, before = _read(sketch), _read(baseline)
-    if now.keys() != before.keys():
-        return Check("baseline", None, f"the outputs are {', '.join(now)}, and were {', '.join(before)}")
-    return worst([_compare(name, now[name], before[name], allowance) for name in before])
+    names, old_names = _known_to(before, now), _known_to(now, before)
+    if difference := other_outputs(names, old_names):
+        return Check("baseline", None, difference)
+    # A sketch of 0.1 doesn't say what was random, so the other one decides.
+    random, was_random = (before if now.is_old else now).random, (now if before.is_old else before).random
+    checks = [
+        compare_randomness(random, was_random, "baseline"),
+        Check("baseline", None, unchecked=tuple(sorted(now.unread | before.unread))),
+        Check("baseline", None, complete=now.outputs.keys() | before.outputs.keys() <= set(names)),
+    ]
+    shared = [name for name in before.outputs if name in now.outputs]
+    return worst(checks + [_compare(name, now.outputs[name], before.outputs[name], allowance) for name in shared])
+
+
+def _known_to(other: _Sketch, sketch: _Sketch) -> list[str]:
+    """Return the names in `sketch`, without those that the release which wrote `other` didn't read."""
+    unknown = {name for name in sketch.names if name in sketch.unread or _is_container(name, sketch.names)}
+    return [name for name in sketch.names if not (other.is_old and name in unknown)]
 
 
 def _compare(name: str, now: _Output, before: _Output, allowance: Allowance) -> Check:
-    hashed = before.digest or now.digest
-    if (now.dtype, now.shapes) != (before.dtype, before.shapes) or not (hashed or now.rows.shape == before.rows.shape):
+    if (now.dtype, now.shapes) != (before.dtype, before.shapes):
         forms = [
-            f"{each.dtype} {' or '.join(str(tuple(shape)) for shape in each.shapes[:3])}" for each in (now, before)
+            f"{output.dtype} {' or '.join(str(tuple(shape)) for shape in output.shapes[:3])}"
+            for output in (now, before)
         ]
         return Check("baseline", None, f"{name} is {forms[0]}, and was {forms[1]}")
-    if hashed:
-        kind = "strings" if now.dtype == "object" else "integers"
-        return Check("baseline", None, None if now.digest == before.digest else f"{name} holds other {kind}")
-    errors = errors_between(now.rows, before.rows)
-    sizes = np.abs(np.nan_to_num(before.rows, posinf=0, neginf=0))
-    sizes[3:] = sizes.max(axis=0)  # Any value of a block may be the one that moved its mean.
-    wrong = errors > allowed_errors(allowance, before.dtype, before.scale, sizes)
-    largest = float(errors.max(initial=0))
-    difference = None
+    identical = bool(now.digest) and now.digest == before.digest
+    other_values = f"{name} holds other {'strings' if now.dtype == 'object' else 'integers'}"
+    if name.endswith(LAYOUT):
+        other_values = f"{output_of(name)} has other keys or shapes inside"
+    if now.is_digest_only or before.is_digest_only:
+        return Check("baseline", None, None if identical else other_values)
+    now, before = _in_blocks_of(before, now), _in_blocks_of(now, before)
+    if now.rows.shape[1] != before.rows.shape[1] or (now.size and before.size and now.size != before.size):
+        return Check("baseline", None, f"{name} has another number of values")
+    check = _compare_rows(name, now, before, allowance)
+    if check.difference or now.is_whole or identical:
+        return check
+    if now.size and before.size:
+        if "float" not in now.dtype and (allowance.tolerance.atol or 0) < 1:
+            return Check("baseline", None, other_values)
+        if now.not_finite[0] > before.not_finite[0]:
+            counts = f"{now.not_finite[0]:,} values that are NaN or infinite, and had {before.not_finite[0]:,}"
+            return Check("baseline", None, f"{name} has {counts}")
+    return replace(check, max_abs_error=None, complete=False)
+
+
+def _in_blocks_of(other: _Output, output: _Output) -> _Output:
+    """Cut a whole output into the other's blocks. Its share of a sketch depends on which outputs are random."""
+    if other.is_whole or not output.is_whole or output.rows.size < other.rows.shape[1]:
+        return output
+    summary = blocks.Blocks(output.rows.size, other.rows.shape[1])
+    summary.add(output.rows[0])
+    return replace(output, rows=summary.rows())
+
+
+def _compare_rows(name: str, now: _Output, before: _Output, allowance: Allowance) -> Check:
+    height = min(len(now.rows), len(before.rows))
+    rows, wanted = now.rows[:height], before.rows[:height]
+    errors = errors_between(rows, wanted)
+    excused = ~np.isfinite(wanted) & allowance.generated
+    if not before.is_whole:
+        # Where such a value has become a number, it may move any statistic of its block but the first value.
+        same_places = bool(now.size and before.size) and now.not_finite == before.not_finite
+        excused[blocks.LEAST : blocks.MAGNITUDE if same_places else None] |= excused[blocks.MEAN]
+    errors[excused] = 0
+    wrong = errors > _limits(wanted, before, allowance)
+    largest, difference = float(errors.max(initial=0)), None
     if wrong.any():
         row, column = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
-        what = f"the {_STATISTICS[row]} of a block of {name}" if row else name
-        difference = f"{what} is {now.rows[row, column]:.6g} where it was {before.rows[row, column]:.6g}"
-    return Check("baseline", largest if np.isfinite(largest) else None, difference)
+        what = f"the {blocks.STATISTICS[row]} of a block of {name}" if row else name
+        difference = f"{what} is {rows[row, column]:.6g} where it was {wanted[row, column]:.6g}"
+    unchecked = (name,) if excused.any() else ()
+    return Check("baseline", largest if np.isfinite(largest) else None, difference, unchecked=unchecked)
+
+
+def _limits(wanted: Array, before: _Output, allowance: Allowance) -> Array:
+    """Return how far each stored value or statistic may move."""
+    sizes = np.abs(np.nan_to_num(wanted, posinf=0, neginf=0))
+    sizes[blocks.MEAN :] = sizes.max(axis=0)  # Any value of a block may be the one that moved a mean.
+    limits = allowed_errors(allowance, before.dtype, before.scale, sizes)
+    if len(wanted) > blocks.WEIGHTED and before.size:
+        limits[blocks.WEIGHTED :] *= blocks.weighted_share(before.size // wanted.shape[1])
+    # The means are rounded too, which matters when the tolerance is zero.
+    limits[blocks.MEAN :] += sizes[blocks.MEAN :] * (1e-12 if "int" in before.dtype or "64" in before.dtype else 2e-7)
+    return limits

@@ -93,12 +93,75 @@ def test_strings_arrive_unchanged(worker, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["host", "device"])
-def test_inputs_and_outputs_are_matched_by_name_and_a_sequence_output_is_passed_over(worker, tmp_path, mode):
+def test_inputs_and_outputs_are_matched_by_name_and_an_output_that_is_not_asked_for_is_passed_over(
+    worker, tmp_path, mode
+):
     graph = """g (float[2, 4] a, float[2, 4] b) => (seq(float[2, 4]) both, float[2, 4] less, int64[2] shape) {
         both = SequenceConstruct(a, b)  less = Sub(a, b)  shape = Shape(a) }"""
-    worker.open(write_model(tmp_path / "m.onnx", graph), mode=mode, outputs={"shape": 7, "less": 1})
+    worker.open(write_model(tmp_path / "m.onnx", graph), mode=mode, outputs={"shape": 7, "less": 1}, containers=[])
     outputs = worker.run(b=X, a=3 * X)
     assert {name: array.tolist() for name, array in outputs.items()} == {"shape": [2, 4], "less": (2 * X).tolist()}
+
+
+CONTAINERS = """g (float[2, 4] x) => (
+    seq(float[2, 4]) same, seq(float) ragged, seq(int64) empty, seq(string) words, optional(float[2, 4]) some,
+    optional(seq(float[2, 4])) many, seq(map(int64, float)) by_id, seq(map(string, float)) by_name, float[2, 4] y
+) <int64[2] cut = {1, 3}, string[2] two = {"a", "b"}> {
+    y = Neg(x)
+    same = SequenceConstruct(x, y)
+    ragged = SplitToSequence<axis = 1>(x, cut)
+    empty = SequenceEmpty<dtype = 7>()
+    words = SequenceConstruct(two, two)
+    some = Optional(y)
+    many = Optional(same)
+    by_id = ai.onnx.ml.ZipMap<classlabels_int64s = [30, 2, -1, 4]>(x)
+    by_name = ai.onnx.ml.ZipMap<classlabels_strings = ["é", "b", "a", "c"]>(x)
+}"""
+WITH_ML = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>'
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_sequences_maps_and_optionals_are_read_alike_however_often_they_are_run(worker, tmp_path, mode):
+    worker.open(write_model(tmp_path / "m.onnx", CONTAINERS, WITH_ML), mode=mode, optimisation=0)
+    worker.prepare(x=X + 1)
+    worker.time(3)
+    got = worker.run(x=X)
+    assert {name: values.tolist() for name, values in got.items()} == {
+        "y": (-X).tolist(),
+        "same": [X.tolist(), (-X).tolist()],
+        "same (layout)": ["shape [2, 4]"] * 2,
+        "ragged": [0, 4, 1, 2, 3, 5, 6, 7],
+        "ragged (layout)": ["shape [2, 1]", "shape [2, 3]"],
+        "empty": [],
+        "empty (layout)": [],
+        "words": [["a", "b"]] * 2,
+        "words (layout)": ["shape [2]"] * 2,
+        "some": (-X).tolist(),
+        "some (layout)": ["shape [2, 4]"],
+        "many": [X.tolist(), (-X).tolist()],
+        "many (layout)": ["shape [2, 4]"] * 2,
+        "by_id": X[:, [2, 1, 3, 0]].tolist(),
+        "by_id (layout)": ["keys [-1, 2, 4, 30]"] * 2,
+        "by_name": X[:, [2, 1, 3, 0]].tolist(),
+        "by_name (layout)": ['keys ["a", "b", "c", "é"]'] * 2,
+    }
+    assert (got["by_id"].dtype, got["empty"].dtype) == (np.float32, np.int64)
+
+
+@pytest.mark.parametrize("mode", ["host", "device"])
+def test_an_optional_may_hold_nothing(worker, tmp_path, mode):
+    graph = "g (float[2, 4] x) => (optional(float[2]) none) { none = Optional<type = float[2]>() }"
+    worker.open(write_model(tmp_path / "m.onnx", graph), mode=mode, has_optional=True)
+    assert {name: values.tolist() for name, values in worker.run(x=X).items()} == {
+        "none": [],
+        "none (layout)": ["nothing"],
+    }
+
+
+def test_a_sequence_is_read_beside_a_type_that_numpy_lacks(worker, tmp_path):
+    graph = "g (bfloat16[2, 4] x) => (seq(float[2, 4]) s) { f = Cast<to = 1>(x) s = SequenceConstruct(f) }"
+    worker.open(write_model(tmp_path / "m.onnx", graph))
+    assert worker.run(x=X.astype(dtype_of(BFLOAT16)))["s"].tolist() == [X.tolist()]
 
 
 def test_feeds_of_different_shapes_take_turns_and_only_the_last_is_timed(worker, tmp_path):

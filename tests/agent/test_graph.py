@@ -129,7 +129,33 @@ def test_half_precision_and_noise_are_seen_even_in_a_branch(tmp_path, body, half
     branch = f"b () => (float[4] r) {{ {body} }}"
     text = f"g (bool c, float[4] x) => (float[4] y) {{ y = If<then_branch = {branch}, else_branch = {branch}>(c) }}"
     graph = graph_of(tmp_path, text)
-    assert (graph.half, graph.random or bool(graph.training_modes)) == (half, random)
+    assert (graph.half, bool(graph.random_outputs)) == (half, random)
+
+
+BRANCH = "b () => (float[4] p, float[4] q) { p = Neg(n) q = Neg(x) }"
+BODY = "b (int64 i, bool go, float[4] p) => (bool on, float[4] q) { on = Identity(go) q = Add(p, n) }"
+FUNCTION = """<domain: "own", opset_import: ["" : 17]>
+pair (a, b) => (c, d) { c = Neg(a) d = Neg(b) }
+<domain: "own", opset_import: ["" : 17]>
+draw (a) => (c, d) { c = RandomNormalLike(a) d = Neg(a) }"""
+
+
+@pytest.mark.parametrize(
+    ("body", "random"),
+    [
+        ("y = Add(x, n) z = Neg(x)", ["y"]),
+        ("y = Neg(x) z = Neg(x)", []),
+        ("z = Neg(m) m = Neg(n) y = Neg(x)", ["z"]),
+        (f"y, z = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(c)", ["y"]),
+        (f"k = Cast<to = 9>(n) y, z = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(k)", ["y", "z"]),
+        (f'y = Loop<body = {BODY}>("", c, x) z = Neg(x)', ["y"]),
+        ("y, z = own.pair(x, n)", ["z"]),
+        ("y, z = own.draw(x)", ["y"]),
+    ],
+)
+def test_only_outputs_that_depend_on_a_random_operator_may_be_random(tmp_path, body, random):
+    text = f"g (bool c, float[4] x) => (float[4] y, float[4] z) {{ n = RandomUniformLike(x) {body} }}"
+    assert graph_of(tmp_path, text + FUNCTION).random_outputs == random
 
 
 def with_weights_in(folder, location, in_node=False):

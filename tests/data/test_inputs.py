@@ -147,7 +147,7 @@ def pointer():
         (lambda: fit(value("x", 4, element=7), inputs={"x": 0.5}), "is int64, which can't hold 0.5"),
         (lambda: fit(value("x", 4, element=10), inputs={"x": 1e6}), "is float16, which can't hold"),
         (lambda: fit(value("x", kind="sequence")), "the input 'x' has the type sequence, which is unsupported"),
-        (lambda: fit(outputs=(value("y", kind="map"),)), "the output 'y' has the type map, which is unsupported"),
+        (lambda: fit(outputs=(value("y", kind="sparse tensor"),)), "the output 'y' has the type sparse tensor, which"),
         (lambda: fit(outputs=()), "m.onnx has no outputs"),
         (lambda: fit(value("x", 4, element=8), modes=("device",)), "string, which is unsupported in the mode device"),
         (lambda: fit(batches=(10**9,)), "a batch of 1,000,000,000 for m takes 14.9 GB"),

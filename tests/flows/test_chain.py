@@ -140,7 +140,7 @@ def checked(tmp_path_factory):
         listed="g (float[N, 4] x) => (float[N, 4] y, seq(float[N, 4]) s) { y = Neg(x) s = SequenceConstruct(x) }",
         noisy="g (float[N, 4] x) => (float[N, 4] y) { y = RandomUniformLike(x) }",
         training=(dropout, "inputs = { t = true }"),
-        serving=(dropout, "inputs = { t = false }"),
+        serving=(dropout, "batches = 1\ninputs = { t = false }"),
         indexed="""g (int64[N, 9] token_type_ids, int64[N, 9] ids) => (float[N, 9] y, float[N, 9] z)
             <float[1] one = {0.5}, float[2] two = {0.2, 0.7}>
             { y = Gather(one, token_type_ids) z = Gather(two, ids) }""",
@@ -190,11 +190,9 @@ def test_dims_reach_the_model(checked):
     assert results_of(checked, "sized")[0].first_values == {"y": 42}
 
 
-def test_outputs_that_cannot_be_compared_are_named(checked):
-    assert list(results_of(checked, "listed")[0].first_values) == ["y"]
-    messages = {finding.code: finding.message for finding in checked.findings}
-    assert "s of listed" in messages["unsupported"]
-    random = {finding.message.split()[0] for finding in checked.findings if finding.code == "outputs-random"}
+def test_a_sequence_is_read_and_only_outputs_that_vary_are_called_random(checked):
+    assert list(results_of(checked, "listed")[0].first_values) == ["y", "s"]
+    random = {title.split()[1] for each in checked.findings if each.code == "outputs-random" for title in each.cases}
     assert random == {"noisy", "training"}
 
 

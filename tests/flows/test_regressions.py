@@ -161,13 +161,6 @@ def test_a_model_that_left_its_folder_or_came_under_another_suites_name_is_point
     assert "settings-changed" not in run(folder, "--batch=1,4").codes()
 
 
-def test_a_match_of_only_some_outputs_is_unchecked(tmp_path):
-    graph = "g (float[N, 4] x) => (float[N, 4] y, seq(float) more) { y = Add(x, x)\n more = SequenceConstruct(x) }"
-    run(suite := suite_in(tmp_path, graph))
-    (result,) = run(suite).results
-    assert (result["outputs"], result["max_abs_error"]) == ("unchecked", 0)
-
-
 def test_a_build_to_compare_with_that_cant_start_is_no_pass_and_the_measurement_is_kept(tmp_path):
     outcome = run(suite_in(tmp_path), f"--against=python:{tmp_path}/nowhere")
     assert (outcome.code, outcome.json["run"], outcome.results[0]["status"]) == (3, 1, "ok")

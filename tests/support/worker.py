@@ -48,7 +48,9 @@ class Worker:
     def open(self, path, provider=CPU, options=None, *, profile=False, **chosen):
         """Replaces the session, and returns the new one's providers."""
         self._close()
-        outputs = {value["name"]: value["element"] for value in read_graph(str(path)).outputs}
+        declared = read_graph(str(path)).outputs
+        outputs = {value["name"]: value["element"] for value in declared}
+        chosen.setdefault("containers", [value["name"] for value in declared if value["kind"] != "tensor"])
         prefix = f"{self._folder.name}/profile" if profile else None
         settings = Settings(str(path), provider, options or {}, None, 99, "host", outputs, prefix)._replace(**chosen)
         providers = self._ask("open", settings=settings._asdict())[0]["providers"]
