@@ -216,6 +216,7 @@ def test_no_form_of_secret_leaves_by_any_way_out(search, suite, ort_image, tmp_p
     assert b"X-Api-Key: ***" in b"".join(data for place, data in kept.items() if "prefect.db" in place)
 
 
+@pytest.mark.slow
 def test_what_the_first_release_stored_in_clear_is_hidden_on_its_way_out(search, suite):
     assert search.command("run", suite, "--direct").code == 0
     target = f"exec:env SHADE=hunter2-shade tunnel {FORMS} python3"
@@ -246,3 +247,15 @@ def test_a_variable_with_the_value_of_a_name_hides_nothing(tmp_path):
     assert (run["results"][0]["model"], run["track"], run["build"]["label"]) == ("detector", "production", commit)
     assert "***" not in repr(run)
     assert commit in ortwatch("accept", commit, **variables).stdout
+
+
+def test_an_error_still_names_a_target_that_a_variable_names_too():
+    assert "exec:absent-launcher" in ortwatch("doctor", "--target=exec:absent-launcher", TOOL="absent-launcher").stderr
+
+
+@pytest.mark.parametrize("flag", ["--env=COLOUR=hunter2", "--user=app:app"])
+def test_serve_refuses_to_store_a_variables_value_and_takes_a_user_and_group(search, suite, flag):
+    # No server starts, since the history's URL is refused right after the flags are checked.
+    done = search.command("serve", suite, "--target=podman:app", f"--engine-arg={flag}", "--db=mysql://host/history")
+    assert (done.code, "Prefect would store" in " ".join(done.stderr.split())) == (2, "hunter2" in flag)
+    assert search.leaks() == {}

@@ -10,7 +10,7 @@ from ortwatch.cli.command import parse_batches
 from ortwatch.cli.completion import complete_path, complete_provider
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Pull, TargetOptions
-from ortwatch.records.secrets import redact, redact_words
+from ortwatch.records.secrets import flag_values, redact, redact_words
 
 _TARGET_HELP = (
     "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
@@ -77,7 +77,8 @@ def take_target_options(parameters: dict[str, Any]) -> TargetOptions:
 
 def refuse_stored_secrets(target: str, words: Sequence[str]) -> None:
     """Refuse a target or flags that hold a secret. Prefect stores a deployment's parameters as they are."""
-    if redact(target) != target or redact_words(words) != list(words):
+    flags = [word for word, flag, _ in flag_values(words) if flag not in ("-u", "--user")]  # An engine's is USER:GROUP.
+    if redact(target) != target or redact_words(flags) != flags:
         message = (
             "The target or a flag holds a credential or a variable's value, which Prefect would store with the "
             "deployment."

@@ -4,7 +4,7 @@ import os
 from dataclasses import fields
 
 from ortwatch.records.finding import InputError
-from ortwatch.records.known_secrets import learn_arguments, learn_text, learn_variables
+from ortwatch.records.known_secrets import learn_arguments, learn_names, learn_text, learn_variables
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.secrets import redact
 from ortwatch.targets import python, words
@@ -23,6 +23,7 @@ def parse_target(text: str, options: TargetOptions) -> Target:
     """Check a target's spelling, and remember the secrets that it will be given and so might print."""
     learn_variables(os.environ.items())
     learn_text(text)
+    learn_names([redact(text)])
     learn_arguments(options.engine_args)
     kind, _, rest = text.partition(":")
     if kind in ENGINES and rest.strip():

@@ -12,7 +12,7 @@ from ortwatch.data.suites import name_of
 from ortwatch.db.database import Database
 from ortwatch.db.waiting import waiting_folder
 from ortwatch.records.finding import Finding
-from ortwatch.records.known_secrets import learn_arguments
+from ortwatch.records.known_secrets import learn_arguments, learn_names
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
 from ortwatch.records.run import Purpose
@@ -29,6 +29,7 @@ class Context(ExitStack):
     def __init__(self, request: Request, progress: Progress, quiet: Quiet, purpose: Purpose | None = None) -> None:
         super().__init__()
         learn_arguments(request.trtexec_args)
+        learn_names(map(redact, request.suites))
         self.request = replace(request, track=request.track and redact(request.track))
         self.progress, self.quiet = progress, quiet
         self.purpose = purpose or ("candidate" if request.candidate or request.against else "tracked")
