@@ -12,7 +12,7 @@ from ortwatch.records.case import Case
 from ortwatch.records.decision import CaseDecision
 from ortwatch.records.overview import RunSummary
 from ortwatch.records.run import Result
-from ortwatch.verdicts.faults import last_faults
+from ortwatch.verdicts.faults import last_faults, results_of
 from ortwatch.verdicts.track_state import Assessment, assess, last_nights
 
 _FIELDS = ("status", "passed", "outputs", "speed", "baseline_run", "model_hash")
@@ -21,8 +21,13 @@ _FIELDS = ("status", "passed", "outputs", "speed", "baseline_run", "model_hash")
 def read_assessment(connection: Connection, line: Sequence[RunSummary]) -> Assessment:
     cases = read_cases(connection)
     decided = _read_decisions(connection, line[-1].head.track, cases)
-    faulty = [fault.run for _, fault in last_faults(line)]
-    known = _read_results(connection, {run.head.number for run in (*last_nights(line), *faulty)}, cases)
+    faults = [fault for _, fault in last_faults(line)]
+    deciding = [*last_nights(line), *(fault.run for fault in faults)]
+    known = _read_results(connection, {run.head.number for run in deciding}, cases)
+    for fault in faults:
+        if fault.finding.code == "model-gone":  # Only the runs of its baselines show which models those were.
+            baselines = {each.baseline_run for each in results_of(fault.run.head.number, known) if each.baseline_run}
+            known |= _read_results(connection, baselines, cases)
     assessment = assess(line, known, decided)
     # The last nights nearly always end an older fault. If they don't, a run in between may have.
     numbers = [run.head.number for run in line]

@@ -35,6 +35,10 @@ class Fault:
         return f"{self.finding.code} on {self.title.split()[0]}" if self.title else self.finding.code
 
 
+def results_of(number: int, results: Results) -> list[Result]:
+    return [result for namesakes in results.get(number, {}).values() for result in namesakes]
+
+
 def faults_of(run: RunSummary) -> Iterator[Fault]:
     for finding in run.findings:
         if finding.severity == "error":
@@ -82,18 +86,32 @@ def open_faults(line: Sequence[RunSummary], results: Results, decisions: Sequenc
 def is_decided(fault: Fault, results: Results, decisions: Sequence[CaseDecision]) -> bool:
     """Return whether a person has accepted the fault, or retired its case."""
     if fault.title is None:
-        action = "retire" if fault.finding.code == "model-gone" else "accept"
-        suites = {result.case.suite for some in results.get(fault.run.head.number, {}).values() for result in some}
-        return (action == "retire" or _can_be_accepted(fault.finding)) and any(
-            decision.action == action
-            and decision.run_finished >= fault.run.finished
-            and (action == "retire" or decision.case.suite in suites)
+        if fault.finding.code == "model-gone":
+            return _all_retired(fault.run, results, decisions)
+        suites = {result.case.suite for result in results_of(fault.run.head.number, results)}
+        return _can_be_accepted(fault.finding) and any(
+            decision.action == "accept" and decision.run_finished >= fault.run.finished
             for decision in decisions
+            if decision.case.suite in suites
         )
     about = [decision for decision in decisions if decision.case.title == fault.title]
     if not (own := _own(fault, results)):
         return any(decision.action == "retire" and decision.time > fault.run.finished for decision in about)
     return all(any(_decides(decision, fault, result) for decision in about) for result in own)
+
+
+def _all_retired(run: RunSummary, results: Results, decisions: Sequence[CaseDecision]) -> bool:
+    """Return whether the models that the run lacks, and that the runs of its baselines had, have all been retired."""
+    own = results_of(run.head.number, results)
+    baselines = {result.baseline_run for result in own if result.baseline_run}
+    had = {(each.case.suite, each.case.model) for number in baselines for each in results_of(number, results)}
+    gone = had - {(result.case.suite, result.case.model) for result in own}
+    retires = [decision for decision in decisions if decision.action == "retire"]
+    retired = {(decision.case.suite, decision.case.model) for decision in retires}
+    # Those runs may have had other suites too, which count only if none of this run's own has lost a model.
+    suites = {result.case.suite for result in own}
+    gone = {(suite, model) for suite, model in gone if suite in suites} or gone
+    return gone <= retired and any(decision.time > run.finished for decision in retires)
 
 
 def _decides(decision: CaseDecision, fault: Fault, result: Result) -> bool:

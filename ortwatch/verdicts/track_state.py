@@ -18,6 +18,7 @@ from ortwatch.verdicts.faults import (
     is_unmeasured,
     last_faults,
     open_faults,
+    results_of,
 )
 
 UNJUDGED_NIGHTS = 3
@@ -79,10 +80,9 @@ def _nights_unjudged(line: Sequence[RunSummary], results: Results, decisions: Se
     """Return the latest dates in a row on which runs passed, or were undecided, with no verdict on speed."""
     accepted, nights = {decision.run for decision in decisions if decision.action == "accept"}, set()
     for run in reversed(last_nights(line)):
-        cases = [result for some in results.get(run.head.number, {}).values() for result in some]
         if not (run.head.verdict == "pass" or is_undecided(run)) or run.head.number in accepted:
             break
-        if any(has_speed_verdict(run, result) for result in cases):
+        if any(has_speed_verdict(run, result) for result in results_of(run.head.number, results)):
             break
         nights.add(_night(run))
     return nights

@@ -230,6 +230,22 @@ def test_a_case_that_ran_as_fast_and_didnt_pass_is_failed_in_the_grid(browser, t
         expect(page.locator(".grid tbody td")).to_have_text(["Failed"])
 
 
+def test_the_overview_tells_an_accepted_fault_from_an_open_one_and_from_an_undecided_run(browser, tmp_path):
+    database, slow = Database(str(tmp_path / "history.db")), a_result(speed="slower", passed=False)
+
+    def save(track, code, verdict):
+        finding = Finding(code, "error", f"It is {code}.", cases=(slow.case.title,))
+        return save_run(database, a_run(slow, track=track, verdict=verdict, findings=(finding,)))
+
+    accept_run(database, save("accepted", "slower", "fail"), (), retire=False, reason=None)
+    save("open", "slower", "fail")
+    save_run(database, a_run(a_result(speed="inconclusive"), track="open"))
+    save("undecided", "host-slower", "error")
+    with opened(browser, write_page(database, tmp_path / "report.html"), "#overview") as page:
+        expect(page.locator(".standing .state")).to_have_text(["Broken", "Unjudged", "Good"])
+        expect(page.locator(".standing .why")).to_contain_text(["No later run", "It is host-slower.", "Accepted"])
+
+
 def test_a_run_has_its_findings_changes_and_figures(page):
     visit(page, "#run/25")
     expect(page.locator(".finding")).to_contain_text(re.compile("cudnn-missing.*dlopen failed.*pip install cudnn"))

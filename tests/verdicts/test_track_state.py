@@ -207,6 +207,15 @@ def test_retiring_what_was_lost_mends_the_track(track, run, models):
     assert track.health == "good"
 
 
+def test_each_model_that_has_gone_must_be_retired(tmp_path):
+    track = Track(Database(str(tmp_path / "history.db")))
+    track.hears(a_run(*map(a_result, "mno")), failing("model-gone", also=[fine()]))
+    track.accept(2, "n", retire=True)
+    assert track.health == "broken"
+    track.accept(2, "o", retire=True)
+    assert track.health == "good"
+
+
 def test_excluding_a_run_ends_its_faults_and_undoes_its_accept(track):
     track.hears(SLOW, SLOW)
     track.accept(3)
