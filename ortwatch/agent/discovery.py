@@ -6,12 +6,18 @@ import glob
 import os
 import re
 import shutil
-from typing import Callable, Iterable, Iterator
+import sys
+from typing import Callable, Iterable, Iterator, Mapping
 
 from . import programs
+from .application import Application, describe
 from .frames import Message
 from .loader import cached, expand, loader_path
+from .shell import applications
+from .variables import relevant
 
+PYTHON_IS_NAMED = "ORTWATCH_PYTHON_IS_NAMED"
+"""The variable that the controller sets in a container whose supervisor runs in the Python of `--python`."""
 LIBRARY = re.compile(r"libonnxruntime\.so(\.\d+)*")
 ENVIRONMENTS = (
     *(".venv", "venv", "/opt/*", "/opt/*/.venv", "/opt/*/venv", "/venv", "/.venv", "/env", "/*/.venv", "/*/venv"),
@@ -25,15 +31,19 @@ LIBRARY_FOLDERS = (
     *("/usr/local/onnxruntime*/lib*", "/onnxruntime*/lib*", "/opt/*", "/opt/*/lib", "/opt/*/lib64"),
     *("/opt/tritonserver/backends/onnxruntime", "/app", "/app/lib", ".", "lib"),
 )
+_CHOOSE_PACKAGE = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")
+_CHOOSE_LIBRARY = ("ORT_DYLIB_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+_NOT_SEARCHED = re.compile(r"/(proc|sys|dev|\.ortwatch[^/]*)|.*/(\.cache/uv|archive-v\d+|pkgs|__pycache__|\.git)")
 
 
 class Search:
     """Each way to search answers with `python`, `library` or `refused`, or with none, and with where it `looked`."""
 
-    def __init__(self, meanwhile: Callable[[], None]) -> None:
-        self._meanwhile = meanwhile
+    def __init__(self, meanwhile: Callable[[], None], root: str = "/") -> None:
+        """`root` is the folder in which all of the target's runtimes lie."""
+        self._meanwhile, self._root = meanwhile, root
         self._looked: list[str] = []
-        self._tried: set[tuple[str, str]] = set()
+        self._answers: dict[object, tuple[str | None, str]] = {}
 
     def from_python(self, python: str, variables: dict[str, str]) -> Message:
         """That Python's package, else a library."""
@@ -41,30 +51,73 @@ class Search:
         return {**found, "looked": self._looked}
 
     def from_command(self, command: list[str]) -> Message:
-        """What the command and ORT_DYLIB_PATH point to outranks what merely lies in the image, which is `others`."""
-        files = programs.named_by(command)
-        own = list(self._packages(filter(None, map(programs.python_of, files)), {}))
+        """Find the runtime of an image's command, and give this process the variables that the application would have.
+
+        The answer also names the variables whose values are `unknown`, and the `others` that weren't chosen.
+        """
+        container = dict(os.environ)
+        invocations = applications(command, container, os.getcwd(), self._meanwhile)
+        candidates = [describe(invocation, container) for invocation in invocations]
+        if container.get(PYTHON_IS_NAMED):
+            candidates = [candidate for candidate in candidates if _is_this_python(candidate.python)] or candidates
+            _adopt(_with_agreed_package(candidates, container))
+            return {"python": sys.executable, "unknown": _unknown_variables(candidates), "looked": []}
+        named = [(candidate, found) for candidate in candidates for found in self._named_by(candidate)]
+        chosen, found = named[0] if named else (candidates[0], {})
+        _adopt(chosen.variables)
+        files = [chosen.program] if chosen.program else []
         declared = self._declared(files)
-        linked = [] if own or declared else list(filter(None, map(self._linked, files)))
-        found = list(filter(None, [*own, declared, *linked, *self._packages(_pythons(), {})])) or [self._library(files)]
-        others = list(filter(None, (each.get("python") or each.get("library") for each in found[1:])))
-        return {**found[0], "others": others, "looked": self._looked}
+        lying_around = list(filter(None, [declared, *self._packages(_pythons(), {})]))
+        found = found or (lying_around[0] if lying_around else self._library(files))
+        runtimes = list(dict.fromkeys(_place(found) for _, found in named))
+        doubt = "it starts more than one program, or chooses by a condition" if runtimes[1:] else ""
+        if not doubt and (doubt := _doubt(candidates, found, bool(named or declared))):
+            runtimes = self._installed(found, bool(named))
+        if runtimes[1:]:
+            return {"refused": "ambiguous", "others": runtimes, "doubt": doubt, "looked": self._looked}
+        others = {other.get("origin"): other.get("python") or other.get("library") for other in lying_around[::-1]}
+        others.pop(found.get("origin"), None)
+        unknown = _unknown_variables([candidate for candidate, _ in named] or candidates)
+        return {**found, "others": [*filter(None, others.values())][::-1], "unknown": unknown, "looked": self._looked}
+
+    def _named_by(self, application: Application) -> list[Message]:
+        """Return the runtime that an application's own program leads to, if there is one."""
+        _adopt(application.variables)
+        if application.python:
+            return list(self._packages([application.python], {}))
+        if application.program and programs.mentions_runtime(application.program):
+            return list(filter(None, [self._declared([application.program]) or self._linked(application.program)]))
+        return []
+
+    def _installed(self, found: Message, same_kind: bool) -> list[str]:
+        """Search the whole target for runtimes, which with `same_kind` are only packages or only libraries."""
+        packages, libraries = [], []
+        for folder, folders, names in os.walk(self._root):
+            self._meanwhile()
+            folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(os.path.join(folder, name)))
+            if os.path.basename(folder) == "onnxruntime" and "__init__.py" in names and "capi" in folders:
+                packages.append(folder)
+                folders.clear()
+            elif "-packages/" not in folder:  # A library inside another Python package is that package's own.
+                paths = [os.path.join(folder, name) for name in names if LIBRARY.fullmatch(name)]
+                libraries += [os.path.dirname(os.path.realpath(path)) for path in paths if os.path.isfile(path)]
+        if same_kind:
+            packages, libraries = (packages, []) if "python" in found else ([], libraries)
+        return list(dict.fromkeys(filter(None, [_place(found), *packages, *libraries])))
 
     def _packages(self, pythons: Iterable[str], variables: dict[str, str]) -> Iterator[Message]:
         for python in pythons:
-            # A virtual environment's Python is a link to another, so only links in one folder are the same Python.
-            identity = (os.path.realpath(os.path.dirname(python)), os.path.realpath(python))
-            if identity in self._tried:
-                continue
-            self._tried.add(identity)
-            self._meanwhile()
-            answer = programs.ask_python(python, variables)
-            if answer == "usable":
-                yield {"python": python}
-            elif answer == "old":
-                yield {"refused": "old-python", "path": python}
-            else:
+            settings = [os.environ.get(name) for name in (*_CHOOSE_PACKAGE, "PYTHONNOUSERSITE", "HOME")]
+            question = (*_identity(python), *settings)
+            if question not in self._answers:
+                self._meanwhile()
+                answer, _ = self._answers[question] = programs.ask_python(python, variables)
                 self._looked.append(f"{python}: {'no onnxruntime package' if answer else 'does not start'}")
+            answer, origin = self._answers[question]
+            if answer == "usable":
+                yield {"python": python, "origin": origin}
+            elif answer == "old":
+                yield {"refused": "old-python", "path": python, "origin": origin}
 
     def _declared(self, files: list[str]) -> Message:
         """As Rust's `ort` reads it: a relative name is beside the program, or else left to the loader."""
@@ -75,7 +128,7 @@ class Search:
         folders = [*map(os.path.dirname, files), ".", *loader_path(), *_cached_folders()]
         for path in (os.path.join(folder, name) for folder in [*folders, *expand(LIBRARY_FOLDERS)]):
             if os.path.isfile(path):
-                return {"library": os.path.abspath(path)}
+                return _library_answer(os.path.abspath(path))
         return {"refused": "dangling", "path": name}
 
     def _linked(self, program: str) -> Message:
@@ -83,7 +136,7 @@ class Search:
         if programs.embeds_runtime(program):
             return {"refused": "static", "path": program}
         library = programs.linked_runtime(program)
-        return {"library": library} if library else {}
+        return _library_answer(library) if library else {}
 
     def _library(self, files: list[str]) -> Message:
         location = os.environ.get("ORT_LIB_LOCATION")
@@ -97,7 +150,7 @@ class Search:
         }
         for place, folders in places.items():
             for library in filter(None, map(library_in, folders)):
-                return {"library": library}
+                return _library_answer(library)
             self._looked.append(f"{place}: no libonnxruntime.so")
         return {}
 
@@ -107,6 +160,64 @@ def library_in(folder: str) -> str | None:
     paths = glob.glob(os.path.join(glob.escape(folder), "libonnxruntime.so*"))
     paths = [path for path in paths if LIBRARY.fullmatch(os.path.basename(path)) and os.path.isfile(path)]
     return os.path.abspath(min(sorted(paths), key=len)) if paths else None
+
+
+def _library_answer(path: str) -> Message:
+    return {"library": path, "origin": path}
+
+
+def _place(found: Message) -> str:
+    """Return the folder of a package or a library, which is the same through any link to it."""
+    if "origin" not in found:
+        return str(found.get("path", ""))
+    folder = os.path.dirname(os.path.realpath(found["origin"]))
+    return os.path.dirname(folder) if folder.endswith("/onnxruntime/capi") else folder
+
+
+def _doubt(candidates: list[Application], found: Message, is_named: bool) -> str:
+    """Return why the application may use another runtime than the one that was found, or an empty string."""
+    choosing = _CHOOSE_LIBRARY if "library" in found else _CHOOSE_PACKAGE
+    for candidate in candidates:
+        if unknown := [name for name in choosing if name in candidate.unknown]:
+            return f"the value of {unknown[0]} depends on a command"
+        if candidate.doubt:
+            return candidate.doubt
+    return "" if is_named else "it names no program that is known to use one of them"
+
+
+def _unknown_variables(candidates: list[Application]) -> list[str]:
+    """Return the variables that matter to a model, and that are unknown or differ between a script's branches."""
+    names = {name for candidate in candidates for name in candidate.unknown}
+    for candidate in candidates:
+        names.update(name for name, _ in candidate.variables.items() ^ candidates[0].variables.items())
+    return list(relevant(dict.fromkeys(names, "")))
+
+
+def _with_agreed_package(candidates: list[Application], container: Mapping[str, str]) -> dict[str, str]:
+    """Return the first candidate's variables, without a choice of package that another candidate doesn't make."""
+    variables = dict(candidates[0].variables)
+    for name in _CHOOSE_PACKAGE:
+        first, *others = (candidate.variables.get(name, "").split(":") for candidate in candidates)
+        agreed = ":".join(entry for entry in first if all(entry in other for other in others))
+        variables.pop(name, None)
+        if value := agreed or (container.get(name) if any(other != first for other in others) else None):
+            variables[name] = value
+    return variables
+
+
+def _adopt(variables: Mapping[str, str]) -> None:
+    """Make these the environment of this process, and so of the children that measure."""
+    os.environ.clear()
+    os.environ.update({name: value for name, value in variables.items() if name})
+
+
+def _identity(python: str) -> tuple[str, str]:
+    """A virtual environment's Python is a link to another, so only links in one folder are the same Python."""
+    return os.path.realpath(os.path.dirname(python)), os.path.realpath(python)
+
+
+def _is_this_python(python: str | None) -> bool:
+    return python is not None and _identity(python) == _identity(sys.executable)
 
 
 def _pythons() -> Iterator[str]:

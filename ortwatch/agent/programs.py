@@ -5,39 +5,39 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 
 from . import elf, procfs
 
 PYTHON = re.compile(r"python(3(\.\d+t?)?)?")
 _LOADER = re.compile(r"ld-(linux.*|musl.*|[\d.]+\.so)")
-_WORD = re.compile(r"[\w./+@-]+")
+_SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
+_HOSTS = re.compile(r"node(js)?|java|dotnet|supervisord")
 _QUESTION = (
-    "import sys, importlib.util as u; sys.path[:] = [p for p in sys.path if p];"
-    "print('<%s>' % (('usable', 'old')[sys.version_info < (3, 8)] if u.find_spec('onnxruntime') else 'absent'))"
+    "import sys, importlib.util as u; sys.path[:] = [p for p in sys.path if p]; s = u.find_spec('onnxruntime');"
+    "print('<%s:%s>' % (('usable', 'old')[sys.version_info < (3, 8)] if s else 'absent', s and s.origin))"
 )
 
 
-def named_by(command: list[str]) -> list[str]:
-    """The executable files that a command names, and those that its shell scripts name."""
-    files = _executables(" ".join(command))
-    for script in [word for word in [*files, *command] if word.endswith(".sh") or _shebang(word).endswith("sh")]:
-        files += _executables(re.sub(r"(?m)^\s*#.*", "", procfs.read(script)))
-    return list(dict.fromkeys(files))
+def ask_python(python: str, variables: dict[str, str]) -> tuple[str | None, str]:
+    """Return whether a Python's onnxruntime package is `usable`, `old` or `absent`, and the package's file.
+
+    The answer is None if the Python doesn't start.
+    """
+    answer = re.search(r"<(usable|old|absent):(.*)>", _output([python, "-c", _QUESTION], variables))
+    return (answer[1], answer[2]) if answer else (None, "")
 
 
-def python_of(file: str) -> str | None:
-    """The file if it is a Python, or the Python that it is a script for, as uvicorn and gunicorn are."""
-    words = [file, *_shebang(file).split()]
-    python = next((word for word in words if PYTHON.fullmatch(os.path.basename(word))), None)
-    return python and shutil.which(python)
+def is_system_tool(program: str) -> bool:
+    """Return whether a program is one of the distribution's, such as mkdir or curl, that can't be the application."""
+    folder, name = os.path.split(program)
+    if folder not in _SYSTEM_FOLDERS or PYTHON.fullmatch(name) or _HOSTS.fullmatch(name):
+        return False
+    return "python" not in shebang(program) and not mentions_runtime(program)
 
 
-def ask_python(python: str, variables: dict[str, str]) -> str | None:
-    """`absent` if it has no onnxruntime package, else `usable` or `old`. None if it doesn't start."""
-    answer = re.search(r"<(usable|old|absent)>", _output([python, "-c", _QUESTION], variables))
-    return answer[1] if answer else None
+def mentions_runtime(program: str) -> bool:
+    return any(_holds(program, text) for text in (b"onnxruntime", b"OrtGetApiBase", b"ORT_DYLIB_PATH"))
 
 
 def embeds_runtime(program: str) -> bool:
@@ -56,11 +56,7 @@ def linked_runtime(program: str) -> str | None:
     return os.path.normpath(listed[1]) if listed else None
 
 
-def _executables(text: str) -> list[str]:
-    return [os.path.abspath(path) for path in map(shutil.which, dict.fromkeys(_WORD.findall(text))) if path]
-
-
-def _shebang(file: str) -> str:
+def shebang(file: str) -> str:
     line = b""
     if os.path.isfile(file):
         with contextlib.suppress(OSError), open(file, "rb") as opened:

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from posixpath import basename
 
+from ortwatch.agent.launchers import CONDAS
 from ortwatch.agent.programs import PYTHON
+from ortwatch.agent.shell import ASSIGNMENT, SHELLS
+from ortwatch.agent.shell_builtins import BUILTINS, READ_ONLY
+from ortwatch.agent.shell_syntax import BadSyntax, Node, parse
 from ortwatch.targets.engine_args import value_of
 
 _INITS = re.compile(r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit")
-_CONDAS = ("conda", "mamba", "micromamba")
 _CONDA_VALUES = ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd")
-_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+_SETS_UP = {*BUILTINS, *READ_ONLY, "command", "eval", "exit", "return", "break", "continue"}
+_ENVIRONMENT_FILE = re.compile(r"activate|env|vars|setup|conda|profile|bashrc")
 _PASSES_ON = re.compile(r"""exec\s+(--\s+)?"\$(@|\{@\})"\s*;?\s*(#.*)?""")
 
 
@@ -25,20 +29,20 @@ class EntryPoint:
     """For the record. It names programs only, since their arguments may be secret."""
 
 
-def choose(words: list[str], engine_args: Sequence[str], keep: bool, end_of: Callable[[str], str]) -> EntryPoint:
+def choose(words: list[str], engine_args: Sequence[str], keep: bool, read: Callable[[str], str]) -> EntryPoint:
     """What the user's flags say, and else what `decide` does."""
     if (given := value_of(engine_args, "--entrypoint")) is not None:
         return EntryPoint([given] if given else [], words, "overridden: --entrypoint was passed to the engine")
     if words and keep:
         return EntryPoint(words, [], "kept: --keep-entry-point")
-    return decide(words, end_of)
+    return decide(words, read)
 
 
-def decide(words: list[str], end_of: Callable[[str], str]) -> EntryPoint:
-    """`end_of` reads the end of a file in the image."""
+def decide(words: list[str], read: Callable[[str], str]) -> EntryPoint:
+    """Keep the leading wrappers. `read` returns the text of a script in the image."""
     kept: list[str] = []
     reasons = []
-    while words and (wrapper := _wrapper(words, end_of)):
+    while words and (wrapper := _wrapper(words, read)):
         length, extra, reason = wrapper
         kept, words = [*kept, *words[:length], *extra], words[length:]
         reasons.append(reason)
@@ -46,7 +50,7 @@ def decide(words: list[str], end_of: Callable[[str], str]) -> EntryPoint:
     return EntryPoint(kept, words, "; ".join(part for part in parts if part) or "none")
 
 
-def _wrapper(words: list[str], end_of: Callable[[str], str]) -> tuple[int, list[str], str] | None:
+def _wrapper(words: list[str], read: Callable[[str], str]) -> tuple[int, list[str], str] | None:
     """How many of the words are one wrapper, what it needs after them, and why it is kept."""
     program, known = basename(words[0]), f"{words[0]} is a known wrapper"
     if program == "nvidia_entrypoint.sh":
@@ -54,17 +58,17 @@ def _wrapper(words: list[str], end_of: Callable[[str], str]) -> tuple[int, list[
     if _INITS.fullmatch(program):
         length = _after_flags(words, 1, ("-p", "-e", "-r", "--rewrite"))
         return length, [] if words[length - 1] == "--" else ["--"], known
-    if program in _CONDAS and words[1:2] == ["run"]:
+    if program in CONDAS and words[1:2] == ["run"]:
         length = _after_flags(words, 2, _CONDA_VALUES)
         # Without this flag, conda gives its command no stdin.
         return length, ["--no-capture-output"] if program == "conda" and words[length - 1] != "--" else [], known
-    if program == "env":
-        return 1 + len(list(takewhile(lambda word: re.match(r"\w+=", word), words[1:]))), [], known
+    if program == "env" and not "".join(words[1:2]).startswith("-"):
+        return 1 + len(list(takewhile(ASSIGNMENT.match, words[1:]))), [], known
     if PYTHON.fullmatch(program):
         return None
-    script = _after_flags(words, 1, ("-o",)) if program in _SHELLS else 0
+    script = _after_flags(words, 1, ("-o",)) if program in SHELLS else 0
     inline = any(re.fullmatch(r"-[a-z]*c[a-z]*", flag) for flag in words[1:script])
-    if script < len(words) and not inline and _passes_on(end_of(words[script])):
+    if script < len(words) and not inline and _is_wrapper(read(words[script])):
         return script + 1, [], f'{words[script]} ends in exec "$@"'
     return None
 
@@ -75,6 +79,35 @@ def _after_flags(words: list[str], index: int, with_values: tuple[str, ...]) -> 
         if words[index - 1 : index] == ["--"]:
             break
     return min(index, len(words))
+
+
+def _is_wrapper(script: str) -> bool:
+    """Return whether a script may be run. One that waits, migrates or starts anything is only read, by the agent."""
+    try:
+        return _passes_on(script) and all(_only_sets_up(command) for command in parse(script))
+    except (BadSyntax, RecursionError):
+        return False
+
+
+def _only_sets_up(node: Node, in_substitution: bool = False) -> bool:
+    parts = [part for word in node.words for part in word]
+    for part in parts:
+        parts += [inner for word in part.words for inner in word]
+    texts = ["".join(part.text if part.kind == "text" else f"${part.text}" for part in word) for word in node.words]
+    name, *rest = list(dropwhile(ASSIGNMENT.match, texts if node.kind == "simple" else [])) or [":"]
+    harmless = (
+        name in _SETS_UP
+        or (name == "exec" and rest in ([], ["$@"], ["--", "$@"]))
+        or (name in (".", "source") and bool(_ENVIRONMENT_FILE.search(basename("".join(rest[:1])))))
+        or (basename(name) in CONDAS and bool({"activate", "hook"} & set(rest)))
+        or (in_substitution and bool(PYTHON.fullmatch(basename(name))) and rest[:1] == ["-c"])
+    )
+    return (
+        harmless
+        and node.kind != "while"
+        and all(_only_sets_up(child, in_substitution) for child in node.children)
+        and all(_only_sets_up(part.body, True) for part in parts if part.body)
+    )
 
 
 def _passes_on(script: str) -> bool:

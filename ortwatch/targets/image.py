@@ -6,7 +6,7 @@ from ortwatch.records.progress import Progress
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.secrets import redact
 from ortwatch.targets import engine_args, reference
-from ortwatch.targets.agent import Agent, Runtime
+from ortwatch.targets.agent import Agent
 from ortwatch.targets.baseline_tags import held_image, our_tags
 from ortwatch.targets.connection import Unreachable
 from ortwatch.targets.container import sweep
@@ -79,9 +79,9 @@ class ImageTarget(Target):
         return image if image and image.build_id == build.id else None
 
     def _agent(self, launch: Launch, entry: EntryPoint, progress: Progress) -> Agent:
-        if self._options.python:
-            return Agent(launch.with_python(entry.kept, self._options.python), Runtime())
         command = [*entry.dropped, *launch.image.command]
+        if self._options.python:
+            return agent_for(launch.with_python(entry.kept, self._options.python), command)
         return agent_for(launch.with_any_python(entry.kept, command, progress), command)
 
     def _fix(self, entry: EntryPoint) -> str:

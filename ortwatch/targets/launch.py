@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from posixpath import basename
 
+from ortwatch.agent.discovery import PYTHON_IS_NAMED
 from ortwatch.agent.programs import PYTHON
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
@@ -29,7 +30,7 @@ done
 echo "ortwatch found no Python" >&2
 exit 127
 """
-_END_OF_FILE = 'tail -c 4096 "$(command -v "$1" || echo "$1")"'
+_READ_SCRIPT = 'head -c 65536 "$(command -v "$1" || echo "$1")"'
 _NO_PYTHON = re.compile(r"ortwatch found no Python|ortwatch needs 3\.8")
 _NO_PROGRAM = re.compile(r"not found|no such file", re.IGNORECASE)
 _HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
@@ -45,14 +46,14 @@ class Launch:
     grant: Grant
 
     def entry_point(self, keep: bool) -> EntryPoint:
-        return choose(self.image.entry_point, self.engine_args, keep, self._end_of_file)
+        return choose(self.image.entry_point, self.engine_args, keep, self._read_script)
 
-    def _end_of_file(self, path: str) -> str:
+    def _read_script(self, path: str) -> str:
         """Nothing, if the image has no shell, and so no scripts."""
-        return self.engine.ask("run", *self.arguments(new_name(), [], ["sh", "-c", _END_OF_FILE, "sh", path])).text
+        return self.engine.ask("run", *self.arguments(new_name(), [], ["sh", "-c", _READ_SCRIPT, "sh", path])).text
 
     def with_python(self, wrappers: list[str], python: str) -> Container:
-        return self._start([], [*wrappers, python, *boot.ARGUMENTS])
+        return self._start([f"--env={PYTHON_IS_NAMED}=1"], [*wrappers, python, *boot.ARGUMENTS])
 
     def with_any_python(self, wrappers: list[str], command: list[str], progress: Progress) -> Container:
         named = [word for word in command if PYTHON.fullmatch(basename(word))]

@@ -20,6 +20,13 @@ _REFUSALS = {
         "ORT_DYLIB_PATH in {name} is {path}, and there is no such file.",
         "Point it at libonnxruntime.so. If the application is in Python, name that Python.",
     ),
+    "ambiguous": (
+        "ort-ambiguous",
+        "{name} has more than one ONNX Runtime, and ortwatch can't tell which one its command uses, because {doubt}. "
+        "They are in {others}.",
+        "Name the application's Python with --python, and give it any PYTHONPATH with "
+        "--engine-arg=--env=PYTHONPATH=FOLDER. For a library, pass --engine-arg=--env=ORT_DYLIB_PATH=FILE.",
+    ),
     "old-python": (
         "python-too-old",
         "{path} in {name} has the onnxruntime package, and is older than Python 3.8.",
@@ -34,8 +41,10 @@ class _Found:
     python: str | None = None
     library: str | None = None
     others: tuple[str, ...] = ()
-    refused: Literal["static", "dangling", "old-python"] | None = None
+    refused: Literal["static", "dangling", "ambiguous", "old-python"] | None = None
     path: str | None = None
+    doubt: str = ""
+    unknown: tuple[str, ...] = ()
 
 
 def agent_for(connection: Connection, command: Sequence[str] | None) -> Agent:
@@ -54,13 +63,21 @@ def agent_for(connection: Connection, command: Sequence[str] | None) -> Agent:
             f"and not that of {' or '.join(found.others)}."
         )
         agent.notes.append(Finding("ort-chosen", "info", message, "Name another Python with --python."))
+    if found.unknown:
+        message = (
+            f"The start script of {agent.name} sets {', '.join(found.unknown)} from the result of a program that "
+            "ortwatch doesn't run, so the application may have other values than were measured."
+        )
+        fix = "Pass the values with --engine-arg=--env=NAME=VALUE, or set them with ENV in the image."
+        agent.notes.append(Finding("variable-unknown", "info", message, fix))
     return agent
 
 
 def _require_runtime(name: str, found: _Found) -> None:
     if found.refused:
         code, message, fix = _REFUSALS[found.refused]
-        raise MeasureError(code, message.format(path=redact(str(found.path)), name=name), fix)
+        message = message.format(path=found.path, name=name, doubt=found.doubt, others=" and ".join(found.others))
+        raise MeasureError(code, redact(message), fix)
     if not found.python and not found.library:
         places = redact("".join(f"\n{place}" for place in found.looked))
         fix = (

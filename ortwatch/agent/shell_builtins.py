@@ -1,0 +1,147 @@
+"""The commands that only change a shell's state, and the read-only programs that may be run for their output."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from typing import Callable
+
+from .shell_conditions import evaluate
+from .shell_state import UNKNOWN, State
+
+READ_ONLY = (
+    *("dirname", "basename", "readlink", "realpath", "id", "whoami", "uname", "arch", "nproc", "getconf"),
+    *("cat", "grep", "head", "cut", "tr", "ls", "xargs"),
+)
+DECLARATIONS = ("export", "local", "declare", "typeset", "readonly")
+_WITHOUT_EFFECT = (":", "true", "trap", "wait", "umask", "ulimit", "hash", "shopt", "alias", "unalias", "disown")
+
+
+def read_only_output(words: list[str], state: State) -> State:
+    """Run the system's copy of a program in READ_ONLY, if all that it is given is known."""
+    if state.user_id and words[0] in ("id", "whoami"):
+        return state.ended(True, state.user_id if words[1:] == ["-u"] else UNKNOWN)
+    program = shutil.which(words[0], path="/usr/bin:/bin")
+    operands = [word for word in words[1:] if not word.startswith("-")]
+    reads_stdin = words[0] in ("cut", "tr", "xargs") or len(operands) < {"cat": 1, "head": 1, "grep": 2}.get(
+        words[0], 0
+    )
+    if (
+        not program
+        or UNKNOWN in "".join([*words, state.folder, state.stdin if reads_stdin else ""])
+        or (words[0] == "xargs" and words[1:])  # Without arguments it only joins lines.
+        or any(os.path.realpath(state.path(word)).startswith("/dev/") for word in operands)
+    ):
+        return state.ended(None, UNKNOWN)
+    stdin, variables = os.fsencode(state.stdin.replace(UNKNOWN, "")), {"PATH": "/usr/bin:/bin"}
+    try:
+        done = subprocess.run(
+            [program, *words[1:]], input=stdin, capture_output=True, cwd=state.folder, env=variables, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return state.ended(None, UNKNOWN)
+    # A file that is missing now may be one that the script writes, or that a deployment mounts.
+    return state.ended(None, UNKNOWN) if done.stderr else state.ended(not done.returncode, os.fsdecode(done.stdout))
+
+
+def _declare(words: list[str], state: State) -> State:
+    flags = "".join(word for word in words[1:] if word.startswith("-"))
+    for word in [] if "f" in flags else words[1:]:
+        name, equals, value = word.partition("=")
+        if UNKNOWN in name:
+            state = state._replace(doubt="it exports variables whose names come from a command")
+        elif name.isidentifier():
+            if words[0] == "local":
+                state = state._replace(shadowed={name: state.variables.get(name), **state.shadowed})
+                state = state if equals else state.assign({name: ""})
+            state = state.assign({name: value}) if equals else state
+            if words[0] == "export" or "x" in flags:
+                state = state._replace(exported=state.exported - {name} if "n" in flags else state.exported | {name})
+    return state.ended()
+
+
+def _set(words: list[str], state: State) -> State:
+    rest = words[1:]
+    while rest and re.fullmatch(r"[-+]\w+", rest[0]):
+        flags = rest.pop(0)
+        option = rest.pop(0) if "o" in flags and rest else ""
+        if "a" in flags or option == "allexport":
+            state = state._replace(exports_all=flags[0] == "-")
+    if rest:
+        state = state._replace(arguments=(state.arguments[0], *(rest[1:] if rest[0] == "--" else rest)))
+    return state.ended()
+
+
+def _shift(words: list[str], state: State) -> State:
+    count = "".join(words[1:]) or "1"
+    rest = state.arguments[1 + int(count) :] if count.isdigit() else (UNKNOWN,)
+    return state._replace(arguments=(state.arguments[0], *rest)).ended()
+
+
+def _cd(words: list[str], state: State) -> State:
+    names = [word for word in words[1:] if word not in ("-P", "-L", "--")] or [state.variables.get("HOME", "/")]
+    moved = state.change_folder(state.variables.get("OLDPWD", UNKNOWN) if names == ["-"] else names[0])
+    if moved.folder == UNKNOWN or not os.path.isdir(moved.folder):
+        return moved.ended(None)  # The script may have made the folder.
+    return (state.change_folder(os.path.realpath(moved.folder)) if "-P" in words else moved).ended()
+
+
+def _pushd(words: list[str], state: State) -> State:
+    stack = (state.folder, *state.arrays.get("DIRSTACK", ()))
+    return _cd(words, state._replace(arrays={**state.arrays, "DIRSTACK": stack}))
+
+
+def _popd(words: list[str], state: State) -> State:
+    folder, *stack = state.arrays.get("DIRSTACK") or (state.folder,)
+    return _cd(["cd", folder], state._replace(arrays={**state.arrays, "DIRSTACK": tuple(stack)}))
+
+
+def _pwd(words: list[str], state: State) -> State:
+    physical = "-P" in words and state.folder != UNKNOWN
+    return state.ended(True, (os.path.realpath(state.folder) if physical else state.folder) + "\n")
+
+
+def _echo(words: list[str], state: State) -> State:
+    return state.ended(True, " ".join(words[2:]) if words[1:2] == ["-n"] else " ".join(words[1:]) + "\n")
+
+
+def _printf(words: list[str], state: State) -> State:
+    if words[1:2] == ["-v"]:
+        return state.assign(dict.fromkeys(words[2:3], UNKNOWN)).ended()
+    if len(words) == 3 and words[1] in ("%s", r"%s\n"):
+        return state.ended(True, words[2] + "\n" * (words[1] != "%s"))
+    return state.ended(True, UNKNOWN)
+
+
+def _read(words: list[str], state: State) -> State:
+    if words[0] == "getopts" and not "".join(state.arguments[1:2]).startswith(("-", UNKNOWN)):
+        return state.assign({"OPTIND": "1"}).ended(False)
+    return state.assign({name: UNKNOWN for name in [*words[1:], "REPLY", "OPTARG"] if name.isidentifier()}).ended(None)
+
+
+def _which(words: list[str], state: State) -> State:
+    name = words[-1]
+    found = name if name in state.functions or name in BUILTINS else state.which(name)
+    return state.ended(None if UNKNOWN in found else bool(found), found and found + "\n")
+
+
+BUILTINS: dict[str, Callable[[list[str], State], State]] = {
+    **dict.fromkeys(_WITHOUT_EFFECT, lambda words, state: state.ended()),
+    **dict.fromkeys(DECLARATIONS, _declare),
+    **dict.fromkeys(("read", "getopts", "mapfile", "readarray"), _read),
+    **dict.fromkeys(("which", "type"), _which),
+    "false": lambda words, state: state.ended(False),
+    "test": lambda words, state: state.ended(evaluate(words[1:], state)),
+    "[": lambda words, state: state.ended(evaluate(words[1:-1], state)),
+    "unset": lambda words, state: state.unset([] if "-f" in words else words[1:]).ended(),
+    "set": _set,
+    "shift": _shift,
+    "cd": _cd,
+    "pushd": _pushd,
+    "popd": _popd,
+    "pwd": _pwd,
+    "echo": _echo,
+    "printf": _printf,
+}
