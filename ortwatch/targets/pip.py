@@ -1,44 +1,100 @@
-"""`pip:REQUIREMENTS`: an environment that uv makes once."""
+"""`pip:REQUIREMENTS`: requirements that are resolved on each run, with one environment for each resolution."""
 
 import hashlib
 import os
 import re
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from ortwatch.records.finding import InputError, MeasureError
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.home import home
 from ortwatch.records.progress import Progress
 from ortwatch.targets import words
 from ortwatch.targets.agent import Agent, Runtime
 from ortwatch.targets.python import PythonTarget
-from ortwatch.targets.uv_cache import UvFailed, fill_once, uv
+from ortwatch.targets.target import Target
+from ortwatch.targets.uv_cache import UvFailed, fill_once, is_filled, uv
 
 _ARCHIVES = (".whl", ".zip", ".gz", ".bz2", ".xz", ".tgz")
+_INDEX_FAULT = re.compile(r"Failed to fetch|Request failed|error sending request|Failed to read `--find-links`")
+_INDEX_FIX = "Check that the index can be reached. An earlier environment is reused only if every requirement has ==."
 
 
-class PipTarget(PythonTarget):
+class PipTarget(Target):
     def __init__(self, text: str, requirements: str) -> None:
+        super().__init__(text)
         self._base, self._arguments = take_python(words.split(requirements))
-        recipe = [self._base, *map(_identity, self._arguments)]
-        self._folder = home() / "environments" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
-        super().__init__(text, str(self._folder / "bin" / "python"), Runtime(pip_libraries=True))
+        self._environment: PythonTarget | None = None
+        self._notes: list[Finding] = []
 
     def prepare(self, progress: Progress) -> None:
-        try:
-            fill_once(self._folder, lambda: self._install(progress))
-        except UvFailed as error:
-            said = str(error)
-            raise MeasureError("install-failed", f"uv couldn't make {self.name}.", install_fix(said), said) from None
+        self._prepared(progress)
 
     def start(self, progress: Progress) -> Agent:
-        self.prepare(progress)
-        return super().start(progress)
+        agent = self._prepared(progress).start(progress)
+        agent.notes += self._notes
+        return agent
 
-    def _install(self, progress: Progress) -> None:
+    def _prepared(self, progress: Progress) -> PythonTarget:
+        if self._environment is None:
+            try:
+                folder = self._current_folder(progress)
+            except UvFailed as error:
+                message, said = f"uv couldn't make {self.name}.", str(error)
+                raise MeasureError("install-failed", message, install_fix(said), said) from None
+            self._environment = PythonTarget(self.name, str(folder / "bin" / "python"), Runtime(pip_libraries=True))
+            self.restart_as = self._environment.restart_as
+        return self._environment
+
+    def _current_folder(self, progress: Progress) -> Path:
+        recipe = [self._base, *map(_identity, self._arguments)]
+        last_used = _folder_for(recipe).with_suffix(".last")
+        try:
+            python, packages = self._resolve()
+        except UvFailed as error:
+            # ortwatch 0.1 named an environment after its requirements alone.
+            earlier = next(filter(is_filled, [last_used, _folder_for(recipe)]), None)
+            if earlier is None or not all(map(_is_exact, _all_words(self._arguments))):
+                raise
+            message = f"{self.name} couldn't be resolved again. It is pinned, so its last environment was measured."
+            fix = "Its dependencies may have newer releases. Run again when the index can be reached."
+            self._notes.append(Finding("pip-not-resolved", "info", message, fix, evidence=str(error)))
+            return earlier.parent / earlier.resolve().name
+        folder = _folder_for([recipe, python, packages, _local_wheels(self._arguments, packages)])
+        fill_once(folder, lambda: self._install(folder, packages, progress))
+        with suppress(OSError):  # The home may be read-only, or another run may be doing the same.
+            last_used.unlink(missing_ok=True)
+            last_used.symlink_to(folder.name)
+        return folder
+
+    def _resolve(self) -> tuple[str, list[str]]:
+        """Return the Python, and the packages that uv would install into a new environment today."""
+        with tempfile.TemporaryDirectory() as empty:
+            uv("venv", "--no-project", f"--python={self._base}", empty)
+            said = self._pip_install("--dry-run", f"--python={empty}")
+            python = os.path.realpath(f"{empty}/bin/python")
+        if not (packages := re.findall(r"(?m)^ \+ (.+)", said)):
+            raise UvFailed("uv named no package to install.")
+        return python, sorted(packages)
+
+    def _install(self, folder: Path, packages: list[str], progress: Progress) -> None:
         progress(f"Installing {self.name}", 0, 0)
-        uv("venv", "--no-project", f"--python={self._base}", self._folder)
-        uv("pip", "install", f"--python={self._folder}", *self._arguments)
+        uv("venv", "--no-project", f"--python={self._base}", folder)
+        # The constraints keep out a release that has appeared since the resolution.
+        constraints = folder / "resolved.txt"
+        constraints.write_text("".join(f"{line}\n" for line in packages if re.fullmatch(r"[\w.-]+==\S+", line)))
+        self._pip_install(f"--python={folder}", "--constraints", constraints.as_uri())
+
+    def _pip_install(self, *flags: str) -> str:
+        """Run `uv pip install`, which must check its cache against the index unless it is told to stay offline."""
+        offline = "--offline" in self._arguments or os.environ.get("UV_OFFLINE")
+        return uv("pip", "install", *flags, *([] if offline else ["--refresh"]), *self._arguments, quiet=False)
 
 
 def take_python(arguments: list[str]) -> tuple[str, list[str]]:
@@ -57,11 +113,53 @@ def take_python(arguments: list[str]) -> tuple[str, list[str]]:
 
 def install_fix(said: str) -> str:
     """uv lists the Pythons that a release has wheels for, when the one in use isn't among them."""
+    if _INDEX_FAULT.search(said):
+        return _INDEX_FIX
     tags = re.search(r"following\s+Python\s+\w+\s+tags?:(.*)", said, re.DOTALL)
     if minors := [minor for minor in map(int, re.findall(r"`cp3(\d+)`", tags[1] if tags else "")) if minor >= 8]:
         nearest = min(minors, key=lambda minor: abs(minor - sys.version_info.minor))
         return f"It has no wheel for this Python. Add --python=3.{nearest} to the target's requirements."
     return "Check the requirements. For a release with no wheel for this Python, add --python=3.11 to them."
+
+
+def _folder_for(description: object) -> Path:
+    return home() / "environments" / hashlib.sha256(repr(description).encode()).hexdigest()[:16]
+
+
+def _all_words(arguments: list[str], folder: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield the requirements and the flags' values, with those of each requirements file in place of its name."""
+    for word in arguments:
+        value = word.partition("=")[2] if word.startswith("--") else re.sub("^-[a-zA-Z]", "", word)
+        path = os.path.abspath(os.path.join(folder, value))
+        if not value or path in above:
+            continue
+        if os.path.isfile(path) and os.access(path, os.R_OK) and not path.endswith(_ARCHIVES):
+            lines = re.sub(r"(?m)(^|\s)#.*|;.*", "", Path(path).read_text(errors="replace"))
+            yield from _all_words(lines.split(), os.path.dirname(path), (*above, path))
+        elif os.path.exists(path):
+            yield path
+        elif not word.startswith("-"):
+            yield word
+
+
+def _is_exact(word: str) -> bool:
+    """Return whether a word leaves no choice of release. Paths and the addresses of indexes leave none."""
+    try:
+        specifiers = Requirement(word).specifier
+    except InvalidRequirement:
+        return not word.startswith("git+")
+    return any(clause.operator in ("==", "===") and "*" not in clause.version for clause in specifiers)
+
+
+def _local_wheels(arguments: list[str], packages: list[str]) -> list[object]:
+    """Identify the chosen wheels in `--find-links` folders, where one may be rebuilt under the same version."""
+    wheels = []
+    for folder in filter(os.path.isdir, _all_words(arguments)):
+        for wheel in sorted(Path(folder).glob("*.whl")):
+            with suppress(InvalidWheelFilename):
+                name, version, *_ = parse_wheel_filename(wheel.name)
+                wheels += [_identity(str(wheel))] if f"{name}=={version}" in packages else []
+    return wheels
 
 
 def _identity(word: str, folder: str = "", above: tuple[str, ...] = ()) -> object:

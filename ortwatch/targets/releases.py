@@ -5,6 +5,7 @@ import shlex
 import tempfile
 
 from ortwatch.records.finding import InputError, MeasureError
+from ortwatch.records.hiding import hidden_output
 from ortwatch.records.secrets import redact
 from ortwatch.records.versions import Versions, numbers
 from ortwatch.targets import words
@@ -70,5 +71,5 @@ class _Index:
             flags = "--dry-run", "--no-deps", f"--python={self._python}", f"--target={nowhere}"
             said = uv("pip", "install", *flags, self._package + specifier, *self._arguments, quiet=False)
         if not (match := self._line.search(said)):
-            raise UvFailed(redact(said)[-1500:])
+            raise UvFailed(hidden_output(said)[-1500:])
         return match[1]

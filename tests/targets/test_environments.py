@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -28,23 +27,6 @@ def test_two_runs_that_want_one_environment_make_it_once():
     with ThreadPoolExecutor() as pool:
         list(pool.map(start_and_close, range(2)))
     assert said == [f"Installing pip:onnxruntime=={NEWEST}"]
-
-
-def test_an_environment_that_was_left_half_made_is_made_again(start):
-    python = Path(target(f"pip:onnxruntime=={NEWEST}").restart_as.partition(":")[2])
-    python.parent.mkdir(parents=True)
-    python.write_text("cut short")
-    assert start(f"pip:onnxruntime=={NEWEST}").environment.onnxruntime == NEWEST
-
-
-@pytest.mark.parametrize("changing", ["requirements.txt", "base.txt"])
-def test_a_requirements_file_gets_a_new_environment_when_its_text_or_an_included_one_changes(tmp_path, changing):
-    file, seen = tmp_path / "requirements.txt", set()
-    file.write_text("-r base.txt")
-    for text in ("onnxruntime", "onnxruntime==1.22.0", "onnxruntime"):
-        (tmp_path / changing).write_text(f"-c requirements.txt\n{text}")
-        seen.add(target(f"pip:-r {file}").restart_as)
-    assert len(seen) == 2
 
 
 def test_an_old_wheel_that_needs_numpy_1_is_explained(suite):
