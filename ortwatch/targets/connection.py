@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ortwatch.agent.capture import Capture
 from ortwatch.agent.frames import Blob, Channel, Closed, Garbled, Message
 from ortwatch.records.finding import MeasureError
+from ortwatch.records.hiding import hidden_output
 from ortwatch.records.secrets import redact
 from ortwatch.targets import boot
 from ortwatch.targets.orphans import ended_with_us
@@ -24,6 +25,14 @@ MAX_BANNER = 4 << 20
 _OURS = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
 _ROOM_FIX = "Give it room in TMPDIR, or set TMPDIR in the target."
 _PIPE_FIX = "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched."
+_GARBLED_FIX = "Check that nothing else in the target writes to the agent's stdout."
+_KILLED_FIX = (
+    "Something outside ortwatch killed it. The kernel does that when memory runs out, so check the memory limit and "
+    "the kernel's log, and run again."
+)
+_ENDED_FIX = "Check what stopped the target or cut the connection to it, and run again."
+_SILENT_FIX = "Check that the target isn't suspended, swapping or cut off from this machine, and run again."
+_STOPPING_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 class Unreachable(MeasureError):
@@ -32,6 +41,10 @@ class Unreachable(MeasureError):
     def __init__(self, code: str, message: str, fix: str | None = None, evidence: str | None = None) -> None:
         super().__init__(code, message, fix, evidence)
         self.printed = evidence or ""
+
+
+class Stopped(Unreachable):
+    """The target was killed or paused from outside, so its Python and its command are not at fault."""
 
 
 class _OutOfTime(Exception):
@@ -66,7 +79,7 @@ class Connection:
         self._watch = contextlib.ExitStack()
         try:
             self._watch.enter_context(ended_with_us(-self._process.pid, "0", "TERM", "KILL"))  # As `close` does.
-            with self._explained("didn't start"):
+            with self._explained(started=False):
                 self.scratch = self._boot()
         except BaseException:
             self.close()
@@ -75,7 +88,7 @@ class Connection:
     def ask(self, op: str, blob: Blob = b"", **fields: object) -> tuple[Message, bytearray]:
         timeout = fields.get("timeout")
         self._deadline = time.monotonic() + REPLY_SECONDS + (timeout if isinstance(timeout, int | float) else 0)
-        with self._explained("was lost"):
+        with self._explained(started=True):
             self._channel.send({"op": op, **fields}, blob)
             reply, data = self._channel.receive()
             while "heartbeat" in reply:
@@ -120,25 +133,40 @@ class Connection:
             raise _OutOfTime(f"went on for over {REPLY_SECONDS} s without finishing an answer")
         raise _OutOfTime(f"was silent for {SILENCE_SECONDS} s")
 
+    def _why_stopped(self, status: int | None) -> tuple[str, str] | None:
+        """Return the cause and the fix if the target was stopped from outside. A running command's status is None."""
+        for number in _STOPPING_SIGNALS:
+            if status in (-number, 128 + number):  # A shell or an engine reports a signal as 128 more than its number.
+                cause = f"it was killed by {number.name} (status {128 + number})"
+                return cause, _KILLED_FIX if number == signal.SIGKILL else _ENDED_FIX
+        return None
+
     @contextlib.contextmanager
-    def _explained(self, what: str) -> Iterator[None]:
+    def _explained(self, started: bool) -> Iterator[None]:
         try:
             yield
         except Closed:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             status = self._process.returncode
-            cause = "closed its pipe" if status is None else f"ended with status {status}"
+            cause, fix = "closed its pipe" if status is None else f"ended with status {status}", _ENDED_FIX
         except Garbled as error:
-            cause = f"sent {error}"
+            cause, fix = f"sent {error}", _GARBLED_FIX
         except _OutOfTime as error:
-            cause = str(error)
+            cause, fix = str(error), _SILENT_FIX
         else:
             return
         printed = (self._banner.decode(errors="replace") + self._stderr.take()).replace(">>> ", "").strip()
-        raise Unreachable(
+        if os.strerror(errno.ENOSPC) in printed:
+            fix = _ROOM_FIX
+        elif not started:
+            fix = _PIPE_FIX
+        stopped = self._why_stopped(self._process.poll())
+        cause, fix = stopped or (f"its command {cause}", fix)
+        what = "was lost" if started else "didn't start"
+        raise (Stopped if stopped else Unreachable)(
             "target-unreachable",
-            f"The agent in {self.name} {what}: its command {cause}.",
-            _ROOM_FIX if os.strerror(errno.ENOSPC) in printed else _PIPE_FIX,
-            redact(printed)[-1500:] or None,
+            f"The agent in {self.name} {what}: {cause}.",
+            fix,
+            hidden_output(printed)[-1500:] or None,
         )

@@ -10,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Sequence
 
+from ortwatch.records.finding import MeasureError
 from ortwatch.targets.connection import Connection
 from ortwatch.targets.engine import Engine
 
@@ -18,6 +19,13 @@ STARTING_SECONDS = 3600
 _NAME = re.compile(r"ortwatch-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-(?P<time>\d+)-[0-9a-f]+")
 # The pause lets a client that was just started create its container.
 _WATCH = 'read -r _ || sleep 1; exec "$@"'
+_STATE = "{{.State.Status}} {{.State.OOMKilled}} {{.HostConfig.Memory}}"
+_KILLED = 137
+_PAUSED_FIX = f"Keep whatever pauses containers away from those labelled {LABEL}, and run again."
+_MEMORY_FIX = (
+    "Raise its limit with --engine-arg=--memory=SIZE, or free memory on its host. Models that ortwatch sends count "
+    "towards the limit, unless --engine-arg=--env=ORTWATCH_SCRATCH=/tmp moves them to disk."
+)
 
 
 class Watcher:
@@ -42,12 +50,28 @@ class Container(Connection):
     """The agent ends when its stdin closes, but an entry point that hangs before it doesn't, so it needs a watcher."""
 
     def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
+        self._engine, self._container = engine, name
         self._watcher = Watcher(engine, name)
         super().__init__(target, [engine.name, *arguments])
 
     def close(self) -> None:
         super().close()
         self._watcher.close()
+
+    def _why_stopped(self, status: int | None) -> tuple[str, str] | None:
+        answer = ""
+        with contextlib.suppress(MeasureError):
+            answer = self._engine.ask("container", "inspect", f"--format={_STATE}", self._container, seconds=20).text
+        state, out_of_memory, limit = [*answer.split(), "", "", ""][:3]
+        if state == "paused":
+            self._watcher.close()  # A paused container would ignore every gentler way of ending it.
+            return "its container was paused", _PAUSED_FIX
+        if status == _KILLED and out_of_memory == "true":
+            return "its container ran out of memory", _MEMORY_FIX
+        if status == _KILLED and limit.isdigit() and int(limit):  # Podman 4 doesn't always record the kernel's kill.
+            cause = f"it was killed by SIGKILL (status {_KILLED}), probably because its container ran out of memory"
+            return f"{cause} at the limit of {int(limit) >> 20} MB", _MEMORY_FIX
+        return super()._why_stopped(status)
 
 
 def new_name() -> str:

@@ -8,7 +8,7 @@ from ortwatch.records.secrets import redact
 from ortwatch.targets import engine_args, reference
 from ortwatch.targets.agent import Agent
 from ortwatch.targets.baseline_tags import held_image, our_tags
-from ortwatch.targets.connection import Unreachable
+from ortwatch.targets.connection import Stopped, Unreachable
 from ortwatch.targets.container import sweep
 from ortwatch.targets.engine import Engine
 from ortwatch.targets.entry_point import EntryPoint
@@ -44,6 +44,8 @@ class ImageTarget(Target):
         self.image = resolved.image.record(self._reference.text, resolved.digest, entry.decision)
         try:
             agent = self._agent(launch, entry, progress)
+        except Stopped:
+            raise
         except Unreachable as error:
             raise Unreachable(error.finding.code, error.finding.message, self._fix(entry), error.printed) from None
         agent.notes += resolved.notes

@@ -12,7 +12,7 @@ from ortwatch.agent.programs import PYTHON
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.targets import boot, portable
-from ortwatch.targets.connection import Unreachable
+from ortwatch.targets.connection import Stopped, Unreachable
 from ortwatch.targets.container import LABEL, Container, new_name, removal
 from ortwatch.targets.engine import Engine
 from ortwatch.targets.engine_args import value_of
@@ -26,6 +26,7 @@ _ANY_PYTHON = f"""
 for python in "$@" python3 python "$VIRTUAL_ENV/bin/python" /opt/*/bin/python3 /*/bin/python3 /*/.venv/bin/python3; do
     "$python" -c 'import sys, ctypes, json; sys.exit(sys.version_info < (3, 8))' </dev/null >/dev/null 2>&1 &&
         exec "$python" {" ".join(boot.ARGUMENTS)}
+    [ $? = 137 ] && exit 137
 done
 echo "ortwatch found no Python" >&2
 exit 127
@@ -73,9 +74,13 @@ class Launch:
             if _LOCAL_SOCKET.fullmatch(os.environ.get(_HOST_VARIABLES[self.engine.name], "")):
                 try:
                     return self._start(python.mounts(), command)
+                except Stopped:
+                    raise
                 except Unreachable:
                     pass  # The engine may still be elsewhere: in a VM, behind a context, or outside our own container.
             return self._start([f"--volume={portable.FOLDER}"], command, python)
+        except Stopped:
+            raise
         except Unreachable as error:
             message = f"{self.target} has no Python 3.8 or newer, and the one that ortwatch brought doesn't run in it."
             fix = f"It must fit the image's architecture ({self.image.architecture}) and C library. {portable.FIX}"
@@ -87,7 +92,8 @@ class Launch:
         keys = ["--detach-keys="] if self.engine.name == "podman" else []
         while True:
             name = new_name()
-            arguments = self.arguments(name, ["--interactive", *flags, *self.grant.flags], command)
+            # The container's watcher removes it. Until then the engine can be asked why it ended.
+            arguments = self.arguments(name, ["--interactive", "--rm=false", *flags, *self.grant.flags], command)
             try:
                 if python is None:
                     return Container(self.target, self.engine, name, ["run", *keys, *arguments])
@@ -115,12 +121,13 @@ class Launch:
         defaults = [
             *([] if value_of(self.engine_args, "--network", "--net") else ["--network=none"]),
             "--log-driver=none",  # or the engine would keep every tensor that passes
+            "--rm",
             "--no-healthcheck",
             "--stop-timeout=1",
             f"--tmpfs={SCRATCH}:rw,exec,mode=1777",
             f"--env=ORTWATCH_SCRATCH={SCRATCH}",
         ]
-        fixed = ["--rm", "--pull=never", f"--name={name}", f"--label={LABEL}=1", f"--entrypoint={command[0]}"]
+        fixed = ["--pull=never", f"--name={name}", f"--label={LABEL}=1", f"--entrypoint={command[0]}"]
         return [*defaults, *flags, *self.engine_args, *fixed, self.image.id, *command[1:]]
 
 
