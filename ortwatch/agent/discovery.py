@@ -33,7 +33,9 @@ LIBRARY_FOLDERS = (
 )
 _CHOOSE_PACKAGE = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")
 _CHOOSE_LIBRARY = ("ORT_DYLIB_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
-_NOT_SEARCHED = re.compile(r"/(proc|sys|dev|\.ortwatch[^/]*)|.*/(\.cache/uv|archive-v\d+|pkgs|__pycache__|\.git)")
+_NOT_SEARCHED = re.compile(
+    r"/(proc|sys|dev|\.ortwatch[^/]*)|.*/(\.cache/uv|archive-v\d+|[^/]*(conda|mamba|forge)[^/]*/pkgs|__pycache__|\.git)"
+)
 
 
 class Search:
@@ -170,7 +172,7 @@ def _place(found: Message) -> str:
     """Return the folder of a package or a library, which is the same through any link to it."""
     if "origin" not in found:
         return str(found.get("path", ""))
-    folder = os.path.dirname(os.path.realpath(found["origin"]))
+    folder = os.path.dirname(os.path.realpath(str(found["origin"])))
     return os.path.dirname(folder) if folder.endswith("/onnxruntime/capi") else folder
 
 

@@ -173,7 +173,7 @@ class Shell:
             if not states:
                 break
         # A loop that never ends here either restarts the application, or waits for something that a deployment has.
-        return [*ends, *states] or [seen[-1].ended()]
+        return [*ends, *states] or [end.ended() for end in seen[1:] or seen]
 
     def _for(self, node: Node, state: State) -> list[State]:
         expander = self._expander(state)

@@ -141,7 +141,7 @@ class _Parser:
         else:
             name = self._expect(r"\w+")[0]
             self._newlines()
-            words = list(iter(self._word, ())) if self._take_keyword("in") else [(Part("parameter", "@", True),)]
+            words = self._words() if self._take_keyword("in") else [(Part("parameter", "@", True),)]
         self._take(";")
         self._newlines()
         self._expect("do")
@@ -173,6 +173,12 @@ class _Parser:
                 words.append(self._word() or (Part("text", self._expect(r"&&|\|\||[()<>]")[0]),))
             self._newlines()
         return Node("test", words=tuple(words))
+
+    def _words(self) -> list[Word]:
+        words = []
+        while word := self._word():
+            words.append(word)
+        return words
 
     def _word(self) -> Word:
         if self._take(r"[<>]\("):

@@ -12,6 +12,10 @@ from tests.support.images import derived_image
 SCRIPTS = {
     "/setup.sh": '#!/bin/sh\nset -e\nexport OMP_NUM_THREADS=7\nexec "$@"\n\n# the end\n',
     "/one-line.sh": '#!/bin/bash\n. /opt/env && exec "${@}"',
+    "/cudnn.sh": '#!/bin/sh\nexport LD_LIBRARY_PATH=$(python3 -c "print(1)")\nexec "$@"',
+    "/waits.sh": '#!/bin/sh\nuntil nc -z db 5432; do sleep 1; done\nexec "$@"',
+    "/migrates.sh": '#!/bin/sh\nmigrate() { python manage.py migrate; }\nmigrate\nexec "$@"',
+    "/fetches.sh": '#!/bin/sh\nexport KEY="${KEY:-$(fetch key)}"\nexec "$@"',
     "/serve.sh": '#!/bin/sh\nexec python app.py "$@"',
     "/maybe.sh": '#!/bin/sh\nif [ "$1" ]; then\n  exec "$@"\nfi\nserve',
 }
@@ -25,6 +29,11 @@ SCRIPTS = {
         ("python -m app", ""),
         ("/serve.sh", ""),
         ("/maybe.sh", ""),
+        ("/cudnn.sh", "/cudnn.sh"),
+        ("tini -- /waits.sh", "tini --"),
+        ("/migrates.sh", ""),
+        ("/fetches.sh", ""),
+        ("env -i /app/server", ""),
         ("/bin/sh -c /setup.sh", ""),
         ("/bin/bash", ""),
         ("/opt/nvidia/nvidia_entrypoint.sh", "/opt/nvidia/nvidia_entrypoint.sh"),
@@ -53,8 +62,9 @@ def wrapped(ort_image):
 
 @pytest.fixture
 def unknown(ort_image):
-    dockerfile = f'FROM {ort_image}\nCOPY --chmod=755 start /start\nENTRYPOINT ["/start"]'
-    return derived_image("unknown", dockerfile, {"start": '#!/bin/sh\nexport OMP_NUM_THREADS=7\n"$@"'})
+    dockerfile = f'FROM {ort_image}\nCOPY --chmod=755 start /start\nENTRYPOINT ["/start"]\nCMD ["python3"]'
+    marking = "touch /ran; [ -e /ran ] && OMP_NUM_THREADS=8"
+    return derived_image("unknown", dockerfile, {"start": f'#!/bin/sh\nexport OMP_NUM_THREADS=7\n{marking}\n"$@"'})
 
 
 def test_wrappers_set_up_the_environment_and_the_application_is_not_started(start, wrapped):
@@ -68,7 +78,7 @@ def test_wrappers_set_up_the_environment_and_the_application_is_not_started(star
         started.read("/started")
 
 
-@pytest.mark.parametrize(("keep", "threads", "record"), [(False, None, "overridden"), (True, "7", "kept")])
+@pytest.mark.parametrize(("keep", "threads", "record"), [(False, "7", "overridden"), (True, "8", "kept")])
 def test_an_unknown_entry_point_runs_only_when_asked_for(start, unknown, keep, threads, record):
     started = start(f"podman:{unknown}", keep_entry_point=keep)
     assert started.environment.variables.get("OMP_NUM_THREADS") == threads
