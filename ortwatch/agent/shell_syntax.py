@@ -136,6 +136,7 @@ class _Parser:
         return Node("if", (condition, then, self._block("fi")))
 
     def _for(self) -> Node:
+        words: list[Word]
         if self._take(_ARITHMETIC):
             name, words = "_", [(Part("unknown"),)]
         else:
