@@ -29,6 +29,8 @@ BFLOAT16 = {
     "test_castlike_FLOAT_to_BFLOAT16",
     "test_castlike_FLOAT_to_BFLOAT16_expanded",
 }
+# These take tensors and give sequences or optionals, so they run. Their expected outputs aren't read.
+CONTAINERS = {"test_if_opt", "test_if_seq", *(f"test_split_to_sequence_{end}" for end in (1, 2, "nokeepdims"))}
 _DOWNLOAD = """
 import sys, huggingface_hub
 huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", cache_dir=sys.argv[1], token=False)
@@ -79,7 +81,8 @@ def test_every_operator_test_of_tensors_gets_the_verdict_of_a_bare_script(ours, 
 def test_at_the_scripts_tolerance_every_verdict_is_the_scripts(bare, operators, tmp_path):
     tolerance = f"tolerance = {{ atol = {bare_ort.ATOL}, rtol = {bare_ort.RTOL} }}"
     given = verdicts(run_folders(tmp_path, [operators], tolerance))
-    assert given == {name: "skipped" if verdict == "not tensors" else verdict for name, verdict in bare.items()}
+    wanted = {name: "skipped" if verdict == "not tensors" else verdict for name, verdict in bare.items()}
+    assert given == wanted | dict.fromkeys(CONTAINERS, "unchecked")
 
 
 def test_where_our_default_tolerance_is_kinder_the_error_is_rounding(ours, operators):
@@ -91,7 +94,7 @@ def test_where_our_default_tolerance_is_kinder_the_error_is_rounding(ours, opera
 
 
 def test_every_other_operator_test_is_called_unsupported(ours, bare):
-    others = {name for name, verdict in bare.items() if verdict == "not tensors"}
+    others = {name for name, verdict in bare.items() if verdict == "not tensors"} - CONTAINERS
     said = [each["message"] for each in ours.findings("error") if each["code"] == "unsupported"]
     assert others == {name for name, verdict in verdicts(ours).items() if verdict == "skipped"} != set()
     assert others == {Path(message.partition(": ")[0]).parent.name for message in said}
