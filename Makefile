@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest
 
 export ORTWATCH_TEST_DATA ?= $(abspath $(wildcard ../shared))
 
-.PHONY: run install cuda test test-faults test-slow test-gpu test-full lint bench calibrate constraints
+.PHONY: run install cuda test test-gate test-faults test-slow test-gpu test-full lint bench calibrate constraints
 
 run: cuda
 	@$(BIN)/ortwatch run $(ARGS)
@@ -28,6 +28,9 @@ cuda: install
 
 test: install
 	$(PYTEST) -n 2 --dist loadgroup $(ARGS)
+
+test-gate: install
+	$(PYTEST) -n 2 --dist worksteal -m gate tests/test_gate.py $(ARGS)
 
 test-faults: install
 	$(PYTEST) -n 2 --dist worksteal -m faults tests/faults $(ARGS)

@@ -70,7 +70,7 @@ def one_run(condition: str, slowdown: float) -> dict:
                 suite, "--provider=cpu", f"--target=python:{new}", f"--against=python:{old}", ORTWATCH_HOME=folder
             )
         seconds = time.monotonic() - started
-    assert outcome.code in (0, 1) and len(outcome.results) == 18, outcome
+    assert outcome.code in (0, 1, 3) and len(outcome.results) == 18, outcome
     return {
         "condition": condition,
         "slowdown": slowdown,

@@ -7,6 +7,7 @@ from statistics import median
 from ortwatch.records.baseline import Baseline, Point
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Environment
+from ortwatch.records.finding import UNDECIDED
 from ortwatch.records.run import Result
 from ortwatch.verdicts.series import judge_series
 
@@ -47,7 +48,7 @@ def _runs(records: list[dict], slowdown: float, condition: str | None = None) ->
 
 
 def _alarms(runs: list[dict]) -> int:
-    return sum(bool(record["errors"]) for record in runs)
+    return sum(bool(set(record["errors"]) - UNDECIDED) for record in runs)
 
 
 def _share(runs: list[dict], speed: str) -> float:
@@ -73,7 +74,7 @@ def _report_history(records: list[dict]) -> None:
 
 def _called_slower(times: tuple[float, ...], slowdown: float) -> bool:
     result = Result(Case("suite", "model", "cpu", 1), "ok")
-    points = [Point(run, "build", None, None, None, ms, baseline_run=1) for run, ms in enumerate(times[:-1], 1)]
+    points = [Point(run, "build", None, None, None, ms, "same", baseline_run=1) for run, ms in enumerate(times[:-1], 1)]
     baseline = Baseline(1, Build("build"), Environment(), result, tuple(points))
     tonight = replace(result, p50_ms=times[-1] * (1 + slowdown))
-    return judge_series(baseline, tonight, 18, 0.03, unchanged=True).speed == "slower"
+    return judge_series(baseline, tonight, 18, 0.03).speed == "slower"

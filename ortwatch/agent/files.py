@@ -9,6 +9,7 @@ import hashlib
 import os
 import shutil
 import time
+from pathlib import Path
 from typing import Callable, Iterator
 
 from .frames import PIECE
@@ -54,6 +55,13 @@ def file_hash(path: str, meanwhile: Callable[[], None] = lambda: None) -> str:
 def pieces_of(path: str) -> Iterator[bytes]:
     with open(path, "rb") as file:
         yield from iter(lambda: file.read(PIECE), b"")
+
+
+def models_in(folder: str) -> list[str]:
+    """Return the paths of a folder's NAME.onnx and NAME/model.onnx files."""
+    found = [*Path(folder).glob("*.[oO][nN][nN][xX]"), *Path(folder).glob("*/model.onnx")]
+    # macOS leaves a "._NAME" file of attributes beside each file that it copies.
+    return [str(path) for path in sorted(found) if not path.name.startswith("._") and not path.is_dir()]
 
 
 def model_files(path: str, external: list[str]) -> dict[str, str]:

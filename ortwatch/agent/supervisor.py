@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import hashlib
 import os
 import resource
 import select
@@ -63,6 +64,17 @@ class Supervisor:
         digest = files.model_hash([files.file_hash(each, self._meanwhile) for each in paths.values()])
         signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half}
         return {"files": paths, "hash": digest, "random_outputs": graph.random_outputs, **signature}, b""
+
+    def list_models(self, blob: Blob, path: str) -> Reply:
+        return {"models": files.models_in(path) if os.path.isdir(path) else None}, b""
+
+    def hash_files(self, blob: Blob, groups: dict[str, list[str]]) -> Reply:
+        """Return a short hash for each group of files. A module that came from an archive has no file to hash."""
+        hashes = {
+            name: "".join(files.file_hash(path, self._meanwhile) for path in paths if os.access(path, os.R_OK))
+            for name, paths in groups.items()
+        }
+        return {"hashes": {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in hashes.items()}}, b""
 
     def find(self, blob: Blob, command: list[str] | None) -> Reply:
         """Look for the ONNX Runtime of an image's command, or else of this Python."""

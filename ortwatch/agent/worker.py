@@ -14,10 +14,11 @@ import traceback
 from array import array
 from typing import Any
 
-from . import libraries, machine, memory, nvidia, profile, tensors
+from . import libraries, machine, memory, nvidia, procfs, profile, tensors
 from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
 from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
 from .graph import read_graph
+from .loaded_files import loaded_files
 
 _PR_SET_PDEATHSIG = 1
 
@@ -28,6 +29,7 @@ class Worker:
         self._sessions: dict[str, Session] = {}
         self._calls: dict[str, list[Call]] = {}
         self._gpu_memory: nvidia.GpuMemory | None = None
+        self._mapped_before_library: list[str] | None = None
 
     def machine(self, blob: Blob) -> Reply:
         return {"environment": machine.describe(), "has_package": bool(importlib.util.find_spec("onnxruntime"))}, b""
@@ -46,6 +48,9 @@ class Worker:
     def libraries(self, blob: Blob) -> Reply:
         return {"environment": libraries.loaded()}, b""
 
+    def files(self, blob: Blob) -> Reply:
+        return {"files": loaded_files(self._mapped_before_library)}, b""
+
     def start(self, blob: Blob, preload: str | None, cpus: list[int] | None, library: str | None = None) -> Reply:
         """`library` is the path of a libonnxruntime.so to use instead of the Python package."""
         if library and preload:
@@ -57,6 +62,7 @@ class Worker:
         if library:
             from .c_api import CBackend
 
+            self._mapped_before_library = procfs.mapped_files()
             self._backend = CBackend(library)
         else:
             from .python_api import PythonBackend

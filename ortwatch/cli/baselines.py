@@ -91,7 +91,7 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
 def _retag(database: "Database", run: "Run") -> None:
     from rich.console import Console
 
+    from ortwatch.compare.earlier_builds import tag_baselines
     from ortwatch.report.console import show_findings
-    from ortwatch.tasks.earlier_builds import tag_baselines
 
     show_findings(Console(stderr=True), hidden(list(tag_baselines(database, run.track, run.target, untag=False))))

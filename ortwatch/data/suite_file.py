@@ -70,9 +70,15 @@ class ToleranceTable(_Table):
 
 class SpeedTable(_Table):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     floor_us: Amount | None = None
     budget: Seconds | None = None
     gate: Annotated[list[str], BeforeValidator(_listed)] | None = None
+
+
+class FindingsTable(_Table):
+    warn: Annotated[list[str], BeforeValidator(_listed)] = []
+    fail: Annotated[list[str], BeforeValidator(_listed)] = []
 
 
 class SharedKeys(_Table):
@@ -105,12 +111,19 @@ class SuiteTable(SharedKeys):
     together: bool = False
     preload: Preload | None = None
     speed: SpeedTable = Field(default_factory=SpeedTable)
+    findings: FindingsTable = Field(default_factory=FindingsTable)
 
 
-_TABLES: dict[str, type[_Table]] = {"models": ModelTable, "tolerance": ToleranceTable, "speed": SpeedTable}
+_TABLES: dict[str, type[_Table]] = {
+    "models": ModelTable,
+    "tolerance": ToleranceTable,
+    "speed": SpeedTable,
+    "findings": FindingsTable,
+}
 _EXAMPLES = {
     "tolerance": "{ atol = 1e-4, rtol = 1e-3 }",
     "speed": "{ threshold = 0.05 }",
+    "findings": '{ warn = ["load-slower"] }',
     "dims": "{ sequence_length = 128 }",
     "options": "{ cuda = { device_id = 0 } }",
     "inputs": '{ x = "samples.npy" }',

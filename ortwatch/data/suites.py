@@ -3,20 +3,23 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ortwatch.agent.files import models_in
 from ortwatch.data import builtin
 from ortwatch.data.providers import option_texts, provider_name
-from ortwatch.data.suite_file import ModelTable, Scalar, SharedKeys, SuiteTable, read_suite_file
+from ortwatch.data.spelling import suggest
+from ortwatch.data.suite_file import FindingsTable, ModelTable, Scalar, SharedKeys, SuiteTable, read_suite_file
 from ortwatch.data.toml_file import line_of, read_toml
 from ortwatch.records.finding import InputError
 from ortwatch.records.home import home
 from ortwatch.records.request import Request
 from ortwatch.records.secrets import redact
+from ortwatch.records.severities import CAN_FAIL, CAN_WARN, Severities
 from ortwatch.records.suite import JOINED_BY, Model, Source, SpeedSettings, Suite, Tolerance
 
 T = TypeVar("T")
@@ -37,12 +40,29 @@ def read_suites(request: Request) -> Suite:
         models=models,
         preload=_agreed("preload", [suite.preload for suite in suites], None),
         speed=_agreed("[speed]", [suite.speed for suite in suites], SpeedSettings()),
+        severities=_shared_severities(suites),
         notes=tuple(note for suite in suites for note in suite.notes),
     )
 
 
+def models_inside(suite: Suite, list_models: Callable[[str], list[str] | None]) -> tuple[Model, ...]:
+    """Return the suite's models, with each `target:` folder replaced by the models that a target has there."""
+    models: list[Model] = []
+    for model in suite.models:
+        if paths := model.in_target and list_models(model.path):
+            named = model.name != name_of(Path(model.path))
+            names = [model.name if named else name_of(Path(path)) for path in paths]
+            models += [
+                replace(model, name=name, path=path, from_folder=True) for name, path in zip(names, paths, strict=True)
+            ]
+        else:
+            models.append(model)
+    _refuse_namesakes(models)
+    return _within_limits(models)
+
+
 def default_suite() -> str:
-    return str(DROP_FOLDER) if DROP_FOLDER.is_dir() and _models_in(DROP_FOLDER) else "demo"
+    return str(DROP_FOLDER) if DROP_FOLDER.is_dir() and models_in(str(DROP_FOLDER)) else "demo"
 
 
 def _within_limits(models: Iterable[Model]) -> tuple[Model, ...]:
@@ -75,6 +95,14 @@ def _agreed(key: str, values: list[T], default: T) -> T:
     if len(chosen) > 1:
         raise InputError("bad-suite", f"The suites set {key} differently.", "Make them agree, or run them apart.")
     return chosen.pop() if chosen else default
+
+
+def _shared_severities(suites: list[Suite]) -> Severities:
+    """One suite's `warn` would silently relax the others that are run with it."""
+    if len({suite.severities.warn for suite in suites}) > 1:
+        message = "The suites set `warn` under [findings] differently."
+        raise InputError("bad-suite", message, "Make them agree, or run them apart.")
+    return Severities(suites[0].severities.warn, frozenset().union(*(suite.severities.fail for suite in suites)))
 
 
 def _with_flags(model: Model, request: Request) -> Model:
@@ -117,7 +145,26 @@ def _fold(table: SuiteTable, name: str, folder: Path, origin: str | None, reques
     if "gate" in speed:
         with _on_line(origin, "gate", None):
             speed["gate"] = _providers(speed["gate"], origin or name)
-    return Suite(name, models, table.preload, SpeedSettings(**speed), (table.note,) if table.note else ())
+    settings = SpeedSettings(**speed)
+    if "margin" in speed and settings.margin < settings.threshold:
+        with _on_line(origin, "margin", None):
+            message = f"{origin}: the margin is below the threshold, {settings.threshold:g}."
+            raise InputError("bad-suite", message, "Raise `margin`, or lower `threshold` too.")
+    notes = (table.note,) if table.note else ()
+    return Suite(name, models, table.preload, settings, _severities(table.findings, origin), notes)
+
+
+def _severities(table: FindingsTable, origin: str | None) -> Severities:
+    for key, codes, known in (("warn", table.warn, CAN_WARN), ("fail", table.fail, CAN_FAIL)):
+        with _on_line(origin, key, None):
+            for code in codes:
+                if code not in known:
+                    raise InputError("bad-suite", f"{origin}: `{key}` can't take {code!r}.", suggest(code, list(known)))
+                if code in table.warn and code in table.fail:
+                    raise InputError(
+                        "bad-suite", f"{origin}: {code!r} is in both `warn` and `fail`.", "Keep it in one."
+                    )
+    return Severities(frozenset(table.warn), frozenset(table.fail))
 
 
 def _models(table: SuiteTable, name: str, folder: Path, origin: str | None) -> Iterator[Model]:
@@ -197,19 +244,16 @@ def _find_models(folder: Path, typed: str, origin: str | None) -> list[Path]:
     if not os.path.exists(path):
         fix = "Paths are relative to the suite's file." if origin else "Name a model, a folder, a suite, demo or ztf."
         raise InputError("model-missing", f"{prefix} is nothing at {path}.", fix)
-    if not (models := _models_in(path) if path.is_dir() else [path]):
+    if not (models := list(map(Path, models_in(str(path)))) if path.is_dir() else [path]):
         raise InputError("model-missing", f"{prefix} is no model in {path}.", "Put NAME.onnx or NAME/model.onnx there.")
     return models
-
-
-def _models_in(folder: Path) -> list[Path]:
-    found = [*folder.glob("*.[oO][nN][nN][xX]"), *folder.glob("*/model.onnx")]
-    # macOS leaves a "._NAME" file of attributes beside each file that it copies.
-    return sorted(path for path in found if not path.name.startswith("._") and not path.is_dir())
 
 
 def name_of(path: Path) -> str:
     path = Path(os.path.abspath(os.path.expanduser(path)))
     if path.name == "model.onnx":
+        # A Hugging Face cache has models--OWNER--NAME/snapshots/HASH/model.onnx, where each revision has a new hash.
+        if cached := re.search(r"/models--(?:[^/]+--)?([^/]+)/snapshots/[0-9a-f]{40}$", str(path.parent)):
+            return cached[1]
         return path.parent.name or path.stem
     return path.name if os.path.isdir(path) else path.stem

@@ -11,11 +11,14 @@ from ortwatch.db.queries import read_runs, result_of, select_results
 from ortwatch.db.schema import cases, decisions, results, runs
 from ortwatch.records.baseline import Baseline, Point
 from ortwatch.records.environment import Build
+from ortwatch.records.run import Run
 
 _POINTS = 60
 """At each end of each series."""
 _CAN_JUDGE = ~runs.c.imported | (results.c.outputs_digest.is_not(None) & (runs.c.purpose != "imported"))
 """A result that came from a file without its outputs would let any numbers pass."""
+_BY_0_1 = func.coalesce(runs.c.settings["ortwatch"].as_string(), "") == "0.1.0"
+"""Release 0.1 took baselines from the cases that passed in any run, and its tracks keep them."""
 
 
 def excluded_runs() -> Select[int]:
@@ -27,17 +30,25 @@ def excluded_runs() -> Select[int]:
 def read_baselines(
     database: Database, track: str, suites: Collection[str], models: Collection[str] = ()
 ) -> dict[str, Baseline]:
-    """Those of the suites, and of the models in any other suite, by the key of their case."""
+    """Return all of a track's baselines, by the key of their case.
+
+    Only those of these suites, and of these models in any other suite, come with their outputs and earlier timings.
+    """
     with database.reading() as connection:
-        chosen = dict(baseline_runs(connection, track, cases.c.suite.in_(suites) | cases.c.model.in_(models)))
-        by_number = {run.number: run for run in read_runs(connection, sorted(set(chosen.values())))}
-        builds = {number: _with_digest(connection, run.build) for number, run in by_number.items()}
+        chosen = dict(baseline_runs(connection, track))
+        wanted = set(
+            connection.scalars(select(cases.c.id).where(cases.c.suite.in_(suites) | cases.c.model.in_(models)))
+        )
+        by_number = {
+            run.number: _as_reference(connection, run) for run in read_runs(connection, sorted({*chosen.values()}))
+        }
         baselines = {}
         for case_id, number in chosen.items():
-            query = select_results(whole=True).where(results.c.run == number, results.c.case_id == case_id)
+            query = select_results(case_id in wanted).where(results.c.run == number, results.c.case_id == case_id)
             result, run = result_of(connection.execute(query).mappings().one()), by_number[number]
-            points = _points(connection, track, case_id, number)
-            baselines[result.case.key] = Baseline(number, builds[number], run.environment, result, points)
+            points = _points(connection, track, case_id, number) if case_id in wanted else ()
+            accepted = max((each.time for each in run.decisions if each.action == "accept"), default=None)
+            baselines[result.case.key] = Baseline(number, run.build, run.environment, result, points, accepted)
         return baselines
 
 
@@ -49,7 +60,7 @@ def baseline_builds(database: Database, track: str) -> list[Build]:
 
 
 def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool]) -> Iterator[tuple[int, int]]:
-    """Each case that has a baseline on the track, and its run: the one last accepted, else the first pass."""
+    """Yield each case that has a baseline on the track, and its run: the one last accepted, else the first pass."""
     decided = select(decisions.c.case_id, decisions.c.action, decisions.c.run, decisions.c.time).join(runs)
     # An export of some cases brings the decisions about the others too.
     accepted = [results.c.track == track, results.c.case_id == decisions.c.case_id, results.c.run == decisions.c.run]
@@ -58,20 +69,19 @@ def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool
     latest = {each.case_id: each for each in connection.execute(decided.order_by(decisions.c.id))}
     for case in connection.execute(select(cases).where(*which)).all():
         decision = latest.get(case.id)
-        if decision and decision.action == "accept":
-            yield case.id, decision.run
-        elif run := _first_pass(connection, track, case, decision):
-            yield case.id, run
+        accepted_run = decision.run if decision and decision.action == "accept" else None
+        if run := accepted_run or _first_pass(connection, track, case, decision):
+            yield case.id, _on_latest_inputs(connection, track, case.id, run, decision)
 
 
 def passes(track: str, case_id: int) -> Select[int]:
-    """The runs in which the case passed, and that count."""
+    """Select the runs that can be the case's baseline without a decision."""
     query = select(results.c.run).join_from(results, runs, results.c.run == runs.c.number)
-    return query.where(*_judged(track, case_id), results.c.passed, _CAN_JUDGE)
+    return query.where(*_judged(track, case_id), results.c.passed, _CAN_JUDGE, (runs.c.verdict == "pass") | _BY_0_1)
 
 
 def _first_pass(connection: Connection, track: str, case: Any, retired: Any) -> int | None:
-    """Not in a run whose other batches or modes of that model got worse: its own numbers may be as wrong."""
+    """Skip a run of release 0.1 in which other batches or modes of that model got worse."""
     others = results.alias()
     siblings = select(cases.c.id).filter_by(suite=case.suite, model=case.model, provider=case.provider)
     worse = exists().where(others.c.run == results.c.run, others.c.case_id.in_(siblings), ~others.c.passed)
@@ -81,6 +91,29 @@ def _first_pass(connection: Connection, track: str, case: Any, retired: Any) -> 
         query = query.where(results.c.run > retired.run, runs.c.finished > retired.time)
     first: int | None = connection.scalar(query.order_by(results.c.run).limit(1))
     return first
+
+
+def _on_latest_inputs(connection: Connection, track: str, case_id: int, run: int, decision: Any) -> int:
+    """Return the first pass with the inputs that last passed. It was compared with the baseline's build on them."""
+    later = passes(track, case_id).where(results.c.run > run, ~_BY_0_1)
+    later = later.where(runs.c.finished > decision.time) if decision else later
+    inputs = connection.scalar(later.with_only_columns(results.c.inputs_hash).order_by(results.c.run.desc()).limit(1))
+    own = select(results.c.inputs_hash).filter_by(track=track, case_id=case_id, run=run)
+    if inputs is None or inputs == connection.scalar(own):
+        return run
+    return connection.scalar(later.where(results.c.inputs_hash == inputs).order_by(results.c.run).limit(1)) or run
+
+
+def _as_reference(connection: Connection, run: Run) -> Run:
+    """Complete a baseline's build from later runs of it. Release 0.1 stored none of the files that identify one."""
+    if run.environment.onnxruntime and not run.environment.files:
+        same = results.c.track == run.track, results.c.baseline_run == run.number, results.c.compared_by == "identity"
+        later = select(runs.c.number).join_from(results, runs, results.c.run == runs.c.number).where(*same)
+        later = later.where(runs.c.verdict == "pass", runs.c.number.not_in(excluded_runs()))
+        if number := connection.scalar(later.order_by(runs.c.number).limit(1)):
+            (again,) = read_runs(connection, [number])
+            run = replace(run, build=again.build, environment=again.environment)
+    return replace(run, build=_with_digest(connection, run.build))
 
 
 def _with_digest(connection: Connection, build: Build) -> Build:

@@ -44,7 +44,9 @@ def accept_run(
     ran = [result.case for result in chosen if result.status == "ok"]
     with database.reading() as connection:
         suites = {result.case.suite for result in run.results}
-        rows = connection.execute(select(cases).where(cases.c.suite.in_(suites))).all()
+        # A file that was named by itself is a suite of its own, so a model that has gone may be in another.
+        absent = set(models).difference(known)
+        rows = connection.execute(select(cases).where(cases.c.suite.in_(suites) | cases.c.model.in_(absent))).all()
     nameable = {*known, *(row.model for row in rows if retire)}
     if unknown := [model for model in models if model not in nameable]:
         raise InputError("bad-flag", f"Run {run.number} has no model {unknown[0]!r}.", f"It has: {', '.join(known)}.")

@@ -14,8 +14,9 @@ from ortwatch.records.environment import Change
 from ortwatch.records.run import Result
 from ortwatch.records.trend import ChangePoint, RunHead
 from ortwatch.verdicts.attribution import possible_places, settle
+from ortwatch.verdicts.builds import Side
 from ortwatch.verdicts.change_points import find_steps
-from ortwatch.verdicts.changes import Side, changed_files, changes_between
+from ortwatch.verdicts.changes import changed_files, changes_between
 
 
 class SeriesChanges:

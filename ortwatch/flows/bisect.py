@@ -10,11 +10,11 @@ from ortwatch.records.sweep import Attempt, Bisection, Entry, State, Sweep, Symp
 from ortwatch.targets.trtexec import is_trtexec
 from ortwatch.tasks.check_input import check_bisection, require_bisectable
 from ortwatch.tasks.compare_outputs import compare_outputs
+from ortwatch.tasks.compare_with_first import compare_with_first
 from ortwatch.tasks.list_targets import list_targets
 from ortwatch.tasks.lock import host_lock
 from ortwatch.tasks.member import Member
 from ortwatch.tasks.plan import Plan
-from ortwatch.tasks.time_against_first import time_against_first
 from ortwatch.verdicts.bisection import lacks_runtime, narrow, state_of, state_of_an_end, symptom_of
 from ortwatch.verdicts.difference import difference
 
@@ -75,9 +75,12 @@ class _Search:
                 member.plan = _with_providers_of(first, member.plan)
             steps.measure(member)
             if first and member.cases:
-                steps.step(compare_outputs, [first, member])
-                if (cases := to_time(member)) and not member.trouble:
-                    steps.step(time_against_first, member, first, cases)
+                steps.step(compare_outputs, [first, member], False)
+                # A case that fails or not needs no reference to show it.
+                if not member.trouble and not (
+                    self._symptom and self._symptom.kind == "fails" and self._symptom.results
+                ):
+                    steps.step(compare_with_first, member, first, to_time(member))
         return member, steps.judge(member, first)
 
     def _record(self, place: int, member: Member, run: Run, state: State, reason: str) -> State:

@@ -10,6 +10,7 @@ from ortwatch.records.notice import Messenger
 from ortwatch.records.progress import Progress, silent
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
+from ortwatch.targets.probe import Probed
 from ortwatch.targets.trtexec import is_trtexec
 from ortwatch.tasks.check_input import check_run
 from ortwatch.tasks.context import Context, Quiet
@@ -18,7 +19,7 @@ from ortwatch.tasks.load_sessions import load_sessions
 from ortwatch.tasks.lock import host_lock
 from ortwatch.tasks.persist_results import persist_results
 from ortwatch.tasks.plan import plan
-from ortwatch.tasks.probe_environment import Probed, probe_environment
+from ortwatch.tasks.probe_environment import probe_environment
 from ortwatch.tasks.publish import Outlet, publish
 from ortwatch.tasks.request_targets import refuse_what_trtexec_ignores
 from ortwatch.tasks.run_inference import Measured, run_inference

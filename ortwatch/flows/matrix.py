@@ -43,7 +43,7 @@ def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
                 steps.measure(member)
         working, _ = contenders(members)
         preferred = sorted(members, key=lambda member: member not in working)
-        steps.step(compare_outputs, preferred)
+        steps.step(compare_outputs, preferred, True)
         timings = steps.step(time_targets, preferred, members[0].plan.suite.speed, steps.progress, steps.quiet)
         contexts.close()
         _fault_those_without_cuda(members)

@@ -34,7 +34,7 @@ class Steps:
     def plan(self, entry: Entry) -> Member:
         """The caller closes its context."""
         context = Context(entry.request, self.progress, self.quiet, purpose="matrix")
-        return Member(entry, context, replace(self.step(plan, context), baselines={}, trouble=None))
+        return Member(entry, context, replace(self.step(plan, context), baselines={}, trouble=None, missing=()))
 
     def measure(self, member: Member) -> None:
         """Only wrong input raises."""

@@ -14,14 +14,14 @@ _TURNS = 3, 30
 
 
 def slower_operators(
-    theirs: Agent, ours: Agent, job: Job, ms: float, ratio: float
+    theirs: tuple[Agent, Job], ours: tuple[Agent, Job], ms: float, ratio: float
 ) -> tuple[OperatorChange, ...] | None:
     """`ms` is the other build's time. None when no profile can tell."""
-    if job.case.provider in NVIDIA_PROVIDERS:
+    if ours[1].case.provider in NVIDIA_PROVIDERS:
         return None  # A node's duration there is only the time to launch its kernel.
-    job = replace(job, case=replace(job.case, mode="host"))
+    sides = [(agent, replace(job, case=replace(job.case, mode="host"))) for agent, job in (theirs, ours)]
     try:
-        sessions = [Session(agent, job, profile=True) for agent in (theirs, ours)]
+        sessions = [Session(agent, job, profile=True) for agent, job in sides]
         for session in sessions:
             session.prepare()
         for turn in range(min(max(round(_SECONDS * 1000 / ms), _TURNS[0]), _TURNS[1])):
@@ -31,7 +31,7 @@ def slower_operators(
         for session in sessions:
             session.close()
     except ChildFailed:
-        theirs.end_child()
-        ours.end_child()
+        for agent, _ in sides:
+            agent.end_child()
         return None
     return blame_operators(before, after, ms * (ratio - 1))

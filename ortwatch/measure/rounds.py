@@ -30,6 +30,8 @@ class Round:
     log_ratios: dict[Job, NDArray[np.float64]] = field(default_factory=dict)
     """For each agent, the log of its time over the first agent's."""
     failures: dict[Job, tuple[Agent, Failure]] = field(default_factory=dict)
+    seconds: float = 0
+    """The time of the timed calls, without loading. A call that was suspended counts as an ordinary one."""
 
 
 class _Failed(Exception):
@@ -39,9 +41,19 @@ class _Failed(Exception):
 
 class Rounds:
     def __init__(
-        self, agents: Sequence[Agent], ms: Mapping[Job, float], cpus: Sequence[int], apart: dict[Job, str]
+        self,
+        agents: Sequence[Agent],
+        ms: Mapping[Job, float],
+        cpus: Sequence[int],
+        apart: dict[Job, str],
+        own_jobs: Mapping[Agent, Mapping[Job, Job]],
     ) -> None:
-        """`ms` is roughly a call's time, `cpus` those that all may use, `apart` why a job takes turns by process."""
+        """`ms` is roughly a call's time, `cpus` those that all may use, `apart` why a job takes turns by process.
+
+        `own_jobs` has what an agent runs in place of a job, where it has its own model file.
+        """
+        self._own_jobs = own_jobs
+        self._spent = 0.0
         self._agents, self._cpus, self.apart = agents, cpus, apart
         self._seconds = {job: each / 1000 for job, each in ms.items()}
         self._groups = loaded_together(ms)
@@ -51,7 +63,7 @@ class Rounds:
     def run(self, wanted: Sequence[Job], effort: int) -> Round:
         threads = [job.case.threads or len(self._cpus) for job in wanted]
         pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
-        outcome = Round()
+        outcome, self._spent = Round(), 0.0
         for group in self._groups:
             while timed := [job for job in group if job in wanted and job not in outcome.log_ratios]:
                 apart = any(job in self.apart for job in group)
@@ -65,6 +77,7 @@ class Rounds:
                         outcome.failures[failed.job] = failed.agent, failed.failure
                         group.remove(failed.job)
         self._end_children()
+        outcome.seconds = self._spent
         return outcome
 
     def _by_block(
@@ -72,7 +85,7 @@ class Rounds:
     ) -> dict[Job, NDArray[np.float64]]:
         sides = {}
         for agent in self._shuffled():
-            sides[agent] = _Side(agent, group, None if self._has_children else pinned)
+            sides[agent] = self._side(agent, group, None if self._has_children else pinned)
         self._has_children = True
         ratios = {job: self._take_turns(sides, job, effort) for job in timed}
         for side in sides.values():
@@ -89,6 +102,7 @@ class Rounds:
         for _ in range(max(FEWEST_TURNS, round(effort * CASE_SECONDS / (call * (calls + skip))))):
             times = {agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()}
             turns.append(np.log(self._in_order(times)))
+            self._spent += sum(min(ms / 1000, 2 * call) for ms in times.values()) * (calls + skip)
             if has_enough_turns(turns, effort):
                 break
         return pair_ratios(turns)
@@ -99,13 +113,18 @@ class Rounds:
         self._end_children()
         times: dict[Job, dict[Agent, float]] = {job: {} for job in timed}
         for agent in self._shuffled():
-            side = _Side(agent, group, pinned)
+            side = self._side(agent, group, pinned)
             for job in timed:
                 side.warm_up(job)
                 calls = max(FEWEST_TURNS, round(effort * CASE_SECONDS / self._seconds[job]))
                 times[job][agent] = side.block(job, calls, 0)
+                self._spent += times[job][agent] / 1000 * calls
             agent.end_child()
         return {job: pair_ratios([np.log(self._in_order(by_agent))]) for job, by_agent in times.items()}
+
+    def _side(self, agent: Agent, group: list[Job], fresh_on: tuple[int, ...] | None) -> "_Side":
+        own = self._own_jobs.get(agent, {})
+        return _Side(agent, {job: own.get(job, job) for job in group}, fresh_on)
 
     def _shuffled(self) -> list[Agent]:
         return self._random.sample(self._agents, len(self._agents))
@@ -128,14 +147,14 @@ def _may_be_crowding(failed: _Failed) -> bool:
 class _Side:
     """A group's sessions on one agent."""
 
-    def __init__(self, agent: Agent, group: list[Job], fresh_on: tuple[int, ...] | None) -> None:
+    def __init__(self, agent: Agent, group: Mapping[Job, Job], fresh_on: tuple[int, ...] | None) -> None:
         self._agent = agent
         self._sessions: dict[Job, Session] = {}
-        for job in group:
+        for job, own in group.items():
             with self._blaming(job):
                 if fresh_on is not None and not self._sessions:
                     agent.fresh_child(fresh_on)
-                self._sessions[job] = Session(agent, job)
+                self._sessions[job] = Session(agent, own)
 
     def warm_up(self, job: Job) -> None:
         """At least two calls: ONNX Runtime plans its memory in the first, and touches it in the second."""

@@ -1,6 +1,7 @@
-"""What a case is judged against."""
+"""What a case is judged against, and what comparing it showed."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.run import ComparedBy, OperatorChange, Result, Speed
@@ -32,6 +33,8 @@ class Baseline:
     result: Result
     points: tuple[Point, ...] = ()
     """Oldest first: those just after the baseline, and the latest."""
+    accepted: datetime | None = None
+    """When a person last accepted its run."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,20 @@ class Estimate:
     interval: tuple[float, float] | None = None
     reason: str | None = None
     """Why it is inconclusive."""
+    checkable: bool = True
+    """False when the speed can't be checked by its nature, as in an emulated image."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Memory or start-up time that has grown much, as confirmed in fresh processes."""
+
+    field: str
+    """The field of a result."""
+    before: float
+    after: float
+    of_build: bool
+    """False when the build can't be the cause: it is the baseline's, or a model outside the target has changed."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +65,18 @@ class Comparison:
     estimate: Estimate
     by: ComparedBy | None = None
     other: Result | None = None
-    """The same case and files in the other build, measured during this run."""
+    """The same case in the reference build, measured during this run."""
     operators: tuple[OperatorChange, ...] | None = None
     """Those that account for a slowdown. None when there are no profiles to tell."""
+    baseline: Baseline | None = None
+    """The case's own baseline, or for a new case the nearest one on its track."""
+    same_build: bool = False
+    """Whether the reference is this very build."""
+    at_baseline_batch: Result | None = None
+    """For a new case, this build's outputs at the batch of the nearest baseline."""
+    growth: tuple[Growth, ...] = ()
+    host_ratio: float | None = None
+    """How many times slower than before the baseline's own build is, when that is confirmed to be twice or more."""
 
 
 @dataclass(frozen=True)
@@ -60,3 +86,4 @@ class Compared:
     result: Result
     comparison: Comparison
     baseline: Baseline | None
+    """The case's own baseline."""

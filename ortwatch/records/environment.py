@@ -48,6 +48,8 @@ class Environment:
     libraries: dict[str, str] = field(default_factory=dict)
     """The NVIDIA libraries that were really loaded: name to path."""
     variables: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """A short hash of each native library and Python package that the measuring process loaded, by name."""
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Allowance:
 class Check:
     """A case's outputs against one reference."""
 
-    reference: Literal["expected", "cpu", "baseline", "first"]
+    reference: Literal["expected", "cpu", "baseline", "old-file", "first"]
     max_abs_error: float | None
     difference: str | None = None
     """The worst difference in words; None when they match."""
@@ -72,3 +72,5 @@ class Measurement:
     findings: tuple[Finding, ...] = ()
     comparison: Comparison | None = None
     """None when there is neither a baseline nor another build."""
+    against_reference: Check | None = None
+    """The outputs against those that the reference build gave during this run."""

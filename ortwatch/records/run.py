@@ -15,7 +15,7 @@ Verdict = Literal["pass", "fail", "error"]
 Status = Literal["ok", "failed", "skipped"]
 Outputs = Literal["match", "differ", "unchecked"]
 Speed = Literal["same", "slower", "faster", "inconclusive", "no-baseline"]
-ComparedBy = Literal["pairs", "history"]
+ComparedBy = Literal["pairs", "history", "identity"]
 FirstValue = bool | int | float | str | None
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 3}
 
@@ -60,7 +60,7 @@ class Result:
     baseline_p50_ms: float | None = None
     """The baseline build's own time during this run, when it was started."""
     passed: bool = False
-    """Whether it ran and no error was found in it, which lets it be a baseline."""
+    """Whether it ran and no error was found in it. In a run that passed, it can then be a baseline."""
     samples: bytes = field(default=b"", repr=False)
     """Milliseconds, as little-endian float32."""
     sketch: bytes = field(default=b"", repr=False)

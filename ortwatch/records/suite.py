@@ -6,6 +6,7 @@ from typing import Literal
 
 from ortwatch.records.case import Mode, Optimisation
 from ortwatch.records.finding import Finding
+from ortwatch.records.severities import Severities
 
 JOINED_BY = " + "
 """In the name of the one suite that several arguments make."""
@@ -34,6 +35,7 @@ class Model:
     place: int | None = None
     """Which of the [[models]] of `origin` it is, if that is a suite's file."""
     in_target: bool = False
+    """Whether the path is the target's. It may then be a folder, which only the target can list."""
     from_folder: bool = False
     """Whether it was found in a folder, and not named."""
     inputs: dict[str, Source] = field(default_factory=dict)
@@ -57,10 +59,15 @@ class Model:
 @dataclass(frozen=True)
 class SpeedSettings:
     threshold: float = 0.03
+    margin: float = 0.10
+    """A case that isn't shown to be `same` still passes if it is shown to be less than this much slower."""
     floor_us: float = 5
     budget: float = 100
     gate: tuple[str, ...] | None = None
     """The providers whose speed can fail a run; None is all of them."""
+
+    def gates(self, provider: str) -> bool:
+        return self.gate is None or provider in self.gate
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ class Suite:
     models: tuple[Model, ...]
     preload: Preload | None = None
     speed: SpeedSettings = SpeedSettings()
+    severities: Severities = field(default_factory=Severities)
     notes: tuple[str, ...] = ()
     skipped: tuple[tuple[Model, Finding], ...] = ()
     """The models of its folders that can't be run, and why. They aren't among `models`."""

@@ -112,6 +112,10 @@ def closing_line(run: Run) -> str:
         "inconclusive on speed": speeds["inconclusive"],
         "without a baseline": speeds["no-baseline"],
     }
+    is_first = (run.verdict, run.purpose) == ("pass", "tracked") and speeds.keys() == {"no-baseline"}
+    if is_first and run.number:
+        ending = f"Nothing was compared with an earlier build. Saved as run {run.number}, the baseline."
+        return f"PASS: {len(ran)} of {counted(len(results), 'case')} ran. {ending}"
     parts = [f"{len(ran)} of {counted(len(results), 'case')} ran" if results else "nothing was measured"]
     parts += [f"{count} {what}" for what, count in counts.items() if count]
     saved = f"Saved as run {run.number}." if run.number else "Not saved."

@@ -133,6 +133,14 @@ class Agent:
                 return
             yield piece
 
+    def list_models(self, path: str) -> list[str] | None:
+        """Return the paths of the models in a folder of the target, or None if the path is no folder."""
+        models = self._connection.ask("list_models", path=path)[0].get("models")
+        return None if models is None else self.parse(list[str], models)
+
+    def hash_files(self, groups: Mapping[str, list[str]]) -> dict[str, str]:
+        return self.parse(dict[str, str], self._connection.ask("hash_files", groups=groups)[0].get("hashes"))
+
     def spawn(self) -> None:
         """Replace the child with one that hasn't loaded ONNX Runtime."""
         self._connection.ask("spawn", pip_libraries=self.runtime.pip_libraries, python=self.runtime.python)

@@ -1,13 +1,24 @@
 """Asks an agent what its target is made of."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from ortwatch.agent.frames import Message
-from ortwatch.records.environment import Environment
+from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.gpu_use import GpuUse
 from ortwatch.records.measurement import Failure
 from ortwatch.targets.agent import IMPORT_SECONDS, Agent, ChildFailed
+
+
+@dataclass(frozen=True)
+class Probed:
+    """A started target, and what it is made of."""
+
+    agent: Agent
+    environment: Environment
+    build: Build
+    failure: Failure | None
+    """Why no case can run: ONNX Runtime is there and won't load."""
 
 
 def probe(agent: Agent) -> tuple[Environment, Failure | None]:
@@ -16,6 +27,7 @@ def probe(agent: Agent) -> tuple[Environment, Failure | None]:
     failure = None
     try:
         facts |= _facts(agent, agent.load_runtime())
+        facts["files"] = _note_loaded_files(agent)
     except ChildFailed as error:
         failure = error.failure
         agent.spawn()
@@ -51,6 +63,14 @@ def note_loaded_libraries(agent: Agent) -> None:
     seen = _facts(agent, agent.ask("libraries", "run", IMPORT_SECONDS)[0])
     seen["libraries"] = agent.loaded.get("libraries", {}) | seen.get("libraries", {})
     agent.loaded |= {key: value for key, value in seen.items() if value}
+    _note_loaded_files(agent)
+
+
+def _note_loaded_files(agent: Agent) -> dict[str, str]:
+    known: dict[str, str] = agent.loaded.get("files", {})
+    groups = agent.parse(dict[str, list[str]], agent.ask("files", "import", IMPORT_SECONDS)[0].get("files"))
+    agent.loaded["files"] = files = known | agent.hash_files({name: groups[name] for name in groups.keys() - known})
+    return files
 
 
 def _facts(agent: Agent, reply: Message) -> Message:

@@ -10,7 +10,7 @@ from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import TargetError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.progress import Progress
-from ortwatch.tasks.probe_environment import Probed
+from ortwatch.targets.probe import Probed
 from ortwatch.verdicts.diagnosis import with_causes
 
 

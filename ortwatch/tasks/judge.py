@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, Protocol
 
+from ortwatch.compare.tracks import model_paths
 from ortwatch.data.signatures import load_signatures
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, OrtwatchError
@@ -17,7 +18,8 @@ from ortwatch.tasks.context import Context
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts.cases import merge
-from ortwatch.verdicts.runs import judge_run, unjudged, verdict, what_changed
+from ortwatch.verdicts.regressions import models_gone
+from ortwatch.verdicts.runs import judge_run, nothing_compared, unjudged, verdict, what_changed
 
 
 class Seen(Protocol):
@@ -39,12 +41,17 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
     signatures = load_signatures() if any(each.failure for each in outcome.measurements) else ()
     baselines = {} if plan.against else plan.baselines
     accept = f"ortwatch accept {run.uuid[:8]}"  # It has no number until it is saved.
-    results, findings = judge_run(outcome.measurements, run.build.id, baselines, plan.suite.speed, signatures, accept)
+    results, findings = judge_run(outcome.measurements, baselines, plan.suite, signatures, accept)
+    missing = outcome.missing if plan.against else plan.missing
+    about_the_run = [*models_gone(results, baselines, missing, accept), *outcome.findings]
+    if run.purpose == "candidate" and not (baselines or plan.trouble or outcome.trouble):
+        about_the_run += nothing_compared(results, plan.against is not None)
+    findings += map(plan.suite.severities.apply, about_the_run)
     if run.purpose == "matrix":  # It was held to no baseline, so accepting it would mend nothing.
         findings = [replace(each, fix=None) if accept in (each.fix or "") else each for each in findings]
-    gaps = unjudged(results, findings) if context.request.strict else []
-    decided = verdict(results, findings, gaps)
-    findings += gaps if decided == "error" else []
+    if context.request.strict and verdict(results, findings) == "pass":
+        findings += unjudged(results, findings, accept)
+    decided = verdict(results, findings)
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]
     troubles = [each for each in (*_skipped(plan.suite), plan.trouble, outcome.trouble) if each]
     return replace(
@@ -54,7 +61,7 @@ def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Mea
         changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
         results=results,
         settings=_settings(context, plan, outcome),
-        findings=merge([*findings, *troubles, *outcome.findings, *notes]),
+        findings=merge([*findings, *troubles, *notes]),
     )
 
 
@@ -70,7 +77,8 @@ def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]
     settings = {"ortwatch": version("ortwatch"), "strict": context.request.strict, **asdict(speed)}
     settings["gate"] = None if speed.gate is None else list(speed.gate)
     against = plan.against and {"target": plan.against.name, "build": outcome.against and outcome.against[0].id}
-    return {**settings, "against": against}
+    severities = {key: sorted(codes) for key, codes in asdict(plan.suite.severities).items()}
+    return {**settings, **severities, "against": against, "paths": model_paths(plan.suite.models)}
 
 
 def _bare_run(context: Context, probed: Seen | None) -> Run:

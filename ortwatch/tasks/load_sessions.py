@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, unreadable_outputs
+from ortwatch.data.suites import models_inside
 from ortwatch.measure.job import Job
 from ortwatch.measure.placement import place_jobs
 from ortwatch.records.case import Case
@@ -14,16 +15,16 @@ from ortwatch.records.measurement import Failure, Measurement, Placement
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
 from ortwatch.records.suite import Model
+from ortwatch.targets.probe import Probed
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
 from ortwatch.tasks.plan import Plan
-from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.providers import cuda_skipped, has_mode, is_of, providers_for
 from ortwatch.verdicts.regressions import retiring
 
 _ONE_BUILD_TRACK = Finding(
     "track-unnamed",
-    "warning",
+    "error",
     "An image that is named by its id is a track of its own, so no other build is ever compared with it.",
     "Name the line of builds with --track.",
 )
@@ -38,11 +39,12 @@ class Loaded:
 
 
 def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
-    models, environment = plan.suite.models, probed.environment
+    models, environment = models_inside(plan.suite, probed.agent.list_models), probed.environment
     with_baseline = [] if context.request.providers else [each.result.case for each in plan.baselines.values()]
     jobs: list[Job] = []
     unmeasured: list[Measurement] = []
-    findings = [_ONE_BUILD_TRACK] if re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", plan.track) and not plan.against else []
+    needs_a_track = not (plan.against or context.request.track or context.purpose == "matrix")
+    findings = [_ONE_BUILD_TRACK] if needs_a_track and re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", plan.track) else []
     for done, model in enumerate(models):
         context.progress(f"Sending {model.name}", done, len(models))
         providers = providers_for(model, environment, with_baseline)
@@ -71,10 +73,10 @@ def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
         check_dims(jobs)
     unmeasured += [_skipped(job.case) for job in jobs if not has_mode(job.case)]
     jobs = _in_order([job for job in jobs if has_mode(job.case)])
-    return Loaded(place_on(context, probed, jobs), unmeasured, findings)
+    return Loaded(_place(context, probed, jobs), unmeasured, findings)
 
 
-def place_on(context: Context, probed: Probed, jobs: Sequence[Job]) -> dict[Job, Placement | Failure]:
+def _place(context: Context, probed: Probed, jobs: Sequence[Job]) -> dict[Job, Placement | Failure]:
     if probed.failure:
         return dict.fromkeys(jobs, probed.failure)
     return place_jobs(probed.agent, probed.environment, jobs, context.progress)
@@ -92,7 +94,7 @@ def _is_the_targets(
     """A target's own file that doesn't take the inputs is its fault, if it is a new one or one of many."""
     replaced = bool(file and held and all(result.model_hash != file.hash for result in held))
     about_the_file = re.fullmatch(r"input-\w+-mismatch|unsupported|model-file-invalid", error.finding.code)
-    return model.in_target and bool(about_the_file) and (replaced or purpose == "matrix")
+    return model.in_target and bool(about_the_file) and (replaced or model.from_folder or purpose == "matrix")
 
 
 def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims: dict[str, int]) -> Iterator[Case]:

@@ -7,9 +7,9 @@ from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Run
 from ortwatch.records.sweep import Entry
+from ortwatch.targets.probe import Probed
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.plan import Plan
-from ortwatch.tasks.probe_environment import Probed
 from ortwatch.tasks.run_inference import Measured
 
 

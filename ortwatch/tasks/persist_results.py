@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ortwatch.compare.earlier_builds import tag_baselines
 from ortwatch.db.database import HistoryDown
 from ortwatch.db.retries import retried
 from ortwatch.db.waiting import keep_run, save_waiting
@@ -9,7 +10,6 @@ from ortwatch.db.writes import save_run
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.run import Run, Verdict
 from ortwatch.tasks.context import Context
-from ortwatch.tasks.earlier_builds import tag_baselines
 from ortwatch.verdicts.cases import merge
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ortwatch.compare.tracks import choose_track, missing_files
 from ortwatch.data.model_files import read_models
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.database import HistoryDown
@@ -24,9 +25,11 @@ class Plan:
     against: Target | None
     track: str
     baselines: dict[str, Baseline]
-    """By the key of their case."""
+    """All of the track's, by the key of their case."""
     trouble: Finding | None = None
     """Why the baselines couldn't be read. The run goes on without them, and can't pass."""
+    missing: tuple[str, ...] = ()
+    """The models that were run along with these, and whose files are gone."""
 
 
 def plan(context: Context) -> Plan:
@@ -37,14 +40,17 @@ def plan(context: Context) -> Plan:
     context.suite = suite.name
     planned = Plan(suite, files, target, next(iter(against), None), context.track, {})
     try:
-        return replace(planned, baselines=retried(lambda: _baselines(context, suite)))
+        return retried(lambda: _with_history(context, planned))
     except HistoryDown as error:
         message = f"The history was down at the start, so no case was held to its baseline. {error.finding.message}"
         return replace(planned, trouble=Finding("baselines-unread", "error", message, "Run again when it is back."))
 
 
-def _baselines(context: Context, suite: Suite) -> dict[str, Baseline]:
-    """A run that waits on disk may be one of them."""
-    context.notes += save_waiting(context.waiting, context.database)
-    suites, names = {model.suite for model in suite.models}, {model.name for model in suite.models}
-    return read_baselines(context.database, context.track, suites, names)
+def _with_history(context: Context, planned: Plan) -> Plan:
+    """Runs that wait on disk are saved first, since one of them may be a baseline."""
+    database, models = context.database, [*planned.suite.models, *(model for model, _ in planned.suite.skipped)]
+    context.notes += save_waiting(context.waiting, database)
+    context.track = track = choose_track(database, planned.track, planned.target)
+    baselines = read_baselines(database, track, {model.suite for model in models}, {model.name for model in models})
+    missing = tuple(missing_files(database, track, models, baselines))
+    return replace(planned, track=track, baselines=baselines, missing=missing)

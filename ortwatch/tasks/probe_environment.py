@@ -1,25 +1,12 @@
 """Starts the agent in the target, and learns what the target is."""
 
-from dataclasses import dataclass
-
-from ortwatch.records.environment import Build, Environment
-from ortwatch.records.measurement import Failure
-from ortwatch.targets.agent import Agent
-from ortwatch.targets.probe import probe
+from ortwatch.compare.earlier_builds import note_place
+from ortwatch.records.environment import Build
+from ortwatch.targets.probe import Probed, probe
 from ortwatch.targets.target import Target
 from ortwatch.tasks.context import Context
-from ortwatch.tasks.earlier_builds import note_place
 from ortwatch.tasks.plan import Plan
 from ortwatch.verdicts.builds import fingerprint
-
-
-@dataclass(frozen=True)
-class Probed:
-    agent: Agent
-    environment: Environment
-    build: Build
-    failure: Failure | None
-    """Why no case can run: ONNX Runtime is there and won't load."""
 
 
 def probe_environment(context: Context, plan: Plan) -> Probed:

@@ -1,20 +1,22 @@
 """Times every case and checks its outputs, then compares it with another build or with its history."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
+from ortwatch.compare.builds import Comparisons, compare_with_baselines, compare_with_target
+from ortwatch.compare.setup import Setup
 from ortwatch.measure.cases import measure_jobs
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.measurement import Measurement
-from ortwatch.targets.probe import gpu_use, with_loaded_libraries
-from ortwatch.tasks.comparisons import Comparisons
+from ortwatch.targets.probe import Probed, gpu_use, with_loaded_libraries
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.explain_failures import explain_failures
 from ortwatch.tasks.load_sessions import Loaded
 from ortwatch.tasks.plan import Plan
-from ortwatch.tasks.probe_environment import Probed
-from ortwatch.verdicts.changes import Side
+from ortwatch.tasks.probe_environment import start_and_probe
+from ortwatch.verdicts.builds import Side
 from ortwatch.verdicts.gpu_sharing import shared_gpus
 
 
@@ -26,24 +28,32 @@ class Measured:
     against: Side | None
     trouble: Finding | None
     """What cut the comparisons short. All that was measured before it still counts."""
+    missing: tuple[str, ...] = ()
+    """The models that a named reference has, and this build lacks."""
 
 
 def run_inference(context: Context, plan: Plan, probed: Probed, loaded: Loaded) -> Measured:
     shared = _shared_gpus(probed, loaded)
     with context.quiet():
         measured = measure_jobs(probed.agent, probed.environment, loaded.placed, context.progress)
-        ours = replace(probed, environment=with_loaded_libraries(probed.agent, probed.environment))
-        comparisons, trouble = Comparisons(context, plan, ours, measured), None
+        setup = comparison_setup(context, plan, probed)
         try:
-            measured |= explain_failures(ours, measured, context.progress)
-            if plan.against:
-                comparisons.with_target(plan.against)
-            else:
-                comparisons.with_baselines()
+            measured |= explain_failures(setup.ours, measured, context.progress)
         except OrtwatchError as error:
-            trouble = error.finding
-    findings = [*loaded.findings, *probed.agent.notes, *shared, *comparisons.findings]
-    return Measured(ours.environment, [*measured.values(), *loaded.unmeasured], findings, comparisons.against, trouble)
+            compared = Comparisons(measured, error=error.finding)
+        else:
+            if plan.against:
+                compared = compare_with_target(setup, measured, plan.against)
+            else:
+                compared = compare_with_baselines(setup, measured, plan.target, plan.baselines)
+    findings = [*loaded.findings, *probed.agent.notes, *shared, *compared.findings]
+    measurements = [*compared.measured.values(), *loaded.unmeasured]
+    return Measured(setup.ours.environment, measurements, findings, compared.against, compared.error, compared.missing)
+
+
+def comparison_setup(context: Context, plan: Plan, probed: Probed) -> Setup:
+    ours = replace(probed, environment=with_loaded_libraries(probed.agent, probed.environment))
+    return Setup(ours, plan.suite, plan.files, partial(start_and_probe, context, plan), context.progress)
 
 
 def _shared_gpus(probed: Probed, loaded: Loaded) -> list[Finding]:

@@ -1,11 +1,12 @@
 """Checks and times each case with trtexec, which stands in for the agent's three steps."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ortwatch.compare.from_history import compare_from_history
 from ortwatch.data.inputs import fit_inputs
 from ortwatch.data.model_files import examine_model
 from ortwatch.data.shapes import free_dims
@@ -22,7 +23,6 @@ from ortwatch.records.run import Result, Run
 from ortwatch.records.trtexec import FLAGS_OPTION, Survey, Trial, Version
 from ortwatch.records.versions import numbers
 from ortwatch.targets.trtexec import MODEL_FOLDER, TIMES_FILE, TrtexecTarget, load_releases, release_named
-from ortwatch.tasks.compare_from_history import judge_from_history
 from ortwatch.tasks.context import Context
 from ortwatch.tasks.dims import check_dims, dims_guessed, dims_of
 from ortwatch.tasks.judge import judge
@@ -30,6 +30,7 @@ from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts import trtexec_causes as causes
 from ortwatch.verdicts import trtexec_flags as flags
+from ortwatch.verdicts.references import baseline_for
 from ortwatch.verdicts.trtexec_log import Log, read_log, read_times
 
 _UNNUMBERED = "7.0"
@@ -84,10 +85,11 @@ def time_with_trtexec(context: Context, plan: Plan, surveyed: Surveyed) -> Measu
     trials = _Trials(context, surveyed)
     with context.quiet():
         measured = trials.measure(surveyed.jobs)
-        timed = {job: each for job, each in measured.items() if each.result.p50_ms and job.case.key in plan.baselines}
+        timed = {job: each.result for job, each in measured.items() if each.result.p50_ms}
+        baselines = {job: found for job, result in timed.items() if (found := baseline_for(result, plan.baselines))}
         ours = surveyed.build, trials.environment
-        measured |= judge_from_history(
-            context.progress, ours, timed, plan.baselines, plan.suite.speed, len(timed), trials.measure
+        measured |= compare_from_history(
+            ours, measured, baselines, plan.suite.speed, len(timed), trials.measure, context.progress
         )
     findings = [*surveyed.target.notes, *trials.findings]
     findings += [note for job in surveyed.jobs for note in dims_guessed(job.model, job.feeds)]
@@ -139,8 +141,9 @@ class _Trials:
         self.findings: list[Finding] = []
         self.trouble: Finding | None = None
 
-    def measure(self, jobs: Sequence[Job]) -> dict[Job, Measurement]:
-        return dict(zip(jobs, self._measurements(jobs), strict=True))
+    def measure(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
+        listed = list(jobs)
+        return dict(zip(listed, self._measurements(listed), strict=True))
 
     def _measurements(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
         for done, job in enumerate(jobs):
@@ -174,7 +177,7 @@ class _Trials:
         if times := read_times(trial.times, flags.warm_up_ms(version, self._given)):
             return Measurement(with_times(result, np.array(times)))
         if reason := flags.why_untimed(version, self._given):
-            return Measurement(result, comparison=Comparison(Estimate("inconclusive", reason=reason)))
+            return Measurement(result, comparison=Comparison(Estimate("inconclusive", reason=reason, checkable=False)))
         message = f"trtexec passed {job.case.model}, and exported no times that can be read."
         raise MeasureError("trtexec-unusable", message, "Read its log, and check the flags after --.")
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from ortwatch.compare.by_pairs import EXCLUSIVE, timed_apart
 from ortwatch.measure.cases import failed
 from ortwatch.measure.job import Job
 from ortwatch.measure.rounds import Rounds
@@ -13,12 +14,11 @@ from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.progress import Progress
 from ortwatch.records.suite import SpeedSettings
-from ortwatch.tasks.compare_by_pairs import EMULATED, EXCLUSIVE, timed_apart
+from ortwatch.targets.probe import Probed
 from ortwatch.tasks.context import Quiet
 from ortwatch.tasks.member import Member
-from ortwatch.tasks.probe_environment import Probed
 from ortwatch.verdicts.ranking import FEWEST_ROUNDS, Timings
-from ortwatch.verdicts.speed import LOOKS, threshold_for
+from ortwatch.verdicts.speed import EMULATED, LOOKS, threshold_for
 
 MOST_AT_ONCE = 8
 """More targets than this take turns in several heats, each beside the reference."""
@@ -108,7 +108,7 @@ def _heat(members: tuple[Member, ...], cases: list[str], apart: dict[Job, str]) 
         apart |= {job: EXCLUSIVE for job in jobs.values() if job.case.provider in NVIDIA_PROVIDERS}
     slowest = {job: max(member.cases[case].result.p50_ms or 0 for member in members) for case, job in jobs.items()}
     cpus = sorted(set.intersection(*(set(environment.cpus) for environment in environments)))
-    return _Heat(members, jobs, Rounds([_probed(member).agent for member in members], slowest, cpus, apart))
+    return _Heat(members, jobs, Rounds([_probed(member).agent for member in members], slowest, cpus, apart, {}))
 
 
 def _field(members: Sequence[Member], case: str) -> list[Member]:

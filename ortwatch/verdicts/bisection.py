@@ -41,7 +41,8 @@ def state_of(run: Run, symptom: Symptom) -> tuple[State, str]:
     """Whether a target between the ends shows the symptom, and what must be said of that."""
     errors = _errors(run)
     # A runtime that won't load hides whatever a case would have done in it.
-    if run.verdict == "error" or (lacks_runtime(run) and not symptom.without_runtime):
+    unmeasured = run.verdict == "error" and errors != "speed-inconclusive"
+    if unmeasured or (lacks_runtime(run) and not symptom.without_runtime):
         return "unknown", errors
     if not symptom.results:
         return ("bad", errors) if run.verdict == "fail" else ("good", "")

@@ -14,7 +14,8 @@ from ortwatch.verdicts.placement import placement_findings
 _DIFFERENCES = {
     "expected": ("the expected values", "Check this build of ONNX Runtime, or widen `tolerance` in the suite."),
     "cpu": ("the CPU's", "Turn off reduced precision (CUDA: use_tf32 = 0), or widen `tolerance` in the suite."),
-    "baseline": ("the baseline's", "Undo what changed, or if the new numbers are right: {accept}"),
+    "baseline": ("the reference's, with the same file", "Undo what changed, or if the new numbers are right: {accept}"),
+    "old-file": ("its earlier file's", "Bring the earlier file back, or if the new numbers are right: {accept}"),
     "first": ("the first working target's", "Give the suite `expected` values to tell which is right."),
 }
 _SATURATED = Finding(

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.run import Result, Run
+from ortwatch.verdicts.builds import LOADED_ON_USE, Side
 
-Side = tuple[Build, Environment]
-_LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
 _TOLD_BY_THE_RUNTIME = ("onnxruntime", "onnxruntime build", "providers")
+_NOT_SOFTWARE = ("revision", "version", "build", "gpu", "cpu", "cpu quota", "kernel", "driver")
 _NEAR_THE_RUNTIME = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch")
 
 
@@ -21,13 +21,22 @@ def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tup
     for old, new in zip(_components(*before), _components(*after), strict=True):
         for name in {**old, **new}:
             values = old.get(name), new.get(name)
-            unused = name in _LOADED_ON_USE and None in values and not both_asked_for_cuda
+            unused = name in LOADED_ON_USE and None in values and not both_asked_for_cuda
             follows_the_version = name == "onnxruntime build" and runtime[0] != runtime[1]
             repeats_the_version = name.startswith("package onnxruntime") and values == runtime
             unknown = unloaded and name in _TOLD_BY_THE_RUNTIME
             if values[0] != values[1] and not (unused or unknown or follows_the_version or repeats_the_version):
                 changes.append(Change(name, *values))
+    if all(change.component in _NOT_SOFTWARE for change in changes):
+        return (*_edited_files(before[1], after[1]), *changes)
     return tuple(changes)
+
+
+def _edited_files(before: Environment, after: Environment) -> list[Change]:
+    """List the loaded files that differ. They tell something only when no version has changed."""
+    names = sorted(before.files.keys() & after.files.keys())
+    changes = [Change(f"file {name}", f"sha256:{before.files[name]}", f"sha256:{after.files[name]}") for name in names]
+    return [change for change in changes if change.before != change.after]
 
 
 def changes_between_runs(before: Run, after: Run, pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
@@ -45,7 +54,7 @@ def _components(build: Build, environment: Environment) -> list[Mapping[str, str
     packages = {f"package {name}": version for name, version in sorted(environment.packages.items())}
     image = build.image
     return [
-        {name: getattr(environment, name) for name in ("onnxruntime", *_LOADED_ON_USE, "driver")},
+        {name: getattr(environment, name) for name in ("onnxruntime", *LOADED_ON_USE, "driver")},
         {"onnxruntime build": environment.onnxruntime_build, "providers": ", ".join(environment.providers) or None},
         {name: version for name, version in packages.items() if _NEAR_THE_RUNTIME.search(name)},
         {name: version for name, version in packages.items() if not _NEAR_THE_RUNTIME.search(name)},
@@ -77,9 +86,3 @@ def changed_files(pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
                 name = f"{kind} {after.case.model}"
                 changes.setdefault(name, Change(name, f"sha256:{old}", f"sha256:{new}"))
     return tuple(changes.values())
-
-
-def is_same_software(before: Side, after: Side) -> bool:
-    """A build's id leaves out the driver, and the libraries that are loaded only on use."""
-    versions = [(getattr(before[1], name), getattr(after[1], name)) for name in (*_LOADED_ON_USE, "driver")]
-    return before[0].id == after[0].id and all(old == new for old, new in versions if old and new)

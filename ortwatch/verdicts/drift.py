@@ -11,14 +11,14 @@ _HOST_CHANGE = 0.1
 _HOST_CHANGE_WITH_NO_HISTORY = 0.5
 
 
-def lost_gains(cases: Sequence[Compared], build_id: str | None, threshold: float) -> Iterator[Finding]:
+def lost_gains(cases: Sequence[Compared], threshold: float) -> Iterator[Finding]:
     """A faster build that nobody accepted leaves room for a later one to fall back unnoticed."""
     lost: dict[int, list[Compared]] = {}
     for each in cases:
         result, baseline = each.result, each.baseline
         if not baseline or result.speed == "slower":
             continue
-        if baseline.build.id == build_id:  # Whatever the night's noise, that build is as fast as itself.
+        if each.comparison.same_build:  # Whatever the night's noise, that build is as fast as itself.
             ratio = low = 1.0
         else:
             ratio, low = result.ratio or 0, min(result.ratio_interval or [0])
@@ -38,12 +38,14 @@ def lost_gains(cases: Sequence[Compared], build_id: str | None, threshold: float
 
 
 def host_changed(cases: Sequence[Compared]) -> Iterator[Finding]:
-    """Pairs cancel a slower host, so the baseline build's times are held against its own earlier ones."""
+    """Pairs and identity can't see a slower host, so compare the baseline build's times with its earlier ones."""
     hosts: dict[str | None, list[tuple[float, bool, Compared]]] = {}
     for each in cases:
         points = series_of(each.baseline, each.result) if each.baseline else []
-        if each.baseline and each.result.baseline_p50_ms and (times := baseline_times(each.baseline, points)):
-            ratio, (noise, degrees) = each.result.baseline_p50_ms / median(times), noise_of(points)
+        ms = each.result.p50_ms if each.comparison.same_build else each.result.baseline_p50_ms
+        times = baseline_times(each.baseline, points) if each.baseline else []
+        if ms and times and not each.comparison.host_ratio:
+            ratio, (noise, degrees) = ms / median(times), noise_of(points)
             limit = max(_HOST_CHANGE, 4 * noise) if degrees >= FEWEST_RUNS - 1 else _HOST_CHANGE_WITH_NO_HISTORY
             hosts.setdefault(each.result.hardware, []).append((ratio, max(ratio, 1 / ratio) > 1 + limit, each))
     for hardware, seen in hosts.items():

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from ortwatch.records.baseline import Estimate
 from ortwatch.records.run import Speed
-from ortwatch.verdicts.speed import LOOKS, needs_a_look, t_quantile
+from ortwatch.verdicts.speed import LOOKS, seems_slower, t_quantile
 
 T = TypeVar("T", bound=Hashable)
 MISTAKES = 0.05
@@ -59,7 +59,8 @@ class Timings(Generic[T]):
         if (leader := self._leader(targets, cases)) is None:
             return False
         references = dict.fromkeys(cases, leader)
-        return any(needs_a_look(self._log_ratios(each, references), self._threshold(cases)) for each in targets)
+        ratios = [self._log_ratios(target, references) for target in targets]
+        return any(len(each) < LOOKS[0] and seems_slower(each, self._threshold(cases)) for each in ratios)
 
     def _leader(self, targets: Sequence[T], cases: Collection[str]) -> T | None:
         timed = [each for each in targets if self._log_ratios(each, dict.fromkeys(cases, each))]

@@ -1,96 +1,144 @@
-"""Holds a case against its baseline, in everything but speed."""
+"""Compare a case with its reference in everything but speed."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ortwatch.records.baseline import Baseline
-from ortwatch.records.case import Case
+from ortwatch.records.baseline import Baseline, Comparison
 from ortwatch.records.finding import Finding
-from ortwatch.records.measurement import Measurement
+from ortwatch.records.measurement import Check, Measurement
 from ortwatch.records.run import Result
 from ortwatch.verdicts.placement import operator_list
+from ortwatch.verdicts.references import computes_alike, differing_settings, has_new_file
 from ortwatch.verdicts.sketch import compare_sketches
 
-# What must grow by both this factor and this amount. One load or first call is a single, noisy sample.
-_GROWTH = {
-    "load_ms": ("load-slower", "takes much longer to load", "ms", 2.0, 250),
-    "first_ms": ("first-inference-slower", "takes much longer over its first inference", "ms", 3.0, 250),
-    "host_mb": ("memory-grew", "needs much more host memory", "MB", 1.3, 100),
-    "gpu_mb": ("memory-grew", "needs much more GPU memory", "MB", 1.3, 100),
-}
 
-
-def hold_against(measurement: Measurement, baseline: Baseline | None, other: Result | None, accept: str) -> Measurement:
-    """`other` is the other build's result with this run's files. `accept` is the command that accepts this run."""
-    result, stored = measurement.result, baseline.result if baseline else None
+def with_regressions(measurement: Measurement, baseline: Baseline | None, accept: str) -> Measurement:
+    """Add the checks and findings that come from comparing. `baseline` is the case's own."""
+    result, comparison = measurement.result, measurement.comparison
     if result.status != "ok":
-        return _with(measurement, _about_a_failure(measurement, baseline, other, accept))
-    findings = []
-    if baseline and (changed := _changed_files(result, baseline.result)):
-        findings.append(_file_changed(measurement, baseline, changed, other is not None, accept))
-        stored = None  # What it holds belongs to the old files.
-    # What is stored also catches a change that moves both builds at once, such as a new driver's. But other hardware
-    # may round and place differently, so there the baseline's build on this hardware is the fairer reference.
-    if reference := (stored if stored and stored.hardware == result.hardware else other or stored):
+        return _with(measurement, (), _about_a_failure(measurement, baseline, accept))
+    if comparison is None:
+        return measurement
+    other = comparison.other if comparison.other and comparison.other.status == "ok" else None
+    new_file = _has_new_file(result, comparison)
+    stored = _stored(result, comparison, needed=new_file or not other)
+
+    live, old = measurement.against_reference, None
+    if live and other and other.model_hash != result.model_hash:
+        live = replace(live, reference="old-file")
+    ours = comparison.at_baseline_batch or result
+    if stored and stored.sketch and measurement.allowance and ours.inputs_hash == stored.inputs_hash:
+        old = compare_sketches(ours.sketch, stored.sketch, measurement.allowance)
+        old = replace(old, reference="old-file") if new_file else old
+    of_files = [check for check in (live, old) if check and check.reference == "old-file"]
+    findings = list(_what_is_new(result, comparison, new_file, of_files, accept))
+
+    # One difference is enough, and a match at the baseline's batch says nothing of this one.
+    keeps_old = old and not (live and live.difference) and (old.difference or ours is result)
+    checks = [check for check in (live, old if keeps_old else None) if check]
+    is_first_run = comparison.same_build or comparison.estimate.speed == "no-baseline"
+    if comparison.baseline and measurement.allowance and not (is_first_run or any(map(_is_decided, checks))):
+        findings.append(_uncompared(comparison.baseline, accept))
+    for reference in filter(None, (other, None if new_file else stored)):
         findings += _moved_to_cpu(result, reference, accept)
-        if measurement.allowance and reference.sketch:
-            check = compare_sketches(result.sketch, reference.sketch, measurement.allowance)
-            measurement = replace(measurement, checks=(*measurement.checks, check))
-    if (reference := other or stored) and reference.hardware == result.hardware:
-        findings += _growth(result, reference)
-    return _with(measurement, findings)
+    return _with(measurement, checks, findings)
 
 
-def _with(measurement: Measurement, findings: list[Finding]) -> Measurement:
-    return replace(measurement, findings=(*measurement.findings, *findings))
+def _has_new_file(result: Result, comparison: Comparison) -> bool:
+    if comparison.baseline:
+        return has_new_file(comparison.at_baseline_batch or result, comparison.baseline.result)
+    return comparison.other is not None and comparison.other.model_hash not in (None, result.model_hash)
 
 
-def new_settings(results: Sequence[Result], baselines: Mapping[str, Baseline]) -> Iterator[Finding]:
-    """Other settings make another case, and a build that fails its baseline would pass as that case's first."""
-    known: dict[tuple[str, str], list[Baseline]] = {}
-    for baseline in baselines.values():
-        known.setdefault((baseline.result.case.model, baseline.result.case.provider), []).append(baseline)
-    held = {(each.case.model, each.case.provider) for each in results if each.baseline_run}
-    for result in results:
-        case = result.case
-        if result.speed != "no-baseline" or not (namesakes := known.get((case.model, case.provider))):
-            continue
-        nearest = min(namesakes, key=lambda each: (each.result.case.title != case.title, len(_differing(case, each))))
-        if nearest.result.case.title == case.title or (case.model, case.provider) not in held:
-            differing = ", ".join(_differing(case, nearest))
-            message = f"Nothing was compared with run {nearest.run}, whose baseline differs in: {differing}."
-            fix = "Keep the settings to be judged against it. With these, the first pass starts a new baseline."
-            yield Finding("settings-changed", "warning", message, fix, (case.title,))
+def _stored(result: Result, comparison: Comparison, needed: bool) -> Result | None:
+    """Return the baseline's stored result, if its numbers apply.
+
+    They also catch a change that moves both builds at once, such as a new driver's. But other hardware may round and
+    place differently, so there they count only when they are `needed`.
+    """
+    if comparison.baseline and computes_alike(result, stored := comparison.baseline.result):
+        return stored if needed or stored.hardware == result.hardware else None
+    return None
 
 
-def _differing(case: Case, baseline: Baseline) -> list[str]:
-    return [name for name, value in vars(case).items() if value != getattr(baseline.result.case, name)]
+def _is_decided(check: Check) -> bool:
+    return check.complete or check.difference is not None
 
 
-def models_gone(results: Sequence[Result], baselines: Mapping[str, Baseline], accept: str) -> Iterator[Finding]:
-    """A model that drops out of a folder leaves no other trace."""
+def _with(measurement: Measurement, checks: Sequence[Check], findings: Sequence[Finding]) -> Measurement:
+    return replace(measurement, checks=(*measurement.checks, *checks), findings=(*measurement.findings, *findings))
+
+
+def _uncompared(baseline: Baseline, accept: str) -> Finding:
+    message = (
+        f"The outputs couldn't be compared value by value with those of run {baseline.run}. Its build didn't run the "
+        "case here, and the history has only a summary of them, or has them for other inputs or settings."
+    )
+    fix = f"Name the earlier build: ortwatch run … --against TARGET\nOr, if this build is known to be good: {accept}"
+    return Finding("outputs-uncompared", "error", message, fix)
+
+
+def _what_is_new(
+    result: Result, comparison: Comparison, new_file: bool, of_files: Sequence[Check], accept: str
+) -> Iterator[Finding]:
+    """`of_files` are the checks of the new model file's outputs against the old one's."""
+    baseline, case = comparison.baseline, result.case
+    if new_file:
+        yield _model_changed(result, comparison, of_files, accept)
+    elif baseline and baseline.result.case == case:
+        if baseline.result.inputs_hash != result.inputs_hash:
+            message = f"The inputs of {case.model} have changed since run {baseline.run}. A pass is their baseline."
+            yield Finding("inputs-changed", "warning", message)
+    elif baseline and baseline.result.case.model == case.model:
+        differing = ", ".join(differing_settings(case, baseline.result.case))
+        message = f"This is a new case: that of run {baseline.run} differs in {differing}. A pass is its baseline."
+        yield Finding("settings-changed", "info", message)
+    elif baseline or (comparison.other and comparison.other.status != "ok"):
+        yield Finding("model-added", "info", f"{case.model} is a new model.")
+
+
+def _model_changed(result: Result, comparison: Comparison, of_files: Sequence[Check], accept: str) -> Finding:
+    baseline = comparison.baseline
+    message = f"The file of {result.case.model} isn't that of {f'run {baseline.run}' if baseline else 'the reference'}."
+    if not any(map(_is_decided, of_files)):
+        message += " Its outputs can't be compared value by value with the old file's."
+        fix = f"If it is another model, give it its own `name` in a suite. If the change was meant: {accept}"
+        return Finding("model-changed", "error", message, fix)
+    facts = []
+    if baseline and (stored := baseline.result).case == result.case:
+        if result.hardware == stored.hardware and result.p50_ms and stored.p50_ms:
+            facts.append(f"p50 was {stored.p50_ms:.3g} ms and is {result.p50_ms:.3g} ms, timed on different runs")
+        if result.device_share != stored.device_share:
+            facts.append(f"the device's share was {stored.device_share:.0%} and is {result.device_share:.0%}")
+    evidence = f"Old against new, {result.case.title}: {'; '.join(facts)}" if facts else None
+    return Finding("model-changed", "warning", message, evidence=evidence)
+
+
+def models_gone(
+    results: Sequence[Result], baselines: Mapping[str, Baseline], missing: Collection[str], accept: str
+) -> Iterator[Finding]:
+    """Report the models that have left the run's suites. `missing` names more, which the baselines don't show."""
     listed = {(result.case.suite, result.case.model) for result in results}
     suites = {suite for suite, _ in listed}
-    had = {(each.result.case.suite, each.result.case.model) for each in baselines.values()}
-    if gone := sorted(model for suite, model in had - listed if suite in suites):
-        message = f"The suite no longer has {', '.join(gone)}, so nothing was checked against that baseline."
-        fix = f"Bring it back. If it was dropped on purpose: {retiring(accept, gone)}"
-        yield Finding("model-gone", "warning", message, fix)
+    had = {(baseline.result.case.suite, baseline.result.case.model) for baseline in baselines.values()}
+    if gone := sorted({*missing, *(model for suite, model in had - listed if suite in suites)}):
+        message = f"{', '.join(gone)} {'is' if len(gone) == 1 else 'are'} no longer among the models."
+        retire = f" If it was dropped on purpose: {retiring(accept, gone)}" if baselines else ""
+        yield Finding("model-gone", "error", message, f"Bring it back.{retire}")
 
 
 def retiring(accept: str, models: Sequence[str]) -> str:
-    """The command that drops what these models lost, and leaves the others' baselines alone."""
+    """Return the command that drops what these models lost, and leaves the others' baselines alone."""
     return f"{accept} {shlex.join(f'--model={model}' for model in models)} --retire"
 
 
-def _about_a_failure(
-    measurement: Measurement, baseline: Baseline | None, other: Result | None, accept: str
-) -> list[Finding]:
-    result = measurement.result
-    if result.status != "failed" or not (baseline or other):
+def _about_a_failure(measurement: Measurement, baseline: Baseline | None, accept: str) -> list[Finding]:
+    result, other = measurement.result, measurement.comparison.other if measurement.comparison else None
+    works_there = other is not None and other.status == "ok"
+    if result.status != "failed" or not (baseline or works_there):
         return []
-    if other or not baseline or result.model_hash in (None, baseline.result.model_hash):
+    if works_there or not baseline or result.model_hash in (None, baseline.result.model_hash):
         return [_now_fails(measurement, baseline, accept)]
     message = f"The file of {result.case.model} has changed since run {baseline.run}, and hasn't worked in any build."
     return [
@@ -107,29 +155,6 @@ def _now_fails(measurement: Measurement, baseline: Baseline | None, accept: str)
     return Finding("now-fails", "error", f"This worked in {where}.", "Undo what changed since.")
 
 
-def _changed_files(result: Result, stored: Result) -> str | None:
-    if result.model_hash != stored.model_hash:
-        return "model"
-    return "inputs" if result.inputs_hash != stored.inputs_hash else None
-
-
-def _file_changed(measurement: Measurement, baseline: Baseline, what: str, paired: bool, accept: str) -> Finding:
-    result, stored = measurement.result, baseline.result
-    subject = f"The file of {result.case.model} has" if what == "model" else f"The inputs of {result.case.model} have"
-    judged = "Both builds ran the new files." if paired else "The baseline's numbers don't apply to the new files."
-    facts = []
-    if result.hardware == stored.hardware and result.p50_ms and stored.p50_ms:
-        facts.append(f"p50 was {stored.p50_ms:.3g} ms and is {result.p50_ms:.3g} ms, timed on different runs")
-    if what == "model" and result.inputs_hash == stored.inputs_hash and measurement.allowance:
-        facts.append(compare_sketches(result.sketch, stored.sketch, measurement.allowance).difference or "same outputs")
-    if result.device_share != stored.device_share:
-        facts.append(f"the device's share was {stored.device_share:.0%} and is {result.device_share:.0%}")
-    message = f"{subject} changed since the baseline, run {baseline.run}. {judged}"
-    evidence = f"Old against new, {result.case.title}: {'; '.join(facts)}" if facts else None
-    namesake = "If it is another model, give it its own `name` in a suite. " if what == "model" else ""
-    return Finding(f"{what}-changed", "warning", message, f"{namesake}If that was meant: {accept}", evidence=evidence)
-
-
 def _moved_to_cpu(result: Result, reference: Result, accept: str) -> list[Finding]:
     if (result.device_share or 0) >= (reference.device_share or 0):
         return []
@@ -143,14 +168,3 @@ def _moved_to_cpu(result: Result, reference: Result, accept: str) -> list[Findin
         f"{reference.device_share:.0%}." + (f" Now on the CPU: {operator_list(moved)}." if moved else "")
     )
     return [Finding("compute-moved", "error", message, f"Undo what changed, or if that is fine: {accept}")]
-
-
-def _growth(result: Result, reference: Result) -> list[Finding]:
-    findings = []
-    for field, (code, what, unit, factor, amount) in _GROWTH.items():
-        now, before = getattr(result, field), getattr(reference, field)
-        if now and before and result.together == reference.together and now > max(before * factor, before + amount):
-            message = f"{result.case.model} {what} on {result.case.provider}."
-            fix = "Check that your service's start-up time and memory limit still allow for it."
-            findings.append(Finding(code, "warning", message, fix, evidence=f"{before:,.0f} to {now:,.0f} {unit}"))
-    return findings

@@ -5,53 +5,66 @@ from dataclasses import replace
 
 from ortwatch.records.baseline import Baseline, Compared
 from ortwatch.records.environment import Change
-from ortwatch.records.finding import Finding
+from ortwatch.records.finding import UNDECIDED, Finding
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Result, Run, Verdict
 from ortwatch.records.signature import Signature
-from ortwatch.records.suite import SpeedSettings
+from ortwatch.records.suite import Suite
+from ortwatch.verdicts.builds import Side
 from ortwatch.verdicts.cases import judge_case
-from ortwatch.verdicts.changes import Side, asks_for_cuda, changed_files, changes_between
+from ortwatch.verdicts.changes import asks_for_cuda, changed_files, changes_between
 from ortwatch.verdicts.drift import host_changed, lost_gains
-from ortwatch.verdicts.regressions import hold_against, models_gone, new_settings
-from ortwatch.verdicts.speed_findings import is_gated, speed_findings
+from ortwatch.verdicts.growth import growth_finding
+from ortwatch.verdicts.regressions import with_regressions
+from ortwatch.verdicts.speed_findings import speed_findings
+
+_WRONG_OUTPUTS = ("outputs-differ", "outputs-not-finite")
 
 
 def judge_run(
     measurements: Sequence[Measurement],
-    build_id: str | None,
     baselines: Mapping[str, Baseline],
-    settings: SpeedSettings,
+    suite: Suite,
     signatures: Sequence[Signature],
     accept: str,
 ) -> tuple[tuple[Result, ...], list[Finding]]:
-    """`accept` is the command that accepts this run, for the fixes."""
-    results, findings, compared = [], [], []
+    """Return the judged results and their findings. `accept` is the command that accepts this run, for the fixes."""
+    results: dict[str, Result] = {}
+    findings: list[tuple[Finding, list[Result]]] = []
+    compared = []
     for measurement in measurements:
         baseline, comparison = baselines.get(measurement.result.case.key), measurement.comparison
-        other = comparison.other if comparison else None
-        held = hold_against(measurement, baseline, other, accept)
-        result, found = judge_case(held, signatures, accept)
-        slower = result.speed == "slower" and is_gated(result, settings)
-        passed = result.status == "ok" and not slower and not _has_error(found)
-        result = replace(result, passed=passed)
+        result, found = judge_case(with_regressions(measurement, baseline, accept), signatures, accept)
         if baseline:
+            other = comparison.other if comparison else None
             result = replace(result, baseline_run=baseline.run, baseline_p50_ms=other.p50_ms if other else None)
-        results.append(result)
-        findings += found
+        results[result.case.key] = result
+        findings += [(finding, [result]) for finding in found]
         if comparison and result.status == "ok":
             compared.append(Compared(result, comparison, baseline))
-    findings += [*speed_findings(compared, settings, accept), *lost_gains(compared, build_id, settings.threshold)]
-    findings += [*host_changed(compared), *new_settings(results, baselines), *models_gone(results, baselines, accept)]
-    return tuple(results), findings
+
+    # Accepting a run for its speed or memory would accept its wrong numbers too.
+    wrong = any(finding.code in _WRONG_OUTPUTS and finding.severity == "error" for finding, _ in findings)
+    advice = None if wrong else accept
+    for case in compared:
+        grown = [growth_finding(case.result, growth, advice) for growth in case.comparison.growth]
+        findings += [(replace(finding, cases=(case.result.case.title,)), [case.result]) for finding in grown]
+    for finding, cases in speed_findings(compared, suite.speed, advice):
+        findings.append((finding, [case.result for case in cases]))
+    findings += [(each, []) for each in (*lost_gains(compared, suite.speed.threshold), *host_changed(compared))]
+
+    moved = [(suite.severities.apply(finding), about) for finding, about in findings]
+    faulty = {result.case.key for finding, about in moved if finding.severity == "error" for result in about}
+    judged = [replace(result, passed=result.status == "ok" and key not in faulty) for key, result in results.items()]
+    return tuple(judged), [finding for finding, _ in moved]
 
 
-def verdict(results: Sequence[Result], findings: Sequence[Finding], gaps: Sequence[Finding]) -> Verdict:
-    """`findings` are those about the target, and `gaps` what `--strict` misses."""
-    if _has_error(findings):
+def verdict(results: Sequence[Result], findings: Sequence[Finding]) -> Verdict:
+    """`findings` are those about the target. Something worse outranks something undecided."""
+    errors = {finding.code for finding in findings if finding.severity == "error"}
+    if errors - UNDECIDED or any(result.status == "failed" for result in results):
         return "fail"
-    measured = any(result.status == "ok" for result in results)
-    return "pass" if measured and not gaps else "error"
+    return "pass" if not errors and any(result.status == "ok" for result in results) else "error"
 
 
 def worst_first(runs: Iterable[Run]) -> list[Run]:
@@ -74,19 +87,29 @@ def what_changed(
     return changes_between((baseline.build, baseline.environment), now, on_cuda) + files
 
 
-def _has_error(findings: Sequence[Finding]) -> bool:
-    return any(finding.severity == "error" for finding in findings)
+def nothing_compared(results: Sequence[Result], against: bool) -> list[Finding]:
+    """A candidate makes no baseline, so it can't pass as a track's first run."""
+    if {result.speed for result in results if result.status == "ok"} != {"no-baseline"}:
+        return []
+    if against:
+        message, fix = "The reference ran none of the cases, so nothing was compared.", "Name a build that runs them."
+    else:
+        message = "The track has no baseline, and a candidate makes none, so nothing was compared."
+        fix = "Run a good build on this track without --candidate, or name one with --against."
+    return [Finding("no-baseline", "error", message, fix)]
 
 
-def unjudged(results: Sequence[Result], findings: Sequence[Finding]) -> list[Finding]:
-    """Why `--strict` doesn't pass a run in which nothing was found wrong."""
+def unjudged(results: Sequence[Result], findings: Sequence[Finding], accept: str) -> list[Finding]:
+    """Say why `--strict` doesn't pass a run in which nothing was found wrong."""
     gaps = tuple(
         result.case.title
         for result in results
         if result.status == "ok" and (result.outputs == "unchecked" or result.speed in ("inconclusive", "no-baseline"))
     )
-    if not gaps and all(finding.code != "model-gone" for finding in findings):
+    if not gaps and all(finding.code not in ("model-gone", "same-build") for finding in findings):
         return []
-    message = "--strict lets nothing pass that is inconclusive, unchecked or without a baseline."
-    fix = "A track's first run that is no candidate makes its baseline. The warnings say what else is missing."
+    message = "--strict lets nothing pass that is inconclusive, unchecked, without a baseline or compared with itself."
+    fix = "The warnings say what is missing."
+    if any(result.speed == "no-baseline" for result in results):
+        fix = f"A run that doesn't pass makes no baseline. If this build is known to be good: {accept}"
     return [Finding("unjudged", "error", message, fix, gaps)]

@@ -6,18 +6,21 @@ from dataclasses import replace
 from itertools import dropwhile
 from statistics import fmean, median
 
+import numpy as np
+
 from ortwatch.records.baseline import Baseline, Estimate, Point
 from ortwatch.records.run import Result
+from ortwatch.records.suite import SpeedSettings
 from ortwatch.verdicts.speed import classify
 
 FEWEST_RUNS = 5
 ANCHOR_RUNS = 10
 """The baseline's level comes from its first runs only, so that it doesn't follow a slow drift."""
 NOISE_RUNS = 40
-USUAL_NOISE = 3
-"""In deviations. A time beyond that which isn't yet an alarm is inconclusive."""
-FAR = 3
-"""A time this many times the baseline's is never its level nor `same`, however noisy the series seems."""
+MUCH_SLOWER = 2
+"""The same build never passes when it takes this many times as long as it did."""
+_NEAR = 1.5
+"""Only times under this many times the first one can join the baseline's level."""
 LEAST_NOISE = 0.01
 """A few runs in a row can agree more closely than any two nights will."""
 
@@ -32,12 +35,12 @@ def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
     times = []
     later = {point.run for point in dropwhile(lambda point: point.run != baseline.run, baseline.points)}
     for point in points:
-        ran_again = point.run in later and point.build_id == baseline.build.id and point.speed != "slower"
-        if point.run == baseline.run or ran_again:
+        same_build = point.compared_by == "identity" or point.build_id == baseline.build.id
+        if point.run == baseline.run or (point.run in later and same_build and point.speed in ("same", "faster")):
             times.append(point.p50_ms)
         elif point.baseline_run == baseline.run and point.baseline_p50_ms:
             times.append(point.baseline_p50_ms)
-    return [ms for ms in times if ms < FAR * times[0]][:ANCHOR_RUNS]
+    return [ms for ms in times if ms < _NEAR * times[0]][:ANCHOR_RUNS]
 
 
 def noise_of(points: Sequence[Point]) -> tuple[float, int]:
@@ -63,8 +66,8 @@ def _pooled(groups: Collection[list[float]]) -> tuple[float, int]:
     return max(math.sqrt(squares / max(degrees, 1)), LEAST_NOISE), degrees
 
 
-def judge_series(baseline: Baseline, result: Result, cases: int, threshold: float, unchanged: bool) -> Estimate:
-    """With `unchanged` software, a time within the noise is `same`. Another build has to prove it, as in pairs."""
+def judge_series(baseline: Baseline, result: Result, cases: int, threshold: float) -> Estimate:
+    """Compare another build's time with the baseline's earlier times, by the same interval as pairs get."""
     points = series_of(baseline, result)
     times = baseline_times(baseline, points)
     if not times or not result.p50_ms:
@@ -78,6 +81,28 @@ def judge_series(baseline: Baseline, result: Result, cases: int, threshold: floa
     estimate = classify(math.log(ratio), error, degrees, 1, cases, threshold)
     if estimate.speed != "inconclusive":
         return estimate
-    if unchanged and ratio < FAR and math.log(ratio) < USUAL_NOISE * noise:
-        return replace(estimate, speed="same")
     return replace(estimate, reason="runs on different days vary too much to tell")
+
+
+def host_slowdown(baseline: Baseline, result: Result, settings: SpeedSettings) -> float | None:
+    """Return how many times slower than before the baseline's own build is, if that is twice or more.
+
+    A busy host delays some calls and a slower one delays them all, so the fastest call must have slowed too.
+    """
+    times, stored = baseline_times(baseline, series_of(baseline, result)), baseline.result
+    if not times or not result.p50_ms:
+        return None
+    level = median(times)
+    if result.p50_ms < max(MUCH_SLOWER * level, level + settings.floor_us / 1000):
+        return None
+    if (
+        stored.samples
+        and stored.hardware == result.hardware
+        and _fastest(result) < _NEAR * min(_fastest(stored), level)
+    ):
+        return None
+    return result.p50_ms / level
+
+
+def _fastest(result: Result) -> float:
+    return float(np.frombuffer(result.samples, "<f4").min(initial=result.p50_ms or 0))

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from ortwatch.records.case import Case
 from ortwatch.records.measurement import Allowance
 from ortwatch.records.run import Result
+from ortwatch.records.serial import record_of
 from ortwatch.records.suite import Tolerance
 from ortwatch.records.transfer import PortableDecision, PortableEntry, PortableRun, Sketch
 from ortwatch.records.trtexec import FLAGS_OPTION
@@ -49,6 +50,10 @@ def _of_run(portable: PortableRun) -> Iterator[str]:
         yield f"{run.number} can't be a run's number"
     if not isinstance(run.settings.get("against") or {}, dict):
         yield "settings.against isn't an object"
+    try:
+        record_of(dict[str, tuple[str] | tuple[str, str]], run.settings.get("paths", {}))
+    except ValueError:
+        yield "settings.paths doesn't hold each model's files"
     try:
         json.dumps(run.settings, allow_nan=False)
     except ValueError:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.records.baseline import Estimate
-from ortwatch.records.run import Speed
+from ortwatch.records.run import Result, Speed
 from ortwatch.records.suite import SpeedSettings
 
 FALSE_ALARMS = 0.003
@@ -21,6 +21,9 @@ FALSE_PASSES = 0.05
 It is shared among the looks only, since a run passes falsely only if every one of its slower cases does."""
 LOOKS = (6, 9, 14, 24, 44)
 """The counts of pairs at which a case may be decided. When time runs out, a last look takes the next one's place."""
+EMULATED = Estimate(
+    "inconclusive", reason="the target is emulated, so its times say nothing of real hardware", checkable=False
+)
 _TRIM = 0.2
 _FEWEST = 3
 _FEWEST_TURNS = 8
@@ -88,6 +91,13 @@ def is_settled(estimate: Estimate, threshold: float) -> bool:
     return estimate.speed != "inconclusive" and not may_be_faster
 
 
-def needs_a_look(log_ratios: Sequence[float], threshold: float) -> bool:
-    """What seems slower gets its first look whatever the budget. Otherwise, the slower a build, the likelier a pass."""
-    return 0 < len(log_ratios) < LOOKS[0] and float(np.median(log_ratios)) > math.log1p(threshold)
+def seems_slower(log_ratios: Sequence[float], threshold: float) -> bool:
+    return bool(log_ratios) and float(np.median(log_ratios)) > math.log1p(threshold)
+
+
+def is_bounded(result: Result, settings: SpeedSettings) -> bool:
+    """Say whether the upper end of the result's interval is under the margin, or under the floor."""
+    if not (result.ratio and result.ratio_interval and result.p50_ms):
+        return False
+    floor = settings.floor_us / 1000 / (result.p50_ms / result.ratio)
+    return result.ratio_interval[1] < 1 + max(settings.margin, floor)

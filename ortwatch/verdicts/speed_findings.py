@@ -1,86 +1,108 @@
-"""What a run has to say about speed: one finding for all the cases that it applies to."""
+"""Write a run's findings about speed: one for all the cases that it applies to."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from ortwatch.records.baseline import Compared
 from ortwatch.records.case import NVIDIA_PROVIDERS
-from ortwatch.records.finding import Finding
-from ortwatch.records.run import Result
+from ortwatch.records.finding import Finding, Severity
 from ortwatch.records.suite import SpeedSettings
+from ortwatch.verdicts.series import MUCH_SLOWER
+from ortwatch.verdicts.speed import is_bounded
 
-K = TypeVar("K", bound=Hashable)
 _MOST_LINES = 6
 _HOW = {
     "pairs": "Both builds were timed in turns.",
     "history": "This is the weaker test, from earlier runs: it was measured again, but a slower host looks the same.",
 }
+_FROM_HISTORY = Finding(
+    "judged-from-history",
+    "info",
+    "With no other build to start, speed was judged from earlier runs. That weaker test misses small changes.",
+)
+Line = Callable[[Compared], str]
 
 
-def is_gated(result: Result, settings: SpeedSettings) -> bool:
-    return settings.gate is None or result.case.provider in settings.gate
+def speed_findings(
+    cases: Sequence[Compared], settings: SpeedSettings, accept: str | None
+) -> Iterator[tuple[Finding, list[Compared]]]:
+    """Yield each finding with its cases. `accept` is None when the run mustn't be accepted for its speed."""
+    groups: dict[tuple[Finding, Line | None], list[Compared]] = {}
+    for case in cases:
+        for key in _about(case, settings, accept):
+            groups.setdefault(key, []).append(case)
+    for (finding, line), group in groups.items():
+        count = "1 case is" if len(group) == 1 else f"{len(group)} cases are"
+        message = f"{count} {finding.message}\n{_lines(group, line)}" if line else finding.message
+        yield replace(finding, message=message, cases=tuple(case.result.case.title for case in group)), group
 
 
-def speed_findings(cases: Sequence[Compared], settings: SpeedSettings, accept: str) -> Iterator[Finding]:
-    for (provider, by), slower in _grouped(
-        cases, "slower", lambda each: (each.result.case.provider, each.comparison.by)
-    ):
-        message = f"{_count(slower)} slower on {provider}. {_HOW[by or 'history']}\n{_lines(slower, _slowdown)}"
-        gated = is_gated(slower[0].result, settings)
-        fix = f"Undo what changed, or if the cost is worth it: {accept}"
-        yield Finding("slower", "error" if gated else "warning", message, fix, _titles(slower))
-    for _, faster in _grouped(cases, "faster", lambda each: None):
-        message = f"{_count(faster)} faster.\n{_lines(faster, _change)}"
-        yield Finding("faster", "info", message, f"To hold later builds to this speed: {accept}", _titles(faster))
-    for (by, reason), unsure in _grouped(
-        cases, "inconclusive", lambda each: (each.comparison.by, each.comparison.estimate.reason)
-    ):
-        fixes = {
-            "pairs": "Raise `budget` in the suite's [speed] table, or measure on a quieter machine.",
-            "history": f"Compare by --against, or let more runs gather. To start from this run: {accept}",
-        }
-        yield Finding(
-            "speed-inconclusive", "warning", f"Speed is inconclusive: {reason}.", fixes.get(by or ""), _titles(unsure)
-        )
-    if by_history := [each for each in cases if each.comparison.by == "history" and each.result.speed == "same"]:
-        message = (
-            "With no other build to start, speed was judged from earlier runs. That weaker test misses small changes."
-        )
-        yield Finding("judged-from-history", "info", message, cases=_titles(by_history))
+def _about(case: Compared, settings: SpeedSettings, accept: str | None) -> Iterator[tuple[Finding, Line | None]]:
+    """A finding that has a line for each case gets their number put before its message."""
+    result, comparison = case.result, case.comparison
+    severity: Severity = "error" if settings.gates(result.case.provider) else "warning"
+    if comparison.host_ratio:
+        message = "at least twice as slow as before in the baseline's own build, also in fresh processes."
+        fix = "That is the host: check its load, driver, power limit and cooling." + _or("that is normal now", accept)
+        yield Finding("host-slower", severity, message, fix), _host_slowdown
+    if result.speed == "slower":
+        message = f"slower on {result.case.provider}. {_HOW[comparison.by or 'history']}"
+        fix = "Undo what changed." + _or("the cost is worth it", accept)
+        yield Finding("slower", severity, message, fix), _slowdown
+    elif result.speed == "faster":
+        yield Finding("faster", "info", "faster.", accept and f"To hold later builds to this speed: {accept}"), _change
+    elif result.speed == "same" and comparison.by == "history":
+        yield _FROM_HISTORY, None
+    elif result.speed == "inconclusive" and not (comparison.host_ratio and comparison.same_build):
+        yield _inconclusive(case, settings, severity, accept)
 
 
-def _grouped(cases: Sequence[Compared], speed: str, key: Callable[[Compared], K]) -> list[tuple[K, list[Compared]]]:
-    groups: dict[K, list[Compared]] = {}
-    for each in cases:
-        if each.result.speed == speed:
-            groups.setdefault(key(each), []).append(each)
-    return list(groups.items())
+def _inconclusive(
+    case: Compared, settings: SpeedSettings, severity: Severity, accept: str | None
+) -> tuple[Finding, Line | None]:
+    result, estimate = case.result, case.comparison.estimate
+    if not estimate.checkable:
+        return Finding("speed-inconclusive", "warning", f"Speed can't be checked: {estimate.reason}."), None
+    if is_bounded(result, settings):
+        message = f"within the margin of {settings.margin:.0%}, though not shown to be as fast: {estimate.reason}."
+        return Finding("speed-inconclusive", "warning", message), _change
+    if case.comparison.by == "pairs":
+        fix = "Raise `budget` in the suite's [speed] table, or measure on a quieter machine."
+    else:
+        fix = "Time it beside the earlier build: ortwatch run … --against TARGET"
+        if (result.ratio or 1) >= MUCH_SLOWER:
+            fix = f"It seems far slower, so undo what changed.\n{fix}" + _or("the cost is worth it", accept)
+        else:
+            fix += _or("this build is known to be good", accept)
+    message = f"not shown to be within {settings.margin:.0%} of the reference's speed: {estimate.reason}."
+    return Finding("speed-inconclusive", severity, message, fix), _change
 
 
-def _titles(cases: Sequence[Compared]) -> tuple[str, ...]:
-    return tuple(each.result.case.title for each in cases)
+def _or(condition: str, accept: str | None) -> str:
+    return f"\nOr, if {condition}: {accept}" if accept else ""
 
 
-def _count(cases: Sequence[Compared]) -> str:
-    return "1 case is" if len(cases) == 1 else f"{len(cases)} cases are"
-
-
-def _lines(cases: Sequence[Compared], line: Callable[[Compared], str]) -> str:
-    ordered = sorted(cases, key=lambda each: -abs((each.result.ratio or 1) - 1))
+def _lines(cases: Sequence[Compared], line: Line) -> str:
+    ordered = sorted(cases, key=lambda case: -abs((case.result.ratio or 1) - 1))
     more = [f"- and {len(cases) - _MOST_LINES} more"] if len(cases) > _MOST_LINES else []
-    return "\n".join([*(f"- {line(each)}" for each in ordered[:_MOST_LINES]), *more])
+    return "\n".join([*(f"- {line(case)}" for case in ordered[:_MOST_LINES]), *more])
 
 
-def _change(each: Compared) -> str:
-    result = each.result
-    low, high = result.ratio_interval or (1, 1)
-    return f"{result.case.title}: {(result.ratio or 1) - 1:+.1%} ({low - 1:+.1%} to {high - 1:+.1%})"
+def _change(case: Compared) -> str:
+    result = case.result
+    ratio = f": {result.ratio - 1:+.1%}" if result.ratio else ""
+    interval = " to ".join(f"{end - 1:+.1%}" for end in result.ratio_interval or ())
+    return f"{result.case.title}{ratio}" + (f" ({interval})" if interval else "")
 
 
-def _slowdown(each: Compared) -> str:
-    operators = each.comparison.operators
+def _host_slowdown(case: Compared) -> str:
+    return f"{case.result.case.title}: {case.comparison.host_ratio:.1f} times"
+
+
+def _slowdown(case: Compared) -> str:
+    operators = case.comparison.operators
     if operators:
-        return f"{_change(each)}, in " + ", ".join(f"{one.op} {one.delta_ms:+.3g} ms" for one in operators[:3])
-    if each.comparison.by == "pairs" and each.result.case.provider in NVIDIA_PROVIDERS:
-        return f"{_change(each)}; ONNX Runtime's profile can't give a GPU's time to operators"
-    return _change(each) + ("" if operators is None else "; no operator accounts for it")
+        return f"{_change(case)}, in " + ", ".join(f"{one.op} {one.delta_ms:+.3g} ms" for one in operators[:3])
+    if case.comparison.by == "pairs" and case.result.case.provider in NVIDIA_PROVIDERS:
+        return f"{_change(case)}; ONNX Runtime's profile can't give a GPU's time to operators"
+    return _change(case) + ("" if operators is None else "; no operator accounts for it")

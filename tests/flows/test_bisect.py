@@ -45,11 +45,10 @@ def test_a_slowdown_is_found_and_what_changed_is_listed(bisect):
     assert "-> 9.9" in shown(show_bisection, found)
 
 
-def test_a_last_end_that_is_not_shown_bad_gives_no_answer_and_counts_what_is_unsure(bisect):
-    found, _ = bisect("budget = 0.001\nfloor_us = 1000", a="", b="")
-
+def test_a_last_end_that_is_no_worse_passes(bisect):
+    found, _ = bisect("floor_us = 1000", a="", b="")
     assert (found.verdict, bisection_document(found)["first_bad"]) == ("pass", None)
-    assert "1 case inconclusive on speed" in closing_line(found)
+    assert "nothing was found wrong" in closing_line(found)
 
 
 def test_targets_in_the_wrong_order_are_said_to_be(bisect):

@@ -30,8 +30,7 @@ def build(cpu_python, tmp_path):
 
 def test_a_slower_build_is_timed_beside_its_baseline_and_passes_once_accepted(build, tmp_path):
     suite, slow = suite_in(tmp_path), build("slow", slower_by(3))
-    first = run(suite, build("good"), "--track=app", "--label=v1", "--strict")
-    assert (first.code, first.results[0]["speed"], first.codes("error")) == (3, "no-baseline", ["unjudged"])
+    assert run(suite, build("good"), "--track=app", "--label=v1").code == 0
 
     second = run(suite, slow, "--track=app", "--label=v2")
     (result,), (finding,) = second.results, second.findings("error")
@@ -65,21 +64,11 @@ def test_a_faster_build_says_how_to_accept_it_and_the_next_is_told_that_it_lost_
     assert "gain-lost" in run(suite, slow, "--track=app").codes("warning")
 
 
-def test_slightly_wrong_numbers_are_caught_with_nothing_expected(build, tmp_path):
-    suite = suite_in(tmp_path)
-    assert run(suite, build("app")).results[0]["outputs"] == "unchecked"
-    wrong = run(suite, build("app", wrong_by(0.001)))
-    assert (wrong.code, wrong.results[0]["outputs"], wrong.codes("error")) == (1, "differ", ["outputs-differ"])
-
-
 def test_a_changed_model_is_run_in_both_builds_and_reported_as_such(build, tmp_path):
     run(suite_in(tmp_path, settings=BRIEF_PAIRS), build("old"), "--track=app")
     changed = run(suite_in(tmp_path, WORK.replace("Sin", "Cos"), BRIEF_PAIRS), build("new"), "--track=app")
-    assert (changed.code, changed.results[0]["outputs"], changed.results[0]["compared_by"]) == (0, "match", "pairs")
-    assert (
-        "where it was"
-        in next(each for each in changed.findings("warning") if each["code"] == "model-changed")["evidence"]
-    )
+    assert (changed.code, changed.results[0]["outputs"], changed.results[0]["compared_by"]) == (1, "differ", "pairs")
+    assert "where it was" in changed.findings("error")[0]["evidence"]
     assert changed.json["changes"][-1]["component"] == "model m"
     (compared,) = ortwatch("compare", "1", "2", "--json").results
     assert (compared["outputs"], compared["compared_by"]) == ("differ", None)
@@ -88,10 +77,10 @@ def test_a_changed_model_is_run_in_both_builds_and_reported_as_such(build, tmp_p
 def test_an_environment_that_is_no_longer_the_baselines_build_isnt_used_as_it(build, tmp_path):
     suite, old = suite_in(tmp_path), build("old")
     run(suite, old, "--track=app")
-    (tmp_path / "old" / "upgraded-1.0.dist-info").mkdir()
+    build("old", "# upgraded")
     outcome = run(suite, build("new"), "--track=app")
     assert (outcome.code, outcome.results[0]["speed"], outcome.results[0]["compared_by"]) == (
-        0,
+        3,
         "inconclusive",
         "history",
     )
@@ -115,10 +104,6 @@ def test_a_candidate_makes_no_baseline_and_an_excluded_run_stops_being_one(build
     assert "leaves 1 case with no baseline" in ortwatch("exclude", "2", "--reason=a broken wheel").stdout
     assert run(suite, build("app")).results[0]["speed"] == "no-baseline"
     assert "excluded" in ortwatch("history").stdout
-
-
-def test_a_build_that_is_compared_with_itself_is_told_so(tmp_path):
-    assert "same-build" in run(suite_in(tmp_path, settings=BRIEF_PAIRS), "--against=local").codes("warning")
 
 
 @pytest.mark.parametrize(
@@ -146,19 +131,6 @@ def test_a_slip_in_the_suite_is_not_blamed_on_a_model_in_the_target(tmp_path):
     write_model(model, DOUBLE.replace("Add", "Mul"))
     (tmp_path / "x.npy").write_text("no array")
     assert run(write_suite(suite, text + 'inputs.x = "x.npy"')).code == 2
-
-
-def test_a_model_that_left_its_folder_or_came_under_another_suites_name_is_pointed_out(tmp_path):
-    (folder := tmp_path / "models").mkdir()
-    kept, gone = write_model(folder / "kept.onnx"), write_model(folder / "gone.onnx")
-    run(folder, "--batch=1")
-    gone.unlink()
-    (finding,) = (each for each in run(folder, "--batch=1").findings() if each["code"] == "model-gone")
-    assert "no longer has gone," in finding["message"]
-    assert "Retired: 1 case" in ortwatch(*finding["fix"].partition("ortwatch ")[2].split()).stdout
-    assert "run 1, whose baseline differs in: suite." in run(kept, "--batch=1").said("settings-changed")
-    assert "differs in: batch." in run(folder, "--batch=2").said("settings-changed")
-    assert "settings-changed" not in run(folder, "--batch=1,4").codes()
 
 
 def test_a_build_to_compare_with_that_cant_start_is_no_pass_and_the_measurement_is_kept(tmp_path):

@@ -4,12 +4,15 @@ import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import TargetOptions
 from ortwatch.targets.kinds import parse_target
+from ortwatch.targets.probe import probe
+from ortwatch.verdicts.builds import fingerprint
 from tests.support.command import run
 from tests.support.runtimes import NEWEST
 
@@ -62,9 +65,8 @@ def test_a_command_or_an_image_is_no_environment(text):
 
 def test_a_librarys_build_follows_its_content_and_the_variables_that_matter(new_library, tmp_path, monkeypatch):
     def build_id(folder):
-        library = target(f"lib:{tmp_path / folder}")
-        library.start(lambda *_: None).close()
-        return library.build_id
+        with closing(target(f"lib:{tmp_path / folder}").start(lambda *_: None)) as agent:
+            return fingerprint(probe(agent)[0])
 
     for folder in ("a", "b"):
         (tmp_path / folder).mkdir()

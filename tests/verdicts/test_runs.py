@@ -5,14 +5,16 @@ import pytest
 
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Point
 from ortwatch.records.environment import Build, Environment, Image
+from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Failure, Measurement, Node
-from ortwatch.records.suite import SpeedSettings, Tolerance
+from ortwatch.records.severities import Severities
+from ortwatch.records.suite import SpeedSettings, Suite, Tolerance
 from ortwatch.verdicts.changes import changes_between
+from ortwatch.verdicts.growth import grown
 from ortwatch.verdicts.operators import blame_operators
 from ortwatch.verdicts.outputs import allowance_for
-from ortwatch.verdicts.regressions import models_gone
 from ortwatch.verdicts.runs import judge_run, unjudged, verdict
-from ortwatch.verdicts.sketch import make_sketch
+from ortwatch.verdicts.sketch import compare_sketches, make_sketch
 from tests.support.records import a_result
 
 SAME = Estimate("same", 1.0, (0.99, 1.01))
@@ -24,16 +26,23 @@ def giving(value, **fields):
     return a_result(**{"sketch": sketch, "model_hash": "m", "inputs_hash": "i", "device_share": 1.0, **fields})
 
 
-def judged(now, before, estimate=SAME, other=None, points=(), failure=None, **settings):
+def judged(now, before, estimate=SAME, other=None, points=(), failure=None, warn=(), **settings):
     allowance = allowance_for(now.case, Tolerance(), False)
-    measurement = Measurement(now, failure, allowance=allowance, comparison=Comparison(estimate, "pairs", other))
-    baselines = {now.case.key: Baseline(1, Build("old"), Environment(), before, tuple(points))}
-    (result,), findings = judge_run([measurement], "new", baselines, SpeedSettings(**settings), (), "ortwatch accept 7")
+    baseline = Baseline(1, Build("old"), Environment(), before, tuple(points))
+    measurement = Measurement(
+        now,
+        failure,
+        allowance=allowance,
+        comparison=Comparison(estimate, "pairs", other, baseline=baseline),
+        against_reference=compare_sketches(now.sketch, other.sketch, allowance) if other and now.sketch else None,
+    )
+    suite = Suite("suite", (), speed=SpeedSettings(**settings), severities=Severities(frozenset(warn)))
+    (result,), findings = judge_run([measurement], {now.case.key: baseline}, suite, (), "ortwatch accept 7")
     return result, {finding.code: finding.severity for finding in findings}
 
 
 def point(run, ms=1.0, **fields):
-    return Point(run, "old", None, "m", "i", ms, baseline_run=1, **fields)
+    return Point(run, "old", None, "m", "i", ms, baseline_run=1, **{"speed": "same", **fields})
 
 
 def test_an_unchanged_case_passes_with_nothing_to_say():
@@ -46,13 +55,39 @@ def test_outputs_that_moved_in_both_builds_are_caught_by_the_stored_ones():
     assert (result.passed, findings) == (False, {"outputs-differ": "error"})
 
 
-@pytest.mark.parametrize(("changed", "code"), [("model_hash", "model-changed"), ("inputs_hash", "inputs-changed")])
-def test_a_changed_file_is_never_blamed_on_the_build(changed, code):
-    now = giving(0.9, **{changed: "new"})
-    assert judged(now, giving(0.5))[0].outputs == "unchecked"
-    result, findings = judged(now, giving(0.5), other=now)
-    assert (result.outputs, findings) == ("match", {code: "warning"})
-    assert judged(now, giving(0.5), other=giving(0.8, **{changed: "new"}))[0].outputs == "differ"
+def test_new_inputs_are_judged_by_the_reference_build_alone():
+    now = giving(0.9, inputs_hash="new")
+    assert judged(now, giving(0.5))[1] == {"inputs-changed": "warning", "outputs-uncompared": "error"}
+    assert judged(now, giving(0.5), other=now)[1] == {"inputs-changed": "warning"}
+    assert judged(now, giving(0.5), other=giving(0.8, inputs_hash="new"))[0].outputs == "differ"
+
+
+@pytest.mark.parametrize("hardware", [None, "another"])
+def test_a_new_file_must_give_the_old_files_numbers_though_both_builds_agree_on_it(hardware):
+    other_numbers, same_numbers = (giving(value, model_hash="new", hardware=hardware) for value in (0.9, 0.5))
+    assert judged(other_numbers, giving(0.5), other=other_numbers)[1]["outputs-differ"] == "error"
+    assert judged(same_numbers, giving(0.5), other=same_numbers)[1] == {"model-changed": "warning"}
+
+
+@pytest.mark.parametrize(
+    ("upper", "settings", "passed"),
+    [
+        (1.09, {}, True),
+        (1.11, {}, False),
+        (1.11, {"margin": 0.2}, True),
+        (1.4, {"floor_us": 500}, True),
+        (None, {}, False),
+    ],
+)
+def test_an_inconclusive_case_passes_only_with_a_bound(upper, settings, passed):
+    estimate = Estimate("inconclusive", 1.0, upper and (0.9, upper))
+    result, findings = judged(giving(0.5), giving(0.5), estimate, **settings)
+    assert (result.passed, findings) == (passed, {"speed-inconclusive": "warning" if passed else "error"})
+
+
+def test_a_rule_that_is_relaxed_by_name_lets_its_case_pass():
+    result, findings = judged(giving(0.5), giving(0.5), SLOWER, warn=["slower"])
+    assert (result.passed, findings) == (True, {"slower": "warning"})
 
 
 def test_compute_that_moved_to_the_cpu_is_an_error_and_the_way_back_is_not():
@@ -69,14 +104,14 @@ def test_a_case_that_passed_and_now_fails_says_so(kind, code):
     assert findings[code] == "error"
 
 
-@pytest.mark.parametrize(
-    ("field", "code"), [("load_ms", "load-slower"), ("first_ms", "first-inference-slower"), ("gpu_mb", "memory-grew")]
-)
-def test_only_large_growth_on_the_same_hardware_is_a_warning(field, code):
-    before = giving(0.5, **{field: 200})
-    assert judged(giving(0.5, **{field: 2000}), before)[1] == {code: "warning"}
-    assert judged(giving(0.5, **{field: 250}), before)[1] == {}
-    assert judged(giving(0.5, hardware="other", **{field: 2000}), before)[1] == {}
+@pytest.mark.parametrize("field", ["load_ms", "first_ms", "host_mb", "gpu_mb"])
+def test_only_large_growth_in_every_process_on_the_same_hardware_counts(field):
+    def growth(*values, **fields):
+        results = [a_result(**{field: value}, **fields) for value in values]
+        return [each.field for each in grown(results, [a_result(**{field: 200})], True)]
+
+    assert growth(2000, 1900) == [field]
+    assert growth(250) == growth(2000, 210) == growth(2000, hardware="other") == []
 
 
 def test_only_a_gated_providers_speed_fails_a_run():
@@ -103,19 +138,21 @@ def test_a_slower_host_is_reported_though_the_pairs_cancel_it():
 @pytest.mark.parametrize("gap", [{"speed": "inconclusive"}, {"speed": "no-baseline"}, {"outputs": "unchecked"}])
 def test_strict_lets_nothing_unjudged_pass(gap):
     whole = a_result(speed="same", outputs="match")
-    assert unjudged([whole], []) == []
-    assert verdict([whole, replace(whole, **gap)], [], gaps=[]) == "pass"
-    assert verdict([whole], [], unjudged([whole, replace(whole, **gap)], [])) == "error"
+    assert unjudged([whole], [], "") == []
+    assert verdict([whole], unjudged([whole, replace(whole, **gap)], [], "")) == "error"
 
 
-def test_strict_lets_no_run_pass_that_lost_a_model():
-    kept, gone = a_result("kept", speed="same", outputs="match"), a_result("gone")
-    baselines = {gone.case.key: Baseline(1, Build(), Environment(), gone)}
-    assert [each.code for each in unjudged([kept], list(models_gone([kept], baselines, "")))] == ["unjudged"]
+def test_something_worse_outranks_something_undecided():
+    undecided, worse = Finding("speed-inconclusive", "error", ""), Finding("slower", "error", "")
+    assert [verdict([a_result()], found) for found in ([], [undecided], [undecided, worse])] == [
+        "pass",
+        "error",
+        "fail",
+    ]
 
 
 def test_a_run_that_measured_nothing_is_no_pass():
-    assert verdict([a_result(status="skipped")], [], gaps=[]) == "error"
+    assert verdict([a_result(status="skipped")], []) == "error"
 
 
 def test_changes_come_likeliest_first_and_each_once():
@@ -163,11 +200,3 @@ def test_a_new_model_file_that_fails_is_blamed_on_the_build_only_if_the_baseline
     broken, failure = a_result(status="failed", model_hash="new"), Failure("raised", "load", "no")
     assert judged(broken, giving(0.5), failure=failure)[1] == {"load-failed": "error", "model-changed": "warning"}
     assert "now-fails" in judged(broken, giving(0.5), other=giving(0.5, model_hash="new"), failure=failure)[1]
-
-
-def test_a_changed_setting_that_leaves_the_baseline_behind_is_pointed_out():
-    before = a_result()
-    now = replace(before, case=replace(before.case, threads=2))
-    baselines = {before.case.key: Baseline(1, Build(), Environment(), before)}
-    _, (finding,) = judge_run([Measurement(now)], "new", baselines, SpeedSettings(), (), "")
-    assert (finding.code, "differs in: threads" in finding.message) == ("settings-changed", True)

@@ -7,19 +7,22 @@ from hypothesis import strategies as st
 
 from ortwatch.records.baseline import Baseline, Point
 from ortwatch.records.environment import Build, Environment
-from ortwatch.verdicts.series import judge_series
+from ortwatch.records.suite import SpeedSettings
+from ortwatch.verdicts.series import host_slowdown, judge_series
 from tests.support.records import a_result
 
 STEADY = [1.0, 1.01, 0.99, 1.02, 0.98, 1.0, 1.01, 0.99, 1.0, 1.0]
 
 
 def history(times, **fields):
-    points = [Point(run, "old", "cpu A", None, None, ms, baseline_run=1, **fields) for run, ms in enumerate(times, 1)]
+    points = [
+        Point(run, "old", "cpu A", None, None, ms, "same", baseline_run=1, **fields) for run, ms in enumerate(times, 1)
+    ]
     return Baseline(1, Build("old"), Environment(), a_result(), tuple(points))
 
 
-def judge(baseline, ms, unchanged=True, **fields):
-    return judge_series(baseline, a_result(p50_ms=ms, **{"hardware": "cpu A", **fields}), 18, 0.03, unchanged)
+def judge(baseline, ms, **fields):
+    return judge_series(baseline, a_result(p50_ms=ms, **{"hardware": "cpu A", **fields}), 18, 0.03)
 
 
 def test_too_little_history_is_inconclusive_however_slow():
@@ -27,7 +30,7 @@ def test_too_little_history_is_inconclusive_however_slow():
     assert judge(history(STEADY[:5]), 10).speed == "slower"
 
 
-@given(st.floats(3.1, 1000), st.integers(1, 5), st.integers(0, 60))
+@given(st.floats(1.5, 1000), st.integers(1, 5), st.integers(0, 60))
 def test_a_great_slowdown_in_the_first_runs_never_becomes_the_baselines_level(factor, fast, slow):
     estimate = judge(history([1.0] * fast + [factor] * slow), factor)
     assert (estimate.speed in ("slower", "inconclusive"), estimate.ratio) == (True, pytest.approx(factor))
@@ -41,11 +44,11 @@ def test_other_hardware_and_other_files_are_other_series():
 def test_the_noise_is_learned_from_the_series():
     noisy = [1.0, 1.3, 0.8, 1.2, 0.9, 1.0, 1.25, 0.85, 1.1, 0.95]
     assert judge(history(STEADY), 1.3).speed == "slower"
-    assert judge(history(noisy), 1.3).speed == "same"
+    assert judge(history(noisy), 1.3).speed == "inconclusive"
 
 
 def test_another_build_isnt_called_the_same_just_because_the_noise_is_large():
-    assert judge(history(STEADY), 1.04, unchanged=False).speed == "inconclusive"
+    assert judge(history(STEADY), 1.04).speed == "inconclusive"
 
 
 def test_a_slowdown_that_lasts_is_never_learned_as_noise_or_as_the_level():
@@ -57,7 +60,7 @@ def test_a_slowdown_that_lasts_is_never_learned_as_noise_or_as_the_level():
 def test_five_steps_of_two_percent_end_in_an_alarm():
     baseline = history(STEADY * 3)
     for step in range(1, 6):
-        estimate = judge(baseline, 1.02**step, unchanged=False)
+        estimate = judge(baseline, 1.02**step)
         point = replace(baseline.points[0], run=30 + step, build_id=str(step), p50_ms=1.02**step, speed=estimate.speed)
         baseline = replace(baseline, points=(*baseline.points, point))
     assert estimate.speed == "slower"
@@ -81,4 +84,13 @@ def test_a_time_far_outside_the_noise_is_never_the_same_even_before_it_is_an_ala
 def test_another_builds_slower_nights_arent_learned_as_noise():
     baseline = history(STEADY)
     nights = [replace(each, run=each.run + 10, build_id="new", p50_ms=each.p50_ms * 1.3) for each in baseline.points]
-    assert judge(replace(baseline, points=(*baseline.points, *nights)), 1.3, unchanged=False).speed == "slower"
+    assert judge(replace(baseline, points=(*baseline.points, *nights)), 1.3).speed == "slower"
+
+
+@pytest.mark.parametrize(("calls", "ratio"), [([2.4, 2.5, 2.6], 2.5), ([1.0, 2.5, 9.0], None), ([1.8, 1.9, 2.0], None)])
+def test_a_host_is_slower_only_when_its_fastest_call_is_too(calls, ratio):
+    def timed(calls):
+        return a_result(p50_ms=calls[1], hardware="cpu A", samples=np.array(calls, "<f4").tobytes())
+
+    baseline = replace(history(STEADY), result=timed([0.9, 1.0, 1.1]))
+    assert host_slowdown(baseline, timed(calls), SpeedSettings()) == ratio

@@ -28,7 +28,7 @@ InferenceSession.__init__, InferenceSession.run = _init, _run
 
 
 @pytest.mark.parametrize(
-    ("tonight", "speed", "verdict"), [("0.2", "slower", "fail"), ("0.2 0.2 0.014", "same", "pass")]
+    ("tonight", "speed", "verdict"), [("0.2", "slower", "fail"), ("0.2 0.2 0.001", "faster", "pass")]
 )
 def test_an_alarm_from_history_is_raised_only_if_it_lasts(cpu_python, tmp_path, tonight, speed, verdict):
     sleeps = tmp_path / "sleeps"
@@ -39,11 +39,11 @@ def test_an_alarm_from_history_is_raised_only_if_it_lasts(cpu_python, tmp_path, 
     sleeps.write_text("0.02")
     first = run_chain(request)
     for factor in [0.8, 1.0, 1.2] * 4:
-        result = replace(first.results[0], p50_ms=20 * factor, baseline_run=1)
+        result = replace(first.results[0], p50_ms=20 * factor, baseline_run=1, speed="same")
         save_run(Database(None), replace(first, uuid=str(uuid4()), results=(result,)))
 
     sleeps.write_text(tonight)
+    patched_python(cpu_python, tmp_path / "build", SLEEPS.format(file=str(sleeps)) + "# upgraded")
     run = run_chain(request)
     assert (run.verdict, run.results[0].speed, run.results[0].compared_by) == (verdict, speed, "history")
-    assert (run.results[0].p50_ms < 100) == (speed == "same")
-    assert any("weaker test" in finding.message for finding in run.findings)
+    assert (run.results[0].p50_ms < 100) == (speed == "faster")

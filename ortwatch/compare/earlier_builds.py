@@ -21,15 +21,18 @@ from ortwatch.targets.kinds import engine_of, parse_target
 from ortwatch.targets.target import Target
 
 
+def place_of(target: Target) -> str | None:
+    return _digest(target.restart_as) if target.restart_as else None
+
+
 def note_place(target: Target) -> str | None:
     """For an environment on this machine, write down how to start it, and return the note's name."""
-    if not target.restart_as:
+    if not (place := place_of(target)):
         return None
-    place = _digest(target.restart_as)
     with suppress(OSError, MeasureError):  # With a read-only home, its baselines are judged from history.
         _note(place).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(_note(place), "utf-8") as note:
-            note.write(target.restart_as)
+            note.write(target.restart_as or "")
     return place
 
 

@@ -1,0 +1,1 @@
+"""Choose each case's reference build, start it, and compare the two."""

@@ -1,0 +1,193 @@
+"""Compare cases with a reference build that runs beside this one: outputs, memory, start-up time and speed."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from ortwatch.compare.confirm import confirm_growth, with_best_times
+from ortwatch.compare.setup import Setup
+from ortwatch.measure.cases import failed
+from ortwatch.measure.job import Job
+from ortwatch.measure.outputs import compare_values
+from ortwatch.measure.pairs import time_pairs
+from ortwatch.measure.profiles import slower_operators
+from ortwatch.measure.rounds import Rounds
+from ortwatch.records.baseline import Baseline, Comparison, Estimate, Growth
+from ortwatch.records.case import NVIDIA_PROVIDERS
+from ortwatch.records.finding import Finding, MeasureError, TargetError
+from ortwatch.records.measurement import Failure, Measurement
+from ortwatch.records.model_file import ModelFile
+from ortwatch.records.run import Result
+from ortwatch.targets.agent import ChildFailed
+from ortwatch.targets.probe import Probed, with_loaded_libraries
+from ortwatch.verdicts.builds import is_same_build
+from ortwatch.verdicts.references import has_new_file
+from ortwatch.verdicts.series import host_slowdown
+from ortwatch.verdicts.sketch import compare_sketches
+from ortwatch.verdicts.speed import EMULATED
+
+EXCLUSIVE = "The GPU is in exclusive-process mode."
+_UNDECIDED = Estimate("inconclusive", reason="it wasn't timed")
+
+
+def timed_apart(who: str, reason: str) -> Finding:
+    message = f"{who} couldn't be loaded at once, so they took turns by process, which is noisier."
+    fix = "If the line above isn't about memory or a busy device, it may be a fault that comes and goes."
+    return Finding("timed-apart", "warning", message, fix, evidence=reason[:500])
+
+
+class Pair:
+    """This build and its started reference, with the cases to compare. Each build runs its own `target:` models."""
+
+    def __init__(
+        self, setup: Setup, theirs: Probed, measured: Mapping[Job, Measurement], baselines: Mapping[Job, Baseline]
+    ) -> None:
+        self._setup, self._ours, self._theirs = setup, setup.ours, theirs
+        self._measured, self._baselines = measured, baselines
+        files = {path: self._their_file(job) for path, job in {job.model.path: job for job in measured}.items()}
+        self._their_jobs = {job: _brief(job, file) for job in measured if (file := files[job.model.path])}
+
+    def has_other_file(self, job: Job) -> bool:
+        """Say whether the reference has lost its baseline's model, as when both builds read it from one volume."""
+        baseline, theirs = self._baselines.get(job), self._their_jobs.get(job)
+        if not (job.model.in_target and baseline and has_new_file(self._measured[job].result, baseline.result)):
+            return False
+        return not theirs or theirs.file.hash != baseline.result.model_hash
+
+    def compare(self, jobs: Iterable[Job], cases: int, budget: float) -> dict[Job, Measurement]:
+        """Return the jobs' measurements with their comparisons. One whose reference process died is left out."""
+        measure = self._measure_theirs
+        others = with_best_times(measure(jobs), self._host_is_slower, measure, self._setup.progress)
+        survivors = [job for job, other in others.items() if not (other.failure and other.failure.kind == "crashed")]
+        compared = {job: self._with_outputs(job, others[job]) for job in survivors}
+        both = {
+            job: others[job].result for job in survivors if others[job].result.p50_ms and compared[job].result.p50_ms
+        }
+        growth = self._growth(both)
+        for job, other in both.items():
+            compared[job] = _updated(compared[job], growth=growth.get(job, ()), host_ratio=self._host_ratio(job, other))
+        times = {job: other.p50_ms or 1 for job, other in both.items() if _is_undecided(compared[job])}
+        untimed = {job: measurement for job, measurement in compared.items() if job not in times}
+        return untimed | (self._time(compared, times, cases, budget) if times else {})
+
+    def _growth(self, others: Mapping[Job, Result]) -> dict[Job, tuple[Growth, ...]]:
+        """Both builds run a changed local model, so only the history can show what that file itself costs."""
+        ours = {job: self._measured[job].result for job in others}
+        stored = {job: [baseline.result] for job in others if (baseline := self._own_baseline(job))}
+        references = {job: [other, *stored.get(job, [])] for job, other in others.items()}
+        of_build = confirm_growth(ours, references, self._setup.measure, self._measure_theirs, lambda job: True)
+        changed = [job for job in stored if has_new_file(ours[job], stored[job][0]) and not job.model.in_target]
+        old_files = {job: stored[job] for job in changed if not of_build.get(job)}
+        return of_build | confirm_growth(ours, old_files, self._setup.measure, None, lambda job: False)
+
+    def _their_file(self, job: Job) -> ModelFile | None:
+        if job.model.in_target:
+            try:
+                return self._theirs.agent.examine(job.model.path)
+            except TargetError:
+                return None
+        file = self._theirs.agent.send(self._setup.files[job.model.path])
+        if file.hash != job.file.hash:
+            raise MeasureError("model-changed", f"{job.model.path} changed during the run.", "Run again.")
+        return file
+
+    def _measure_theirs(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
+        theirs = {job: self._their_jobs.get(job) for job in jobs}
+        measured = self._setup.measure(filter(None, theirs.values()), self._theirs)
+        return {
+            job: measured[each] if each else Measurement(Result(job.case, "failed")) for job, each in theirs.items()
+        }
+
+    def _own_baseline(self, job: Job) -> Baseline | None:
+        baseline = self._baselines.get(job)
+        return baseline if baseline and baseline.result.case == job.case else None
+
+    def _host_ratio(self, job: Job, other: Result) -> float | None:
+        baseline = self._own_baseline(job)
+        return host_slowdown(baseline, other, self._setup.suite.speed) if baseline else None
+
+    def _host_is_slower(self, job: Job, other: Result) -> bool:
+        return self._host_ratio(job, other) is not None
+
+    def _with_outputs(self, job: Job, other: Measurement) -> Measurement:
+        measurement = replace(self._measured[job], comparison=self._before_timing(job, other))
+        if not (measurement.allowance and other.result.sketch):
+            return measurement
+        check = compare_sketches(measurement.result.sketch, other.result.sketch, measurement.allowance)
+        if not (check.complete or check.difference):
+            self._setup.progress(f"Comparing every output value of {job.case.title}", 0, 0)
+            try:
+                check = compare_values(
+                    self._ours.agent, job, self._theirs.agent, self._their_jobs[job], measurement.allowance
+                )
+            except ChildFailed as error:
+                message = f"A process failed while the outputs of {job.case.model} were compared value by value."
+                raise MeasureError("agent-failed", message, "Run again.", error.failure.message[:500]) from None
+        return replace(measurement, against_reference=check)
+
+    def _before_timing(self, job: Job, other: Measurement) -> Comparison:
+        """Return the comparison as known before timing. Its estimate is `_UNDECIDED` if pairs must give one."""
+        ours, theirs, result = self._ours, self._theirs, self._measured[job].result
+        comparison = Comparison(_UNDECIDED, other=other.result, baseline=self._baselines.get(job))
+        if other.result.status != "ok":
+            is_new = not self._own_baseline(job) and not (other.failure and other.failure.kind == "hung")
+            unable = Estimate("inconclusive", reason=f"{theirs.agent.name} can't run it")
+            return replace(comparison, estimate=Estimate("no-baseline") if is_new else unable)
+        if self._setup.timed is not None and job.case.key not in self._setup.timed:
+            return replace(comparison, estimate=Estimate("no-baseline"))
+        if ours.environment.emulated or theirs.environment.emulated:
+            return replace(comparison, estimate=EMULATED)
+        their_side = theirs.build, with_loaded_libraries(theirs.agent, theirs.environment)
+        same_case = (result.model_hash, result.hardware) == (other.result.model_hash, other.result.hardware)
+        if same_case and is_same_build(their_side, (ours.build, ours.environment)):
+            return replace(comparison, estimate=Estimate("same"), by="identity", same_build=True)
+        return comparison
+
+    def _time(
+        self, compared: Mapping[Job, Measurement], times: Mapping[Job, float], cases: int, budget: float
+    ) -> dict[Job, Measurement]:
+        """`times` has roughly how many milliseconds a call takes in the reference."""
+        ours, theirs, progress = self._ours, self._theirs, self._setup.progress
+        exclusive = any(gpu.exclusive for gpu in ours.environment.gpus)
+        apart = {job: EXCLUSIVE for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
+        cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
+        slowest = {job: max(ms, compared[job].result.p50_ms or 0) for job, ms in times.items()}
+        rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs})
+        outcomes = time_pairs(rounds, times, replace(self._setup.suite.speed, budget=budget), cases, progress)
+        timed = {}
+        for done, (job, outcome) in enumerate(outcomes.items()):
+            measurement = compared[job]
+            if not isinstance(outcome, Estimate):
+                if outcome[0] is ours.agent:
+                    timed[job] = self._failed(job, outcome[1], measurement)
+                continue
+            operators = None
+            if outcome.speed == "slower" and outcome.ratio:
+                progress(f"Profiling {job.case.title}", done, len(outcomes))
+                # There are two estimates of the reference's time. Noise only adds, so the smaller is the better.
+                ms = min(times[job], (measurement.result.p50_ms or math.inf) / outcome.ratio)
+                sides = (theirs.agent, self._their_jobs[job]), (ours.agent, job)
+                operators = slower_operators(*sides, ms, outcome.ratio)
+            notes = [timed_apart("The two builds", apart[job])] if job in apart else []
+            measurement = replace(measurement, findings=(*measurement.findings, *notes))
+            timed[job] = _updated(measurement, estimate=outcome, by="pairs", operators=operators)
+        ours.agent.end_child()
+        return timed
+
+    def _failed(self, job: Job, failure: Failure, measurement: Measurement) -> Measurement:
+        return replace(failed(job, failure, self._ours.environment), comparison=measurement.comparison)
+
+
+def _is_undecided(measurement: Measurement) -> bool:
+    return measurement.comparison is not None and measurement.comparison.estimate is _UNDECIDED
+
+
+def _updated(measurement: Measurement, **fields: object) -> Measurement:
+    assert measurement.comparison
+    return replace(measurement, comparison=replace(measurement.comparison, **fields))  # type: ignore[arg-type]
+
+
+def _brief(job: Job, file: ModelFile) -> Job:
+    """Return the job for the reference's file. Its speed is left to the pairs, so it is timed only briefly."""
+    model = replace(job.model, seconds=min(job.model.seconds, 0.03), samples=min(job.model.samples, 3))
+    return replace(job, model=model, file=file)

@@ -1,0 +1,409 @@
+"""The gate, by whole commands and public names: a good build, a new one, the exit code and the errors.
+
+Every kind of regression gets a row here, and so does every kind of harmless rebuild. A slowdown is twofold or more, so
+that no load on the machine can hide it; `make calibrate` has the finer ones.
+"""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnx
+import onnx.parser
+import pytest
+
+from tests.support.builds import patched_python, slower_by, with_each_session, wrong_by
+from tests.support.cache import output_of
+from tests.support.command import ortwatch, run
+from tests.support.driver import build_driver
+from tests.support.images import derived_image, ort_image, podman
+from tests.support.models import HEADER, write_model
+from tests.support.runtimes import cpu_python, gpu122_python, make_environment
+
+pytestmark = pytest.mark.gate
+
+WORK = "g (float[N, 200, 200] x) => (float[N, 200, 200] y) { a = MatMul(x, x)\n y = Sin(a) }"
+OTHER_NUMBERS = WORK.replace("Sin", "Cos")
+SAME_NUMBERS = WORK.replace("y = Sin(a)", "b = Identity(a)\n y = Sin(b)")
+SAME_NUMBERS_SLOWLY = WORK.replace(
+    "y = Sin(a)", "b = Sin(a)\n c = Cos(a)\n d = Tan(a)\n e = Cosh(c)\n f = Atan(d)\n s = Sum(e, f, e)\n y = Min(b, s)"
+).replace("Sum(e, f, e)", "Sum(e, f, e, e)")
+GROWS_ON_LOAD = """g (float[N, 200, 200] x) => (float[N, 200, 200] y) <int64[1] size = {60000000}> {
+    a = MatMul(x, x)
+    sine = Sin(a)
+    least = ReduceMin <keepdims = 0> (x)
+    many = Expand(least, size)
+    most = ReduceMax <keepdims = 0> (many)
+    zero = Sub(most, least)
+    y = Add(sine, zero)
+}"""
+LARGE = "g (float[N, 2000, 2000] x) => (float[N, 2000, 2000] y) { y = Neg(x) }"
+WITH_NOISE = "g (float[N, 99] x) => (float[N, 99] y, float[N, 99] noise) { y = Sin(x)\n noise = RandomUniformLike(x) }"
+LOGARITHM = "g (float[N, 99] x) => (float[N, 99] y) { a = Neg(x)\n y = Log(a) }"
+
+WRONG, SLOW = wrong_by(0.01), slower_by(2)
+HUNGRY = "ballast = b'x' * (200 << 20)"
+SLOW_LOAD = with_each_session("__import__('time').sleep(1.2)")
+
+
+def after_each_call(statement):
+    """The statement can change `outputs`."""
+    return f"""
+def _run(self, *arguments, _real=InferenceSession.run):
+    outputs = _real(self, *arguments)
+    {statement}
+    return outputs
+InferenceSession.run = _run
+"""
+
+
+SLOW_FIRST_CALL = after_each_call("vars(self).get('warm') or __import__('time').sleep(1.2); self.warm = True")
+SWAPS = after_each_call("y = outputs[0].reshape(-1); y[[1_000_001, 1_000_002]] = y[[1_000_002, 1_000_001]]")
+NUDGES_ONE = after_each_call("outputs[0].reshape(-1)[1_000_001] += 0.002")
+ROUNDS_OTHERWISE = after_each_call("outputs[0].reshape(-1)[::1000] *= 1.000001")
+FILLS_NAN = after_each_call("outputs[0][outputs[0] != outputs[0]] = 0.5")
+# Counts this build's sessions in a file beside it. A first run opens two: the profile's and the measurement's.
+_COUNT = "import os; print(file=open(__file__ + '.n', 'a'), flush=True); os.path.getsize(__file__ + '.n') "
+ONE_SLOW_LOAD = with_each_session(_COUNT + "== 2 and __import__('time').sleep(1.2)")
+LOST_ONCE = with_each_session(_COUNT + "== 6 and (os.kill(os.getppid(), 9), os._exit(1))")
+KILLED_ONCE = with_each_session(_COUNT + "== 6 and os.kill(os.getpid(), 9)")
+LOST_FOR_GOOD = with_each_session(_COUNT + "> 2 and (os.kill(os.getppid(), 9), os._exit(1))")
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a run is given. By default the good build and the new one are two environments on one track."""
+
+    code: str = ""
+    """Added to its onnxruntime package."""
+    models: dict = field(default_factory=lambda: {"m": WORK})
+    inside: bool = False
+    """Whether it is an image, with the models in /models."""
+    release: str | None = None
+    settings: str = ""
+    entry: str = ""
+    """More keys for each model."""
+    suite: str = "suite"
+    flags: tuple = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    good: Build
+    new: Build
+    code: int
+    errors: str = ""
+    warnings: str = ""
+    in_place: bool = False
+    """Whether the new environment replaces the good one."""
+
+
+def target_of(build, folder):
+    if build.inside:
+        files = {f"models/{name}.onnx": _bytes_of(graph) for name, graph in build.models.items()}
+        dockerfile = f"FROM {ort_image()}\nCOPY models /models\nCOPY app.py /\n"
+        return "podman:" + derived_image("gate", dockerfile, {**files, "app.py": build.code})
+    if build.release:
+        return f"python:{make_environment(f'onnxruntime=={build.release}')}"
+    return f"python:{patched_python(cpu_python(), folder, build.code)}"
+
+
+def _bytes_of(graph):
+    return onnx.parser.parse_model(HEADER + graph).SerializeToString()
+
+
+def suite_of(build, folder):
+    shutil.rmtree(folder / "models", ignore_errors=True)
+    for name, graph in build.models.items():
+        write_model(folder / "models" / f"{name}.onnx", graph)
+    path = "target:/models" if build.inside else "models"
+    suite = folder / f"{build.suite}.toml"
+    suite.write_text(f'batches = 1\nthreads = 1\n{build.settings}\n[[models]]\npath = "{path}"\n{build.entry}')
+    return suite
+
+
+def gate(build, folder, environment, *flags):
+    target = target_of(build, folder / environment)
+    return run(suite_of(build, folder), f"--target={target}", "--track=app", *build.flags, *flags)
+
+
+def errors_of(outcome, row):
+    """The code that makes a build wrong also costs it a little time, which may or may not be seen."""
+    incidental = {"slower", "speed-inconclusive"}.difference(row.errors.split()) if row.code == 1 else set()
+    return set(outcome.codes("error")) - incidental
+
+
+def advice(outcome, code):
+    """The arguments of the `ortwatch accept` that a finding advises."""
+    fix = next(finding["fix"] for finding in outcome.findings() if finding["code"] == code)
+    return ["accept", *fix.partition("ortwatch accept ")[2].split()]
+
+
+GOOD, IMAGE = Build(), Build(inside=True)
+TWO = {"m": WORK, "n": OTHER_NUMBERS}
+# For rows about outputs alone, whose calls are too short or too uneven to bound quickly.
+ANY_SPEED = "speed = { gate = [], budget = 0.01 }"
+BIG, NOISY = Build(models={"m": LARGE}, settings=ANY_SPEED), Build(models={"m": WITH_NOISE}, settings=ANY_SPEED)
+NAN = Build(models={"m": LOGARITHM}, settings=ANY_SPEED)
+RELAXED = Build(settings='findings.warn = ["speed-inconclusive"]')
+ROWS = {
+    # Harmless
+    "the same environment again": Row(GOOD, Build(flags=("--strict",)), 0, in_place=True),
+    "the same image again": Row(IMAGE, replace(IMAGE, flags=("--strict",)), 0),
+    "a changed comment": Row(GOOD, Build("# a comment"), 0),
+    "a rebuild of the application alone": Row(IMAGE, replace(IMAGE, code="print('hello')"), 0),
+    "one slow load": Row(GOOD, Build(ONE_SLOW_LOAD), 0),
+    "a new batch": Row(GOOD, Build(flags=("--batch=2",)), 0),
+    "a new batch in the same build": Row(GOOD, Build(flags=("--batch=2",)), 0, in_place=True),
+    "new inputs": Row(GOOD, Build(entry="inputs.x = 0.01"), 0, warnings="inputs-changed"),
+    "a model added to the image": Row(IMAGE, replace(IMAGE, models=TWO), 0),
+    "a new file with the same numbers": Row(GOOD, Build(models={"m": SAME_NUMBERS}), 0, warnings="model-changed"),
+    "a new local file that needs more memory": Row(
+        GOOD, Build(models={"m": GROWS_ON_LOAD}), 0, warnings="model-changed memory-grew", in_place=True
+    ),
+    "other rounding in a large output": Row(BIG, replace(BIG, code=ROUNDS_OTHERWISE), 0),
+    "a random output": Row(NOISY, NOISY, 0, warnings="outputs-random"),
+    "numbers where generated inputs gave NaN": Row(NAN, replace(NAN, code=FILLS_NAN), 0),
+    "a reference that is lost once": Row(Build(LOST_ONCE), GOOD, 0),
+    "a reference whose process is killed once": Row(Build(KILLED_ONCE), GOOD, 0),
+    # Worse
+    "wrong numbers": Row(GOOD, Build(WRONG), 1, "outputs-differ"),
+    "a slowdown": Row(GOOD, Build(SLOW), 1, "slower"),
+    "a slowdown with no budget": Row(GOOD, Build(SLOW, settings="speed.budget = 0.001"), 1, "slower"),
+    "a slowdown beside a reference that is lost once": Row(Build(LOST_ONCE), Build(SLOW), 1, "slower"),
+    "more memory": Row(GOOD, Build(HUNGRY), 1, "memory-grew"),
+    "a slow load": Row(GOOD, Build(SLOW_LOAD), 1, "load-slower"),
+    "a slow first inference": Row(GOOD, Build(SLOW_FIRST_CALL), 1, "first-inference-slower"),
+    "other weights in the image": Row(IMAGE, replace(IMAGE, models={"m": OTHER_NUMBERS}), 1, "outputs-differ"),
+    "a slower model in the image": Row(IMAGE, replace(IMAGE, models={"m": SAME_NUMBERS_SLOWLY}), 1, "slower"),
+    "a model lost from the image": Row(replace(IMAGE, models=TWO), IMAGE, 1, "model-gone"),
+    "a model lost from its folder": Row(Build(models=TWO), GOOD, 1, "model-gone", in_place=True),
+    "wrong under new threads": Row(GOOD, Build(WRONG, flags=("--threads=2",), settings=ANY_SPEED), 1, "outputs-differ"),
+    "wrong under a new batch": Row(GOOD, Build(WRONG, flags=("--batch=2",)), 1, "outputs-differ"),
+    "wrong under a new suite name": Row(GOOD, Build(WRONG, suite="renamed"), 1, "outputs-differ"),
+    "wrong under a new model name": Row(GOOD, Build(WRONG, {"other": WORK}, suite="renamed"), 1, "outputs-differ"),
+    "wrong on new inputs": Row(GOOD, Build(WRONG, entry="inputs.x = 0.01"), 1, "outputs-differ"),
+    "slow under a new batch": Row(GOOD, Build(SLOW, flags=("--batch=2",)), 1, "slower"),
+    "wrong in place under a new batch": Row(
+        GOOD, Build(WRONG, flags=("--batch=2",)), 1, "outputs-differ speed-inconclusive", in_place=True
+    ),
+    "a new file with other numbers": Row(GOOD, Build(models={"m": OTHER_NUMBERS}), 1, "outputs-differ", in_place=True),
+    "a new file with other numbers under a new batch": Row(
+        GOOD, Build(models={"m": OTHER_NUMBERS}, flags=("--batch=2",)), 1, "outputs-differ", in_place=True
+    ),
+    "a new file with other inputs": Row(
+        GOOD, Build(models={"m": WORK.replace("200", "100")}), 1, "model-changed", in_place=True
+    ),
+    "NaN from real inputs": Row(NAN, replace(NAN, entry="inputs.x = 1"), 1, "outputs-not-finite", in_place=True),
+    "two swapped values of four million": Row(BIG, replace(BIG, code=SWAPS), 1, "outputs-differ"),
+    "two swapped values, in place": Row(BIG, replace(BIG, code=SWAPS), 1, "outputs-differ", in_place=True),
+    "one value of four million a little off": Row(BIG, replace(BIG, code=NUDGES_ONE), 1, "outputs-differ"),
+    "a wrong output beside a random one": Row(NOISY, replace(NOISY, code=WRONG), 1, "outputs-differ"),
+    # Undecided
+    "slower in place": Row(GOOD, Build(SLOW), 3, "speed-inconclusive", "baseline-unavailable", in_place=True),
+    "a reference that keeps dying": Row(Build(LOST_FOR_GOOD), Build(SLOW), 3, "speed-inconclusive"),
+    "new inputs in a build changed in place": Row(
+        RELAXED, replace(RELAXED, code=WRONG, entry="inputs.x = 0.01"), 3, "outputs-uncompared", in_place=True
+    ),
+    # Moved by name
+    "speed relaxed": Row(RELAXED, replace(RELAXED, code=SLOW), 0, warnings="speed-inconclusive", in_place=True),
+    "load time relaxed": Row(
+        GOOD, Build(SLOW_LOAD, settings='findings.warn = "load-slower"'), 0, warnings="load-slower"
+    ),
+    "a warning made to fail": Row(
+        GOOD,
+        Build(entry="inputs.x = 0.01", settings='findings.fail = "inputs-changed"'),
+        1,
+        "inputs-changed",
+        in_place=True,
+    ),
+}
+
+
+@pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
+def test_a_new_build_gets_its_exit_code_and_findings(row, tmp_path):
+    assert gate(row.good, tmp_path, "good").code == 0
+    outcome = gate(row.new, tmp_path, "good" if row.in_place else "new")
+    assert (outcome.code, errors_of(outcome, row)) == (row.code, set(row.errors.split())), outcome.stdout
+    assert set(row.warnings.split()) <= set(outcome.codes("warning"))
+
+
+@pytest.mark.parametrize(
+    ("model", "good", "bad", "error"),
+    [("forest-zipmap", "1.25.1", "1.26.0", "outputs-differ"), ("tree-slow-load", "1.20.1", "1.21.1", "load-slower")],
+)
+def test_a_real_regression_between_releases_fails_a_run_and_is_bisected(test_data, model, good, bad, error, tmp_path):
+    path = test_data / "regressions" / f"{model}.onnx"
+    good, bad = (f"--target={target_of(Build(release=release), tmp_path)}" for release in (good, bad))
+    assert run(path, good, "--track=app", "--batch=8").code == 0
+    outcome = run(path, bad, "--track=app", "--batch=8")
+    assert (outcome.code, error in outcome.codes("error")) == (1, True)
+    found = ortwatch("bisect", path, good, bad, "--batch=8", "--direct", "--json")
+    assert (found.code, found.json["first_bad"]) == (1, bad.removeprefix("--target="))
+
+
+def test_a_first_run_says_that_it_saved_a_baseline_and_compared_nothing(tmp_path):
+    outcome = ortwatch("run", "--direct", suite_of(GOOD, tmp_path), COLUMNS=200)
+    assert outcome.code == 0
+    assert "Nothing was compared with an earlier build. Saved as run 1, the baseline." in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    ("refused", "code"),
+    [(Build(WRONG, flags=("--strict",)), 3), (Build(WRONG, flags=("--provider=cpu,cuda",)), 1)],
+    ids=["strict", "failed"],
+)
+def test_a_run_that_did_not_pass_makes_no_baseline(refused, code, tmp_path):
+    assert gate(refused, tmp_path, "wrong").code == code
+    good = gate(GOOD, tmp_path, "good")
+    assert (good.code, good.results[0]["speed"]) == (0, "no-baseline")
+
+
+def test_a_wrong_build_under_a_new_batch_leaves_the_good_build_passing(tmp_path):
+    gate(GOOD, tmp_path, "good")
+    assert gate(Build(WRONG), tmp_path, "wrong", "--batch=2").code == 1
+    assert gate(GOOD, tmp_path, "good", "--batch=2").code == 0
+
+
+def test_new_inputs_that_passed_are_the_baseline_from_then_on(tmp_path):
+    new_inputs = replace(RELAXED, entry="inputs.x = 0.01")
+    gate(RELAXED, tmp_path, "app")
+    assert gate(new_inputs, tmp_path, "app").code == 0
+    assert gate(new_inputs, tmp_path, "app", "--strict").code == 0
+    assert gate(replace(new_inputs, code=WRONG), tmp_path, "app").codes("error") == ["outputs-differ"]
+
+
+def test_other_numbers_name_the_file_as_their_cause_and_fail_until_they_are_accepted(tmp_path):
+    changed = Build(models={"m": OTHER_NUMBERS})
+    gate(GOOD, tmp_path, "app")
+    assert gate(changed, tmp_path, "app").code == 1
+    again = gate(changed, tmp_path, "app")
+    assert (again.code, again.said("outputs-differ")) == (1, "The outputs of m differ from its earlier file's.")
+    assert ortwatch(*advice(again, "outputs-differ")).code == 0
+    assert gate(changed, tmp_path, "app", "--strict").code == 0
+
+
+@pytest.mark.parametrize("speed", [SLOW, ""], ids=["slower", "faster"])
+def test_wrong_outputs_are_never_accepted_for_their_speed(speed, tmp_path):
+    gate(Build("" if speed else SLOW), tmp_path, "good")
+    outcome = gate(Build(WRONG + speed), tmp_path, "new")
+    assert outcome.results[0]["speed"] in ("slower", "faster")
+    assert [each["code"] for each in outcome.findings() if "accept" in (each["fix"] or "")] == ["outputs-differ"]
+
+
+def test_an_upgrade_in_place_exits_3_with_both_ways_out_and_passes_once_accepted(tmp_path):
+    gate(GOOD, tmp_path, "app")
+    upgraded = gate(Build("# upgraded"), tmp_path, "app")
+    assert (upgraded.code, "--against" in upgraded.findings("error")[0]["fix"]) == (3, True)
+    assert "file onnxruntime" in [change["component"] for change in upgraded.json["changes"]]
+    assert ortwatch(*advice(upgraded, "speed-inconclusive")).code == 0
+    assert gate(Build("# upgraded"), tmp_path, "app").results[0]["compared_by"] == "identity"
+
+
+def test_a_steady_slowdown_in_place_never_becomes_the_level(tmp_path):
+    gate(GOOD, tmp_path, "app")
+    outcomes = [gate(Build(slower_by(4)), tmp_path, "app") for _ in range(7)]
+    assert 0 not in [outcome.code for outcome in outcomes]
+    assert "far slower" in outcomes[0].findings("error")[0]["fix"]
+
+
+def test_a_package_that_is_not_loaded_is_no_part_of_a_build_and_a_system_library_is(tmp_path):
+    library = next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libm.so" in line)
+    (tmp_path / "lib").mkdir()
+    copy = Path(shutil.copy(library, tmp_path / "lib"))
+    arguments = suite_of(GOOD, tmp_path), f"--target={target_of(GOOD, tmp_path / 'app')}"
+    run(*arguments, LD_LIBRARY_PATH=copy.parent)
+    (tmp_path / "app" / "requests-9.0.dist-info").mkdir()
+    assert run(*arguments, "--strict", LD_LIBRARY_PATH=copy.parent).results[0]["compared_by"] == "identity"
+    copy.write_bytes(copy.read_bytes() + b"patched")
+    assert run(*arguments, LD_LIBRARY_PATH=copy.parent).code == 3
+
+
+@pytest.mark.parametrize("new", ["app", "rebuilt"])
+def test_a_host_that_is_far_slower_never_passes(new, tmp_path):
+    """A pause that every build reads from one file stands in for the host."""
+    pause = tmp_path / "pause"
+    build = Build(after_each_call(f"__import__('time').sleep(float(open({str(pause)!r}).read()))"))
+    pause.write_text("0.005")
+    gate(build, tmp_path, "app")
+    pause.write_text("0.05")
+    outcome = gate(build, tmp_path, new)
+    assert (outcome.code, outcome.codes("error")) == (3, ["host-slower"])
+
+
+def test_a_file_that_left_a_shell_pattern_fails_until_it_is_retired_even_in_a_new_checkout(tmp_path):
+    a, b, c = (write_model(tmp_path / "old" / f"{name}.onnx", WORK) for name in "abc")
+    assert [run(*files, "--batch=1").code for files in ([a], [b], [a, b, c], [a])] == [0] * 4
+    new = Path(shutil.copytree(tmp_path / "old", tmp_path / "new"))
+    (new / "b.onnx").unlink()
+    outcome = run(*new.glob("*.onnx"), "--batch=1")
+    assert (outcome.code, outcome.said("model-gone")) == (1, "b is no longer among the models.")
+    assert ortwatch(*advice(outcome, "model-gone")).code == 0
+    assert run(*new.glob("*.onnx"), "--batch=1").code == 0
+
+
+def test_two_spellings_of_one_path_are_one_track(tmp_path):
+    suite = suite_of(GOOD, tmp_path)
+    target_of(GOOD, tmp_path / "app")
+    (tmp_path / "link").symlink_to("app")
+    run(suite, "--target=python:app/python", cwd=tmp_path)
+    target_of(Build(WRONG), tmp_path / "app")
+    for spelling, folder in (
+        ("./app/../app/python", tmp_path),
+        (tmp_path / "app/python", "/"),
+        ("link/python", tmp_path),
+    ):
+        outcome = run(suite, f"--target=python:{spelling}", cwd=folder)
+        assert (outcome.code, outcome.json["track"]) == (1, "python:app/python")
+
+
+def test_a_build_that_lost_the_gpu_of_the_one_to_compare_with_fails_with_no_provider_named(tmp_path):
+    """The driver is a stand-in that only lists a GPU."""
+    had = patched_python(gpu122_python(), tmp_path / "had")
+    had.write_text(
+        had.read_text().replace("PYTHONPATH", f"LD_LIBRARY_PATH={build_driver(tmp_path / 'gpu')} PYTHONPATH")
+    )
+    suite = suite_of(Build(settings=ANY_SPEED), tmp_path)
+    arguments = suite, f"--target=python:{gpu122_python()}", f"--against=python:{had}"
+    lost = run(*arguments, CUDA_VISIBLE_DEVICES="0")
+    assert (lost.code, lost.codes("error")) == (1, ["provider-lost"])
+    assert run(*arguments, "--provider=cpu", CUDA_VISIBLE_DEVICES="0").code == 0
+
+
+def test_nothing_that_was_compared_with_nothing_passes(tmp_path):
+    image = output_of(podman(), "image", "inspect", "--format={{.Id}}", ort_image())
+    by_id = run(suite := suite_of(GOOD, tmp_path), f"--target=podman:{image}")
+    assert (by_id.code, by_id.codes("error")) == (3, ["track-unnamed"])
+    assert (run(suite, "--candidate").code, run(suite, "--against=local").code) == (3, 0)
+    assert run(suite, "--against=local", "--strict").code == 3
+
+
+def test_a_bisection_whose_last_end_is_inconclusive_does_not_pass(tmp_path):
+    erratic = with_each_session(f"global factor; {_COUNT}; factor = 9 if os.path.getsize(__file__ + '.n') % 2 else 1")
+    erratic += slower_by(0).replace("* 1\n", "* factor\n")
+    targets = [f"--target={target_of(Build(code), tmp_path / name)}" for name, code in (("a", SLOW), ("b", erratic))]
+    suite = suite_of(Build(settings="speed.budget = 0.01"), tmp_path)
+    found = ortwatch("bisect", suite, *targets, "--direct", "--json")
+    assert (found.code, found.json["targets"][-1]["reason"]) == (3, "speed-inconclusive")
+
+
+def test_a_rebuild_whose_baseline_image_is_gone_does_not_pass(tmp_path):
+    first = gate(replace(IMAGE, code=f"# {tmp_path}"), tmp_path, "good")
+    output_of(podman(), "rmi", "--force", first.json["build"]["image"]["id"])
+    outcome = gate(IMAGE, tmp_path, "new")
+    assert (outcome.code, outcome.codes("error"), outcome.results[0]["outputs"]) == (3, ["speed-inconclusive"], "match")
+
+
+def test_a_local_baseline_of_release_0_1_passes_the_same_runtime_and_then_knows_its_files(tmp_path):
+    assert gate(GOOD, tmp_path, "app", f"--db={tmp_path}/history.db").code == 0
+    with closing(sqlite3.connect(tmp_path / "history.db")) as history, history:
+        history.execute("UPDATE runs SET build_id = 'sha256:01', settings = json_object('ortwatch', '0.1.0')")
+        history.execute("UPDATE runs SET verdict = 'error'")  # That release kept a baseline that --strict refused.
+        old = "json_set(json_remove(document, '$.files'), '$.packages.ortwatch', '0.1.0')"
+        history.execute(f"UPDATE environments SET digest = 'old', document = {old}")
+        history.execute("UPDATE runs SET environment = 'old'")
+    upgraded = gate(GOOD, tmp_path, "app", f"--db={tmp_path}/history.db", "--strict")
+    assert (upgraded.code, upgraded.results[0]["baseline_run"]) == (0, 1)
+    assert gate(Build("# edited"), tmp_path, "app", f"--db={tmp_path}/history.db").code == 3
