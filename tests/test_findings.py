@@ -31,7 +31,7 @@ COMPUTED = {
     "verdicts/failures.py": ["crashed", "hung"],
     "verdicts/links/driver.py": [],
     "verdicts/links/libraries.py": [],
-    "verdicts/regressions.py": ["model-changed", "inputs-changed"],
+    "verdicts/growth.py": [],
 }
 NOT_CODES = {"fell-back", "no-baseline", "onnxruntime-gpu", "onnxruntime-openvino", "old-python"}
 

@@ -16,7 +16,7 @@ from ortwatch.records.finding import MeasureError
 from ortwatch.records.progress import Progress
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import no_logging, redact
+from ortwatch.records.secrets import no_logging
 from ortwatch.server import LOOPBACK, NO_TELEMETRY, embedded_server
 from ortwatch.tasks.lock import host_lock
 
@@ -84,7 +84,7 @@ def server_is_configured() -> bool:
     except (OSError, ValueError) as error:
         raise MeasureError(
             "prefect-settings",
-            f"Prefect can't read its settings: {redact(' '.join(str(error).split()))}",
+            f"Prefect can't read its settings: {' '.join(str(error).split())}",
             "Correct them, or run with --direct.",
         ) from error
 

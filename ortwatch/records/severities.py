@@ -15,7 +15,7 @@ CAN_FAIL = (
     *("baseline-unavailable", "cpu-node-fallback", "cuda-node-fallback", "cuda-skipped", "dims-guessed", "gain-lost"),
     *("gpu-shared", "host-changed", "image-not-pulled", "inputs-changed", "judged-from-history", "mode-skipped"),
     *("model-added", "no-cpu-reference", "ort-chosen", "outputs-random", "outputs-saturated", "same-build"),
-    *("settings-changed", "timed-apart", "unsupported"),
+    *("settings-changed", "timed-apart", "unsupported", "pip-not-resolved", "variable-unknown"),
 )
 
 

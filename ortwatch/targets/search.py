@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ortwatch.records.finding import Finding, MeasureError
-from ortwatch.records.secrets import redact
 from ortwatch.targets.agent import Agent, Runtime
 from ortwatch.targets.connection import Connection
 
@@ -77,9 +76,9 @@ def _require_runtime(name: str, found: _Found) -> None:
     if found.refused:
         code, message, fix = _REFUSALS[found.refused]
         message = message.format(path=found.path, name=name, doubt=found.doubt, others=" and ".join(found.others))
-        raise MeasureError(code, redact(message), fix)
+        raise MeasureError(code, message, fix)
     if not found.python and not found.library:
-        places = redact("".join(f"\n{place}" for place in found.looked))
+        places = "".join(f"\n{place}" for place in found.looked)
         fix = (
             "Name the Python that has it (--python for an image), or set ORT_DYLIB_PATH to libonnxruntime.so. "
             "A program with ONNX Runtime linked in statically can't be measured."

@@ -16,5 +16,8 @@ def compare_with_first(member: Member, first: Member, timed: Collection[str]) ->
     setup = replace(comparison_setup(member.context, member.plan, member.probed), timed=timed)
     with member.context.quiet():
         compared = compare_with_target(setup, measured, first.plan.target)
-    member.cases |= {job.case.key: measurement for job, measurement in compared.measured.items()}
+    for job, measurement in compared.measured.items():
+        if measurement.against_reference:  # It outranks the check against the first one's summary.
+            measurement = replace(measurement, checks=tuple(c for c in measurement.checks if c.reference != "first"))
+        member.cases[job.case.key] = measurement
     member.outcome, member.trouble = replace(member.outcome, missing=compared.missing), compared.error

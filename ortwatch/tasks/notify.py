@@ -9,7 +9,6 @@ from ortwatch.db.track_states import claim_notice, move_told, settle_notice
 from ortwatch.records.finding import Finding
 from ortwatch.records.notice import Messenger
 from ortwatch.records.run import Run
-from ortwatch.records.secrets import redact
 from ortwatch.tasks.apprise_urls import url_messengers
 from ortwatch.tasks.context import Context
 
@@ -27,7 +26,7 @@ def notify(context: Context, run: Run, station: str | None, messengers: Sequence
         try:
             _tell(_states(context, run), run, station, channel, messenger)
         except Exception as error:
-            message = redact(f"Notifying {channel} failed: {str(error).rstrip('.') or type(error).__name__}.")
+            message = f"Notifying {channel} failed: {str(error).rstrip('.') or type(error).__name__}."
             yield Finding("notify-failed", "warning", message, "The track's next run tries again.")
 
 

@@ -41,7 +41,7 @@ def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept
             )
     if checks:
         errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
-        whole = any(check.complete for check in checks) and not any(check.unchecked for check in checks)
+        whole = all(check.complete and not check.unchecked for check in checks)
         agreed: Outputs = "match" if whole else "unchecked"
         outputs = "differ" if any(check.difference for check in checks) else agreed
         result = replace(result, outputs=outputs, max_abs_error=max(errors, default=None))

@@ -34,8 +34,9 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
     of_files = [check for check in (live, old) if check and check.reference == "old-file"]
     findings = list(_what_is_new(result, comparison, new_file, of_files, accept))
 
-    # One difference is enough, and a match at the baseline's batch says nothing of this one.
-    keeps_old = old and not (live and live.difference) and (old.difference or ours is result)
+    # The running reference outranks a stored summary, and a match at the baseline's batch says nothing of this one.
+    is_outranked = live and (live.difference or not (old and _is_decided(old)))
+    keeps_old = old and not is_outranked and (old.difference or ours is result)
     checks = [check for check in (live, old if keeps_old else None) if check]
     is_first_run = comparison.same_build or comparison.estimate.speed == "no-baseline"
     if comparison.baseline and measurement.allowance and not (is_first_run or any(map(_is_decided, checks))):

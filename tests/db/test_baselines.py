@@ -27,7 +27,7 @@ def test_each_cases_first_pass_on_its_track_is_its_baseline(database):
     save(database, a_result("a"), a_result("b", status="failed"), verdict="fail")
     save(database, a_result("a"), a_result("b", passed=False))
     save(database, a_result("a"), a_result("b"))
-    assert baselines(database) == {"cpu a batch 1": 3, "cpu b batch 1": 5}
+    assert baselines(database) == {"cpu a batch 1": 4, "cpu b batch 1": 5}
 
 
 def test_accepting_moves_only_the_models_named_and_the_latest_decision_holds(database):
@@ -64,11 +64,12 @@ def test_a_candidate_is_in_no_series_unless_it_is_accepted(database):
     ]
 
 
-def test_a_build_whose_model_got_worse_gives_it_no_baseline_at_a_new_batch(database):
+def test_release_0_1_keeps_the_baselines_that_it_took_from_failed_runs(database):
+    old = {"verdict": "fail", "settings": {"ortwatch": "0.1.0"}}
     save(database)
-    save(database, a_result(passed=False, baseline_run=1), a_result(batch=8), a_result("other"), verdict="fail")
+    save(database, a_result(passed=False, baseline_run=1), a_result(batch=8), a_result("other"), **old)
     assert baselines(database) == {"cpu m batch 1": 1, "cpu other batch 1": 2}
-    save(database, a_result(baseline_run=1), a_result(batch=8), a_result(batch=32, status="failed"), verdict="fail")
+    save(database, a_result(baseline_run=1), a_result(batch=8), a_result(batch=32, status="failed"), **old)
     assert baselines(database)["cpu m batch 8"] == 3
 
 
@@ -134,8 +135,8 @@ def test_a_cases_key_never_changes_since_histories_hold_it():
 
 
 def test_runs_that_were_saved_late_dont_count_as_the_latest(database):
-    save_nights(database, [1.0, 1.0], first=5)
-    save_nights(database, [2.0])
+    save_nights(database, [1.0, 1.0], first=5, speed="same")
+    save_nights(database, [1.2], speed="same")
     (baseline,) = read_baselines(database, "track", ["suite"]).values()
     assert (baseline.run, [point.run for point in baseline.points]) == (1, [3, 1, 2])
     assert baseline_times(baseline, baseline.points) == [1.0, 1.0]

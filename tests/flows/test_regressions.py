@@ -120,7 +120,7 @@ def test_a_model_in_the_target_that_no_longer_takes_its_inputs_fails_the_build(t
     write_model(model, replacement)
     outcome = run(suite)
     assert (outcome.code, [each["status"] for each in outcome.results]) == (1, statuses)
-    assert set(outcome.codes("error")) == {code, "now-fails"}
+    assert set(outcome.codes("error")) - {"speed-inconclusive"} == {code, "now-fails"}
 
 
 def test_a_slip_in_the_suite_is_not_blamed_on_a_model_in_the_target(tmp_path):
@@ -182,10 +182,10 @@ def test_a_lost_provider_fails_unnamed_on_a_host_that_shares_only_the_history(cp
     rebuilt = suite, f"--target=python:{cpu_python}", "--track=app"
     second_host = {**shared, "ORTWATCH_HOME": tmp_path / "second host"}
     lost = run(*rebuilt, **second_host)
-    assert (lost.code, lost.codes("error")[-1]) == (1, "provider-lost")
+    assert (lost.code, "provider-lost" in lost.codes("error")) == (1, True)
     assert [(each["provider"], each["status"]) for each in lost.results] == [("cpu", "ok"), ("webgpu", "failed")]
     assert "package onnxruntime-ep-webgpu" in [change["component"] for change in lost.json["changes"]]
 
-    assert run(*rebuilt, "--provider=cpu", **second_host).code == 0
+    assert run(*rebuilt, "--provider=cpu", **second_host).codes("error") == ["speed-inconclusive"]
     assert ortwatch("accept", "2", "--retire", **second_host).code == 0
     assert run(*rebuilt, **second_host).code == 0

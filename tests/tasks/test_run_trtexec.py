@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import pytest
 
+from ortwatch.compare import confirm
 from ortwatch.data import trtexec_logs
 from ortwatch.data.trtexec_logs import keep_log, logs_of
 from ortwatch.db.database import Database
@@ -21,7 +22,6 @@ from ortwatch.flows.chain import run_chain
 from ortwatch.records.request import Request, TargetOptions
 from ortwatch.report.trtexec import trtexec_heading
 from ortwatch.targets.trtexec import load_releases
-from ortwatch.tasks import compare_from_history
 from tests.support.cache import output_of
 from tests.support.chain import errors_of, findings_of, suite_of
 from tests.support.command import ORTWATCH, ortwatch, run
@@ -138,15 +138,15 @@ def test_a_model_that_passed_and_fails_now_is_a_regression_and_other_flags_are_a
     assert check(model, "8.6", "--fp16", track="jetson").results[0].speed == "no-baseline"
 
 
-def test_speed_is_judged_from_history_after_measuring_again(check, model, monkeypatch):
-    monkeypatch.setattr(compare_from_history, "PAUSES", (0,))
+def test_the_same_image_passes_by_identity_unless_it_is_far_slower_when_measured_again(check, model, monkeypatch):
+    monkeypatch.setattr(confirm, "PAUSES", (0,))
     first = check(model)
     for factor in [0.99, 1.0, 1.01] * 3:
-        result = replace(first.results[0], p50_ms=2 * factor, baseline_run=1)
+        result = replace(first.results[0], p50_ms=2 * factor, baseline_run=1, speed="same")
         save_run(Database(None), replace(first, uuid=str(uuid4()), results=(result,)))
-    assert check(model).results[0].speed == "same"
-    slow = check(model, engine_args=("--env=STAND_IN_MS=3",))
-    assert (codes(slow), slow.results[0].compared_by, slow.results[0].ratio) == (["slower"], "history", 1.5)
+    assert check(model).results[0].compared_by == "identity"
+    slow = check(model, engine_args=("--env=STAND_IN_MS=5",))
+    assert (codes(slow), slow.results[0].compared_by, slow.results[0].ratio) == (["host-slower"], "history", 2.5)
     assert len(logs_of(slow.uuid)) == 2
 
 

@@ -13,7 +13,6 @@ from ortwatch.verdicts.speed import (
     has_enough_turns,
     is_settled,
     judge_pairs,
-    needs_a_look,
     pair_ratios,
     threshold_for,
 )
@@ -101,12 +100,6 @@ def test_turns_go_on_while_they_disagree_and_a_wild_one_counts_for_nothing():
     assert not has_enough_turns(steady + [wild] * 8, effort=1)
     assert pair_ratios([*steady, wild]) == pytest.approx([0, 0.05])
     assert pair_ratios([wild, np.array([0.7, 0.05])]) == pytest.approx([0, 0.05])
-
-
-def test_what_seems_slower_gets_its_first_look_whatever_the_budget():
-    assert needs_a_look([2.0], 0.03)
-    assert not needs_a_look([0.0], 0.03)
-    assert not needs_a_look([2.0] * LOOKS[0], 0.03)
 
 
 def test_the_floor_raises_the_threshold_of_a_tiny_model_only():
