@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-from ortwatch.server import NO_TELEMETRY
+from ortwatch.orchestration.server import NO_TELEMETRY
 
 MODULES = (
     "timing",

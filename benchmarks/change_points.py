@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import simulated_series as shapes
 from benchmarks.figures import Figure
-from ortwatch.verdicts.change_points import SMALLEST_STEP, find_steps
+from ortwatch.trends.change_points import SMALLEST_STEP, find_steps
 from tests.support.runtimes import make_environment
 
 SEED = 7

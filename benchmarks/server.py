@@ -8,7 +8,7 @@ import tempfile
 import time
 
 from benchmarks.figures import Figure
-from ortwatch.server import NO_TELEMETRY
+from ortwatch.orchestration.server import NO_TELEMETRY
 
 ROUNDS = 5
 # Few and small cases: their time is the same on both sides, but their noise would hide the difference.

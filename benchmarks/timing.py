@@ -13,11 +13,11 @@ from contextlib import closing
 from benchmarks.data import ztf_folder
 from benchmarks.figures import Figure
 from ortwatch.data.inputs import fit_inputs
-from ortwatch.measure.job import Job
-from ortwatch.measure.session import Session
 from ortwatch.records.case import Case
-from ortwatch.records.progress import silent
+from ortwatch.records.request import silent
 from ortwatch.records.suite import Model
+from ortwatch.runners.job import Job
+from ortwatch.runners.onnxruntime.session import Session
 from ortwatch.targets.python import local
 
 PAIRS, TURNS = 7, 20

@@ -15,15 +15,15 @@ __all__ = [
 
 TYPE_CHECKING = False  # Importing `typing` would double the time before the command can take Ctrl-C.
 if TYPE_CHECKING:
-    from ortwatch.db.frames import History
     from ortwatch.flows.run import BuildFailed, check_build
     from ortwatch.graph import ExecutionContext, Graph, GraphError, load_graph
     from ortwatch.records.finding import OrtwatchError
+    from ortwatch.trends.frames import History
 else:
     _MODULES = {
         "BuildFailed": "flows.run",
         "check_build": "flows.run",
-        "History": "db.frames",
+        "History": "trends.frames",
         "OrtwatchError": "records.finding",
     }
 

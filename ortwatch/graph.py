@@ -12,10 +12,10 @@ import numpy as np
 
 from ortwatch.agent.tensors import ELEMENTS, STRING
 from ortwatch.data.arrays import MAX_BYTES, Array, element_of, type_name
-from ortwatch.data.spelling import suggest
-from ortwatch.measure.resident import Resident
+from ortwatch.data.toml_file import suggest
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.model_file import Value
+from ortwatch.runners.onnxruntime.resident import Resident
 
 
 class GraphError(Exception):

@@ -7,9 +7,8 @@ import platform
 import subprocess
 import sys
 
-from ortwatch.data.versions import load_versions
-from ortwatch.records.versions import numbers
-from ortwatch.verdicts.fitting import best_fit, capability_number
+from ortwatch.data.versions import load_versions, numbers
+from ortwatch.doctor.subject import best_fit, capability_number
 
 OLDEST = "1.22"  # as in pyproject.toml
 

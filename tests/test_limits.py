@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from ortwatch.agent import capture, frames
-from ortwatch.data import arrays, matrix_file, suite_file, suites, toml_file
+from ortwatch.agent import frames
+from ortwatch.data import arrays, suite_file, suites, toml_file
 from ortwatch.records.finding import InputError
-from ortwatch.targets import connection, script
+from ortwatch.sweeps import matrix_file
+from ortwatch.targets.container import trtexec
+from ortwatch.targets.transport import connection
 from ortwatch.verdicts import sketch
 from tests.support.chain import measure
 from tests.support.models import write_model
@@ -27,8 +29,8 @@ LIMITS = {
     "One inference's outputs": [frames.MAX_BLOB],
     "The JSON of a target's reply": [frames.MAX_MESSAGE],
     "What a target prints before its Python starts": [connection.MAX_BANNER],
-    "What a runtime prints in one step": [capture.HEAD, capture.TAIL],
-    "trtexec's log of one case": [script.HEAD_BYTES, script.TAIL_BYTES],
+    "What a runtime prints in one step": [frames.HEAD, frames.TAIL],
+    "trtexec's log of one case": [trtexec.HEAD_BYTES, trtexec.TAIL_BYTES],
     "Output values that the history keeps of a case": [sketch.MAX_VALUES],
 }
 UNITS = {"": 1, "kB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}

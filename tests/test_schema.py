@@ -8,11 +8,10 @@ from jsonschema_rs import Draft202012Validator, meta
 
 from ortwatch.cli import cli
 from ortwatch.records.case import Case
-from ortwatch.records.decision import Decision
 from ortwatch.records.environment import Change, Gpu, Image
 from ortwatch.records.finding import Finding
-from ortwatch.records.run import OperatorChange
-from ortwatch.report.totals import Total
+from ortwatch.records.run import Decision, OperatorChange
+from ortwatch.report.document import Total
 from tests.support.histories import simulate_history
 from tests.support.models import write_model
 from tests.support.schema import SCHEMA, checked, keys_of

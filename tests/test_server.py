@@ -11,15 +11,15 @@ from pathlib import Path
 import httpx
 import pytest
 
+from ortwatch.orchestration.server import Server, embedded_server
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.home import home
-from ortwatch.server import Server, embedded_server
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at processes through Linux's interfaces")
 
 COMMAND = """
 import sys
-from ortwatch.server import embedded_server
+from ortwatch.orchestration.server import embedded_server
 
 with embedded_server() as server:
     if sys.argv[1] == "paused":

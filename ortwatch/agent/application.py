@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
+import pwd
 import re
+import shlex
+from pathlib import Path
 from typing import Mapping, NamedTuple
 
-from . import programs
+from . import procfs, programs
+from .evidence import expand
 from .shell_state import UNKNOWN, Invocation, State
 
 _PATH_LISTS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
@@ -98,3 +103,146 @@ def _absolute_paths(environment: Mapping[str, str], state: State) -> dict[str, s
         )
         for name, entries in paths.items()
     }
+
+
+# Programs that set up an environment and then start another program, such as env, gosu, uv and conda.
+
+CONDAS = ("conda", "mamba", "micromamba")
+_TRANSPARENT = re.compile(
+    r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit|nvidia_entrypoint\.sh|nohup|setsid|nice|ionice|chrt|time"
+    r"|timeout|stdbuf|taskset|numactl|setpriv|xvfb-run|dockerize|wait-for(-it)?(\.sh)?|ddtrace-run|newrelic-admin"
+    r"|opentelemetry-instrument"
+)
+_PROJECT_RUNNERS = ("uv", "poetry", "pdm", "pipenv", "pixi", "hatch", "rye")
+_RUN_OPTIONS = (
+    *("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-e", "--environment", "--manifest-path"),
+    *("--python", "--project", "--directory", "-C", "--with", "--env-file", "--extra", "--group", "--package"),
+)
+_CONDA_ROOTS = ("/opt/*conda*", "/opt/*forge*", "/*conda*", "~/*conda*", "~/*forge*", "~/micromamba", "~/.conda")
+
+
+def unwrap(words: list[str], state: State) -> tuple[list[str], State] | None:
+    """Return the command that a launcher starts and the state that it gives it, or None for any other program."""
+    name = os.path.basename(words[0])
+    if name == "env":
+        return _env(words[1:], state)
+    if name in ("gosu", "su-exec", "s6-setuidgid") and words[2:]:
+        return words[2:], _as_user(words[1], state)
+    if name in ("su", "runuser", "sudo"):
+        return _su(name, words[1:], state)
+    if name in (*CONDAS, *_PROJECT_RUNNERS) and "run" in words:
+        before, after = words[1 : words.index("run")], words[words.index("run") + 1 :]
+        options, command = _options([*before, *after], _RUN_OPTIONS)
+        if name in CONDAS:
+            environment = _first(options, "-n", "--name", "-p", "--prefix") or state.variables.get("CONDA_PREFIX")
+            script = shlex.join([words[0], "activate", environment or "base"]) + '; exec "$@"'
+            return ["sh", "-c", script, "sh", *command], state.change_folder(options.get("--cwd", "."))
+        return _in_project(name, options, command, state)
+    if _TRANSPARENT.fullmatch(name):
+        rest = words[words.index("--") + 1 :] if "--" in words[:6] else words[1:]
+        found = [state.which(word) for word in rest]
+        starts = [index for index, path in enumerate(found) if path not in ("", UNKNOWN)]
+        return rest[starts[0] if starts else found.index(UNKNOWN) if UNKNOWN in found else len(rest) :], state
+    return None
+
+
+def activate_conda(words: list[str], state: State) -> tuple[State, list[str]]:
+    """Return the state after `conda activate`, and the environment's own scripts, which conda then sources."""
+    name = next((word for word in words[2:] if not word.startswith("-")), "base")
+    prefix = state.path(name) if "/" in name or UNKNOWN in name else _conda_prefix(words[0], name, state)
+    state = _activated(prefix, state).assign({"CONDA_PREFIX": prefix, "CONDA_DEFAULT_ENV": name}, export=True)
+    if prefix == UNKNOWN:
+        return state, []
+    try:
+        configured = json.loads(procfs.read(f"{prefix}/conda-meta/state"))["env_vars"]
+    except (ValueError, KeyError):
+        configured = {}
+    return state.assign(configured, export=True), sorted(map(str, Path(prefix).glob("etc/conda/activate.d/*.sh")))
+
+
+def _conda_prefix(conda: str, name: str, state: State) -> str:
+    programs = [state.variables.get("CONDA_EXE", ""), state.which(conda)]
+    roots = [state.variables.get("MAMBA_ROOT_PREFIX", ""), *(re.sub("/[^/]*/[^/]*$", "", path) for path in programs)]
+    for root in filter(None, [*roots, *expand(_CONDA_ROOTS)]):
+        prefix = root if name == "base" else f"{root}/envs/{name}"
+        if UNKNOWN not in prefix and os.path.isdir(f"{prefix}/conda-meta"):
+            return prefix
+    return UNKNOWN
+
+
+def _activated(prefix: str, state: State) -> State:
+    return state.assign({"PATH": f"{prefix}/bin:{state.variables.get('PATH', os.defpath)}"}, export=True)
+
+
+def _in_project(runner: str, options: dict[str, str], command: list[str], state: State) -> tuple[list[str], State]:
+    state = state.change_folder(_first(options, "--directory", "-C") or ".")
+    project = Path(state.path(options.get("--project", ".")))
+    name = state.variables.get("UV_PROJECT_ENVIRONMENT", ".venv") if runner == "uv" else ".venv"
+    name = f".pixi/envs/{_first(options, '-e', '--environment') or 'default'}" if runner == "pixi" else name
+    local = [str(folder / name) for folder in [project, *project.parents]]
+    active = [state.variables.get("VIRTUAL_ENV", "")]
+    prefixes = [*local, *active] if runner in ("uv", "pixi") and "--active" not in options else [*active, *local]
+    prefix = next((path for path in prefixes if path and (UNKNOWN in path or os.path.isdir(f"{path}/bin"))), UNKNOWN)
+    if _first(options, "--with", "--env-file", "--python", "-p"):
+        state = state._replace(doubt=f"`{runner} run` is told to change its environment")
+    if "-m" in options or "--module" in options:
+        command = ["python", "-m", *command]
+    elif command and command[0].endswith(".py"):
+        command = ["python", *command]
+    return command, _activated(prefix, state)
+
+
+def _env(words: list[str], state: State) -> tuple[list[str], State]:
+    while words and (words[0].startswith("-") or "=" in words[0]):
+        word, words = words[0], words[1:]
+        if word in ("-u", "--unset", "-C", "--chdir") and words:
+            word, words = f"{word}={words[0]}", words[1:]
+        name, _, value = word.partition("=")
+        if name in ("-", "-i", "--ignore-environment"):
+            state = state.unset(state.variables)
+        elif name in ("-u", "--unset"):
+            state = state.unset([value])
+        elif name in ("-C", "--chdir"):
+            state = state.change_folder(value)
+        elif name == "-S":
+            words = " ".join(words[:1]).split() + words[1:]
+        elif not name.startswith("-"):
+            state = state.assign({name: value}, export=True)
+    return words, state
+
+
+def _su(name: str, words: list[str], state: State) -> tuple[list[str], State]:
+    with_values = ("-c", "--command", "-s", "--shell", "-u", "--user", "-g", "--group")
+    options, command = _options(words, with_values)
+    user = _first(options, "-u", "--user")
+    if not user and name != "sudo" and command:
+        user, (later, command) = command[0], _options(command[1:], with_values)
+        options.update(later)
+    if name == "sudo" or {"-", "-l", "--login"} & set(options):
+        state = state._replace(doubt=f"{name} resets the environment")
+    script = _first(options, "-c", "--command")
+    return _env(["sh", "-c", script] if script else command, _as_user(user or "root", state))
+
+
+def _as_user(user: str, state: State) -> State:
+    """Change HOME as gosu does, because Python looks for the user's packages there."""
+    name = user.partition(":")[0]
+    for entry in pwd.getpwall():
+        if name in (entry.pw_name, str(entry.pw_uid)):
+            return state._replace(user_id=str(entry.pw_uid)).assign({"HOME": entry.pw_dir}, export=True)
+    return state._replace(user_id=name if name.isdigit() else "65534")
+
+
+def _options(words: list[str], with_values: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """Split a command line into its leading options and the rest."""
+    options, rest = {}, list(words)
+    while rest and rest[0].startswith("-"):
+        name, equals, value = rest.pop(0).partition("=")
+        if name == "--":
+            break
+        options[name] = rest.pop(0) if name in with_values and not equals and rest else value
+    return options, rest
+
+
+def _first(options: dict[str, str], *names: str) -> str:
+    return next((options[name] for name in names if name in options), "")

@@ -9,9 +9,8 @@ from functools import cached_property, partial
 from typing import Callable
 
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
-from .c_api_cuda import CudaMemory
 from .c_api_table import Api, Handle, string_array
-from .c_api_values import Copy, allocate, fill, read_outputs, to_value
+from .c_api_values import Copy, CudaMemory, allocate, fill, read_outputs, to_value
 from .frames import Message
 from .tensors import STRING, Tensors
 

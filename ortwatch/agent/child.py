@@ -10,8 +10,7 @@ import subprocess
 import time
 from typing import Callable
 
-from .capture import Capture
-from .frames import Blob, Channel, Closed, Garbled, Message, Reply
+from .frames import Blob, Capture, Channel, Closed, Garbled, Message, Reply
 
 _SCRIPT = "import sys; sys.path[:] = [p for p in sys.path if p] + [{root!r}]; from {package}.worker import main; main()"
 

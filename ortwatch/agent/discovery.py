@@ -11,8 +11,8 @@ from typing import Callable, Iterable, Iterator, Mapping
 
 from . import programs
 from .application import Application, describe
+from .evidence import cached, expand, loader_path
 from .frames import Message
-from .loader import cached, expand, loader_path
 from .shell import applications
 from .variables import relevant
 

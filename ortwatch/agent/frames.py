@@ -1,4 +1,4 @@
-"""The wire format: a header, a bounded JSON object, then raw bytes. The controller, supervisor and child all use it."""
+"""Read and write a process's pipes: frames of bounded JSON and raw bytes, and its printed output."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import os
 import select
 import struct
 from typing import Any, Callable, Dict, Tuple, Union
+
+# The wire format: a header, a bounded JSON object, then raw bytes. The controller, supervisor and child all use it.
 
 Message = Dict[str, Any]
 Blob = Union[bytes, bytearray, memoryview]
@@ -83,3 +85,40 @@ class Channel:
         while len(data) < size:
             data += self.read_some(min(size - len(data), PIECE))
         return data
+
+
+# Keeps the start and the end of a process's output, however much it prints.
+
+HEAD = 16 << 10
+TAIL = 48 << 10
+
+
+class Capture:
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self._fd = fd
+        self._data = bytearray()
+        self._cut = False
+        self.fds = [fd]
+        """What to select on; empty once the stream has ended."""
+
+    def drain(self) -> None:
+        for _ in range(32):  # More than a pipe holds, and yet a flood can't keep us here.
+            try:
+                piece = os.read(self._fd, 1 << 16)
+            except BlockingIOError:
+                return
+            if not piece:
+                self.fds = []
+                return
+            self._data += piece
+            if len(self._data) > HEAD + TAIL:
+                del self._data[HEAD:-TAIL]
+                self._cut = True
+
+    def take(self) -> str:
+        """What was printed since the last call."""
+        self.drain()
+        data = self._data[:HEAD] + (b"\n[...]\n" if self._cut else b"") + self._data[HEAD:]
+        self._data, self._cut = bytearray(), False
+        return data.decode(errors="replace")

@@ -13,9 +13,20 @@ import numpy as np
 import onnxruntime as ort
 
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
-from .containers import Map, flatten
 from .frames import Message
-from .tensors import ELEMENT_BY_NAME, ELEMENTS, FLOAT, FOUR_BITS, NOT_IN_NUMPY, STRING, Tensor, Tensors, byte_size
+from .tensors import (
+    ELEMENT_BY_NAME,
+    ELEMENTS,
+    FLOAT,
+    FOUR_BITS,
+    NOT_IN_NUMPY,
+    STRING,
+    Map,
+    Tensor,
+    Tensors,
+    byte_size,
+    flatten,
+)
 
 _PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu"}
 _DEVICES = {CUDA: "cuda", TENSORRT: "cuda", WEBGPU: "webgpu"}

@@ -10,12 +10,10 @@ import os
 import re
 from typing import Callable, Iterable, Mapping
 
-from . import launchers, procfs, programs
-from .shell_builtins import BUILTINS, DECLARATIONS, READ_ONLY, read_only_output
-from .shell_conditions import evaluate, matches, negated
-from .shell_state import UNKNOWN, Invocation, State, merged
+from . import application, procfs, programs
+from .shell_builtins import BUILTINS, DECLARATIONS, READ_ONLY, evaluate, matches, negated, read_only_output
+from .shell_state import UNKNOWN, Expander, Invocation, State, merged
 from .shell_syntax import BadSyntax, Node, Word, literal, parse
-from .shell_words import Expander
 
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
@@ -54,11 +52,11 @@ class Shell:
         if not words:
             return [state.ended()]
         name, program = os.path.basename(words[0]), state.which(words[0])
-        if name in launchers.CONDAS and "hook" in words:
+        if name in application.CONDAS and "hook" in words:
             return [state.ended(True, "conda activate base" if name == "conda" else "")]
         if name in READ_ONLY and self._substitutions:
             return [read_only_output(words, state)]
-        if launched := launchers.unwrap(words, state):
+        if launched := application.unwrap(words, state):
             ends = self.execute(*launched, replaces)
         elif name in SHELLS:
             ends = self._new_shell(words, state)
@@ -258,10 +256,10 @@ class Shell:
 
     def _command(self, words: list[str], state: State) -> list[State]:
         name, rest = words[0], words[1:]
-        if os.path.basename(name) in launchers.CONDAS and rest[:1] == ["activate"]:
-            state, scripts = launchers.activate_conda(words, state)
+        if os.path.basename(name) in application.CONDAS and rest[:1] == ["activate"]:
+            state, scripts = application.activate_conda(words, state)
             return [end.ended() for end in self._source_each(scripts, state)]
-        if name in launchers.CONDAS:
+        if name in application.CONDAS:
             return self.execute(words, state)
         if name in state.functions:
             return self._call(state.functions[name], rest, state)

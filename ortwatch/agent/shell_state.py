@@ -1,11 +1,16 @@
-"""The state of a shell on one of the paths that a script may take."""
+"""Hold a shell's state on one path through a script, and expand words in it."""
 
 from __future__ import annotations
 
+import glob
 import os
-from typing import Iterable, Mapping, NamedTuple
+import re
+from fnmatch import fnmatchcase
+from typing import Callable, Iterable, Mapping, NamedTuple
 
-from .shell_syntax import Node
+from .shell_syntax import Node, Part, Word
+
+# The state of a shell on one of the paths that a script may take.
 
 UNKNOWN = "\0"
 """Stands in a value for text that only running the script would give. No real value can hold this character."""
@@ -128,3 +133,123 @@ def _joined(states: list[State]) -> State:
         foreground=union([invocation for state in states for invocation in state.foreground]),
         background=union([invocation for state in states for invocation in state.background]),
     )
+
+
+# Expand a shell's words: parameters, command substitutions, field splitting and file name patterns.
+
+_BETWEEN_ITEMS = "\x1e"
+
+
+class Expander:
+    """Expands the words of one command. `state` follows what they change, as `${NAME:=default}` does."""
+
+    def __init__(self, state: State, substitute: Callable[[Node, State], tuple[str, bool | None]]) -> None:
+        self.state, self._substitute = state, substitute
+        self.succeeded: bool | None = True
+        """Whether the last command substitution succeeded."""
+
+    def text(self, word: Word) -> str:
+        """Expand a word that is not split, such as the value of an assignment."""
+        return "".join(text for text, _ in self._pieces(word)).replace(_BETWEEN_ITEMS, " ")
+
+    def pattern(self, word: Word) -> str:
+        return "".join(glob.escape(text) if kind == "quoted" else text for text, kind in self._pieces(word))
+
+    def fields(self, word: Word) -> list[str]:
+        separators = self.state.variables.get("IFS", " \t\n")
+        fields: list[list[tuple[str, bool]]] = [[]]
+        for text, kind in self._pieces(word):
+            splitting = _BETWEEN_ITEMS + (separators if kind == "expanded" else "")
+            for index, piece in enumerate(re.split(f"[{re.escape(splitting)}]", text)):
+                fields += [[]] if index else []
+                fields[-1] += [(piece, kind == "quoted")] if piece or kind == "quoted" else []
+        return [name for field in fields if field for name in self._matching_files(field)]
+
+    def _matching_files(self, field: list[tuple[str, bool]]) -> list[str]:
+        text = "".join(piece for piece, _ in field)
+        if UNKNOWN in text or not any(re.search(r"[*?]|\[.+\]", piece) for piece, quoted in field if not quoted):
+            return [text]
+        folder = "" if text.startswith("/") else os.path.join(self.state.folder, "")
+        if UNKNOWN in folder:
+            return [UNKNOWN]
+        pattern = "".join(glob.escape(piece) if quoted else piece for piece, quoted in [(folder, True), *field])
+        return [path[len(folder) :] for path in sorted(glob.glob(pattern))] or [text]
+
+    def _pieces(self, word: Word) -> list[tuple[str, str]]:
+        """Return each piece's text, and whether it was `quoted`, `expanded` or `plain`."""
+        pieces = []
+        for index, part in enumerate(word):
+            if part.kind == "text" and not part.quoted:
+                tilde = r"(?:^|(?<=[=:]))~(?=[/:]|$)" if index == 0 else r"(?<=:)~(?=[/:]|$)"
+                pieces.append((re.sub(tilde, lambda _: self.state.variables.get("HOME", "~"), part.text), "plain"))
+            elif part.kind == "parameter":
+                pieces += self._parameter(part)
+            elif part.body:
+                printed, self.succeeded = self._substitute(part.body, self.state)
+                pieces.append((printed.rstrip("\n"), "quoted" if part.quoted else "expanded"))
+            else:
+                pieces.append((part.text if part.kind == "text" else UNKNOWN, "quoted"))
+        return pieces
+
+    def _parameter(self, part: Part) -> list[tuple[str, str]]:
+        value, operator, operand = self._value(part.text, part.subscript), part.operator, sum(part.words, ())
+        kind = "quoted" if part.quoted else "expanded"
+        missing = value is None or (operator.startswith(":") and not value)
+        if operator.endswith(("-", "=", "+")) and value != UNKNOWN:
+            if operator.endswith("=") and missing:
+                value = self.text(operand)
+                self.state = self.state.assign({part.text: value})
+            elif missing != operator.endswith("+"):
+                pieces = [(text, kind if how == "plain" else how) for text, how in self._pieces(operand)]
+                return pieces or [("", kind)]
+            elif operator.endswith("+"):
+                value = ""
+        elif operator.endswith("?"):
+            value = UNKNOWN if missing else value  # A deployment has to supply it.
+        elif operator == ":" and part.text == "@" and self.text(operand).isdigit():
+            value = _BETWEEN_ITEMS.join(self.state.arguments[int(self.text(operand)) :]) or None
+        elif operator and value:
+            # Quotes around the whole expansion don't make its pattern literal.
+            pattern = self.pattern(tuple(piece._replace(quoted=piece.quoted and not part.quoted) for piece in operand))
+            value = _edited(value, operator, pattern)
+        return [] if value is None and "@" in (part.text, part.subscript) else [(value or "", kind)]
+
+    def _value(self, name: str, subscript: str) -> str | None:
+        state = self.state
+        if len(name) > 1 and name[0] in "#!":
+            value = self._value(name[1:], subscript) or ""
+            if UNKNOWN in value:
+                return UNKNOWN
+            if name[0] == "!":
+                return state.variables.get(value)
+            return str(len(state.arrays.get(name[1:], ()) if subscript in ("@", "*") else value))
+        if name in ("@", "*") or name.isdigit():
+            return _items(state.arguments if name.isdigit() else state.arguments[1:], name)
+        if name in state.arrays:
+            return _items(state.arrays[name], subscript or "0")
+        status = {True: "0", False: "1", None: UNKNOWN}[state.succeeded]
+        special = {"#": str(len(state.arguments) - 1), "?": status, "$": UNKNOWN, "!": UNKNOWN, "-": "h"}
+        return special.get(name, state.variables.get(name))
+
+
+def _items(items: tuple[str, ...], subscript: str) -> str | None:
+    if subscript.isdigit():
+        return items[int(subscript)] if int(subscript) < len(items) else None
+    if subscript not in ("@", "*"):
+        return UNKNOWN
+    return (_BETWEEN_ITEMS if subscript == "@" else " ").join(items) if items else None
+
+
+def _edited(value: str, operator: str, operand: str) -> str:
+    """Apply an operator such as the one in `${0%/*}`."""
+    if UNKNOWN in value + operand:
+        return UNKNOWN
+    if operator[0] in "#%":
+        cuts = range(len(value) + 1) if operator in ("#", "%%") else range(len(value), -1, -1)
+        halves = ((value[:cut], value[cut:]) if operator[0] == "#" else (value[cut:], value[:cut]) for cut in cuts)
+        return next((kept for removed, kept in halves if fnmatchcase(removed, operand)), value)
+    if operator == ":" and (span := re.fullmatch(r"(\d+)(?::(\d+))?", operand)):
+        return value[int(span[1]) :][: int(span[2]) if span[2] else None]
+    if operator[0] == "/" and (texts := re.fullmatch(r"([^/*?[#%]+)(?:/([^/]*))?", operand)):
+        return value.replace(texts[1], texts[2] or "", -1 if operator == "//" else 1)
+    return {",,": value.lower(), "^^": value.upper()}.get(operator, UNKNOWN)

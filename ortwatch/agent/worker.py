@@ -18,7 +18,7 @@ from . import libraries, machine, memory, nvidia, procfs, profile, tensors
 from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
 from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
 from .graph import read_graph
-from .loaded_files import loaded_files
+from .libraries import loaded_files
 
 _PR_SET_PDEATHSIG = 1
 

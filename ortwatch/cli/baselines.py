@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
-from ortwatch.cli.selection import named_run
-from ortwatch.records.harmless import is_secret_name
-from ortwatch.records.hiding import hidden, hidden_output
-from ortwatch.records.known_secrets import learn_variables
+from ortwatch.cli.options import named_run
+from ortwatch.secrets.forms import is_secret_name
+from ortwatch.secrets.hiding import hidden, hidden_output
+from ortwatch.secrets.known import learn_variables
 
 if TYPE_CHECKING:
     from ortwatch.db.database import Database

@@ -9,12 +9,25 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
-from ortwatch.cli.completion import complete_path
 from ortwatch.cli.interrupts import EXIT_CODE, interrupts
+from ortwatch.records.case import PROVIDERS
 from ortwatch.records.finding import Finding, OrtwatchError
-from ortwatch.records.hiding import hidden, hidden_error
-from ortwatch.records.secrets import redact
+from ortwatch.secrets.forms import redact
+from ortwatch.secrets.hiding import hidden, hidden_error
+
+# What a shell offers for the values that click can't work out from their types.
+
+
+def complete_provider(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    return [name for name in PROVIDERS if name.startswith(typed.lower())]
+
+
+def complete_path(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    """For a value that is often a path, and so has no type that says so. The shell lists the files."""
+    return [CompletionItem(typed, type="file")]
+
 
 db_option = click.option(
     "--db",

@@ -5,11 +5,10 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.completion import complete_provider
+from ortwatch.cli.command import Command, complete_provider, json_option, print_json
 from ortwatch.cli.options import take_target_options, target_option, target_options
-from ortwatch.records.hiding import hidden
 from ortwatch.records.suite import Preload
+from ortwatch.secrets.hiding import hidden
 
 
 @click.command(cls=Command)
@@ -30,11 +29,11 @@ def doctor(
     """Examine a target's way to its GPU, link by link, and say how to mend it."""
     from rich.console import Console
 
-    from ortwatch.report.doctor import diagnosis_markdown, show_diagnosis
+    from ortwatch.doctor.examination import examine_target
+    from ortwatch.doctor.report import diagnosis_markdown, show_diagnosis
+    from ortwatch.report.console import showing_progress
     from ortwatch.report.document import diagnosis_document
-    from ortwatch.report.progress import showing_progress
     from ortwatch.targets.kinds import parse_target
-    from ortwatch.tasks.examine_target import examine_target
 
     parsed = parse_target(target, take_target_options(fields))
     with showing_progress() as progress:
@@ -55,8 +54,8 @@ def explain(log: BinaryIO, as_json: bool) -> None:
     """Name the failures in a log, likeliest first. It exits 1 if it finds an error."""
     from rich.console import Console
 
-    from ortwatch.data.logs import read_log
     from ortwatch.data.signatures import load_signatures
+    from ortwatch.data.text_files import read_log
     from ortwatch.report.console import show_findings
     from ortwatch.report.document import findings_document
     from ortwatch.verdicts import logs

@@ -3,10 +3,10 @@
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
-from ortwatch.cli.selection import named_run, selection_options
-from ortwatch.records.hiding import hidden
+from ortwatch.cli.options import named_run, selection_options
 from ortwatch.records.metric import METRICS
-from ortwatch.records.selection import EVERYTHING, Selection
+from ortwatch.records.request import EVERYTHING, Selection
+from ortwatch.secrets.hiding import hidden
 
 
 @click.command(cls=Command)
@@ -71,8 +71,8 @@ def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> N
     from rich.console import Console
 
     from ortwatch.db.database import Database, NoHistory
-    from ortwatch.db.trends import read_trends
-    from ortwatch.report.trends import show_trends, trends_document
+    from ortwatch.trends.queries import read_trends
+    from ortwatch.trends.report import show_trends, trends_document
 
     try:
         trends = hidden(read_trends(Database(db, create=False), selection, METRICS[metric].field))
@@ -101,7 +101,7 @@ def compare(a: str, b: str, db: str | None, as_json: bool) -> None:
     from ortwatch.db.queries import runs_of_build
     from ortwatch.report.document import difference_document
     from ortwatch.report.terminal import show_difference
-    from ortwatch.verdicts.difference import difference
+    from ortwatch.verdicts.builds import difference
 
     database = Database(db, create=False)
     before = named_run(database, a)

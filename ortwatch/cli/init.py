@@ -17,10 +17,10 @@ from ortwatch.records.finding import InputError, MeasureError
 def init(target: str, as_json: bool, **fields: Any) -> None:
     """Write a suite for the models in this folder, and Prefect's files to run it. It overwrites nothing."""
     from ortwatch.data import project
+    from ortwatch.doctor.examination import working_providers
+    from ortwatch.report.console import showing_progress
     from ortwatch.report.document import SCHEMA
-    from ortwatch.report.progress import showing_progress
     from ortwatch.targets.kinds import parse_target
-    from ortwatch.tasks.working_providers import working_providers
 
     parsed, texts = parse_target(target, take_target_options(fields)), {}
     refuse_stored_secrets(target, [])

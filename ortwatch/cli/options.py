@@ -1,16 +1,19 @@
-"""The flags that the commands which start a target share: what to measure, where, and how to start it."""
+"""Define the flags that several commands share."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import fields
-from typing import Any, get_args
+from functools import wraps
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import click
 
-from ortwatch.cli.command import parse_batches
-from ortwatch.cli.completion import complete_path, complete_provider
+from ortwatch.cli.command import complete_path, complete_provider, parse_batches
 from ortwatch.records.finding import InputError
-from ortwatch.records.request import Pull, TargetOptions
-from ortwatch.records.secrets import flag_values, redact, redact_words
+from ortwatch.records.request import EVERYTHING, Pull, Selection, TargetOptions
+from ortwatch.secrets.forms import flag_values, redact, redact_words
+
+# The flags that the commands which start a target share: what to measure, where, and how to start it.
 
 _TARGET_HELP = (
     "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
@@ -88,7 +91,55 @@ def refuse_stored_secrets(target: str, words: Sequence[str]) -> None:
 
 
 def check_log_flag(targets: Iterable[str]) -> None:
-    from ortwatch.targets.trtexec import is_trtexec
+    from ortwatch.targets.container.trtexec import is_trtexec
 
     if not any(map(is_trtexec, targets)):
         raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
+
+
+# The filters that the commands on the history share.
+
+if TYPE_CHECKING:
+    from ortwatch.db.database import Database
+    from ortwatch.records.run import Run
+
+_FILTERS: dict[str, dict[str, Any]] = {
+    "model": {"multiple": True, "metavar": "M", "help": "A model's name, or part of one. Filters are repeatable."},
+    "provider": {"multiple": True, "metavar": "P", "shell_complete": complete_provider, "help": "Only this provider."},
+    "batch": {"multiple": True, "metavar": "1,8,32", "callback": parse_batches, "help": "Only these batch sizes."},
+    "hardware": {"multiple": True, "metavar": "TEXT", "help": "Part of a GPU's or CPU's name, such as T4."},
+    "track": {"multiple": True, "metavar": "NAME", "help": "Only this track."},
+    "host": {"multiple": True, "metavar": "NAME", "help": "Only runs made on this host."},
+    "build": {"multiple": True, "metavar": "B", "help": "A build's label, or the start of its id."},
+    "since": {"metavar": "30d|DATE", "help": "Only runs from then on."},
+    "until": {"metavar": "30d|DATE", "help": "Only runs up to then."},
+}
+
+
+def named_run(database: "Database", name: str, selection: Selection = EVERYTHING) -> "Run":
+    """Find a run as the user names it. A label that is typed with its secret finds the run that hid that secret."""
+    from ortwatch.db.queries import find_run
+
+    if redact(name) != name:
+        with suppress(InputError):
+            return find_run(database, name, selection)
+    return find_run(database, redact(name), selection)
+
+
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets them as one argument, `selection`."""
+
+    @wraps(command)
+    def with_selection(**arguments: Any) -> None:
+        from ortwatch.data.selection import Filters, make_selection
+
+        given = {name: arguments.pop(name) for name in _FILTERS}
+        for name in ("track", "build"):  # 0.1 stored a name as it was typed, and later releases store it redacted.
+            given[name] = tuple(dict.fromkeys([*given[name], *map(redact, given[name])]))
+        filters = cast(Filters, {name: value for name, value in given.items() if value != ()})
+        command(selection=make_selection(filters), **arguments)
+
+    decorated: Callable[..., None] = with_selection
+    for name, settings in reversed(_FILTERS.items()):
+        decorated = click.option(f"--{name}", **settings)(decorated)
+    return decorated

@@ -10,8 +10,8 @@ from ortwatch.cli.command import Command, json_option, print_json
 from ortwatch.cli.options import candidate_option, label_option, strict_option
 from ortwatch.cli.report import report_option
 from ortwatch.cli.run import finish
+from ortwatch.orchestration.rebuild import Rebuild
 from ortwatch.records.finding import OrtwatchError
-from ortwatch.records.rebuild import Rebuild
 
 
 @click.command(cls=Command)
@@ -39,16 +39,16 @@ def trigger(
 
     Name a registry's image as NAME@DIGEST, so that the very build that you pushed is measured, and only once.
     """
-    from ortwatch.flows.launch import connected
+    from ortwatch.orchestration.launch import connected
+    from ortwatch.orchestration.rebuild import identify
+    from ortwatch.report.console import showing_progress
     from ortwatch.report.document import SCHEMA
-    from ortwatch.report.progress import showing_progress
-    from ortwatch.targets.identify import identify
     from ortwatch.verdicts.runs import worst_first
 
     deadline = time.monotonic() + timeout
     rebuild, build = identify(Rebuild(image, label=label, candidate=candidate, strict=strict))
     with connected() as client:
-        from ortwatch.flows.announce import announce, wait_for
+        from ortwatch.orchestration.announce import announce, wait_for
 
         announced = announce(client, rebuild, None if again else build)
         names = ", ".join(each.name for each in announced.flow_runs)
@@ -71,7 +71,7 @@ def trigger(
 @click.option("--every", type=click.FloatRange(0.1), default=5, show_default=True, help="Seconds between looks.")
 def watch(every: float) -> None:
     """Announce each new image in this machine's engine that a deployment allows, once a build."""
-    from ortwatch.flows.launch import connected
+    from ortwatch.orchestration.launch import connected
     from ortwatch.report.wording import printable
 
     started, trouble = False, ""
@@ -79,7 +79,7 @@ def watch(every: float) -> None:
         while True:
             try:
                 with connected() as client:  # Anew each time, since `serve` may have been started again.
-                    from ortwatch.flows.watch import look_once
+                    from ortwatch.orchestration.announce import look_once
 
                     for line in look_once(client):
                         click.echo(printable(line))

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
-from ortwatch.cli.selection import selection_options
+from ortwatch.cli.options import selection_options
 from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
-from ortwatch.records.hiding import hidden
+from ortwatch.records.request import Selection
 from ortwatch.records.run import Run
-from ortwatch.records.selection import Selection
+from ortwatch.secrets.hiding import hidden
 
 if TYPE_CHECKING:
     from ortwatch.db.database import Database
@@ -46,8 +46,8 @@ report_option = click.option(
 def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_json: bool) -> None:
     """Write the history as one .html page that works offline, or each track's state as .md or JUnit .xml."""
     from ortwatch.db.database import Database
-    from ortwatch.db.latest import latest_runs
     from ortwatch.db.queries import require_a_run
+    from ortwatch.overview.queries import latest_runs
     from ortwatch.report.document import SCHEMA
 
     database = Database(db, create=False)
@@ -107,8 +107,8 @@ def _page_of(runs: Sequence[Run], db: str | None) -> str:
 
 
 def _page(database: "Database", selection: Selection, opens_on: int | None) -> str:
-    from ortwatch.db.overview import read_overview
-    from ortwatch.report.page import overview_html
+    from ortwatch.overview.page import overview_html
+    from ortwatch.overview.queries import read_overview
 
     return overview_html(hidden(read_overview(database, selection)), opens_on)
 

@@ -19,9 +19,9 @@ from ortwatch.cli.options import (
     target_options,
 )
 from ortwatch.cli.report import report_option, write_reports
-from ortwatch.records.hiding import hidden
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
+from ortwatch.secrets.hiding import hidden
 
 
 @click.command(cls=CommandWithFlags)
@@ -42,7 +42,7 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
     With no argument it runs the models in data/models/, or else the built-in suite `demo`. The built-in `ztf` fetches
     six real models. Flags after -- go to the trtexec of a trtexec: target.
     """
-    from ortwatch.report.progress import showing_progress
+    from ortwatch.report.console import showing_progress
 
     options = take_target_options(fields)
     request = Request(**fields, options=options)
@@ -50,19 +50,19 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
         check_log_flag([request.target])
     with showing_progress() as progress:
         if direct:
-            from ortwatch.flows.chain import run_chain
+            from ortwatch.flows.pipeline import run_chain
 
             finished = run_chain(request, progress=progress)
         else:
             from ortwatch.data.model_files import read_models
-            from ortwatch.flows.launch import run_with_prefect
+            from ortwatch.orchestration.launch import run_with_prefect
 
             read_models(request, skipping=True)  # A mistyped path shouldn't have to wait for a server.
             finished = run_with_prefect(request, progress)
     if log:
         from rich.console import Console
 
-        from ortwatch.report.trtexec import show_logs
+        from ortwatch.runners.trtexec.log import show_logs
 
         show_logs(Console(stderr=as_json), finished)
     finish(finished, reports, request.db, as_json)
@@ -74,7 +74,7 @@ def finish(finished: Run, reports: tuple[Path, ...], db: str | None, as_json: bo
 
     from ortwatch.report.document import run_document
     from ortwatch.report.terminal import show_run
-    from ortwatch.report.trtexec import show_outcome
+    from ortwatch.runners.trtexec.log import show_outcome
 
     finished = hidden(finished)
     if as_json:

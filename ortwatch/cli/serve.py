@@ -10,7 +10,7 @@ import click
 from ortwatch.cli.command import CommandWithFlags, db_option
 from ortwatch.cli.options import refuse_stored_secrets, suite_options, take_target_options, target_options
 from ortwatch.records.request import Request
-from ortwatch.records.secrets import redact
+from ortwatch.secrets.forms import redact
 
 
 @click.command(cls=CommandWithFlags)
@@ -30,9 +30,9 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
     """
     from ortwatch.data.project import local_time_zone
     from ortwatch.db.database import Database
-    from ortwatch.flows.lasting_server import ending_with, lasting_server, password_file
-    from ortwatch.flows.launch import connected, server_is_configured
-    from ortwatch.targets.allow_list import AllowList
+    from ortwatch.orchestration.launch import connected, server_is_configured
+    from ortwatch.orchestration.rebuild import AllowList
+    from ortwatch.orchestration.server import ending_with, lasting_server, password_file
 
     options = take_target_options(fields)
     parameters = {**_parameters(Request(**fields, options=options)), "allow": list(allow)}
@@ -46,7 +46,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
             own.wait_until_ready()
             stack.enter_context(ending_with(own))
         client = stack.enter_context(connected(quietly=False))
-        from ortwatch.flows.serve import deployments, serve_deployments
+        from ortwatch.orchestration.serve import deployments, serve_deployments
 
         lines = [
             f"Prefect:    {redact(str(client.api_url)).removesuffix('api/')}",
@@ -63,8 +63,8 @@ def _parameters(request: Request) -> dict[str, Any]:
     """Checked now, and not at three in the morning."""
     from ortwatch.data.model_files import read_models
     from ortwatch.data.suites import default_suite
-    from ortwatch.flows.call import parameters_of
-    from ortwatch.tasks.request_targets import refuse_what_trtexec_ignores, targets_of
+    from ortwatch.orchestration.launch import parameters_of
+    from ortwatch.targets.kinds import refuse_what_trtexec_ignores, targets_of
 
     read_models(request)
     targets_of(request)

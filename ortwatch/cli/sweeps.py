@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from ortwatch.cli.command import CommandWithFlags, db_option, json_option, print_json
-from ortwatch.cli.completion import complete_path
+from ortwatch.cli.command import CommandWithFlags, complete_path, db_option, json_option, print_json
 from ortwatch.cli.options import (
     case_options,
     check_log_flag,
@@ -20,15 +19,15 @@ from ortwatch.cli.options import (
 )
 from ortwatch.cli.report import report_option, write_reports
 from ortwatch.records.finding import InputError
-from ortwatch.records.hiding import hidden
 from ortwatch.records.request import Request
 from ortwatch.records.run import EXIT_CODES, Run, Verdict
-from ortwatch.records.sweep import Bisection, Matrix, Sweep
+from ortwatch.secrets.hiding import hidden
+from ortwatch.sweeps.records import Bisection, Matrix, Sweep
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from ortwatch.flows.members import Steps
+    from ortwatch.flows.pipeline import Steps
 
 T = TypeVar("T", Matrix, Bisection)
 _TARGET_HELP = "A target, as for `run`; repeatable. pip:onnxruntime==1.16..1.22 is each release from one to the other."
@@ -61,8 +60,8 @@ def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
     sweep = _sweep(fields, log)
     if not sweep.targets and sweep.axes is None:
         raise InputError("bad-flag", "A matrix needs targets.", "Repeat --target, or name a file with --axes.")
-    from ortwatch.flows.matrix import run_matrix
-    from ortwatch.report.matrix import closing_line, matrix_document, show_matrix
+    from ortwatch.sweeps.matrix import run_matrix
+    from ortwatch.sweeps.matrix_report import closing_line, matrix_document, show_matrix
 
     outcome = hidden(_run(sweep, run_matrix, None if direct else "check_matrix", Matrix))
     _show(outcome, matrix_document if as_json else None, show_matrix, log)
@@ -76,8 +75,8 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
 
     Give the targets in order, from a good one to a bad one. It exits 1 if it finds one, and 0 if the last is good.
     """
-    from ortwatch.flows.bisect import run_bisect
-    from ortwatch.report.bisect import bisection_document, closing_line, show_bisection
+    from ortwatch.sweeps.bisect import run_bisect
+    from ortwatch.sweeps.bisect_report import bisection_document, closing_line, show_bisection
 
     sweep = _sweep(fields, log)
     outcome = hidden(_run(sweep, run_bisect, None if direct else "find_first_bad", Bisection))
@@ -97,15 +96,14 @@ def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
 
 def _run(sweep: Sweep, work: Callable[[Sweep, "Steps"], T], flow: str | None, gives: type[T]) -> T:
     from ortwatch.data.model_files import read_models
-    from ortwatch.flows.members import Steps
-    from ortwatch.report.progress import showing_progress
+    from ortwatch.flows.pipeline import Steps
+    from ortwatch.report.console import showing_progress
 
     read_models(sweep.each)  # A mistyped path shouldn't have to wait for an index or a server.
     with showing_progress() as progress:
         if flow is None:
             return work(sweep, Steps(progress))
-        from ortwatch.flows.call import Call
-        from ortwatch.flows.launch import call_flow
+        from ortwatch.orchestration.launch import Call, call_flow
         from ortwatch.tasks.check_input import check_bisection, check_sweep
 
         check = check_bisection if gives is Bisection else check_sweep
@@ -117,7 +115,7 @@ def _show(
 ) -> None:
     from rich.console import Console
 
-    from ortwatch.report.trtexec import show_logs
+    from ortwatch.runners.trtexec.log import show_logs
 
     for run in outcome.runs if log else ():
         show_logs(Console(stderr=document is not None), run)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
-from ortwatch.cli.selection import selection_options
+from ortwatch.cli.options import selection_options
 from ortwatch.records.finding import InputError
-from ortwatch.records.hiding import hidden
-from ortwatch.records.secrets import redact
+from ortwatch.secrets.forms import redact
+from ortwatch.secrets.hiding import hidden
 
 if TYPE_CHECKING:
-    from ortwatch.records.selection import Selection
-    from ortwatch.records.transfer import Imported
+    from ortwatch.records.request import Selection
+    from ortwatch.transfer.records import Imported
 
 
 def _out(ctx: click.Context, param: click.Parameter, path: Path) -> Path:
@@ -38,14 +38,14 @@ def _out(ctx: click.Context, param: click.Parameter, path: Path) -> Path:
 @json_option
 def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> None:
     """Write the history, or a part of it, to a file."""
-    from ortwatch.data.export_lines import write_lines
-    from ortwatch.data.export_table import write_table
     from ortwatch.data.text_files import replacing
     from ortwatch.db.database import Database
-    from ortwatch.db.exports import Export
     from ortwatch.db.queries import require_a_run
     from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted, printable
+    from ortwatch.transfer.export_lines import write_lines
+    from ortwatch.transfer.export_table import write_table
+    from ortwatch.transfer.exports import Export
 
     database = Database(db, create=False)
     if out.exists() and Path(database.name).exists() and out.samefile(database.name):
@@ -75,9 +75,9 @@ def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> Non
     """
     from rich.console import Console
 
-    from ortwatch.db.location import name_of, url_of
-    from ortwatch.records.transfer import Refused
-    from ortwatch.report.transfer import imported_document, show_imported
+    from ortwatch.db.database import name_of, url_of
+    from ortwatch.transfer.imports import imported_document, show_imported
+    from ortwatch.transfer.records import Refused
 
     try:
         imported = hidden(_import(file, track and redact(track), db))
@@ -92,14 +92,13 @@ def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> Non
 
 def _import(file: Path, track: str | None, db: str | None) -> "Imported":
     """A file is opened before the history, so that a wrong one starts no history."""
-    from ortwatch.data.export_lines import looks_like_json, read_lines
-    from ortwatch.data.export_table import is_export, read_table
-    from ortwatch.data.older_table import read_older
-    from ortwatch.data.sheet import Sheet
     from ortwatch.db.database import Database
-    from ortwatch.db.imports import import_entries
-    from ortwatch.db.older_imports import import_older
-    from ortwatch.records.transfer import Refused
+    from ortwatch.transfer.export_lines import looks_like_json, read_lines
+    from ortwatch.transfer.export_table import is_export, read_table
+    from ortwatch.transfer.imports import import_entries
+    from ortwatch.transfer.older import import_older, read_older
+    from ortwatch.transfer.records import Refused
+    from ortwatch.transfer.sheet import Sheet
 
     if not file.is_file():
         raise Refused(None, "it is a pipe or a device, which can be read only once", "Save it as a file first.")

@@ -9,16 +9,16 @@ from ortwatch.compare.earlier_builds import find_earlier
 from ortwatch.compare.from_history import compare_from_history
 from ortwatch.compare.setup import Setup
 from ortwatch.data.suites import models_inside
-from ortwatch.measure.job import Job
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
 from ortwatch.records.measurement import Measurement
-from ortwatch.targets.connection import Unreachable
-from ortwatch.targets.probe import Probed, with_loaded_libraries
+from ortwatch.runners.job import Job
 from ortwatch.targets.target import Target
+from ortwatch.targets.transport.connection import Unreachable
+from ortwatch.targets.transport.probe import Probed, with_loaded_libraries
 from ortwatch.verdicts.builds import Side, is_same_build
 from ortwatch.verdicts.providers import lost_gpu
-from ortwatch.verdicts.references import baseline_for, computes_alike
+from ortwatch.verdicts.regressions import baseline_for, computes_alike
 
 STARTS = 3
 """How often a reference is started, when it keeps getting lost."""

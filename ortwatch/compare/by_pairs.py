@@ -4,24 +4,21 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ortwatch.compare.confirm import confirm_growth, with_best_times
-from ortwatch.compare.setup import Setup
-from ortwatch.measure.cases import failed
-from ortwatch.measure.job import Job
-from ortwatch.measure.outputs import compare_values
-from ortwatch.measure.pairs import time_pairs
-from ortwatch.measure.profiles import slower_operators
-from ortwatch.measure.rounds import Rounds
+from ortwatch.compare.rounds import Rounds, slower_operators, time_pairs
+from ortwatch.compare.setup import Setup, confirm_growth, with_best_times
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Growth
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import Finding, MeasureError, TargetError
 from ortwatch.records.measurement import Failure, Measurement
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
-from ortwatch.targets.agent import ChildFailed
-from ortwatch.targets.probe import Probed, with_loaded_libraries
+from ortwatch.runners.job import Job
+from ortwatch.runners.onnxruntime.cases import failed
+from ortwatch.runners.onnxruntime.outputs import compare_values
+from ortwatch.targets.transport.agent import ChildFailed
+from ortwatch.targets.transport.probe import Probed, with_loaded_libraries
 from ortwatch.verdicts.builds import is_same_build
-from ortwatch.verdicts.references import has_new_file
+from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown
 from ortwatch.verdicts.sketch import compare_sketches
 from ortwatch.verdicts.speed import EMULATED

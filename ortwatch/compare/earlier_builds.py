@@ -16,7 +16,7 @@ from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
 from ortwatch.records.home import home
 from ortwatch.records.request import TargetOptions
-from ortwatch.targets.baseline_tags import keep_images
+from ortwatch.targets.container.stored_image import keep_images
 from ortwatch.targets.kinds import engine_of, parse_target
 from ortwatch.targets.target import Target
 

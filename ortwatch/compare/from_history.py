@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ortwatch.compare.confirm import confirm_growth, with_best_times
-from ortwatch.compare.setup import Measure
-from ortwatch.measure.job import Job
+from ortwatch.compare.setup import Measure, confirm_growth, with_best_times
 from ortwatch.records.baseline import Baseline, Comparison, Estimate
 from ortwatch.records.measurement import Measurement
-from ortwatch.records.progress import Progress
+from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
 from ortwatch.records.suite import SpeedSettings
+from ortwatch.runners.job import Job
 from ortwatch.verdicts.builds import Side, is_same_build
-from ortwatch.verdicts.references import has_new_file
+from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown, judge_series
 from ortwatch.verdicts.speed import EMULATED, threshold_for
 

@@ -1,20 +1,46 @@
 """Find the track that a run continues, and the model files that have left it."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import func, select
 
 from ortwatch.compare.earlier_builds import place_of
+from ortwatch.db.baselines import baseline_runs, excluded_runs
 from ortwatch.db.database import Database
-from ortwatch.db.tracks import continued_track, earlier_suites
+from ortwatch.db.schema import runs
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import TargetOptions
-from ortwatch.records.secrets import redact
 from ortwatch.records.suite import JOINED_BY, Model
-from ortwatch.targets import words
+from ortwatch.secrets.forms import redact
 from ortwatch.targets.kinds import parse_target
-from ortwatch.targets.target import Target
+from ortwatch.targets.target import Target, split_words
+
+# Read what a track's earlier runs say about its name and its models.
+
+
+def continued_track(database: Database, track: str, is_alias: Callable[[str, str | None], bool]) -> str:
+    """Return the track that has the baselines: this one, or else the oldest that is another spelling of it.
+
+    `is_alias` takes a track's name and the place of one of its environments.
+    """
+    known = select(runs.c.track, runs.c.place).group_by(runs.c.track, runs.c.place).order_by(func.min(runs.c.number))
+    with database.reading() as connection:
+        aliases = [name for name, place in connection.execute(known) if name != track and is_alias(name, place)]
+        candidates = dict.fromkeys([track, *aliases]) if aliases else {}
+        return next((name for name in candidates if any(baseline_runs(connection, name))), track)
+
+
+def earlier_suites(database: Database, track: str) -> list[tuple[str, dict[str, Any]]]:
+    """Return each suite name that the track has run, with the settings of its last pass."""
+    counted = runs.c.track == track, runs.c.purpose == "tracked", runs.c.number.not_in(excluded_runs())
+    latest = select(func.max(runs.c.number)).where(*counted, runs.c.verdict == "pass").group_by(runs.c.suite)
+    with database.reading() as connection:
+        return list(connection.execute(select(runs.c.suite, runs.c.settings).where(runs.c.number.in_(latest))).tuples())
+
 
 _BY_PATH = ("python:", "venv:", "lib:")
 
@@ -35,7 +61,7 @@ def _location(track: str) -> object:
     """Return what a track that is named after paths leads to, from the current folder."""
     with suppress(InputError):
         if track.startswith("pip:"):
-            return [os.path.realpath(word) if os.path.exists(word) else word for word in words.split(track[4:])]
+            return [os.path.realpath(word) if os.path.exists(word) else word for word in split_words(track[4:])]
         if track.startswith(_BY_PATH):
             path = (parse_target(track, TargetOptions()).restart_as or "").partition(":")[2]
             # A virtual environment's Python is a link to another, so its folder tells it apart.

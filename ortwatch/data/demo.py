@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ortwatch.data.ztf import ACAI, BTSBOT, TensorNames
+from ortwatch.data.builtin import ACAI, BTSBOT, TensorNames
 
 # Raise this when the models change, or caches keep the old ones.
 REVISION = 1

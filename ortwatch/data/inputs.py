@@ -1,30 +1,114 @@
 """Fits a suite's inputs and expected outputs to a model's signature, or says why they don't fit."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ortwatch.agent.tensors import ELEMENTS, FOUR_BITS, NOT_IN_NUMPY, STRING
-from ortwatch.data import shapes
 from ortwatch.data.arrays import (
     MAX_BYTES,
     Array,
     dtype_of,
     element_of,
     is_readable,
+    is_tensor,
     read_array,
+    read_tensor_proto,
     type_name,
     with_lost_type,
 )
-from ortwatch.data.columns import Column, Made, Stored
-from ortwatch.data.feeds import Feeds, SampleSet
-from ortwatch.data.spelling import suggest
-from ortwatch.data.toml_file import where_set
-from ortwatch.data.zoo import Files, zoo_sets
+from ortwatch.data.feeds import Column, Feeds, Made, SampleSet, Stored
+from ortwatch.data.toml_file import suggest, where_set
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import ModelFile, Value
 from ortwatch.records.suite import Model, Source
+
+# Decides which of a model's dimensions is the batch, and how large the other free ones are.
+
+_BATCH_NAME = re.compile(r"batch|^[nb]$|^bs$", re.IGNORECASE)
+# The first pattern that matches a dimension's name gives its size.
+_DEFAULT_SIZES = [("seq|len|token", 128), ("height|width|^[hw]$", 224), ("channel|^c$", 3), ("", 32)]
+
+
+def batch_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> dict[str, int]:
+    """The axis of each input that carries a free batch. It is empty when the model's batch is fixed."""
+    square = {dim for value in inputs for dim in value.shape or () if dim and (value.shape or ()).count(dim) > 1}
+    free = {
+        value.name: [
+            (axis, dim)
+            for axis, dim in enumerate(value.shape or ())
+            if isinstance(dim, str) and dim_name(value, axis) not in dims and dim not in square
+        ]
+        for value in inputs
+    }
+    named = {name: axis for name, axes in free.items() for axis, dim in reversed(axes) if _BATCH_NAME.search(dim)}
+    inner = {dim for axes in free.values() for axis, dim in axes if axis and dim}
+    leading = {name: 0 for name, axes in free.items() if axes and axes[0][0] == 0 and axes[0][1] not in inner}
+    return leading | named
+
+
+def fixed_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> tuple[int, dict[str, int]]:
+    """For a model with no free batch: its batch, and the inputs that start with it. A vector has no batch."""
+    sizes = {
+        value.name: first if isinstance(first := value.shape[0], int) else dims.get(dim_name(value, 0), 0)
+        for value in inputs
+        if value.shape and len(value.shape) > 1
+    }
+    batch = next(iter(sizes.values()), 1) or 1
+    return batch, {name: 0 for name, size in sizes.items() if size == batch}
+
+
+def output_axis(output: Value) -> int:
+    named = (axis for axis, dim in enumerate(output.shape or ()) if isinstance(dim, str) and _BATCH_NAME.search(dim))
+    return next(named, 0)
+
+
+def dim_name(value: Value, axis: int) -> str:
+    """How `dims` names a free dimension. One that the model leaves unnamed is `INPUT[AXIS]`."""
+    return str((value.shape or ())[axis]) or f"{value.name}[{axis}]"
+
+
+def free_dims(inputs: Sequence[Value]) -> list[str]:
+    return [
+        dim_name(value, axis) for value in inputs for axis, dim in enumerate(value.shape or ()) if isinstance(dim, str)
+    ]
+
+
+def default_size(dim: str) -> int:
+    return next(size for pattern, size in _DEFAULT_SIZES if re.search(pattern, dim, re.IGNORECASE))
+
+
+# The ONNX model zoo's layout: `test_data_set_*/input_*.pb` and `output_*.pb` beside a model.
+
+Files = dict[str, tuple[Path, Array]]
+
+
+def zoo_sets(model: Path, file: ModelFile) -> Iterator[tuple[Files, Files, str]]:
+    """Each set's inputs and expected outputs, by the model's names for them, and its own name."""
+    for folder in _numbered(path for path in model.parent.glob("test_data_set_*") if path.is_dir()):
+        inputs = _read(folder, "input", file.inputs)
+        if missing := [value.name for value in file.inputs if value.name not in inputs]:
+            message = f"{folder} has no file for the input {missing[0]!r} of {model}."
+            raise InputError("input-name-mismatch", message, "Give it one input_N.pb for each input, in order.")
+        yield inputs, _read(folder, "output", file.outputs), folder.name
+
+
+def _read(folder: Path, role: str, values: Sequence[Value]) -> Files:
+    paths = _numbered(folder.glob(f"{role}_*.pb"))
+    if len(paths) > len(values):
+        message = f"{folder} has {len(paths)} {role} files, and the model has {len(values)} {role}s."
+        raise InputError("input-name-mismatch", message, "Keep each model's test data in a folder of its own.")
+    by_position = {value.name: path for value, path in zip(values, paths, strict=False) if is_tensor(value)}
+    tensors = {name: (path, *read_tensor_proto(path)) for name, path in by_position.items()}
+    own_names = {own for _, own, _ in tensors.values()}
+    named = len(own_names) == len(tensors) and own_names <= {value.name for value in values if is_tensor(value)}
+    return {own if named else name: (path, array) for name, (path, own, array) in tensors.items()}
+
+
+def _numbered(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
 
 
 def fit_inputs(model: Model, file: ModelFile) -> Feeds:
@@ -95,19 +179,19 @@ def _read_files(sources: dict[str, Source]) -> Files:
 class _Fitter:
     def __init__(self, model: Model, file: ModelFile) -> None:
         self._model, self._file = model, file
-        self._axes = shapes.batch_axes(file.inputs, model.dims)
+        self._axes = batch_axes(file.inputs, model.dims)
         self.batches = model.batches
         self.guessed: dict[str, int] = {}
         self._fixed = not self._axes
         if self._fixed:
-            batch, self._axes = shapes.fixed_axes(file.inputs, model.dims)
+            batch, self._axes = fixed_axes(file.inputs, model.dims)
             self.batches = (batch,)
 
     def is_row_wise(self, inputs: Files, expected: Files) -> bool:
         """Whether a test set can be cut into samples: the model has a free batch, and so has each of its outputs."""
-        axes = shapes.batch_axes(self._file.inputs, self._model.dims)
+        axes = batch_axes(self._file.inputs, self._model.dims)
         outputs = {value.name: value for value in self._file.outputs}
-        output_axes = {name: shapes.output_axis(outputs[name]) for name in expected}
+        output_axes = {name: output_axis(outputs[name]) for name in expected}
         rows = {inputs[name][1].shape[axis : axis + 1] for name, axis in axes.items()}
         rows |= {expected[name][1].shape[axis : axis + 1] for name, axis in output_axes.items()}
         declared = [(outputs[name].shape or (0,))[axis] for name, axis in output_axes.items()]
@@ -154,7 +238,7 @@ class _Fitter:
         fits = fitted.ndim == len(value.shape) and all(
             size > 0
             if at == axis
-            else size == (dim if isinstance(dim, int) else dims.setdefault(shapes.dim_name(value, at), size))
+            else size == (dim if isinstance(dim, int) else dims.setdefault(dim_name(value, at), size))
             for at, (dim, size) in enumerate(zip(value.shape, fitted.shape, strict=True))
         )
         if not fits:
@@ -179,8 +263,8 @@ class _Fitter:
         sizes = []
         for at, dim in enumerate(value.shape or ()):
             if isinstance(dim, str) and at != axis:
-                name = shapes.dim_name(value, at)
-                dim = dims[name] if name in dims else self.guessed.setdefault(name, shapes.default_size(dim))
+                name = dim_name(value, at)
+                dim = dims[name] if name in dims else self.guessed.setdefault(name, default_size(dim))
             sizes.append(dim if isinstance(dim, int) else 1)
         return Made(value.name, value.element, tuple(sizes), axis, constant)
 
@@ -189,7 +273,7 @@ class _Fitter:
         if element_of(array) is None or (value.element and (element_of(array) == STRING) != (value.element == STRING)):
             message = f"{path} holds {array.dtype.name}, which the output {value.name!r} can't be compared with."
             raise InputError("input-dtype-mismatch", message, "Save it in the output's type.")
-        axis = shapes.output_axis(value)
+        axis = output_axis(value)
         if self._axes and samples == 1 and _is_one_row(array, value, axis):
             array = np.expand_dims(array, axis)
         # One sample is repeated to fill a fixed batch, and so is its answer. Otherwise that batch is one inference.

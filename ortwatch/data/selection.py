@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from typing import TypedDict, TypeVar
 
-from ortwatch.data.providers import provider_name
+from ortwatch.data.suite_file import provider_name
 from ortwatch.records.finding import InputError
-from ortwatch.records.selection import Selection
+from ortwatch.records.request import Selection
 
 T = TypeVar("T", str, int)
 _HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from ortwatch.records.signature import Signature
+from ortwatch.verdicts.logs import Signature
 
 
 @cache

@@ -11,16 +11,22 @@ from typing import Any, TypeVar
 
 from ortwatch.agent.files import models_in
 from ortwatch.data import builtin
-from ortwatch.data.providers import option_texts, provider_name
-from ortwatch.data.spelling import suggest
-from ortwatch.data.suite_file import FindingsTable, ModelTable, Scalar, SharedKeys, SuiteTable, read_suite_file
-from ortwatch.data.toml_file import line_of, read_toml
-from ortwatch.records.finding import InputError
+from ortwatch.data.suite_file import (
+    FindingsTable,
+    ModelTable,
+    Scalar,
+    SharedKeys,
+    SuiteTable,
+    option_texts,
+    provider_name,
+    read_suite_file,
+)
+from ortwatch.data.toml_file import line_of, read_toml, suggest
+from ortwatch.records.finding import CAN_FAIL, CAN_WARN, InputError, Severities
 from ortwatch.records.home import home
 from ortwatch.records.request import Request
-from ortwatch.records.secrets import redact
-from ortwatch.records.severities import CAN_FAIL, CAN_WARN, Severities
 from ortwatch.records.suite import JOINED_BY, Model, Source, SpeedSettings, Suite, Tolerance
+from ortwatch.secrets.forms import redact
 
 T = TypeVar("T")
 DROP_FOLDER = Path("data/models")

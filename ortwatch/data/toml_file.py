@@ -1,6 +1,7 @@
 """Reads a suite's or a matrix's TOML as people save it, and finds the line of a key."""
 
 import codecs
+import difflib
 import re
 import tomllib
 import unicodedata
@@ -64,3 +65,11 @@ def _syntax_fix(text: str, error: Exception) -> str:
     if pasted := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
         return f"Type it again without the {unicodedata.name(pasted[0]).lower()}."
     return "Write paths with / or in 'single quotes'." if "\\" in line else 'Mend that line; text needs "quotes".'
+
+
+# What a mistyped name may have meant.
+
+
+def suggest(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(known)}."

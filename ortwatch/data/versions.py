@@ -1,12 +1,80 @@
-"""Loads the version tables."""
+"""Load the tables of versions.toml."""
 
+import re
 import tomllib
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
 from pydantic import TypeAdapter
 
-from ortwatch.records.versions import Versions
+# The tables of data/versions.toml.
+
+
+def numbers(version: str | None) -> tuple[int, ...]:
+    """A version's leading numbers, to compare. A driver's, such as 450.80.02, is no PEP 440 version."""
+    match = re.match(r"\d+(\.\d+)*", version or "")
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+@dataclass(frozen=True)
+class CudaRelease:
+    major: int
+    driver: str
+    lowest: int
+    later: tuple[str, ...]
+    """What ONNX Runtime opens only when an operator needs it."""
+    cudnn_package: str
+    tensorrt_package: str
+    packages: dict[str, str]
+
+
+@dataclass(frozen=True)
+class CudnnRelease:
+    first: str
+    lowest: int
+    parts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class OrtRelease:
+    first: str
+    release: str
+    cuda: int
+    cudnn: int
+    pythons: tuple[str, str]
+    """The oldest and the newest that it has a wheel for."""
+    native: tuple[str, ...]
+    ptx: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Versions:
+    numpy_2_from: str
+    cuda: tuple[CudaRelease, ...]
+    cudnn: tuple[CudnnRelease, ...]
+    onnxruntime: tuple[OrtRelease, ...]
+
+    def of_cuda(self, major: int | None) -> CudaRelease | None:
+        return next((each for each in self.cuda if each.major == major), None)
+
+    def of_cudnn(self, version: str | None) -> CudnnRelease | None:
+        return next((each for each in reversed(self.cudnn) if numbers(version) >= numbers(each.first)), None)
+
+    def of_onnxruntime(self, version: str | None) -> OrtRelease | None:
+        """None for a release that is older or newer than the tables."""
+        if self.is_newer(version):
+            return None
+        return next((each for each in reversed(self.onnxruntime) if numbers(version) >= numbers(each.first)), None)
+
+    def is_newer(self, version: str | None) -> bool:
+        return numbers(version)[:2] > numbers(self.onnxruntime[-1].release)[:2]
+
+    def needs_numpy_1(self, version: str | None) -> bool:
+        return () < numbers(version) < numbers(self.numpy_2_from)
+
+
+# Loads the version tables.
 
 
 @cache

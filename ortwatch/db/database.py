@@ -1,23 +1,64 @@
 """Opens the history, and turns the database's errors into ours."""
 
 import json
+import os
 import re
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import sleep
+from typing import TypeVar
 
-from sqlalchemy import Connection, create_engine, event
-from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy import URL, Connection, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.pool import NullPool
 
 from ortwatch.db import sqlite_file
-from ortwatch.db.location import name_of, url_of
 from ortwatch.db.migrate import RESTORE, stored_revision, upgrade
 from ortwatch.db.schema import REVISION
-from ortwatch.records.finding import MeasureError
+from ortwatch.records.finding import InputError, MeasureError
+from ortwatch.records.home import home
+from ortwatch.secrets.forms import redact_credentials
+
+# Where a history is: a file's path, or a PostgreSQL server's URL.
+
+_FIX = "Give a file's path, or postgresql://USER:PASSWORD@HOST/DATABASE with %40 for an @ in the password."
+
+
+def url_of(location: str | None) -> URL:
+    """None is `ORTWATCH_DB`, else the file in our home."""
+    url = _parse(location or os.environ.get("ORTWATCH_DB") or str(home() / "history.db"))
+    if url is None:
+        raise InputError("bad-flag", "The history's URL can't be read.", _FIX)
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername != "sqlite" or not url.database:
+        raise InputError("bad-flag", f"A history can't be kept at {redact_credentials(url.render_as_string())}.", _FIX)
+    return url.set(database=os.path.abspath(os.path.expanduser(url.database)))
+
+
+def name_of(url: URL) -> str:
+    """It can be shown, and stays the same when the password changes."""
+    if url.drivername == "sqlite":
+        return url.database or ""
+    return redact_credentials(
+        URL.create("postgresql", url.username, None, url.host, url.port, url.database, url.query).render_as_string()
+    )
+
+
+def _parse(location: str) -> URL | None:
+    """None also where part of a password would be taken for a host or a file's name, and so be shown."""
+    if "://" not in location:
+        return None if re.search(r"(^|\s)password\s*=", location) else URL.create("sqlite", database=location)
+    try:
+        url = make_url(location)
+    except (ArgumentError, ValueError):
+        return None
+    return None if url.password and location.count("@") > 1 else url
+
 
 BUSY_SECONDS = 30
 _WRITE_LOCK = 0x6F727477
@@ -182,3 +223,19 @@ def _when_unlocked(connection: Connection, statement: str) -> None:
 def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.isolation_level = None  # We begin transactions ourselves; the driver would leave DDL outside them.
     connection.execute("PRAGMA foreign_keys = ON")
+
+
+# Tries again what a lost connection cut short.
+
+T = TypeVar("T")
+PAUSES = (0.5, 1, 3)
+
+
+def retried(action: Callable[[], T]) -> T:
+    """`action` must be safe to repeat, since a commit may have arrived whose answer didn't."""
+    for pause in PAUSES:
+        try:
+            return action()
+        except HistoryDown:
+            sleep(pause)
+    return action()

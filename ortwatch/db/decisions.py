@@ -13,9 +13,8 @@ from sqlalchemy import Connection, delete, insert, select
 from ortwatch.db.baselines import baseline_runs, excluded_runs
 from ortwatch.db.database import Database
 from ortwatch.db.schema import cases, decisions
-from ortwatch.records.decision import Action
 from ortwatch.records.finding import InputError
-from ortwatch.records.run import Run
+from ortwatch.records.run import Action, Run
 
 
 class DecisionRow(NamedTuple):

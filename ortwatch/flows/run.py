@@ -2,7 +2,7 @@
 
 import os
 
-from ortwatch.server import NO_TELEMETRY
+from ortwatch.orchestration.server import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY)  # Prefect reports to its makers as it is imported.
 
@@ -14,11 +14,11 @@ from prefect.artifacts import create_table_artifact
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled
 
-from ortwatch.flows import deployed
-from ortwatch.flows.caller import current_caller, failed_state, named_flow
-from ortwatch.flows.chain import run_chain
-from ortwatch.flows.events import emit_notice, station
-from ortwatch.flows.rebuild import apply_event
+from ortwatch.flows.pipeline import run_chain
+from ortwatch.orchestration import deployed
+from ortwatch.orchestration.caller import current_caller, failed_state, named_flow
+from ortwatch.orchestration.deployed import emit_notice, station
+from ortwatch.orchestration.rebuild import apply_event
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.request import Pull, Request, TargetOptions
 from ortwatch.records.run import Run

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from ortwatch.flows.bisect import run_bisect
-from ortwatch.flows.caller import current_caller, failed_state, named_flow
-from ortwatch.flows.matrix import run_matrix
-from ortwatch.flows.members import Steps
+from ortwatch.flows.pipeline import Steps
 from ortwatch.flows.run import BuildFailed, attach_table
-from ortwatch.records.hiding import hidden
+from ortwatch.orchestration.caller import current_caller, failed_state, named_flow
 from ortwatch.records.run import EXIT_CODES
-from ortwatch.records.sweep import Bisection, Matrix, Sweep
-from ortwatch.report import bisect, matrix
+from ortwatch.secrets.hiding import hidden
+from ortwatch.sweeps import bisect_report, matrix_report
+from ortwatch.sweeps.bisect import run_bisect
+from ortwatch.sweeps.matrix import run_matrix
+from ortwatch.sweeps.records import Bisection, Matrix, Sweep
 
 T = TypeVar("T", Matrix, Bisection)
 
@@ -20,13 +20,13 @@ T = TypeVar("T", Matrix, Bisection)
 @named_flow("ortwatch-matrix")
 def check_matrix(sweep: Sweep) -> dict[str, Any]:
     """Run a suite on many targets, compare them, and save their runs."""
-    return _as_flow(run_matrix, sweep, matrix.matrix_document, matrix.closing_line)
+    return _as_flow(run_matrix, sweep, matrix_report.matrix_document, matrix_report.closing_line)
 
 
 @named_flow("ortwatch-bisect")
 def find_first_bad(sweep: Sweep) -> dict[str, Any]:
     """Find the first target on which a case fails, gives other numbers or is slower, and save the runs."""
-    return _as_flow(run_bisect, sweep, bisect.bisection_document, bisect.closing_line)
+    return _as_flow(run_bisect, sweep, bisect_report.bisection_document, bisect_report.closing_line)
 
 
 def _as_flow(

@@ -80,3 +80,13 @@ class Change:
     component: str
     before: str | None
     after: str | None
+
+
+# Who is using a GPU at one moment.
+
+
+@dataclass(frozen=True)
+class GpuUse:
+    uuid: str
+    pids: tuple[int, ...]
+    used_mb: int

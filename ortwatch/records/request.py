@@ -1,6 +1,8 @@
 """What someone asked for, by flags or by a flow's parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 Pull = Literal["always", "missing", "never"]
@@ -35,3 +37,40 @@ class Request:
     options: TargetOptions = TargetOptions()
     trtexec_args: tuple[str, ...] = ()
     """What followed `--`."""
+
+
+# How the steps say what they are doing.
+
+Progress = Callable[[str, int, int], None]
+"""Takes what is about to happen, and how many of how many parts are done. It is never called during timing."""
+
+
+def silent(text: str, done: int, total: int) -> None:
+    """The progress that nobody watches."""
+
+
+# Which part of the history someone asks about.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is empty or None selects everything. Several values of one field are alternatives."""
+
+    models: tuple[str, ...] = ()
+    """Whole names, or else parts of names in any letter case. `hardware` is always matched by part."""
+    providers: tuple[str, ...] = ()
+    batches: tuple[int, ...] = ()
+    hardware: tuple[str, ...] = ()
+    tracks: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    builds: tuple[str, ...] = ()
+    """Labels, or the starts of ids."""
+    since: datetime | None = None
+    until: datetime | None = None
+
+    @property
+    def narrows_results(self) -> bool:
+        return bool(self.models or self.providers or self.batches or self.hardware)
+
+
+EVERYTHING = Selection()

@@ -6,9 +6,38 @@ from datetime import datetime
 from typing import Any, Literal
 
 from ortwatch.records.case import Case
-from ortwatch.records.decision import EXCLUSIONS, Decision
 from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.finding import Finding, InputError
+
+# What a person decided about a run.
+
+Action = Literal["accept", "retire", "exclude", "include"]
+EXCLUSIONS: tuple[Action, ...] = ("exclude", "include")
+"""The actions that are about a whole run. The others are about a case's baseline."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    time: datetime
+    author: str
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class CaseDecision:
+    """An `accept` or a `retire` of one case, with what is known of the run that it names."""
+
+    case: Case
+    action: Action
+    time: datetime
+    run: int
+    run_finished: datetime
+    build_id: str | None
+    model_hash: str | None
+    passed: bool | None
+    """None when the run has no result for the case."""
+
 
 Purpose = Literal["tracked", "candidate", "matrix", "imported"]
 Verdict = Literal["pass", "fail", "error"]

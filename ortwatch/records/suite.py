@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ortwatch.records.case import Mode, Optimisation
-from ortwatch.records.finding import Finding
-from ortwatch.records.severities import Severities
+from ortwatch.records.finding import Finding, Severities
 
 JOINED_BY = " + "
 """In the name of the one suite that several arguments make."""

@@ -19,9 +19,9 @@ from ortwatch.report.console import (
     show_table,
     table,
 )
-from ortwatch.report.totals import groups, total
+from ortwatch.report.document import groups, total
 from ortwatch.report.wording import figure
-from ortwatch.verdicts.difference import Difference
+from ortwatch.verdicts.builds import Difference
 
 _OUTPUTS = {"match": ("match", "green"), "differ": ("DIFFER", "bold red"), "unchecked": ("-", "")}
 _SPEED_STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yellow"}

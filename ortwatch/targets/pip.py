@@ -14,12 +14,11 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.home import home
-from ortwatch.records.progress import Progress
-from ortwatch.targets import words
-from ortwatch.targets.agent import Agent, Runtime
+from ortwatch.records.request import Progress
+from ortwatch.targets.programs import UvFailed, fill_once, is_filled, uv
 from ortwatch.targets.python import PythonTarget
-from ortwatch.targets.target import Target
-from ortwatch.targets.uv_cache import UvFailed, fill_once, is_filled, uv
+from ortwatch.targets.target import Target, split_words
+from ortwatch.targets.transport.agent import Agent, Runtime
 
 _ARCHIVES = (".whl", ".zip", ".gz", ".bz2", ".xz", ".tgz")
 _INDEX_FAULT = re.compile(r"Failed to fetch|Request failed|error sending request|Failed to read `--find-links`")
@@ -29,7 +28,7 @@ _INDEX_FIX = "Check that the index can be reached. An earlier environment is reu
 class PipTarget(Target):
     def __init__(self, text: str, requirements: str) -> None:
         super().__init__(text)
-        self._base, self._arguments = take_python(words.split(requirements))
+        self._base, self._arguments = take_python(split_words(requirements))
         self._environment: PythonTarget | None = None
         self._notes: list[Finding] = []
 

@@ -1,15 +1,21 @@
-"""`local`, `python:PATH` and `venv:PATH`: a Python on this machine."""
+"""Start the targets that need no preparation: `local`, `python:`, `venv:`, `lib:` and `exec:`."""
 
 import os
+import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
 
-from ortwatch.records.progress import Progress
-from ortwatch.targets import boot
-from ortwatch.targets.agent import Agent, Runtime
-from ortwatch.targets.connection import Connection
-from ortwatch.targets.target import Target
+from ortwatch.agent.discovery import library_in
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.request import Progress
+from ortwatch.targets.target import Target, split_words
+from ortwatch.targets.transport.agent import Agent, Runtime
+from ortwatch.targets.transport.connection import ARGUMENTS, Connection
+from ortwatch.targets.transport.probe import agent_for
+
+# `local`, `python:PATH` and `venv:PATH`: a Python on this machine.
 
 
 class PythonTarget(Target):
@@ -19,7 +25,7 @@ class PythonTarget(Target):
         self.restart_as = f"{'venv' if runtime.pip_libraries else 'python'}:{python}"
 
     def start(self, progress: Progress) -> Agent:
-        return Agent(Connection(self.name, [self._python, *boot.ARGUMENTS]), self._runtime)
+        return Agent(Connection(self.name, [self._python, *ARGUMENTS]), self._runtime)
 
 
 def local(text: str) -> PythonTarget:
@@ -33,3 +39,65 @@ def by_path(text: str, given: str, pip_libraries: bool = False) -> PythonTarget:
         path = path / "bin" / "python"
     # Links stay as they are: a virtual environment's Python is a link to one that lacks its packages.
     return PythonTarget(text, os.path.abspath(shutil.which(path) or path), Runtime(pip_libraries))
+
+
+# `lib:PATH`: a libonnxruntime.so on this machine, driven through its C API.
+
+
+class LibraryTarget(Target):
+    def __init__(self, text: str, given: str) -> None:
+        """`given` is the library, its folder, or the folder of an unpacked release."""
+        super().__init__(text)
+        path = os.path.abspath(os.path.expanduser(given))
+        self._path = Path(library_in(path) or library_in(f"{path}/lib") or path)
+        self.restart_as = f"lib:{self._path}"
+
+    def start(self, progress: Progress) -> Agent:
+        try:
+            self._path.open("rb").close()
+        except OSError as error:
+            message = f"Can't read the library {error.filename}: {error.strerror}."
+            raise MeasureError("ort-not-found", message, "Give the path of libonnxruntime.so.") from None
+        connection = Connection(self.name, [sys.executable, "-I", *ARGUMENTS])
+        return Agent(connection, Runtime(library=str(self._path)))
+
+
+# `exec:COMMAND`: any command that gives a Python.
+
+_TAKES_A_SCRIPT = re.compile(r"-[a-z]*c|--command|--run")
+
+
+class CommandTarget(Target):
+    def __init__(self, text: str, command: str) -> None:
+        super().__init__(text)
+        self._command = _with_arguments(split_words(command))
+
+    def start(self, progress: Progress) -> Agent:
+        return agent_for(Connection(self.name, self._command), None)
+
+
+def _with_arguments(command: list[str]) -> list[str]:
+    """Words after `sh -c SCRIPT` don't reach the script's last command, so there they go inside the script."""
+    if _ends_in_script(command) or _ends_in_script(_inner(command[-1])):
+        return [*command[:-1], _script_with_arguments(command[-1])]
+    return [*command, *ARGUMENTS]
+
+
+def _script_with_arguments(script: str) -> str:
+    """Only the end is touched, so that the script's own quotes and variables keep their meaning."""
+    script = script.rstrip("; \n")
+    if _ends_in_script(inner := _inner(script)):
+        # Quoted text that follows a word without a space is part of that word, and so of the inner script.
+        return script + shlex.quote(_script_with_arguments(inner[-1]).removeprefix(inner[-1].rstrip("; \n")))
+    return " ".join([script, *ARGUMENTS])
+
+
+def _ends_in_script(command: list[str]) -> bool:
+    return len(command) > 2 and bool(_TAKES_A_SCRIPT.fullmatch(command[-2]))
+
+
+def _inner(script: str) -> list[str]:
+    try:
+        return shlex.split(script)
+    except ValueError:
+        return []

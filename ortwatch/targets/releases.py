@@ -4,13 +4,13 @@ import re
 import shlex
 import tempfile
 
+from ortwatch.data.versions import Versions, numbers
 from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.records.hiding import hidden_output
-from ortwatch.records.secrets import redact
-from ortwatch.records.versions import Versions, numbers
-from ortwatch.targets import words
+from ortwatch.secrets.forms import redact
+from ortwatch.secrets.hiding import hidden_output
 from ortwatch.targets.pip import install_fix, take_python
-from ortwatch.targets.uv_cache import UvFailed, uv
+from ortwatch.targets.programs import UvFailed, uv
+from ortwatch.targets.target import split_words
 
 _KIND = "pip:"
 _END = r"\d+(?:\.\d+)*|latest"
@@ -30,7 +30,7 @@ def expand_range(text: str) -> list[str]:
     """`pip:NAME==A..B` becomes a target for each release, from A to B. Any other target is itself."""
     if not text.startswith(_KIND) or not re.search(r"==\S*\.\.", text):
         return [text]
-    python, arguments = take_python(words.split(text.removeprefix(_KIND)))
+    python, arguments = take_python(split_words(text.removeprefix(_KIND)))
     ranges = [match for word in arguments if (match := _RANGE.fullmatch(word))]
     if len(ranges) != 1:
         fix = "Write one, from the first release to try to the last: pip:onnxruntime==1.16..1.22, or ==latest..1.16"

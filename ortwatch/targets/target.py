@@ -1,11 +1,13 @@
 """What every kind of target offers."""
 
+import shlex
 from abc import ABC, abstractmethod
 
 from ortwatch.records.environment import Build, Image
-from ortwatch.records.progress import Progress
-from ortwatch.records.secrets import redact
-from ortwatch.targets.agent import Agent
+from ortwatch.records.finding import InputError
+from ortwatch.records.request import Progress
+from ortwatch.secrets.forms import redact
+from ortwatch.targets.transport.agent import Agent
 
 
 class Target(ABC):
@@ -31,3 +33,13 @@ class Target(ABC):
     def earlier(self, build: Build) -> "Target | None":
         """The same kind of target for an earlier build's image, if that can still be had."""
         return None
+
+
+# Splits the text of a target as a shell would.
+
+
+def split_words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InputError("bad-target", f"Can't read {redact(text)!r}: {error}.", "Balance its quotes.") from None

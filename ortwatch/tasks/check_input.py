@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from ortwatch.data.model_files import read_models
-from ortwatch.db.location import url_of
+from ortwatch.db.database import url_of
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
-from ortwatch.records.sweep import Entry, Sweep
-from ortwatch.targets.trtexec import is_trtexec
-from ortwatch.tasks.list_targets import list_targets
-from ortwatch.tasks.request_targets import refuse_what_trtexec_ignores, targets_of
+from ortwatch.sweeps.records import Entry, Sweep
+from ortwatch.sweeps.targets import list_targets
+from ortwatch.targets.container.trtexec import is_trtexec
+from ortwatch.targets.kinds import refuse_what_trtexec_ignores, targets_of
 
 
 def check_run(request: Request) -> tuple[str, str]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ortwatch.measure.outputs import compare_values
 from ortwatch.records.finding import Finding, MeasureError
-from ortwatch.targets.agent import ChildFailed
+from ortwatch.runners.onnxruntime.outputs import compare_values
+from ortwatch.targets.transport.agent import ChildFailed
 from ortwatch.tasks.member import Member
 from ortwatch.verdicts.sketch import compare_sketches
 

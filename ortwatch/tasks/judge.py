@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 from ortwatch.compare.tracks import model_paths
 from ortwatch.data.signatures import load_signatures
+from ortwatch.orchestration.context import Context
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, OrtwatchError
-from ortwatch.records.known_secrets import learn_names
 from ortwatch.records.run import Run
 from ortwatch.records.suite import Suite
-from ortwatch.tasks.context import Context
+from ortwatch.secrets.known import learn_names
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
 from ortwatch.verdicts.cases import merge

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
-from ortwatch.measure.job import Job
+from ortwatch.orchestration.context import Context
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Run
-from ortwatch.records.sweep import Entry
-from ortwatch.targets.probe import Probed
-from ortwatch.tasks.context import Context
+from ortwatch.runners.job import Job
+from ortwatch.sweeps.records import Entry
+from ortwatch.targets.transport.probe import Probed
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.run_inference import Measured
 

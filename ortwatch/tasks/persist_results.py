@@ -3,13 +3,11 @@
 from dataclasses import replace
 
 from ortwatch.compare.earlier_builds import tag_baselines
-from ortwatch.db.database import HistoryDown
-from ortwatch.db.retries import retried
-from ortwatch.db.waiting import keep_run, save_waiting
-from ortwatch.db.writes import save_run
+from ortwatch.db.database import HistoryDown, retried
+from ortwatch.db.writes import keep_run, save_run, save_waiting
+from ortwatch.orchestration.context import Context
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.run import Run, Verdict
-from ortwatch.tasks.context import Context
 from ortwatch.verdicts.cases import merge
 
 

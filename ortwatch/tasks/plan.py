@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from ortwatch.compare.tracks import choose_track, missing_files
 from ortwatch.data.model_files import read_models
 from ortwatch.db.baselines import read_baselines
-from ortwatch.db.database import HistoryDown
-from ortwatch.db.retries import retried
-from ortwatch.db.waiting import save_waiting
+from ortwatch.db.database import HistoryDown, retried
+from ortwatch.db.writes import save_waiting
+from ortwatch.orchestration.context import Context
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.finding import Finding
 from ortwatch.records.suite import Suite
+from ortwatch.targets.kinds import targets_of
 from ortwatch.targets.target import Target
-from ortwatch.tasks.context import Context
-from ortwatch.tasks.request_targets import targets_of
 
 
 @dataclass(frozen=True)

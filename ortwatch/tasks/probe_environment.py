@@ -1,10 +1,10 @@
 """Starts the agent in the target, and learns what the target is."""
 
 from ortwatch.compare.earlier_builds import note_place
+from ortwatch.orchestration.context import Context
 from ortwatch.records.environment import Build
-from ortwatch.targets.probe import Probed, probe
 from ortwatch.targets.target import Target
-from ortwatch.tasks.context import Context
+from ortwatch.targets.transport.probe import Probed, probe
 from ortwatch.tasks.plan import Plan
 from ortwatch.verdicts.builds import fingerprint
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ortwatch.notify.channels import notify
+from ortwatch.orchestration.context import Context
+from ortwatch.overview.records import Messenger
 from ortwatch.records.finding import Finding
-from ortwatch.records.hiding import hidden, hidden_for_history
-from ortwatch.records.notice import Messenger
 from ortwatch.records.run import Run
-from ortwatch.tasks.context import Context
-from ortwatch.tasks.notify import notify
+from ortwatch.secrets.hiding import hidden, hidden_for_history
 
 Outlet = Callable[[Run], None]
 

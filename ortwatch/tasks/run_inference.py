@@ -5,19 +5,19 @@ from functools import partial
 
 from ortwatch.compare.builds import Comparisons, compare_with_baselines, compare_with_target
 from ortwatch.compare.setup import Setup
-from ortwatch.measure.cases import measure_jobs
+from ortwatch.doctor.examination import explain_failures
+from ortwatch.orchestration.context import Context
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.measurement import Measurement
-from ortwatch.targets.probe import Probed, gpu_use, with_loaded_libraries
-from ortwatch.tasks.context import Context
-from ortwatch.tasks.explain_failures import explain_failures
-from ortwatch.tasks.load_sessions import Loaded
+from ortwatch.runners.onnxruntime.cases import measure_jobs
+from ortwatch.runners.onnxruntime.runner import Loaded
+from ortwatch.targets.transport.probe import Probed, gpu_use, with_loaded_libraries
 from ortwatch.tasks.plan import Plan
 from ortwatch.tasks.probe_environment import start_and_probe
 from ortwatch.verdicts.builds import Side
-from ortwatch.verdicts.gpu_sharing import shared_gpus
+from ortwatch.verdicts.providers import shared_gpus
 
 
 @dataclass(frozen=True)

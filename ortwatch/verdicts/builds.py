@@ -1,11 +1,19 @@
-"""Tell builds and hardware apart."""
+"""Tell builds apart, and list what differs between two builds or two saved runs."""
 
 import hashlib
 import json
 import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
-from ortwatch.records.environment import Build, Environment
+from ortwatch.records.environment import Build, Change, Environment
+from ortwatch.records.run import Result, Run, Speed
+from ortwatch.records.suite import Tolerance
+from ortwatch.verdicts.outputs import allowance_for
+from ortwatch.verdicts.sketch import compare_sketches
+
+# Tell builds and hardware apart.
 
 Side = tuple[Build, Environment]
 LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
@@ -57,3 +65,125 @@ def hardware(case: Case, environment: Environment) -> str:
     cpus = min(environment.cpu_quota or len(environment.cpus), len(environment.cpus)) or None
     parts = [environment.cpu or "unknown CPU", cpus and f"{cpus:g} CPUs", environment.emulated and "emulated"]
     return ", ".join(part for part in parts if part)
+
+
+# What differs between two builds, the likeliest cause of a regression first.
+
+_TOLD_BY_THE_RUNTIME = ("onnxruntime", "onnxruntime build", "providers")
+_NOT_SOFTWARE = ("revision", "version", "build", "gpu", "cpu", "cpu quota", "kernel", "driver")
+_NEAR_THE_RUNTIME = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch")
+
+
+def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tuple[Change, ...]:
+    """A CUDA library that only one side loaded is a change only if both sides asked for CUDA."""
+    runtime = before[1].onnxruntime, after[1].onnxruntime
+    unloaded = _has_runtime_that_will_not_load(before[1]) or _has_runtime_that_will_not_load(after[1])
+    changes = []
+    for old, new in zip(_components(*before), _components(*after), strict=True):
+        for name in {**old, **new}:
+            values = old.get(name), new.get(name)
+            unused = name in LOADED_ON_USE and None in values and not both_asked_for_cuda
+            follows_the_version = name == "onnxruntime build" and runtime[0] != runtime[1]
+            repeats_the_version = name.startswith("package onnxruntime") and values == runtime
+            unknown = unloaded and name in _TOLD_BY_THE_RUNTIME
+            if values[0] != values[1] and not (unused or unknown or follows_the_version or repeats_the_version):
+                changes.append(Change(name, *values))
+    if all(change.component in _NOT_SOFTWARE for change in changes):
+        return (*_edited_files(before[1], after[1]), *changes)
+    return tuple(changes)
+
+
+def _edited_files(before: Environment, after: Environment) -> list[Change]:
+    """List the loaded files that differ. They tell something only when no version has changed."""
+    names = sorted(before.files.keys() & after.files.keys())
+    changes = [Change(f"file {name}", f"sha256:{before.files[name]}", f"sha256:{after.files[name]}") for name in names]
+    return [change for change in changes if change.before != change.after]
+
+
+def changes_between_runs(before: Run, after: Run, pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
+    """In the build, and then in the files of the cases in `pairs`."""
+    on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
+    software = changes_between((before.build, before.environment), (after.build, after.environment), on_cuda)
+    return software + changed_files(pairs)
+
+
+def _has_runtime_that_will_not_load(environment: Environment) -> bool:
+    return environment.onnxruntime is None and any(name.startswith("onnxruntime") for name in environment.packages)
+
+
+def _components(build: Build, environment: Environment) -> list[Mapping[str, str | None]]:
+    packages = {f"package {name}": version for name, version in sorted(environment.packages.items())}
+    image = build.image
+    return [
+        {name: getattr(environment, name) for name in ("onnxruntime", *LOADED_ON_USE, "driver")},
+        {"onnxruntime build": environment.onnxruntime_build, "providers": ", ".join(environment.providers) or None},
+        {name: version for name, version in packages.items() if _NEAR_THE_RUNTIME.search(name)},
+        {name: version for name, version in packages.items() if not _NEAR_THE_RUNTIME.search(name)},
+        {f"variable {name}": value for name, value in sorted(environment.variables.items())},
+        {name: getattr(environment, name) for name in ("python", "os", "libc", "machine")},
+        {"revision": image and image.revision, "version": image and image.version, "build": build.id},
+        {
+            "gpu": ", ".join(gpu.name for gpu in environment.gpus) or None,
+            "cpu": environment.cpu,
+            "cpu quota": f"{environment.cpu_quota:g}" if environment.cpu_quota else None,
+            "kernel": environment.kernel,
+        },
+    ]
+
+
+def asks_for_cuda(results: Iterable[Result]) -> bool:
+    return any(result.case.provider in NVIDIA_PROVIDERS for result in results)
+
+
+def changed_files(pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
+    """For cases before and after, each model whose file or inputs differ."""
+    changes: dict[str, Change] = {}
+    for before, after in pairs:
+        for kind, old, new in (
+            ("model", before.model_hash, after.model_hash),
+            ("inputs of", before.inputs_hash, after.inputs_hash),
+        ):
+            if old and new and old != new:
+                name = f"{kind} {after.case.model}"
+                changes.setdefault(name, Change(name, f"sha256:{old}", f"sha256:{new}"))
+    return tuple(changes.values())
+
+
+# Two saved runs side by side.
+
+
+@dataclass(frozen=True)
+class Difference:
+    before: Run
+    after: Run
+    changes: tuple[Change, ...]
+    results: tuple[tuple[Result, Result], ...]
+    """The cases that both have. The second of each is judged against the first, and not against its baseline."""
+
+
+def difference(before: Run, after: Run, same_build: Collection[int]) -> Difference:
+    """`same_build` are the runs of the build of `before`."""
+    # The same case if there is one, else the one that differs only in its suite or settings.
+    earlier = {key: result for result in before.results for key in (result.case.title, result.case.key)}
+    found = [(earlier.get(each.case.key) or earlier.get(each.case.title), each) for each in after.results]
+    pairs = [(old, new) for old, new in found if old]
+    named = (after.settings.get("against") or {}).get("build", False) == before.build.id
+    results = tuple((old, _against(new, old, named or new.baseline_run in same_build)) for old, new in pairs)
+    return Difference(before, after, changes_between_runs(before, after, pairs), results)
+
+
+def _against(new: Result, old: Result, was_reference: bool) -> Result:
+    """Only pairs give a verdict on speed. Two runs that were timed apart give a bare ratio."""
+    # Both builds of a pair run the new files, so its ratio says nothing of a run that had others.
+    was_reference &= (new.model_hash, new.inputs_hash) == (old.model_hash, old.inputs_hash)
+    if not (was_reference and new.compared_by == "pairs"):
+        ratio = new.p50_ms / old.p50_ms if new.p50_ms and old.p50_ms else None
+        speed: Speed | None = "inconclusive" if ratio else None
+        new = replace(new, speed=speed, ratio=ratio, ratio_interval=None, compared_by=None, operators=())
+    if was_reference:
+        return new  # Its own verdict on the outputs knew the suite's tolerance.
+    new = replace(new, outputs="unchecked", max_abs_error=None)
+    if new.sketch and old.sketch and new.inputs_hash == old.inputs_hash:
+        check = compare_sketches(new.sketch, old.sketch, allowance_for(new.case, Tolerance(), half_weights=False))
+        new = replace(new, outputs="differ" if check.difference else "match", max_abs_error=check.max_abs_error)
+    return new

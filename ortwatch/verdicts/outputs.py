@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
+from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Allowance, Check
 from ortwatch.records.run import FirstValue
 from ortwatch.records.suite import Tolerance
@@ -201,3 +202,40 @@ def is_saturated(outputs: Mapping[str, Array]) -> bool:
         (np.isfinite(values) & (np.abs(values) > _SATURATION) & (np.abs(values - 1) > _SATURATION)).any()
         for values in blocks
     )
+
+
+# Finds NaN and infinity in a case's outputs, and says what they mean.
+
+
+def unexpected_not_finite(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each output with a NaN or an infinity that `expected` lacks, and the first one in words."""
+    for name, values in outputs.items():
+        if "float" in values.dtype.name and (at := _first_unexpected(values.ravel(), expected.get(name))) is not None:
+            yield name, describe_value(name, values, at)
+
+
+def _first_unexpected(flat: Array, expected: Array | None) -> int | None:
+    if expected is None or expected.size not in (1, flat.size) or expected.dtype.kind == "O":
+        expected = np.zeros(1)
+    wanted = np.broadcast_to(expected.ravel(), flat.size)
+    for block in slices(flat):
+        places = block.start + np.flatnonzero(~np.isfinite(flat[block]))
+        places = places[errors_between(flat[places].astype(np.float64), wanted[places].astype(np.float64)) > 0]
+        if places.size:
+            return int(places[0])
+    return None
+
+
+def not_finite_finding(model: str, values: Mapping[str, str], generated: bool) -> Finding:
+    """`values` has the first such value of each output, in words."""
+    evidence = "; ".join(list(values.values())[:3])
+    if generated:
+        message = f"{model} gives NaN or infinity from generated inputs, so those values can't be checked."
+        fix = "Give it real samples in a suite's `inputs`."
+        return Finding("outputs-not-finite", "warning", message, fix, evidence=evidence)
+    message = f"{model} gives NaN or infinity from the inputs that it was given."
+    fix = (
+        "Check the inputs, the model and any reduced precision. If these values are right, "
+        'put them in `expected`, or set warn = ["outputs-not-finite"] under [findings].'
+    )
+    return Finding("outputs-not-finite", "error", message, fix, evidence=evidence)

@@ -8,14 +8,13 @@ from ortwatch.records.environment import Change
 from ortwatch.records.finding import UNDECIDED, Finding
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Result, Run, Verdict
-from ortwatch.records.signature import Signature
 from ortwatch.records.suite import Suite
-from ortwatch.verdicts.builds import Side
+from ortwatch.verdicts.builds import Side, asks_for_cuda, changed_files, changes_between
 from ortwatch.verdicts.cases import judge_case
-from ortwatch.verdicts.changes import asks_for_cuda, changed_files, changes_between
-from ortwatch.verdicts.drift import host_changed, lost_gains
 from ortwatch.verdicts.growth import growth_finding
+from ortwatch.verdicts.logs import Signature
 from ortwatch.verdicts.regressions import with_regressions
+from ortwatch.verdicts.series import host_changed, lost_gains
 from ortwatch.verdicts.speed_findings import speed_findings
 
 _WRONG_OUTPUTS = ("outputs-differ", "outputs-not-finite")

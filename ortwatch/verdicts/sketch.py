@@ -19,7 +19,6 @@ import numpy as np
 
 from ortwatch.records.measurement import Allowance, Check
 from ortwatch.records.model_file import LAYOUT, output_of
-from ortwatch.verdicts import blocks
 from ortwatch.verdicts.outputs import (
     Array,
     Scale,
@@ -31,6 +30,64 @@ from ortwatch.verdicts.outputs import (
     scale_of,
     worst,
 )
+
+# Statistics of the blocks of a large output, gathered a piece at a time.
+#
+# No statistic can move further than the worst value of its block does, so one that moves too far proves a wrong value.
+
+STATISTICS = ("first value", "least value", "greatest value", "mean", "greatest magnitude", *["weighted mean"] * 4)
+"""Sketches of ortwatch 0.1 have the first four. The rest leave out NaN and infinity."""
+FIRST, LEAST, GREATEST, MEAN, MAGNITUDE, WEIGHTED = range(6)
+_SIGMAS = 7
+
+
+class Blocks:
+    """Cuts `size` values into `count` blocks.
+
+    Each weighted mean gives every position a fixed pseudo-random weight from -1 to 1, so it changes when values swap.
+    """
+
+    def __init__(self, size: int, count: int) -> None:
+        self._edges = np.linspace(0, size, count + 1).astype(np.int64)
+        self._rows = np.zeros((len(STATISTICS), count))
+        self._rows[:MEAN] = np.nan
+        self._seen = 0
+        self._weights = np.random.RandomState(0)  # Only this generator gives the same numbers in every NumPy.
+
+    def add(self, values: Array) -> None:
+        """Take the next values, of which there must be at least one."""
+        start, self._seen = self._seen, self._seen + values.size
+        first, last = np.searchsorted(self._edges, [start, self._seen - 1], "right") - 1
+        rows, offsets = self._rows[:, first : last + 1], self._edges[first : last + 1] - start
+        begun, starts = offsets >= 0, np.maximum(offsets, 0)
+        weights = self._weights.randint(0, 1 << 32, values.size, np.uint32).astype("<u4").view(np.int8).reshape(-1, 4)
+        finite = np.where(np.isfinite(values), values, 0).astype(np.float64)
+        rows[FIRST, begun] = values[starts[begun]]
+        with np.errstate(invalid="ignore", over="ignore"):
+            # fmin and fmax step over NaN, which shows in the mean, and would otherwise hide the rest of its block.
+            rows[LEAST] = np.fmin(rows[LEAST], np.fmin.reduceat(values, starts))
+            rows[GREATEST] = np.fmax(rows[GREATEST], np.fmax.reduceat(values, starts))
+            rows[MEAN] += np.add.reduceat(values, starts, dtype=np.float64)
+            rows[MAGNITUDE] = np.maximum(rows[MAGNITUDE], np.maximum.reduceat(np.abs(finite), starts))
+            for row, column in enumerate(weights.T, WEIGHTED):
+                rows[row] += np.add.reduceat(finite * ((column + 0.5) / 128), starts)
+
+    def rows(self) -> Array:
+        """Return a row for each of `STATISTICS`, with a column for each block."""
+        rows = self._rows.copy()
+        rows[MEAN] /= np.diff(self._edges)
+        rows[WEIGHTED:] /= np.diff(self._edges)
+        return rows
+
+
+def weighted_share(length: int) -> float:
+    """Return how far a weighted mean of `length` values may move, as a share of how far each value may.
+
+    Errors don't follow the weights, so they mostly cancel. By Hoeffding's inequality, errors that are all at their
+    limit pass this share in under one block of 10 billion.
+    """
+    return min(1, _SIGMAS / float(np.sqrt(3 * length)))
+
 
 MAX_VALUES = 1 << 16
 """For all of a case's tensors together, and once more for its sequences and maps."""
@@ -83,7 +140,7 @@ class _Writer:
     def __init__(self, dtype: str, size: int, most: int) -> None:
         self._dtype, self._size, self._seen = dtype, size, 0
         self._stored = "<f4" if "float" in dtype and dtype != "float64" else "<f8"
-        self._blocks = blocks.Blocks(size, most // 4) if size > most else None
+        self._blocks = Blocks(size, most // 4) if size > most else None
         self._sample = [np.zeros(0, self._stored)]
         self._shapes: set[tuple[int, ...]] = set()
         self._digest_only = dtype == "object"
@@ -245,7 +302,7 @@ def _in_blocks_of(other: _Output, output: _Output) -> _Output:
     """Cut a whole output into the other's blocks. Its share of a sketch depends on which outputs are random."""
     if other.is_whole or not output.is_whole or output.rows.size < other.rows.shape[1]:
         return output
-    summary = blocks.Blocks(output.rows.size, other.rows.shape[1])
+    summary = Blocks(output.rows.size, other.rows.shape[1])
     summary.add(output.rows[0])
     return replace(output, rows=summary.rows())
 
@@ -258,13 +315,13 @@ def _compare_rows(name: str, now: _Output, before: _Output, allowance: Allowance
     if not before.is_whole:
         # Where such a value has become a number, it may move any statistic of its block but the first value.
         same_places = bool(now.size and before.size) and now.not_finite == before.not_finite
-        excused[blocks.LEAST : blocks.MAGNITUDE if same_places else None] |= excused[blocks.MEAN]
+        excused[LEAST : MAGNITUDE if same_places else None] |= excused[MEAN]
     errors[excused] = 0
     wrong = errors > _limits(wanted, before, allowance)
     largest, difference = float(errors.max(initial=0)), None
     if wrong.any():
         row, column = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
-        what = f"the {blocks.STATISTICS[row]} of a block of {name}" if row else name
+        what = f"the {STATISTICS[row]} of a block of {name}" if row else name
         difference = f"{what} is {rows[row, column]:.6g} where it was {wanted[row, column]:.6g}"
     unchecked = (name,) if excused.any() else ()
     return Check("baseline", largest if np.isfinite(largest) else None, difference, unchecked=unchecked)
@@ -273,10 +330,10 @@ def _compare_rows(name: str, now: _Output, before: _Output, allowance: Allowance
 def _limits(wanted: Array, before: _Output, allowance: Allowance) -> Array:
     """Return how far each stored value or statistic may move."""
     sizes = np.abs(np.nan_to_num(wanted, posinf=0, neginf=0))
-    sizes[blocks.MEAN :] = sizes.max(axis=0)  # Any value of a block may be the one that moved a mean.
+    sizes[MEAN:] = sizes.max(axis=0)  # Any value of a block may be the one that moved a mean.
     limits = allowed_errors(allowance, before.dtype, before.scale, sizes)
-    if len(wanted) > blocks.WEIGHTED and before.size:
-        limits[blocks.WEIGHTED :] *= blocks.weighted_share(before.size // wanted.shape[1])
+    if len(wanted) > WEIGHTED and before.size:
+        limits[WEIGHTED:] *= weighted_share(before.size // wanted.shape[1])
     # The means are rounded too, which matters when the tolerance is zero.
-    limits[blocks.MEAN :] += sizes[blocks.MEAN :] * (1e-12 if "int" in before.dtype or "64" in before.dtype else 2e-7)
+    limits[MEAN:] += sizes[MEAN:] * (1e-12 if "int" in before.dtype or "64" in before.dtype else 2e-7)
     return limits

@@ -5,13 +5,15 @@ the pairs that a busy machine spoiled.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.records.baseline import Estimate
-from ortwatch.records.run import Result, Speed
+from ortwatch.records.measurement import Node
+from ortwatch.records.run import OperatorChange, Result, Speed
 from ortwatch.records.suite import SpeedSettings
 
 FALSE_ALARMS = 0.003
@@ -101,3 +103,18 @@ def is_bounded(result: Result, settings: SpeedSettings) -> bool:
         return False
     floor = settings.floor_us / 1000 / (result.p50_ms / result.ratio)
     return result.ratio_interval[1] < 1 + max(settings.margin, floor)
+
+
+# Which operators account for a slowdown.
+
+
+def blame_operators(before: Sequence[Node], after: Sequence[Node], slowdown_ms: float) -> tuple[OperatorChange, ...]:
+    """The largest change first; none when under half of the slowdown is inside operators."""
+    deltas: dict[str, float] = defaultdict(float)
+    for sign, nodes in ((-1, before), (1, after)):
+        for node in nodes:
+            deltas[node.op] += sign * node.ms
+    if sum(deltas.values()) < slowdown_ms / 2:
+        return ()
+    largest = sorted(deltas.items(), key=lambda item: -abs(item[1]))[:5]
+    return tuple(OperatorChange(op, round(ms, 4)) for op, ms in largest if abs(ms) >= slowdown_ms / 10)

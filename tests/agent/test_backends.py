@@ -11,7 +11,7 @@ from ortwatch.agent.backend import CPU, CUDA, TENSORRT
 from ortwatch.agent.c_api_table import FUNCTIONS
 from ortwatch.agent.tensors import ELEMENTS, FOUR_BITS, STRING
 from ortwatch.data.arrays import dtype_of
-from ortwatch.targets.agent import ChildFailed
+from ortwatch.targets.transport.agent import ChildFailed
 from tests.support.models import write_model
 from tests.support.runtimes import NEWEST, OLDEST_LIBRARY, cpu_python, portable_python, python38
 from tests.support.worker import Worker, library_beside

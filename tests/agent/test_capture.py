@@ -1,6 +1,6 @@
 import os
 
-from ortwatch.agent.capture import HEAD, TAIL, Capture
+from ortwatch.agent.frames import HEAD, TAIL, Capture
 
 
 def test_a_flood_keeps_its_start_and_its_end_and_is_told_once():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortwatch.agent import elf
-from ortwatch.agent.fatbin import gpu_code
+from ortwatch.agent.elf import gpu_code
 from tests.support.cache import output_of, program
 
 ENTRIES = st.tuples(st.sampled_from([1, 2, 8]), st.integers(30, 130), st.booleans(), st.binary(max_size=40))

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ortwatch.agent.loader import cached
+from ortwatch.agent.evidence import cached
 from tests.support.cache import output_of, program
 from tests.support.driver import REPOSITORY, answer
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ortwatch.agent import cgroup, machine, packages, processor, variables
+from ortwatch.agent import machine, variables
 from ortwatch.records.environment import Environment
 
 XEON = "processor\t: 0\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel name\t: Intel(R) Xeon(R)  Gold 6148\n"
@@ -64,7 +64,7 @@ def test_the_os_is_the_distribution(tmp_path):
     ],
 )
 def test_the_cpu_has_a_name_on_x86_and_arm(tmp_path, info, name):
-    assert processor.model(tree(tmp_path, {"proc/cpuinfo": info})) == name
+    assert machine.model(tree(tmp_path, {"proc/cpuinfo": info})) == name
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_qemu_user_and_rosetta_are_emulation_and_a_vm_is_not(tmp_path, architect
     root = tree(tmp_path, {"proc/cpuinfo": info})
     (tmp_path / "proc/thread-self").mkdir()
     (tmp_path / "proc/thread-self/exe").symlink_to(f"/usr/bin/{program}")
-    assert processor.emulated(architecture, root) is emulated
+    assert machine.emulated(architecture, root) is emulated
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_qemu_user_and_rosetta_are_emulation_and_a_vm_is_not(tmp_path, architect
 def test_the_quota_is_the_tightest_limit_above_the_process_in_cgroup_v2(tmp_path, group, limits, quota):
     files = {f"sys/fs/cgroup/{folder}/cpu.max": limit for folder, limit in limits.items()}
     root = tree(tmp_path, {"proc/self/mountinfo": V2, "proc/self/cgroup": f"0::{group}", **files})
-    assert cgroup.cpu_quota(root) == quota
+    assert machine.cpu_quota(root) == quota
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_the_quota_is_found_in_cgroup_v1_from_the_host_or_a_container(tmp_path, 
         f"sys/fs/cgroup/cpu,cpuacct/{folder}/cpu.cfs_quota_us": str(limit),
         f"sys/fs/cgroup/cpu,cpuacct/{folder}/cpu.cfs_period_us": "100000",
     }
-    assert cgroup.cpu_quota(tree(tmp_path, files)) == quota
+    assert machine.cpu_quota(tree(tmp_path, files)) == quota
 
 
 def test_packages_have_normal_names_and_the_versions_that_would_be_imported(tmp_path):
@@ -134,7 +134,7 @@ def test_packages_have_normal_names_and_the_versions_that_would_be_imported(tmp_
         "old-1.0-py3.8.egg": "",
     }
     root = tree(tmp_path, files)
-    assert packages.installed(f"{root}/{name}" for name in ("missing", "first", "second", "old-1.0-py3.8.egg")) == {
+    assert machine.installed(f"{root}/{name}" for name in ("missing", "first", "second", "old-1.0-py3.8.egg")) == {
         "my-project": "0.3.dev1",
         "old": "1.0",
         "onnxruntime-gpu": "1.22.0",

@@ -7,7 +7,7 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
 from ortwatch.records.request import Request
 from tests.support.builds import patched_python
 from tests.support.models import write_model, write_suite

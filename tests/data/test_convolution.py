@@ -1,6 +1,6 @@
 import onnx
 
-from ortwatch.data.convolution import convolution_model
+from ortwatch.doctor.examination import convolution_model
 
 
 def test_the_trial_model_is_valid_onnx_with_a_convolution_and_a_product():

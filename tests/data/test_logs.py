@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortwatch.data.logs import BLOCK_BYTES, read_log
+from ortwatch.data.text_files import BLOCK_BYTES, read_log
 from ortwatch.records.finding import InputError
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"))

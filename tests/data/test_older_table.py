@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortwatch.data.older_table import read_older
-from ortwatch.data.sheet import COLUMNS, Sheet
-from ortwatch.records.transfer import Refused
+from ortwatch.transfer.older import read_older
+from ortwatch.transfer.records import Refused
+from ortwatch.transfer.sheet import COLUMNS, Sheet
 
 HEADER = ",".join(COLUMNS)
 

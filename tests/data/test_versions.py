@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 from uv import find_uv_bin
 
-from ortwatch.agent import elf, fatbin
+from ortwatch.agent import elf
 from ortwatch.data.versions import load_versions
-from ortwatch.verdicts.fitting import best_fit
+from ortwatch.doctor.subject import best_fit
 from tests.support.cache import output_of
 from tests.support.runtimes import make_environment, require_linux_x86
 
@@ -28,7 +28,7 @@ def test_a_row_says_what_its_wheel_holds(row):
     environment = make_environment(f"onnxruntime-gpu=={row.release}").parents[1]
     (provider,) = environment.glob("lib/*/site-packages/onnxruntime/capi/libonnxruntime_providers_cuda.so")
     with elf.mapped(str(provider)) as data:
-        needs, code = elf.dynamic(data).needed, fatbin.gpu_code(data, elf.section(data, ".nv_fatbin"))
+        needs, code = elf.dynamic(data).needed, elf.gpu_code(data, elf.section(data, ".nv_fatbin"))
     assert code == {"native": list(row.native), "ptx": list(row.ptx)}
     assert f"libcublas.so.{row.cuda}" in needs
     with elf.mapped(str(provider.with_name("libonnxruntime_providers_tensorrt.so"))) as data:

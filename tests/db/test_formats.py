@@ -8,7 +8,7 @@ import pytest
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
 from ortwatch.db.schema import REVISION, VERSION_TABLE
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import Request
 from tests.support.formats import nightly_suite, restore, rows_of

@@ -15,8 +15,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
-from ortwatch.data.export_table import read_table, write_table
-from ortwatch.data.sheet import Sheet
 from ortwatch.data.text_files import replacing
 from ortwatch.db import schema
 from ortwatch.db.baselines import read_baselines
@@ -28,7 +26,9 @@ from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment, Gpu, Image
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import OperatorChange, Result
-from ortwatch.records.transfer import PortableRun
+from ortwatch.transfer.export_table import read_table, write_table
+from ortwatch.transfer.records import PortableRun
+from ortwatch.transfer.sheet import Sheet
 from tests.support.command import ortwatch
 from tests.support.histories import SKETCH, simulate_history
 from tests.support.records import a_result, a_run

@@ -1,8 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from ortwatch.db.track_states import CLAIM_LASTS, claim_notice, settle_notice
 from ortwatch.db.writes import save_run
+from ortwatch.notify.claims import CLAIM_LASTS, claim_notice, settle_notice
 from ortwatch.records.finding import Finding
 from tests.support.records import a_result, a_run
 

@@ -5,10 +5,10 @@ import pytest
 
 from ortwatch.db.decisions import accept_run, exclude_run
 from ortwatch.db.queries import find_run, recent_runs
-from ortwatch.db.trends import read_trends
 from ortwatch.db.writes import save_run
 from ortwatch.records.environment import Build, Change, Environment
-from ortwatch.records.selection import EVERYTHING, Selection
+from ortwatch.records.request import EVERYTHING, Selection
+from ortwatch.trends.queries import read_trends
 from tests.support.records import a_result, a_run, save_nights
 
 STEP = [1.0] * 10 + [1.2] * 10

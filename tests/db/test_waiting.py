@@ -2,7 +2,7 @@ import math
 import shutil
 
 from ortwatch.db.queries import find_run, recent_runs
-from ortwatch.db.waiting import keep_run, save_waiting, waiting_folder
+from ortwatch.db.writes import keep_run, save_waiting, waiting_folder
 from ortwatch.records.environment import Build, Change, Environment, Gpu, Image
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import OperatorChange

@@ -9,8 +9,8 @@ from ortwatch.db.writes import save_run
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment, Gpu, Image
 from ortwatch.records.finding import Finding, InputError, MeasureError
+from ortwatch.records.request import Selection
 from ortwatch.records.run import OperatorChange, Result
-from ortwatch.records.selection import Selection
 from tests.support.records import a_result, a_run
 
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from ortwatch.cli import cli
 from ortwatch.db.schema import REVISION, VERSION_TABLE
-from ortwatch.server import embedded_server
+from ortwatch.orchestration.server import embedded_server
 from tests.support.formats import restore, rows_of
 from tests.support.transfers import command
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from ortwatch.targets.connection import Connection
+from ortwatch.targets.transport.connection import Connection
 from tests.support.chain import errors_of, measure, suite_of, wrap_runtime
 from tests.support.formats import rows_of
 from tests.support.models import DOUBLE
@@ -34,7 +34,7 @@ while True:
 """
 IMPATIENT = """
 from ortwatch.cli import main
-from ortwatch.targets import connection
+from ortwatch.targets.transport import connection
 
 ask = connection.Connection.ask
 

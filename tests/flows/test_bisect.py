@@ -2,10 +2,10 @@
 
 import pytest
 
-from ortwatch.flows.bisect import run_bisect
-from ortwatch.flows.members import Steps
+from ortwatch.flows.pipeline import Steps
 from ortwatch.records.finding import InputError
-from ortwatch.report.bisect import bisection_document, closing_line, show_bisection
+from ortwatch.sweeps.bisect import run_bisect
+from ortwatch.sweeps.bisect_report import bisection_document, closing_line, show_bisection
 from tests.support.builds import slower_by, wrong_by
 from tests.support.chain import suite_of
 from tests.support.sweeps import CANNOT_LOAD_TRIPLE, TRIPLE, builds, shown, sweep_of

@@ -13,8 +13,8 @@ from typing import Any
 
 import pytest
 
+from ortwatch.orchestration.server import Server, embedded_server
 from ortwatch.records.home import home
-from ortwatch.server import Server, embedded_server
 
 # The real command, with something done at the moment that timing begins. It must import Prefect as late as that does.
 COMMAND = """

@@ -8,13 +8,14 @@ import pytest
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.database import Database
 from ortwatch.db.queries import find_run
-from ortwatch.flows.matrix import run_matrix
-from ortwatch.flows.members import Steps
+from ortwatch.flows.pipeline import Steps
 from ortwatch.records.finding import InputError, MeasureError
 from ortwatch.records.request import TargetOptions
-from ortwatch.report.matrix import matrix_document, show_matrix
-from ortwatch.tasks import persist_results, time_targets
-from ortwatch.tasks.list_targets import list_targets
+from ortwatch.sweeps import timing
+from ortwatch.sweeps.matrix import run_matrix
+from ortwatch.sweeps.matrix_report import matrix_document, show_matrix
+from ortwatch.sweeps.targets import list_targets
+from ortwatch.tasks import persist_results
 from tests.support.builds import slower_by, with_each_session, wrong_by
 from tests.support.chain import errors_of, suite_of
 from tests.support.models import DOUBLE, write_model
@@ -64,7 +65,7 @@ def test_each_target_gets_its_own_verdict_against_the_first_that_works(tmp_path)
 
 def test_the_fastest_is_named_though_others_die_during_the_rounds_and_a_slower_one_passes(tmp_path, monkeypatch):
     monkeypatch.setenv("ORTWATCH_SCRATCH", str(tmp_path))
-    monkeypatch.setattr(time_targets, "MOST_AT_ONCE", 3)
+    monkeypatch.setattr(timing, "MOST_AT_ONCE", 3)
     late = f"\nimport os\nif os.path.exists('{tmp_path}/rounds'): "
     ends = {"lost": late + "os.kill(os.getppid(), 9); os._exit(1)", "crashes": late + "os.abort()"}
     targets = builds(tmp_path, **ends, quick="", slow=slower_by(300))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from ortwatch.db import retries
+from ortwatch.db import database
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
 from ortwatch.records.home import home
 from ortwatch.records.request import Request
 from tests.support.chain import errors_of, suite_of
@@ -15,7 +15,7 @@ from tests.support.postgres import PASSWORD
 
 @pytest.fixture
 def night(cpu_python, postgres_url, tmp_path, monkeypatch):
-    monkeypatch.setattr(retries, "sleep", lambda seconds: None)
+    monkeypatch.setattr(database, "sleep", lambda seconds: None)
     suite = suite_of(tmp_path, 'batches = 1\nproviders = "cpu"', m=DOUBLE)
 
     def night(db=postgres_url, before_saving=lambda: None, target=f"python:{cpu_python}", **keywords):

@@ -10,13 +10,12 @@ import pytest
 
 from ortwatch.data.inputs import fit_inputs
 from ortwatch.data.model_files import local_files
-from ortwatch.measure.job import Job
-from ortwatch.measure.outputs import compare_values
 from ortwatch.records.case import Case
 from ortwatch.records.measurement import Allowance, Check
-from ortwatch.records.progress import silent
-from ortwatch.records.request import TargetOptions
+from ortwatch.records.request import TargetOptions, silent
 from ortwatch.records.suite import Model, Tolerance
+from ortwatch.runners.job import Job
+from ortwatch.runners.onnxruntime.outputs import compare_values
 from ortwatch.targets.kinds import parse_target
 from ortwatch.verdicts.outputs import FLOAT32
 from tests.support.builds import patched_python

@@ -3,12 +3,11 @@ import uuid
 
 import pytest
 
-from ortwatch.flows.rebuild import apply_event
+from ortwatch.orchestration.rebuild import AllowList, apply_event
 from ortwatch.records.finding import InputError, MeasureError
 from ortwatch.records.request import Request
-from ortwatch.targets.allow_list import AllowList
-from ortwatch.targets.engine import Engine
-from ortwatch.targets.stored_image import inspect
+from ortwatch.targets.container.engine import Engine
+from ortwatch.targets.container.stored_image import inspect
 from tests.support.images import build_image
 
 DIGEST = "sha256:" + "a" * 64

@@ -20,10 +20,10 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
 
 from ortwatch import BuildFailed, check_build
-from ortwatch.flows.chain import Step
+from ortwatch.flows.pipeline import Step
+from ortwatch.orchestration.server import Server, embedded_server
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request, TargetOptions
-from ortwatch.server import Server, embedded_server
 
 STEPS = ["plan", "probe_environment", "load_sessions", "run_inference", "judge", "persist_results", "publish"]
 

@@ -17,7 +17,7 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
-from ortwatch.records.selection import Selection
+from ortwatch.records.request import Selection
 from tests.support.cache import output_of
 from tests.support.command import ORTWATCH, ortwatch
 from tests.support.images import build_image

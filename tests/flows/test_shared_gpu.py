@@ -1,9 +1,8 @@
 """Against a stand-in driver, on which CUDA's cases fail. tests/gpu/test_sharing.py asks the same of a real one."""
 
 from ortwatch.records.case import Case
-from ortwatch.records.environment import Gpu
-from ortwatch.records.gpu_use import GpuUse
-from ortwatch.verdicts.gpu_sharing import shared_gpus
+from ortwatch.records.environment import Gpu, GpuUse
+from ortwatch.verdicts.providers import shared_gpus
 from tests.support.chain import measure, suite_of
 from tests.support.driver import StandInGpu, build_driver
 from tests.support.models import DOUBLE

@@ -15,13 +15,13 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
-from ortwatch.flows.announce import announce, wait_for
-from ortwatch.flows.deployed import OUTCOME
-from ortwatch.flows.lasting_server import lasting_server
-from ortwatch.flows.launch import connected
+from ortwatch.orchestration.announce import announce, wait_for
+from ortwatch.orchestration.deployed import OUTCOME
+from ortwatch.orchestration.launch import connected
+from ortwatch.orchestration.rebuild import EVENT, EVENT_TEMPLATE, Rebuild
+from ortwatch.orchestration.server import lasting_server
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.progress import silent
-from ortwatch.records.rebuild import EVENT, EVENT_TEMPLATE, Rebuild
+from ortwatch.records.request import silent
 from ortwatch.records.serial import dump
 from tests.support.builds import patched_python, with_each_session
 from tests.support.cache import output_of
@@ -193,7 +193,7 @@ def test_trigger_waits_for_a_deployment_that_was_added_since_the_build_passed(ap
 
 
 def test_a_flow_run_that_gave_no_verdict_is_never_reused(api, listen, client, rebuild, monkeypatch):
-    monkeypatch.setattr("ortwatch.flows.announce.RESEND_SECONDS", 5)
+    monkeypatch.setattr("ortwatch.orchestration.announce.RESEND_SECONDS", 5)
     listen("t4")
     api.delete(f"flow_runs/{announce(client, rebuild, rebuild.digest).flow_runs[0].id}")
     seen = set()

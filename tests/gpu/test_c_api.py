@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ortwatch.agent.backend import CPU, CUDA, TENSORRT
-from ortwatch.targets.agent import ChildFailed
+from ortwatch.targets.transport.agent import ChildFailed
 from tests.support.models import write_model
 from tests.support.runtimes import make_environment
 from tests.support.worker import Worker, library_beside

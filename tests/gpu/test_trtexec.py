@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from ortwatch.data.trtexec_logs import logs_of
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request, TargetOptions
+from ortwatch.runners.trtexec.log import logs_of
 from tests.support.chain import errors_of
 from tests.support.models import write_model
 

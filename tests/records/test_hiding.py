@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ortwatch.records import known_secrets
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding
-from ortwatch.records.hiding import hidden, hidden_for_history, hidden_output
-from ortwatch.records.known_secrets import learn_arguments, learn_variables
 from ortwatch.records.run import Result, Run
+from ortwatch.secrets import known
+from ortwatch.secrets.hiding import hidden, hidden_for_history, hidden_output
+from ortwatch.secrets.known import learn_arguments, learn_variables
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 RUN = Run("0" * 32, NOW, NOW, "tracked", "nightly", "local", "local", "box", "fail")
@@ -20,8 +20,8 @@ RUN = Run("0" * 32, NOW, NOW, "tracked", "nightly", "local", "local", "box", "fa
 
 @pytest.fixture(autouse=True)
 def nothing_known(monkeypatch):
-    monkeypatch.setattr(known_secrets, "_known", set())
-    monkeypatch.setattr(known_secrets, "_names", set())
+    monkeypatch.setattr(known, "_known", set())
+    monkeypatch.setattr(known, "_names", set())
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])

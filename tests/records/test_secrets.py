@@ -1,8 +1,7 @@
 import pytest
 
 from ortwatch.agent import variables
-from ortwatch.records.harmless import is_harmless
-from ortwatch.records.secrets import redact, redact_words
+from ortwatch.secrets.forms import is_harmless, redact, redact_words
 
 
 @pytest.mark.parametrize(

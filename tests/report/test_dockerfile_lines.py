@@ -1,9 +1,9 @@
 import pytest
 
+from ortwatch.doctor.report import dockerfile_lines
 from ortwatch.records.environment import Environment
 from ortwatch.records.request import Request
-from ortwatch.records.sweep import Entry
-from ortwatch.report.dockerfile_lines import dockerfile_lines
+from ortwatch.sweeps.records import Entry
 from tests.support.records import a_run
 
 

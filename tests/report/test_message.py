@@ -1,7 +1,7 @@
+from ortwatch.notify.message import body, title
+from ortwatch.overview.records import Notice, TrackState
 from ortwatch.records.environment import Build, Change
 from ortwatch.records.finding import Finding
-from ortwatch.records.notice import Notice, TrackState
-from ortwatch.report.message import body, title
 from tests.support.records import a_result, a_run
 
 

@@ -9,12 +9,12 @@ from playwright.sync_api import expect
 
 from ortwatch.db.database import Database
 from ortwatch.db.decisions import accept_run
-from ortwatch.db.overview import read_overview
 from ortwatch.db.writes import save_run
+from ortwatch.overview.page import overview_html
+from ortwatch.overview.queries import read_overview
 from ortwatch.records.environment import Build, Change, Environment, Gpu
 from ortwatch.records.finding import Finding
-from ortwatch.records.selection import Selection
-from ortwatch.report.page import overview_html
+from ortwatch.records.request import Selection
 from tests.support.browser import DESKTOP, PHONE, chromium, opened, visit
 from tests.support.records import a_result, a_run, save_nights
 

@@ -7,14 +7,14 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.decisions import exclude_run
-from ortwatch.db.overview import read_overview
 from ortwatch.db.writes import save_run
+from ortwatch.overview.page import overview_html
+from ortwatch.overview.page.payload import quantised
+from ortwatch.overview.queries import read_overview
+from ortwatch.overview.status import missed_interval
 from ortwatch.records.environment import Change, Environment, Gpu
 from ortwatch.records.finding import Finding
-from ortwatch.records.selection import Selection
-from ortwatch.report.page import overview_html
-from ortwatch.report.page.columns import quantised
-from ortwatch.verdicts.standings import missed_interval
+from ortwatch.records.request import Selection
 from tests.support.histories import simulate_history
 from tests.support.records import a_result, a_run
 

@@ -15,7 +15,7 @@ from ortwatch.db.database import Database
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Environment, Gpu
 from ortwatch.records.finding import Finding
-from ortwatch.verdicts.changes import changes_between
+from ortwatch.verdicts.builds import changes_between
 from ortwatch.verdicts.sketch import make_sketch
 
 MODELS = {"acai_h": 0.2, "acai_n": 0.2, "acai_v": 0.21, "acai_o": 0.19, "acai_b": 0.2, "btsbot": 8.0}

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from ortwatch.records.progress import silent
-from ortwatch.records.request import TargetOptions
+from ortwatch.doctor.examination import examine_target
+from ortwatch.records.request import TargetOptions, silent
 from ortwatch.targets.kinds import parse_target
-from ortwatch.tasks.examine_target import examine_target
 from tests.support.cache import CACHE, output_of
 from tests.support.images import bare_image, podman
 from tests.support.runtimes import make_conda_prefix, portable_python, require_linux_x86

@@ -5,7 +5,7 @@ import io
 from rich.console import Console
 
 from ortwatch.records.request import Request
-from ortwatch.records.sweep import Sweep
+from ortwatch.sweeps.records import Sweep
 from tests.support.builds import patched_python, with_each_session
 from tests.support.runtimes import cpu_python
 

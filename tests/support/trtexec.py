@@ -4,9 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from ortwatch.records.trtexec import Trial
-from ortwatch.records.versions import numbers
-from ortwatch.targets.trtexec import load_releases
+from ortwatch.data.versions import numbers
+from ortwatch.targets.container.trtexec import Trial, load_releases
 from tests.support.cache import key, locked
 from tests.support.images import bare_image, build_image, podman
 

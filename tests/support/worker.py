@@ -12,9 +12,8 @@ from ortwatch.agent import tensors
 from ortwatch.agent.backend import CPU, Settings
 from ortwatch.agent.graph import read_graph
 from ortwatch.data.arrays import from_wire, to_wire
-from ortwatch.targets import boot
-from ortwatch.targets.agent import Agent, Runtime
-from ortwatch.targets.connection import Connection
+from ortwatch.targets.transport.agent import Agent, Runtime
+from ortwatch.targets.transport.connection import ARGUMENTS, Connection
 
 
 def library_beside(python):
@@ -28,7 +27,7 @@ class Worker:
         self.library = library
         self._folder = tempfile.TemporaryDirectory()
         variables["TMPDIR"] = self._folder.name
-        connection = Connection("the test's Python", [str(python), *boot.ARGUMENTS], variables)
+        connection = Connection("the test's Python", [str(python), *ARGUMENTS], variables)
         self._agent = Agent(connection, Runtime(pip_libraries=True))
 
     def __enter__(self):

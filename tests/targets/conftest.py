@@ -7,12 +7,11 @@ import pytest
 
 from ortwatch.records.environment import Environment
 from ortwatch.records.measurement import Failure
-from ortwatch.records.progress import silent
-from ortwatch.records.request import TargetOptions
-from ortwatch.targets.agent import Agent
+from ortwatch.records.request import TargetOptions, silent
 from ortwatch.targets.kinds import parse_target
-from ortwatch.targets.probe import probe
 from ortwatch.targets.target import Target
+from ortwatch.targets.transport.agent import Agent
+from ortwatch.targets.transport.probe import probe
 from tests.support.cache import output_of
 from tests.support.images import build_image
 from tests.support.models import write_model, write_suite

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from ortwatch.targets.container import LABEL, new_name, sweep
-from ortwatch.targets.engine import Engine
+from ortwatch.targets.container.engine import Engine
+from ortwatch.targets.container.launch import LABEL, new_name, sweep
 from tests.support.cache import output_of
 from tests.support.images import derived_image
 

@@ -6,14 +6,11 @@ from dataclasses import replace
 import pytest
 
 from ortwatch.records.environment import Build, Image
-from ortwatch.records.progress import silent
-from ortwatch.records.request import TargetOptions
-from ortwatch.targets.baseline_tags import keep_images, our_tags
-from ortwatch.targets.engine import Engine
+from ortwatch.records.request import TargetOptions, silent
+from ortwatch.targets.container.engine import Engine
+from ortwatch.targets.container.image import Puller
+from ortwatch.targets.container.stored_image import inspect, keep_images, our_tags, parse
 from ortwatch.targets.kinds import parse_target
-from ortwatch.targets.pull import Puller
-from ortwatch.targets.reference import parse
-from ortwatch.targets.stored_image import inspect
 from tests.support.cache import output_of
 
 PODMAN = Engine("podman")

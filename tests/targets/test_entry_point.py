@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ortwatch.records.finding import MeasureError
-from ortwatch.targets.entry_point import decide
+from ortwatch.targets.container.entry_point import decide
 from tests.support.cache import program
 from tests.support.images import derived_image
 

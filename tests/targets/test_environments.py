@@ -11,7 +11,7 @@ import pytest
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import TargetOptions
 from ortwatch.targets.kinds import parse_target
-from ortwatch.targets.probe import probe
+from ortwatch.targets.transport.probe import probe
 from ortwatch.verdicts.builds import fingerprint
 from tests.support.command import run
 from tests.support.runtimes import NEWEST

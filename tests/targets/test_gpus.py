@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from ortwatch.records.finding import MeasureError, TargetError
-from ortwatch.targets.gpus import Grant
+from ortwatch.targets.container.engine import Grant
 
 NO_TOOLKIT = 'docker: Error response from daemon: could not select device driver "" with capabilities: [[gpu]].'
 NO_VENDOR = "docker: Error response from daemon: failed to discover GPU vendor from CDI: no known GPU vendor found"

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from ortwatch.targets import connection
-from ortwatch.targets.connection import Unreachable
+from ortwatch.targets.transport import connection
+from ortwatch.targets.transport.connection import Unreachable
 from tests.support.cache import output_of
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from ortwatch.data.model_files import examine_model, local_files
-from ortwatch.records.progress import silent
-from ortwatch.records.request import TargetOptions
+from ortwatch.records.request import TargetOptions, silent
 from ortwatch.targets.kinds import parse_target
 from tests.support.models import write_linked_model
 

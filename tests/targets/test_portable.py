@@ -6,7 +6,7 @@ import re
 import pytest
 
 from ortwatch.records.finding import MeasureError
-from ortwatch.targets.portable import FOLDER
+from ortwatch.targets.container.portable import FOLDER
 from tests.support.images import derived_image
 from tests.support.runtimes import NEWEST
 

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from ortwatch.records.finding import MeasureError
-from ortwatch.records.progress import silent
-from ortwatch.targets.engine import Engine
-from ortwatch.targets.pull import Puller
-from ortwatch.targets.reference import parse
+from ortwatch.records.request import silent
+from ortwatch.targets.container.engine import Engine
+from ortwatch.targets.container.image import Puller
+from ortwatch.targets.container.stored_image import parse
 from tests.support.cache import output_of
 
 

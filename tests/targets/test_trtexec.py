@@ -3,11 +3,11 @@
 import pytest
 
 from ortwatch import GraphError, load_graph
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request, TargetOptions
+from ortwatch.targets.container.trtexec import expand_targets, release_named
 from ortwatch.targets.kinds import parse_target
-from ortwatch.targets.trtexec import expand_targets, release_named
 from tests.support.command import ortwatch
 from tests.support.models import write_model
 

@@ -8,17 +8,16 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
+from ortwatch.orchestration.lock import host_lock
 from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.records.progress import silent
-from ortwatch.records.request import Request
-from ortwatch.tasks.lock import host_lock
+from ortwatch.records.request import Request, silent
 from tests.support.chain import suite_of
 from tests.support.command import ortwatch
 from tests.support.models import DOUBLE
 
 HOLDER = """
-from ortwatch.tasks.lock import host_lock
+from ortwatch.orchestration.lock import host_lock
 with host_lock(print):
     print("held", flush=True)
     input()

@@ -3,14 +3,13 @@ import logging
 import pytest
 
 from ortwatch.db.writes import save_run
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
+from ortwatch.orchestration.context import Context
 from ortwatch.records.finding import Finding
 from ortwatch.records.home import home
-from ortwatch.records.progress import silent
-from ortwatch.records.request import Request
-from ortwatch.targets import boot
-from ortwatch.targets.connection import Connection
-from ortwatch.tasks.context import Context
+from ortwatch.records.request import Request, silent
+from ortwatch.targets.transport import connection
+from ortwatch.targets.transport.connection import Connection
 from ortwatch.tasks.publish import publish
 from tests.support import command
 from tests.support.builds import patched_python, wrong_by
@@ -116,5 +115,7 @@ def test_a_target_inherits_neither_the_urls_nor_the_historys_password(cpu_python
     for name in ("ORTWATCH_NOTIFY", "ORTWATCH_DB", "PGPASSWORD"):
         monkeypatch.setenv(name, "hunter2")
     seen = tmp_path / "variables"
-    Connection("target", ["sh", "-c", 'env > "$0"; exec "$@"', str(seen), str(cpu_python), *boot.ARGUMENTS]).close()
+    Connection(
+        "target", ["sh", "-c", 'env > "$0"; exec "$@"', str(seen), str(cpu_python), *connection.ARGUMENTS]
+    ).close()
     assert "PATH=" in seen.read_text() and "hunter2" not in seen.read_text()

@@ -13,15 +13,14 @@ import numpy as np
 import onnx
 import pytest
 
-from ortwatch.compare import confirm
-from ortwatch.data import trtexec_logs
-from ortwatch.data.trtexec_logs import keep_log, logs_of
+from ortwatch.compare import setup
 from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.flows.chain import run_chain
+from ortwatch.flows.pipeline import run_chain
 from ortwatch.records.request import Request, TargetOptions
-from ortwatch.report.trtexec import trtexec_heading
-from ortwatch.targets.trtexec import load_releases
+from ortwatch.runners.trtexec import log
+from ortwatch.runners.trtexec.log import keep_log, logs_of, trtexec_heading
+from ortwatch.targets.container.trtexec import load_releases
 from tests.support.cache import output_of
 from tests.support.chain import errors_of, findings_of, suite_of
 from tests.support.command import ORTWATCH, ortwatch, run
@@ -139,7 +138,7 @@ def test_a_model_that_passed_and_fails_now_is_a_regression_and_other_flags_are_a
 
 
 def test_the_same_image_passes_by_identity_unless_it_is_far_slower_when_measured_again(check, model, monkeypatch):
-    monkeypatch.setattr(confirm, "PAUSES", (0,))
+    monkeypatch.setattr(setup, "PAUSES", (0,))
     first = check(model)
     for factor in [0.99, 1.0, 1.01] * 3:
         result = replace(first.results[0], p50_ms=2 * factor, baseline_run=1, speed="same")
@@ -215,7 +214,7 @@ def test_no_container_outlives_a_run_that_is_stopped(monkeypatch, tmp_path, podm
 
 
 def test_only_the_latest_runs_keep_their_logs(monkeypatch):
-    monkeypatch.setattr(trtexec_logs, "RUNS_KEPT", 2)
+    monkeypatch.setattr(log, "RUNS_KEPT", 2)
     for age, name in enumerate("abc"):
         keep_log(name, "../m batch 1", "text")
         os.utime(logs_of(name)[0].parent, (age, age))

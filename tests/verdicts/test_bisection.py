@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
-from ortwatch.verdicts.bisection import narrow, state_of, symptom_of
+from ortwatch.sweeps.bisect import narrow, state_of, symptom_of
 from tests.support.records import a_result, a_run
 
 

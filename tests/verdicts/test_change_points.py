@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import simulated_series as shapes
-from ortwatch.records.trend import Step
-from ortwatch.verdicts.change_points import find_steps
+from ortwatch.trends.change_points import find_steps
+from ortwatch.trends.records import Step
 
 
 def series(*levels, noise=0.02, seed=1):

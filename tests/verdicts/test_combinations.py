@@ -1,7 +1,7 @@
 import pytest
 
 from ortwatch.data.versions import load_versions
-from ortwatch.verdicts.combinations import ruled_out
+from ortwatch.sweeps.targets import ruled_out
 
 
 @pytest.mark.parametrize(

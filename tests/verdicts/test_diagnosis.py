@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from ortwatch.data.signatures import load_signatures
 from ortwatch.data.versions import load_versions
+from ortwatch.doctor.diagnosis import diagnose_target, when_not_asked_for, with_causes
+from ortwatch.doctor.records import Evidence, Library, ProviderLibrary
+from ortwatch.doctor.subject import Subject
 from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.environment import Environment, Gpu
-from ortwatch.records.evidence import Evidence, Library, ProviderLibrary
 from ortwatch.records.measurement import Check, Failure, Measurement
 from ortwatch.records.run import Result
-from ortwatch.verdicts.diagnosis import diagnose_target, when_not_asked_for, with_causes
-from ortwatch.verdicts.links.subject import Subject
 
 SITE, SYSTEM, COMPAT = "/opt/venv/lib/python3.12/site-packages", "/usr/lib/x86_64-linux-gnu", "/usr/local/cuda/compat"
 CUDA_12 = ("libcublas.so.12", "libcudart.so.12", "libcufft.so.11", "libnvrtc.so.12", "libcudnn.so.9")

@@ -5,7 +5,7 @@ import pytest
 from ortwatch.data.signatures import load_signatures
 from ortwatch.records.case import Case
 from ortwatch.records.measurement import Failure
-from ortwatch.verdicts.failures import diagnose
+from ortwatch.verdicts.cases import diagnose
 
 NO_CUDNN = (
     "Failed to load library libonnxruntime_providers_cuda.so with error: "

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortwatch.verdicts.literals import required_literals
+from ortwatch.verdicts.log_search import required_literals
 
 PATTERNS = st.recursive(
     st.sampled_from(["a", "bc", r"\.", "[xy]", r"\d"]),

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortwatch.data.logs import BLOCK_BYTES, read_log
 from ortwatch.data.signatures import load_signatures
+from ortwatch.data.text_files import BLOCK_BYTES, read_log
 from ortwatch.verdicts.logs import explain
 
 NO_GPU = "CUDA failure 100: no CUDA-capable device is detected ; GPU=-1"

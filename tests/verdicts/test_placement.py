@@ -3,7 +3,7 @@ import pytest
 from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.measurement import Node
 from ortwatch.records.run import Result
-from ortwatch.verdicts.placement import place, placement_findings
+from ortwatch.verdicts.cases import place, placement_findings
 
 CASE = Case("suite", "model", "tensorrt", 1)
 

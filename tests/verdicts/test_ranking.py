@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortwatch.verdicts.ranking import Timings
+from ortwatch.sweeps.timing import Timings
 
 CASES = [f"case {number}" for number in range(18)]
 

@@ -5,16 +5,15 @@ import pytest
 
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Point
 from ortwatch.records.environment import Build, Environment, Image
-from ortwatch.records.finding import Finding
+from ortwatch.records.finding import Finding, Severities
 from ortwatch.records.measurement import Failure, Measurement, Node
-from ortwatch.records.severities import Severities
 from ortwatch.records.suite import SpeedSettings, Suite, Tolerance
-from ortwatch.verdicts.changes import changes_between
+from ortwatch.verdicts.builds import changes_between
 from ortwatch.verdicts.growth import grown
-from ortwatch.verdicts.operators import blame_operators
 from ortwatch.verdicts.outputs import allowance_for
 from ortwatch.verdicts.runs import judge_run, unjudged, verdict
 from ortwatch.verdicts.sketch import compare_sketches, make_sketch
+from ortwatch.verdicts.speed import blame_operators
 from tests.support.records import a_result
 
 SAME = Estimate("same", 1.0, (0.99, 1.01))

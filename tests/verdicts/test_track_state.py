@@ -9,15 +9,14 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.decisions import accept_run, exclude_run
-from ortwatch.db.latest import latest_runs
-from ortwatch.db.overview import read_overview
-from ortwatch.db.track_states import claim_notice, settle_notice
 from ortwatch.db.writes import save_run
+from ortwatch.notify.claims import claim_notice, settle_notice
+from ortwatch.notify.message import body, title
+from ortwatch.overview.queries import latest_runs, read_overview
 from ortwatch.records.environment import Build, Environment, Gpu
 from ortwatch.records.finding import Finding
-from ortwatch.records.selection import Selection
+from ortwatch.records.request import Selection
 from ortwatch.report.junit import runs_junit
-from ortwatch.report.message import body, title
 from tests.support.records import a_result, a_run
 
 START = datetime(2020, 1, 1, tzinfo=UTC)

@@ -7,14 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortwatch.data.signatures import load_signatures
+from ortwatch.data.versions import numbers
 from ortwatch.records.environment import Gpu
 from ortwatch.records.finding import InputError
-from ortwatch.records.trtexec import Survey, Trial
-from ortwatch.records.versions import numbers
-from ortwatch.targets.trtexec import load_releases
-from ortwatch.verdicts import trtexec_causes as causes
-from ortwatch.verdicts import trtexec_flags as flags
-from ortwatch.verdicts.trtexec_log import MOST_SAMPLES, read_log, read_times
+from ortwatch.runners.trtexec import causes as causes
+from ortwatch.runners.trtexec import flags as flags
+from ortwatch.runners.trtexec.log import MOST_SAMPLES, read_log, read_times
+from ortwatch.targets.container.trtexec import Survey, Trial, load_releases
 from tests.support.models import DOUBLE, write_model
 from tests.support.trtexec import EINSTEIN, stand_in_trial
 

@@ -1,0 +1,1 @@
+"""Say why a target can't use its GPU."""

@@ -1,0 +1,64 @@
+"""Do the provider and cuDNN have code for the GPU?"""
+
+from collections.abc import Iterator
+
+from ortwatch.data.versions import numbers
+from ortwatch.doctor.library_checks import cudnn_name, version_of
+from ortwatch.doctor.records import Link, ProviderLibrary
+from ortwatch.doctor.subject import (
+    Subject,
+    capability_number,
+    cudnn_requirement,
+    fitting_set,
+    link,
+    pip_install,
+    put_on_path,
+    runs_native,
+)
+from ortwatch.records.environment import Gpu
+from ortwatch.records.finding import Finding
+
+NAME = "architecture"
+
+
+def judge_architecture(subject: Subject) -> Link:
+    provider = subject.cuda_provider
+    gpus = {number: gpu for gpu in subject.environment.gpus if (number := capability_number(gpu.capability))}
+    if not provider or not (provider.native or provider.ptx):
+        return Link(NAME, "not checked", "there is no CUDA provider whose GPU code can be read")
+    has = f"the provider has code for {' '.join(provider.native) or 'none'}, PTX for {' '.join(provider.ptx) or 'none'}"
+    if not gpus:
+        return Link(NAME, "not checked", f"no GPU is seen; {has}")
+    findings = [each for number, gpu in gpus.items() for each in _faults(subject, provider, gpu, number)]
+    return link(NAME, f"the GPU is {' and '.join(map(str, gpus))}; {has}", findings)
+
+
+def _faults(subject: Subject, provider: ProviderLibrary, gpu: Gpu, capability: int) -> Iterator[Finding]:
+    what = f"{gpu.name}, of compute capability {gpu.capability}"
+    if subject.lacks_code_for(capability):
+        yield Finding("no-kernel-image", "error", f"{subject.runtime} has no code for {what}.", fitting_set(subject))
+        return
+    if not runs_native(provider.native, capability) and not subject.is_to_be_replaced:
+        message = (
+            f"{subject.runtime} has only PTX for {what}. The driver must compile it, which makes the first load "
+            "slow, and fails (error 222) if the driver is older than the CUDA that built it."
+        )
+        fix = "Keep what it compiles: point CUDA_CACHE_PATH at a folder that lasts."
+        if (fit := subject.fit) and runs_native(fit.release.native, capability):
+            fix += f" {fit} would need no compiling."
+        yield Finding("ptx-only", "warning", message, fix)
+    name = cudnn_name(subject)
+    version = version_of(subject, name) if name and subject.evidence.library(name).is_anywhere else None
+    if version and (cudnn := subject.versions.of_cudnn(version)) and capability < cudnn.lowest:
+        message = f"cuDNN {version} supports compute capability {cudnn.lowest / 10} and up, and the GPU is {what}."
+        yield Finding("cudnn-unsupported-gpu", "error", message, _earlier_cudnn(subject, cudnn.first))
+
+
+def _earlier_cudnn(subject: Subject, dropped_in: str) -> str:
+    if subject.is_to_be_replaced:
+        return fitting_set(subject)
+    major = numbers(dropped_in)[0]
+    if not subject.wheels or not subject.cuda or subject.evidence.tegra:
+        return f"Install a cuDNN {major} that is older than {dropped_in}."
+    requirement = cudnn_requirement(subject.versions, subject.cuda, major, subject.capabilities)
+    return f"{pip_install([requirement])}\n{put_on_path(subject, pips_too=True)}"

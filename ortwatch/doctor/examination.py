@@ -1,0 +1,170 @@
+"""Examine a target's way to a provider: gather the evidence, and run a small convolution on it."""
+
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ortwatch.data.inputs import fit_inputs
+from ortwatch.data.signatures import load_signatures
+from ortwatch.data.suite_file import provider_name
+from ortwatch.data.versions import load_versions, numbers
+from ortwatch.doctor.diagnosis import diagnose_target, when_not_asked_for, with_causes
+from ortwatch.doctor.records import Diagnosis, Evidence
+from ortwatch.doctor.subject import Subject
+from ortwatch.records.case import NVIDIA_PROVIDERS, PROVIDERS, Case
+from ortwatch.records.environment import Environment
+from ortwatch.records.finding import TargetError
+from ortwatch.records.measurement import Failure, Measurement
+from ortwatch.records.request import Progress, silent
+from ortwatch.records.suite import Model, Preload
+from ortwatch.runners.job import Job
+from ortwatch.runners.onnxruntime.cases import measure_jobs, place_jobs
+from ortwatch.targets.target import Target
+from ortwatch.targets.transport.agent import IMPORT_SECONDS, Agent, ChildFailed
+from ortwatch.targets.transport.probe import Probed, probe, with_loaded_libraries
+
+# The small model with which a provider is tried. A convolution needs cuDNN, and a matrix product cuBLAS.
+#
+# It is written by the numbers of onnx.proto, since importing onnx would take a third of `doctor`'s time.
+
+_FLOAT, _IR_VERSION, _OPSET = 1, 7, 13
+FLAT, LEVEL = "flat", "level"
+"""An input and its output. Every filter and column sums to 1, so a constant goes through unchanged."""
+
+
+def convolution_model() -> bytes:
+    """y = MatMul(Conv(x, kernel), weights), and the same from FLAT to LEVEL."""
+    graph = _message(
+        (1, _node("Conv", "x", "kernel", "features")),
+        (1, _node("MatMul", "features", "weights", "y")),
+        (1, _node("Conv", FLAT, "kernel", "flat_features")),
+        (1, _node("MatMul", "flat_features", "weights", LEVEL)),
+        (2, "convolution"),
+        (5, _weights("kernel", (4, 3, 3, 3), summed=(1, 2, 3))),
+        (5, _weights("weights", (14, 2), summed=(0,))),
+        *((11, _value(name, 1, 3, 16, 16)) for name in ("x", FLAT)),
+        *((12, _value(name, 1, 4, 14, 2)) for name in ("y", LEVEL)),
+    )
+    return _message((1, _IR_VERSION), (7, graph), (8, _message((2, _OPSET))))
+
+
+def _node(operator: str, first: str, second: str, output: str) -> bytes:
+    return _message((1, first), (1, second), (2, output), (4, operator))
+
+
+def _weights(name: str, shape: tuple[int, ...], summed: tuple[int, ...]) -> bytes:
+    drawn = np.random.RandomState(0).rand(*shape)
+    values = (drawn / drawn.sum(summed, keepdims=True)).astype("<f4").tobytes()
+    return _message(*((1, size) for size in shape), (2, _FLOAT), (8, name), (9, values))
+
+
+def _value(name: str, *shape: int) -> bytes:
+    dimensions = _message(*((1, _message((1, size))) for size in shape))
+    return _message((1, name), (2, _message((1, _message((1, _FLOAT), (2, dimensions))))))
+
+
+def _message(*fields: tuple[int, int | str | bytes]) -> bytes:
+    return b"".join(_field(number, value) for number, value in fields)
+
+
+def _field(number: int, value: int | str | bytes) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3) + _varint(value)
+    data = value.encode() if isinstance(value, str) else value
+    return _varint(number << 3 | 2) + _varint(len(data)) + data
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+# Examines a target's way to one provider: gathers the evidence, and runs a small convolution on it.
+
+
+def examine(
+    agent: Agent, environment: Environment, import_failure: Failure | None, provider: str, options: dict[str, str]
+) -> Diagnosis:
+    evidence = _evidence(agent, import_failure)
+    trial = _try_convolution(
+        agent, environment, import_failure, Case("doctor", "convolution", provider, 1, options=options)
+    )
+    environment = with_loaded_libraries(agent, environment)
+    tables = load_versions(), load_signatures()
+    subject = Subject(provider, environment, evidence, import_failure, *tables, agent.no_gpu_reason)
+    return diagnose_target(subject, trial)
+
+
+def _evidence(agent: Agent, import_failure: Failure | None) -> Evidence:
+    parts = {f"libcudnn.so.{numbers(each.first)[0]}": each.parts for each in load_versions().cudnn if each.parts}
+    try:
+        agent.spawn()
+        if not import_failure:
+            agent.load_runtime()  # With the application's preloading, which changes what the loader finds.
+        reply, _ = agent.ask("evidence", "import", IMPORT_SECONDS, library=agent.runtime.library, loads_later=parts)
+    except ChildFailed as error:
+        message = f"The target can't be examined: the process {error.failure.message}."
+        raise TargetError("crashed", message, "Run `nvidia-smi` on its host.", error.failure.output[-1500:]) from None
+    agent.end_child()
+    return agent.parse(Evidence, reply.get("evidence"))
+
+
+def _try_convolution(agent: Agent, environment: Environment, import_failure: Failure | None, case: Case) -> Measurement:
+    # Nothing here is read from this machine, as for a model that is in the target.
+    model = Model(case.suite, case.suite, case.model, "", in_target=True, seconds=0.001, samples=1, timeout=300)
+    model = replace(model, inputs={FLAT: 3}, expected={LEVEL: 3})
+    file = agent.upload({"convolution.onnx": [convolution_model()]})
+    job = Job(case, model, file, fit_inputs(model, file))
+    placed = {job: import_failure} if import_failure else place_jobs(agent, environment, [job], silent)
+    return measure_jobs(agent, environment, placed, silent)[job]
+
+
+# Diagnoses a target, for `doctor`.
+
+
+def examine_target(target: Target, provider: str | None, preload: Preload | None, progress: Progress) -> Diagnosis:
+    """With no provider named it examines CUDA, which has to work only where the target was granted a GPU."""
+    name = provider_name(provider or "cuda", "--provider")
+    with closing(target.start(progress)) as agent:
+        agent.preload = preload
+        environment, failure = probe(agent)
+        diagnosis = replace(examine(agent, environment, failure, name, {}), notes=tuple(agent.notes))
+        if provider or diagnosis.works or diagnosis.has_gpu:
+            return diagnosis
+        return when_not_asked_for(diagnosis, examine(agent, environment, failure, "cpu", {}))
+
+
+# Diagnoses the target of the cases that failed in a run.
+
+
+def explain_failures(probed: Probed, measured: Mapping[Job, Measurement], progress: Progress) -> dict[Job, Measurement]:
+    """The failed cases whose cause may lie in the target and not in their model, with that cause."""
+    by_provider: dict[str, list[Job]] = {}
+    for job, each in measured.items():
+        if each.failure and (job.case.provider in NVIDIA_PROVIDERS or each.failure.kind == "absent" or probed.failure):
+            by_provider.setdefault(job.case.provider, []).append(job)
+    explained: dict[Job, Measurement] = {}
+    for provider, jobs in by_provider.items():
+        progress(f"Examining why {provider} fails", 0, 0)
+        device = {key: value for key, value in jobs[0].case.options.items() if key == "device_id"}
+        with suppress(TargetError):  # The cases then keep what their own output says.
+            diagnosis = examine(probed.agent, probed.environment, probed.failure, provider, device)
+            explained |= {job: with_causes(measured[job], diagnosis, load_signatures()) for job in jobs}
+    return explained
+
+
+# Finds the providers on which a target really computes.
+
+
+def working_providers(target: Target, progress: Progress) -> list[str]:
+    """TensorRT is left to be asked for by name, since it takes minutes to build each engine."""
+    progress(f"Trying the providers of {target.name}", 0, 0)
+    with closing(target.start(progress)) as agent:
+        environment, failure = probe(agent)
+        built = [name for name, own in PROVIDERS.items() if own in environment.providers and name != "tensorrt"]
+        plausible = [name for name in built if environment.gpus or name not in NVIDIA_PROVIDERS]
+        working = [name for name in plausible if examine(agent, environment, failure, name, {}).works]
+    if not working:
+        raise TargetError("ort-import-failed", f"No provider works in {target.name}.", "`ortwatch doctor` says why.")
+    return working

@@ -1,0 +1,161 @@
+"""Does the loader find the CUDA, cuDNN and TensorRT that the provider asks for?"""
+
+from collections.abc import Iterator, Sequence
+from posixpath import dirname
+
+from packaging.requirements import Requirement
+
+from ortwatch.data.versions import numbers
+from ortwatch.doctor.records import Link
+from ortwatch.doctor.subject import Subject, cudnn_requirement, fitting_set, link, pip_install, put_on_path
+from ortwatch.records.finding import Finding
+
+NAME = "CUDA libraries"
+_CUDA, _CUDNN, _CUDNN_PART = "cuda-library-missing", "cudnn-missing", "cudnn-sublibrary-load-failed"
+_TENSORRT = ("libnvinfer", "libnvonnxparser")
+_CODES = {("libcudnn_",): _CUDNN_PART, ("libcudnn",): _CUDNN, _TENSORRT: "tensorrt-missing", ("libcu", "libnv"): _CUDA}
+_OF_OTHER_LINKS = ("libcuda.so", "libnvidia-", "libonnxruntime")
+_PRELOADED = "If the application calls preload_dlls() or imports torch first, examine it with --preload."
+
+
+def judge_libraries(subject: Subject) -> Link:
+    evidence = subject.evidence
+    if not subject.cuda_provider:
+        return Link(NAME, "not checked", "there is no CUDA provider to ask what it needs")
+    providers = [evidence.providers[name] for name in ("cuda", subject.provider) if name in evidence.providers]
+    needed = [*(name for provider in providers for name in provider.needs), *filter(None, [cudnn_name(subject)])]
+    lacking = dict(_missing(subject, needed, _CUDA, set()))
+    missing: dict[str, list[str]] = {}
+    for name, code in lacking.items():
+        missing.setdefault(code, []).append(name)
+    later = [
+        name
+        for name in (subject.cuda.later if subject.cuda else ())
+        if name not in lacking and not evidence.library(name).path
+    ]
+    findings = [_finding(subject, code, names, later if code == _CUDA else []) for code, names in missing.items()]
+    if later and _CUDA not in missing:
+        message = f"Some operators make {subject.runtime} open {_listed(later)}.\n{_states(subject, later)}"
+        findings.append(Finding("cuda-library-missing", "warning", message, _fix(subject, later)))
+    found = [name for name in dict.fromkeys(needed) if name.startswith(("libcudart", "libcudnn", "libnvinfer"))]
+    return link(NAME, f"not found: {', '.join(lacking)}" if lacking else ", ".join(found), findings)
+
+
+def cudnn_name(subject: Subject) -> str | None:
+    """From DT_NEEDED. Releases that open cuDNN only on first use don't show it there, so for those from the tables."""
+    needs = subject.cuda_provider.needs if subject.cuda_provider else ()
+    if linked := next((name for name in needs if name.startswith(("libcudnn.so", "libcudnn-"))), None):
+        return linked
+    release = subject.versions.of_onnxruntime(subject.version)
+    return f"libcudnn.so.{release.cudnn}" if release else None
+
+
+def _missing(subject: Subject, names: Sequence[str], inherited: str, seen: set[str]) -> Iterator[tuple[str, str]]:
+    """Each with its finding's code. Without cuDNN itself, its parts go unsaid."""
+    cudnn = subject.evidence.library(cudnn_name(subject) or "")
+    for name in names:
+        if name not in seen and not name.startswith(_OF_OTHER_LINKS):
+            seen.add(name)
+            code = next((code for starts, code in _CODES.items() if name.startswith(starts)), inherited)
+            library = subject.evidence.library(name)
+            if library.path:
+                yield from _missing(subject, library.needs, _CUDNN_PART if code == _CUDNN else code, seen)
+            elif code != _CUDNN_PART or cudnn.path:
+                yield name, code
+
+
+def _finding(subject: Subject, code: str, names: list[str], later: list[str]) -> Finding:
+    who = "cuDNN" if code == _CUDNN_PART else subject.runtime
+    besides = f", and for some operators {_listed(later)}" if later else ""
+    every = [*names, *later]
+    lines = [f"{who} needs {_listed(names)}{besides}.", _states(subject, every)]
+    if all(_is_pips(folder) for name in names for folder in subject.evidence.library(name).elsewhere[:1] or [""]):
+        lines += [_PRELOADED] if subject.wheels and code != "tensorrt-missing" else []
+    return Finding(code, "error", "\n".join(lines), _fix(subject, every))
+
+
+def _is_pips(path: str) -> bool:
+    return "-packages/nvidia/" in path
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _states(subject: Subject, names: Sequence[str]) -> str:
+    by_state: dict[str, list[str]] = {}
+    for name in names:
+        by_state.setdefault(_state(subject, name), []).append(name)
+    if len(by_state) == 1:
+        return f"{'It is' if len(names) == 1 else 'They are'} {next(iter(by_state))}."
+    return "\n".join(f"- {', '.join(each)}: {state}." for state, each in by_state.items())
+
+
+def _state(subject: Subject, name: str) -> str:
+    if folders := subject.evidence.library(name).elsewhere:
+        return f"installed in {folders[0]}, which is off the loader's path"
+    for other, library in subject.evidence.libraries.items():
+        if library.is_anywhere and _stem(other) == _stem(name):
+            folder = dirname(library.path) if library.path else library.elsewhere[0]
+            return f"here only in another major version, {version_of(subject, other)} in {folder}"
+    return "not installed"
+
+
+def version_of(subject: Subject, name: str) -> str:
+    """From its file's name, or from its wheel, whose files are named by the major version alone."""
+    library = subject.evidence.library(name)
+    version = (library.real or name).rpartition(".so.")[2]
+    if _is_pips(library.path or next(iter(library.elsewhere), "")):
+        family = f"nvidia-{_stem(name).removeprefix('lib')}"
+        for package, installed in subject.environment.packages.items():
+            if package.startswith(family) and numbers(installed)[:1] == numbers(version)[:1]:
+                return ".".join(installed.split(".")[:3])
+    return version
+
+
+def _stem(name: str) -> str:
+    return name.partition(".so")[0]
+
+
+def _fix(subject: Subject, names: Sequence[str]) -> str:
+    if subject.is_to_be_replaced and not names[0].startswith(_TENSORRT):
+        return fitting_set(subject)
+    elsewhere = {name: subject.evidence.library(name).elsewhere for name in names}
+    folders = [each[0] for each in elsewhere.values() if each]
+    packages = {name: _package(subject, name) for name, each in elsewhere.items() if not each}
+    wanted = [package for package in packages.values() if package]
+    damaged = [package for package in wanted if _is_installed(subject, package)]
+    lines = [pip_install(damaged, "--force-reinstall", "--no-deps")] if damaged else []
+    lines += [pip_install(new)] if (new := [package for package in wanted if package not in damaged]) else []
+    lines += [put_on_path(subject, folders, pips_too=bool(wanted))] if folders or wanted else []
+    if others := [name for name, package in packages.items() if not package]:
+        lines.append(f"{'# ' if lines else ''}{_from_the_system(subject, others)}")
+    return "\n".join(lines)
+
+
+def _from_the_system(subject: Subject, names: list[str]) -> str:
+    advice = f"Install the system's packages that have {_listed(names)}"
+    if subject.evidence.tegra:
+        return f"{advice}, which are part of nvidia-jetpack."
+    if not subject.wheels and all(name.startswith("libcu") for name in names[:1]):
+        return f"{advice}, or start from a CUDA {subject.cuda_major} runtime image with cuDNN."
+    return f"{advice}."
+
+
+def _is_installed(subject: Subject, requirement: str) -> bool:
+    """Then pip would do nothing, though its files are gone."""
+    parsed = Requirement(requirement)
+    version = ".".join(map(str, numbers(subject.environment.packages.get(parsed.name))))
+    return bool(version) and version in parsed.specifier
+
+
+def _package(subject: Subject, name: str) -> str | None:
+    cuda = subject.fit.cuda if subject.fit and subject.is_to_be_replaced else subject.cuda
+    version = numbers(name.partition(".so.")[2])
+    if not cuda or not version or not subject.wheels or subject.evidence.tegra:
+        return None
+    if name.startswith("libcudnn"):
+        return cudnn_requirement(subject.versions, cuda, version[0], subject.capabilities)
+    if name.startswith(_TENSORRT):
+        return f"{cuda.tensorrt_package}~={version[0]}.0"
+    return cuda.packages.get(_stem(name))

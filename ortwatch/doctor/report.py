@@ -1,0 +1,137 @@
+"""A diagnosis, for a terminal and for a bug report."""
+
+import getpass
+import json
+import os
+import re
+import shlex
+import socket
+from contextlib import suppress
+from importlib.metadata import version
+
+from rich.console import Console
+
+from ortwatch.doctor.records import Diagnosis
+from ortwatch.records.run import Run
+from ortwatch.report import wording
+from ortwatch.report.console import plain, say, show_findings, show_table, table
+from ortwatch.report.markdown import code_block
+from ortwatch.report.wording import software
+from ortwatch.secrets.forms import redact_credentials
+from ortwatch.sweeps.records import Entry
+from ortwatch.targets.pip import take_python
+from ortwatch.targets.target import split_words
+
+_STYLES = {"good": ("good", "green"), "broken": ("BROKEN", "bold red"), "not checked": ("not checked", "dim")}
+_RELEVANT = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch|protobuf")
+
+
+def show_diagnosis(console: Console, target: str, diagnosis: Diagnosis) -> None:
+    say(console, f"{diagnosis.provider} on {target}", "bold")
+    say(console, wording.software(diagnosis.environment), "dim")
+    made = table(["link", "state", "what was seen"], left=["what was seen"])
+    for column in made.columns:
+        column.justify = "left"
+    for link in diagnosis.links:
+        made.add_row(link.name, plain(*_STYLES[link.state]), plain(link.detail))
+    console.print()
+    show_table(console, made)
+    show_findings(console, diagnosis.findings)
+    console.print()
+    say(console, _closing_line(diagnosis), "bold red" if diagnosis.exit_code else "bold green")
+
+
+def _closing_line(diagnosis: Diagnosis) -> str:
+    if diagnosis.exit_code:
+        what = diagnosis.provider if diagnosis.asked_for else "even the CPU"
+        return f"FAIL: {what} doesn't work here. Start with {diagnosis.findings[0].code}."
+    if diagnosis.asked_for:
+        return f"PASS: {diagnosis.provider} works here."
+    return "PASS: the CPU works. No GPU was granted; to require one, add --provider cuda."
+
+
+def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
+    """For a public issue, so it names only the kind of target, and no host, user or GPU's UUID."""
+    environment, kind = diagnosis.environment, target.partition(":")[0]
+    facts = {
+        "ONNX Runtime": environment.onnxruntime,
+        "Build": environment.onnxruntime_build,
+        "Providers": ", ".join(environment.providers),
+        "CUDA, cuDNN, TensorRT loaded": ", ".join(
+            each or "none" for each in (environment.cuda, environment.cudnn, environment.tensorrt)
+        ),
+        "Driver": environment.driver,
+        "GPUs": ", ".join(f"{gpu.name} ({gpu.capability}, {gpu.memory_mb} MB)" for gpu in environment.gpus),
+        "System": ", ".join(filter(None, [environment.os, environment.machine, environment.libc, environment.kernel])),
+        "CPU": environment.cpu,
+        "Python": environment.python,
+    }
+    findings = [
+        line
+        for each in diagnosis.findings
+        for line in [f"{each.severity} {each.code}: {each.message}", *filter(None, [each.evidence]), ""]
+    ]
+    sections = {
+        "System": [f"{name}: {value or 'none'}" for name, value in facts.items()],
+        f"The way to {diagnosis.provider}": [f"{link.name}: {link.state}; {link.detail}" for link in diagnosis.links],
+        "Findings": findings[:-1],
+        "Packages": [f"{name}=={number}" for name, number in environment.packages.items() if _RELEVANT.search(name)],
+        "Libraries loaded": list(environment.libraries.values()),
+        "Variables": [f"{name}={value}" for name, value in environment.variables.items()],
+    }
+    blocks = [f"### {title}\n\n" + code_block("\n".join(lines)) for title, lines in sections.items() if lines]
+    text = "\n\n".join([f"From `ortwatch doctor` {version('ortwatch')}, on a `{kind}` target.", *blocks])
+    return _anonymous(text.replace(target, kind))
+
+
+def _anonymous(text: str) -> str:
+    text = re.sub(r"(/home|/Users)/[^/\s:]+", r"\1/USER", text)
+    text = re.sub(r"\b(GPU|MIG)-[0-9a-f-]{8,}", r"\1-UUID", text)
+    text = re.sub(r"hostname=\S+", "hostname=HOST", text)  # ONNX Runtime puts it in every CUDA error.
+    host = socket.gethostname()
+    for private, public in ((os.path.expanduser("~"), "~"), (host, "HOST"), (host.partition(".")[0], "HOST")):
+        text = re.sub(rf"(?<![\w-]){re.escape(private)}(?![\w-])", public, text) if len(private) > 1 else text
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        text = re.sub(rf"(?<=/){re.escape(getpass.getuser())}(?![\w-])", "USER", text)
+    return text
+
+
+# The lines that bring a target into a Dockerfile.
+
+_RUNTIME = re.compile(r"onnxruntime.*")
+_BESIDE_IT = re.compile(r"onnxruntime.*|nvidia-.*|tensorrt.*|numpy")
+_PIPS_TOO = {"--index-url", "--extra-index-url", "--find-links", "--no-index", "--no-deps", "--pre", "--requirement"}
+"""A `pip:` target takes uv's flags, and pip knows only some of them."""
+
+
+def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
+    if entry.recipe:
+        return [redact_credentials(f"ARG {name}={_quoted(value)}") for name, value in entry.axes.items()]
+    if image := run.build.image:
+        return [f"FROM {image.digest or image.name}"]
+    kind, _, rest = entry.request.target.partition(":")
+    if kind == "pip":
+        # As typed, since an index may hold another build under the same version. What wasn't pinned is pinned now.
+        pins = {name: pin for name, pin in _pins(run, _RUNTIME).items() if not _is_pinned(name, rest)}
+        typed = [word for word in take_python(split_words(rest))[1] if word not in pins]
+        requirements = [*pins.values(), *typed]
+    else:
+        requirements = list(_pins(run, _BESIDE_IT).values())
+    about = f"# {software(run.environment)}"
+    flags = {word.partition("=")[0] for word in requirements if word.startswith("--")}
+    install = "pip install" if flags <= _PIPS_TOO else "pip install uv && uv pip install --system"
+    return [about, redact_credentials(f"RUN {install} {shlex.join(requirements)}")] if requirements else [about]
+
+
+def _pins(run: Run, names: re.Pattern[str]) -> dict[str, str]:
+    return {name: f"{name}=={version}" for name, version in run.environment.packages.items() if names.fullmatch(name)}
+
+
+def _is_pinned(name: str, requirements: str) -> bool:
+    """By its version, or by its wheel's file."""
+    spelled = name.replace("-", "[-_]")
+    return bool(re.search(rf"{spelled}((\[[^]]*\])?==\d+\.\d+\.\d+|-\d\S*\.whl)", requirements, re.IGNORECASE))
+
+
+def _quoted(value: str) -> str:
+    return value if shlex.quote(value) == value else json.dumps(value, ensure_ascii=False).replace("$", r"\$")

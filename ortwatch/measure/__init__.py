@@ -1,1 +1,0 @@
-"""Runs cases on agents: placement, outputs and rounds of timing."""

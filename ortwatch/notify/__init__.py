@@ -1,0 +1,1 @@
+"""Tell people when a track's state changes."""

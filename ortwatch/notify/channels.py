@@ -1,0 +1,88 @@
+"""Tells each channel what it has yet to hear of the run's track."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ortwatch.db.database import Database, retried
+from ortwatch.notify.claims import claim_notice, move_told, settle_notice
+from ortwatch.notify.message import body, title
+from ortwatch.orchestration.context import Context
+from ortwatch.overview.records import Kind, Messenger, Notice
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Run
+from ortwatch.secrets.forms import no_logging
+
+# Delivers notices to the Apprise URLs in `ORTWATCH_NOTIFY`.
+#
+# A URL is a credential in every part, so it is named only by its place in the list, and nothing that Apprise says about
+# it is passed on.
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+_TYPES: dict[Kind, str] = {"recovered": "success", "unmeasured": "warning", "unjudged": "warning"}
+
+
+def url_messengers() -> dict[str, Messenger | None]:
+    """By name. None stands for a URL that Apprise can't use."""
+    urls = os.environ.get("ORTWATCH_NOTIFY", "").split()
+    return {f"URL {place} of ORTWATCH_NOTIFY": _messenger(url) for place, url in enumerate(urls, 1)}
+
+
+def _messenger(url: str) -> Messenger | None:
+    from apprise import Apprise  # Slow to import.
+
+    with no_logging(), suppress(Exception):
+        if service := Apprise.instantiate(url):
+            return partial(_send, Apprise(service))
+    return None
+
+
+def _send(services: "Apprise", notice: Notice) -> None:
+    text, heading, sent = body(notice), title(notice), False
+    with no_logging(), suppress(Exception):
+        sent = bool(services.notify(text, heading, notify_type=_TYPES.get(notice.kind, "failure"), body_format="text"))
+    if not sent:
+        raise ConnectionError("the service refused it, or didn't answer")
+
+
+def notify(context: Context, run: Run, station: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
+    """Whatever goes wrong is a warning, and keeps no other channel from being told."""
+    if run.purpose != "tracked":
+        return
+    channels = url_messengers() | {f"messenger {place}": each for place, each in enumerate(messengers, 1)}
+    for channel, messenger in channels.items():
+        if messenger is None:
+            fix = "Check it with `apprise --dry-run URL`. URLs are separated by white space."
+            yield Finding("notify-bad-url", "warning", f"{channel} is no URL that Apprise can use.", fix)
+            continue
+        try:
+            _tell(_states(context, run), run, station, channel, messenger)
+        except Exception as error:
+            message = f"Notifying {channel} failed: {str(error).rstrip('.') or type(error).__name__}."
+            yield Finding("notify-failed", "warning", message, "The track's next run tries again.")
+
+
+def _states(context: Context, run: Run) -> Database:
+    """The history, or while that can't take runs, a file on this host. Its outage is then announced once."""
+    stand_in = context.waiting / "notices.db"
+    if run.number is None:
+        return Database(str(stand_in))
+    if stand_in.exists():
+        retried(lambda: move_told(Database(str(stand_in)), context.database))
+    return context.database
+
+
+def _tell(database: Database, run: Run, station: str | None, channel: str, messenger: Messenger) -> None:
+    if not (notice := retried(lambda: claim_notice(database, run, station, channel, datetime.now(UTC)))):
+        return
+    delivered = False
+    try:
+        messenger(notice)
+        delivered = True
+    finally:
+        retried(lambda: settle_notice(database, notice, channel, delivered))

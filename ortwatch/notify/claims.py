@@ -1,0 +1,116 @@
+"""Keeps what each channel has been told of a track. The state itself is derived from runs and decisions.
+
+A notice is claimed, sent, and then settled. While it is claimed no other run sends the same news, which the column
+`state` holds meanwhile. If its sender dies, the claim lapses and a later run sends it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
+
+from ortwatch.db.database import Database
+from ortwatch.db.schema import track_states
+from ortwatch.overview.assessments import read_assessment
+from ortwatch.overview.queries import read_summaries
+from ortwatch.overview.records import Notice, RunSummary, TrackState
+from ortwatch.overview.state import assess, news
+from ortwatch.overview.status import lines_of
+from ortwatch.records.request import Selection
+from ortwatch.records.run import Run
+
+CLAIM_LASTS = timedelta(minutes=10)
+
+
+def claim_notice(database: Database, run: Run, station: str | None, channel: str, now: datetime) -> Notice | None:
+    """Return what the channel has yet to hear of the track, as it stands after this run."""
+    with database.reading() as connection:
+        gpu, line = _line_to(connection, run)
+        if not line:
+            return None
+        assessment = read_assessment(connection, line) if run.number else assess(line, {}, [])
+    state, key = assessment.state, _key(run, station, gpu, channel)
+    with database.writing() as connection:
+        row = _row(connection, key, _key(run, station, None, channel))
+        if run.number and row.run and row.run > run.number:
+            return None  # A later run has overtaken this one.
+        being_sent = row.sender not in (None, run.uuid) and now < row.claimed + CLAIM_LASTS
+        told = _state(row.state if being_sent else row.told)
+        if told.health == state.health == "broken" and _was_decided(connection, line, row.run):
+            told = TrackState()  # A new regression is news, even if it looks like the one that was accepted.
+        values: dict[str, Any] = {"run": run.number}
+        if kind := news(told, state):
+            values |= {"state": asdict(state), "sender": run.uuid, "claimed": now}
+        elif not being_sent:
+            values |= {"state": asdict(state), "told": asdict(state)}
+        connection.execute(update(track_states).where(*_matching(key)).values(values))
+    earlier = [fault for fault in assessment.errors if fault.run is not line[-1]]
+    still_open = tuple(dict.fromkeys(f"{fault.name} in run {fault.run.head.number}" for fault in earlier))
+    return Notice(kind, run, station, told, still_open, gpu) if kind else None
+
+
+def settle_notice(database: Database, notice: Notice, channel: str, delivered: bool) -> None:
+    key = _key(notice.run, notice.station, notice.gpu, channel)
+    ours = [*_matching(key), track_states.c.sender == notice.run.uuid]
+    told = track_states.c.state if delivered else asdict(notice.before)
+    with database.writing() as connection:
+        connection.execute(update(track_states).where(*ours).values(told=told, sender=None, claimed=None))
+
+
+def move_told(source: Database, destination: Database) -> None:
+    """Hand over what channels were told while `source` stood in for `destination`."""
+    with source.writing() as theirs:
+        for row in theirs.execute(select(track_states)).mappings().all():
+            if row["told"]["health"] != "good":
+                key = _matching({name: row[name] for name in ("track", "suite", "channel")})
+                station = track_states.c.station
+                on_any_gpu = (station == row["station"]) | station.startswith(f"{row['station']}/", autoescape=True)
+                with destination.writing() as ours:
+                    if not ours.execute(update(track_states).where(*key, on_any_gpu).values(told=row["told"])).rowcount:
+                        ours.execute(insert(track_states), dict(row))
+        theirs.execute(delete(track_states))
+
+
+def _line_to(connection: Connection, run: Run) -> tuple[str | None, list[RunSummary]]:
+    """Return the run's GPU and its line, up to it. The line is empty if the run sets no state."""
+    if not run.number:
+        return None, [RunSummary.of(run)]
+    saved = read_summaries(connection, Selection(tracks=(run.track,)))
+    runs = [each for each in saved if (each.finished, each.head.number) <= (run.finished, run.number)]
+    return next(((gpu, line) for gpu, line in lines_of(runs) if line[-1].head.number == run.number), (None, []))
+
+
+def _was_decided(connection: Connection, line: Sequence[RunSummary], last_told: int | None) -> bool:
+    """Return whether decisions have since mended the track as it stood after the run `last_told`."""
+    if not last_told:
+        return False
+    then = [run for run in line[:-1] if run.head.number <= last_told]
+    return bool(then) and read_assessment(connection, then).state.health == "good"
+
+
+def _row(connection: Connection, key: dict[str, Any], without_gpu: dict[str, Any]) -> Row[Any]:
+    """Return the key's row. It takes over one from before a GPU was known, as all those of release 0.1 are."""
+    if row := connection.execute(select(track_states).where(*_matching(key))).first():
+        return row
+    taken_over = update(track_states).where(*_matching(without_gpu)).values(key).returning(track_states)
+    good = asdict(TrackState())
+    return (
+        connection.execute(taken_over).first()
+        or connection.execute(insert(track_states).returning(track_states), key | {"state": good, "told": good}).one()
+    )
+
+
+def _key(run: Run, station: str | None, gpu: str | None, channel: str) -> dict[str, Any]:
+    """Each model of GPU has a state of its own. A work pool's name can't hold a slash."""
+    place = (station or "") + (f"/{gpu}" if gpu else "")
+    return {"track": run.track, "suite": run.suite, "station": place, "channel": channel}
+
+
+def _matching(key: dict[str, Any]) -> list[ColumnElement[bool]]:
+    return [track_states.c[name] == value for name, value in key.items()]
+
+
+def _state(stored: dict[str, Any]) -> TrackState:
+    return TrackState(stored["health"], tuple(stored["faults"]), stored.get("host_slower", False))

@@ -1,0 +1,86 @@
+"""A notice in words, short enough for a chat."""
+
+from collections.abc import Iterator, Sequence
+
+from ortwatch.overview.records import Kind, Notice
+from ortwatch.overview.state import UNJUDGED_NIGHTS
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Run
+from ortwatch.report.wording import closing_line, printable, version
+from ortwatch.secrets.forms import redact
+
+_HEADLINES: dict[Kind, str] = {
+    "broke": "broke",
+    "broke-differently": "broke differently",
+    "recovered": "recovered",
+    "unmeasured": "couldn't be measured",
+    "unjudged": f"has had no verdict on speed for {UNJUDGED_NIGHTS} nights",
+}
+_WHY_UNJUDGED = ("baseline-unavailable", "speed-inconclusive", "model-changed", "inputs-changed", "unjudged")
+_MOST = 3
+_WIDTH = 240
+
+
+def title(notice: Notice) -> str:
+    station = f" on {notice.station}" if notice.station else ""
+    return _line(f"ortwatch: {notice.run.track}{station} {_headline(notice)}")
+
+
+def _headline(notice: Notice) -> str:
+    if notice.kind == "unjudged" and notice.run.verdict != "pass":
+        return "may have got worse: a regression couldn't be ruled out"
+    if notice.kind.startswith("broke") and notice.run.verdict != "fail":
+        return "is still broken"
+    return _HEADLINES[notice.kind]
+
+
+def body(notice: Notice) -> str:
+    run = notice.run
+    build = run.build.label or (run.build.id and version(run.build.id))
+    lines = [closing_line(run), f"{run.suite} on {run.target}{f', build {build}' if build else ''}, host {run.host}"]
+    if notice.before.faults:
+        lines.append(f"Before: {_some(notice.before.faults)}")
+    if notice.still_open:
+        lines.append(f"Not shown to be mended: {_some(notice.still_open)}")
+    for finding in _worst(notice):
+        lines += ["", *_finding(finding)]
+    lines += ["", *_ending(run)]
+    return "\n".join(map(_line, lines)).strip()
+
+
+def _worst(notice: Notice) -> list[Finding]:
+    """One finding for each code, since six models that lack one library have one fix."""
+    findings = notice.run.findings
+    if notice.kind == "unjudged" and notice.run.verdict == "pass":
+        chosen = [each for each in findings if each.code in _WHY_UNJUDGED]
+    else:
+        chosen = [each for each in findings if each.severity == "error"]
+    by_code: dict[str, Finding] = {}
+    for finding in sorted(chosen, key=lambda finding: finding.code != "host-slower"):
+        by_code.setdefault(finding.code, finding)
+    return list(by_code.values())[:_MOST]
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    """A message that lists cases has the worst first."""
+    yield from f"{finding.code}: {finding.message}".splitlines()[: 1 + _MOST]
+    if finding.cases and not any(case in finding.message for case in finding.cases):
+        yield f"Cases: {_some(finding.cases)}"
+    if finding.fix:
+        yield f"Fix: {' '.join(finding.fix.split())}"
+
+
+def _ending(run: Run) -> Iterator[str]:
+    if changes := [f"{each.component} {version(each.before)} -> {version(each.after)}" for each in run.changes]:
+        yield f"Changed: {_some(changes)}"
+    if run.number:
+        yield f"More: ortwatch show {run.uuid[:8]}"
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:_MOST]) + (f" and {len(items) - _MOST} more" if len(items) > _MOST else "")
+
+
+def _line(text: str) -> str:
+    text = redact(printable(text)).replace("\n", " ")
+    return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."

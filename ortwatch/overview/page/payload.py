@@ -1,0 +1,247 @@
+"""An overview as the JSON document and the columns that script/history.js reads."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from datetime import UTC
+from functools import cache
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortwatch.overview.records import Overview, RunSummary, Standing
+from ortwatch.records.case import NVIDIA_PROVIDERS, Case
+from ortwatch.records.environment import Change, Environment
+from ortwatch.records.finding import Finding
+from ortwatch.records.request import Selection
+from ortwatch.report import wording
+from ortwatch.trends.records import Trend
+from ortwatch.verdicts.builds import hardware
+
+# What repeats from night to night goes into the page once.
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Pool(Generic[T]):
+    def __init__(self, describe: Callable[[T], object]) -> None:
+        self._describe = describe
+        self._places: dict[T, int] = {}
+        self.items: list[object] = []
+
+    def __call__(self, value: T) -> int:
+        """Its place in `items`."""
+        place = self._places.get(value)
+        if place is None:
+            place = self._places[value] = len(self.items)
+            self.items.append(self._describe(value))
+        return place
+
+
+# Columns of numbers as bytes that compress well. script/unpack.js reads them.
+
+_DECADES = 20
+"""On each side of 1."""
+
+
+def quantised(values: NDArray[np.float64], digits: int) -> NDArray[np.int64]:
+    """Each value's rank among the numbers of so many significant digits, or 0 if it is unknown or not positive."""
+    known = (values > 10.0**-_DECADES) & (values < 10.0**_DECADES)
+    values = np.where(known, values, 1)
+    decade, least = np.floor(np.log10(values)), 10 ** (digits - 1)
+    ranks = (decade + _DECADES) * 9 * least + np.rint(values / 10**decade * least) - least + 1
+    return np.where(known, ranks, 0).astype(np.int64)
+
+
+def packed(column: NDArray[np.int64]) -> bytes:
+    """Steps between neighbours, with the sign in the lowest bit; all first bytes, then all second bytes, and so on."""
+    steps = np.diff(column, prepend=0)
+    unsigned = ((steps << 1) ^ (steps >> 63)).astype("<u4")
+    return unsigned.view(np.uint8).reshape(-1, 4).T.tobytes()
+
+
+# Sorts results into one group for each track, case and kind of hardware. A group holds a series and its failures.
+
+_ON_A_CPU = Case("", "", "cpu", 1)
+
+
+@dataclass(frozen=True)
+class Group:
+    track: str
+    case: Case
+    hardware: str | None
+    size: int
+
+
+def grouped(overview: Overview) -> tuple[list[Group], NDArray[np.intp], NDArray[np.int64]]:
+    """The groups; the table's rows, group by group and oldest first; and the place of each one's run."""
+    table, runs = overview.results, overview.runs
+    numbers = np.array([run.head.number for run in runs], np.int64)
+    by_number = np.argsort(numbers)
+    place = by_number[np.searchsorted(numbers, table.run, sorter=by_number)]
+    tracks: dict[str, int] = {}
+    track = np.array([tracks.setdefault(run.head.track, len(tracks)) for run in runs], np.int64)[place]
+    kinds, kind = _hardware(overview, place)
+    order = np.lexsort((place, table.case, kind, track))
+    keys = np.array([track, kind, table.case])[:, order]
+    starts = np.flatnonzero(np.diff(keys, axis=1, prepend=-1).any(axis=0))
+    groups = [
+        Group(runs[place[row]].head.track, table.cases[table.case[row]], kinds[kind[row]], int(size))
+        for row, size in zip(order[starts], np.diff(starts, append=len(order)), strict=True)
+    ]
+    return groups, order, place[order]
+
+
+def _hardware(overview: Overview, place: NDArray[np.int64]) -> tuple[list[str | None], NDArray[np.int64]]:
+    """A case that didn't run may name no hardware, or the CPU for a lost GPU. It gets the kind it was meant for."""
+    table = overview.results
+    kinds = {name: code for code, name in enumerate(table.kinds_of_hardware)}
+    usual = {number: standing.gpu for standing in overview.standings for number in standing.runs}
+    gpus, cpus = [], []
+    for run in overview.runs:
+        seen = run.environment
+        gpus.append(kinds.setdefault(seen.gpus[0].name if seen.gpus else usual.get(run.head.number), len(kinds)))
+        cpus.append(kinds.setdefault(hardware(_ON_A_CPU, seen) if seen.cpu else None, len(kinds)))
+    gpu, cpu = np.array([gpus, cpus], np.int64)[:, place]
+    on_gpu = np.isin(table.case, [code for code, case in table.cases.items() if case.provider in NVIDIA_PROVIDERS])
+    ran = np.array([outcome.status == "ok" for outcome in table.outcomes], bool)[table.outcome]
+    unnamed = (table.hardware == kinds.get(None, -1)) | (table.hardware == cpu)
+    return list(kinds), np.where(~ran & unnamed, np.where(on_gpu, gpu, cpu), table.hardware)
+
+
+_DIGITS = {"p50_ms": 5, "p99_ms": 3, "load_ms": 3, "spread": 2, "items_per_s": 3, "ratio": 4}
+
+
+def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
+    table = overview.results
+    groups, order, run_places = grouped(overview)
+    columns = {
+        "run": run_places,
+        "outcome": table.outcome[order],
+        "baseline_run": np.nan_to_num(table.figures["baseline_run"][order]).astype(np.int64),
+        **{name: quantised(table.figures[name][order], digits) for name, digits in _DIGITS.items()},
+    }
+    writer = _Writer()
+    trends = {(trend.track, trend.case.key, trend.hardware): trend for trend in overview.trends}
+    document = {
+        "made": overview.made.timestamp(),
+        "selection": [wording.printable(part) for part in _selected(overview.selection)],
+        "runs": [writer.run(run) for run in overview.runs],
+        "standings": [writer.standing(standing) for standing in overview.standings],
+        "groups": [writer.group(each, trends.get((each.track, each.case.key, each.hardware))) for each in groups],
+        "outcomes": [outcome._asdict() for outcome in table.outcomes],
+        "columns": [[name, _DIGITS.get(name)] for name in columns],
+        "texts": writer.text.items,
+        "changes": writer.change.items,
+        "findings": writer.finding.items,
+        "titles": writer.titles.items,
+        "environments": writer.environment.items,
+    }
+    return document, b"".join(map(packed, columns.values()))
+
+
+class _Writer:
+    """Every name and log passes through `text` or `_shown`, which drop the characters that would reorder a line."""
+
+    def __init__(self) -> None:
+        self.text: Pool[str | None] = Pool(_shown)
+        self.change: Pool[Change] = Pool(_change)
+        self.titles: Pool[tuple[str, ...]] = Pool(lambda titles: [self.text(title) for title in titles])
+        self.finding: Pool[Finding] = Pool(self._finding)
+        self.environment: Pool[tuple[str | None, ...]] = Pool(lambda facts: [self.text(fact) for fact in facts])
+        self._changes = cache(lambda changes: [self.change(change) for change in changes])
+
+    def run(self, run: RunSummary) -> list[object]:
+        """A list, since thousands of runs would repeat the keys."""
+        head = run.head
+        names = head.purpose, head.verdict, head.suite, head.target, head.track, head.host
+        return [
+            head.number,
+            int(head.started.timestamp()),
+            [self.text(name) for name in names],
+            _shown(head.label),
+            _shown(head.build_id and wording.version(head.build_id)),
+            [int(flag) for flag in (head.in_trends, head.imported, head.excluded)],
+            self.environment(_facts(run.environment)),
+            self._changes(run.changes),
+            [self.finding(finding) for finding in run.findings],
+            [[each.action, each.time.timestamp(), _shown(each.author), _shown(each.reason)] for each in run.decisions],
+        ]
+
+    def standing(self, standing: Standing) -> dict[str, object]:
+        return {
+            "gpu": _shown(standing.gpu),
+            "runs": standing.runs,
+            "health": standing.health,
+            "cause": standing.cause,
+            "errors": [self.finding(finding) for finding in standing.errors],
+            "since": standing.since,
+            "changes": None if standing.changes is None else self._changes(standing.changes),
+            "missedDays": standing.missed_interval and standing.missed_interval.days,
+        }
+
+    def group(self, group: Group, trend: Trend | None) -> dict[str, object]:
+        case = group.case
+        names = {"track": group.track, "hardware": group.hardware, "settings": ", ".join(_settings(case))}
+        names |= {"suite": case.suite, "model": case.model, "provider": case.provider}
+        return {
+            **{key: _shown(name) for key, name in names.items()},
+            "batch": case.batch,
+            "size": group.size,
+            "baseline": trend and trend.baseline_run,
+            "steps": list(self._steps(trend)) if trend else [],
+        }
+
+    def _steps(self, trend: Trend) -> Iterator[dict[str, object]]:
+        for point in trend.change_points:
+            yield {
+                "run": point.run.number,
+                "previous": trend.runs[point.step.index - 1].number,
+                "before": float(point.step.before),
+                "after": float(point.step.after),
+                "changes": self._changes(point.changes),
+            }
+
+    def _finding(self, finding: Finding) -> list[int]:
+        words = finding.code, finding.severity, finding.message, finding.fix, finding.evidence
+        return [self.titles(finding.cases), *map(self.text, words)]
+
+
+def _shown(text: str | None) -> str | None:
+    return text and wording.printable(text)
+
+
+def _change(change: Change) -> list[str | None]:
+    return [_shown(text) for text in (change.component, wording.version(change.before), wording.version(change.after))]
+
+
+def _facts(environment: Environment) -> tuple[str | None, ...]:
+    gpus = ", ".join(gpu.name for gpu in environment.gpus)
+    return environment.onnxruntime, wording.software(environment), environment.os, environment.cpu, gpus
+
+
+def _settings(case: Case) -> Iterator[str]:
+    """What tells a case from others of the same model, provider and batch."""
+    if case.mode != "host":
+        yield case.mode
+    if case.threads:
+        yield wording.counted(case.threads, "thread")
+    if case.optimisation != "all":
+        yield f"optimisation {case.optimisation}"
+    yield from (f"{name}={value}" for name, value in {**case.dims, **case.options}.items())
+
+
+def _selected(selection: Selection) -> Iterator[str]:
+    lists = {
+        "model": selection.models,
+        "provider": selection.providers,
+        "batch": selection.batches,
+        "hardware": selection.hardware,
+        "track": selection.tracks,
+        "host": selection.hosts,
+        "build": selection.builds,
+    }
+    yield from (f"{name} {' or '.join(map(str, values))}" for name, values in lists.items() if values)
+    for name, time in (("since", selection.since), ("until", selection.until)):
+        if time:
+            yield f"{name} {time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,130 @@
+"""Define a track's state, and all that the HTML report shows of a history."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortwatch.records.case import Case
+from ortwatch.records.environment import Change, Environment
+from ortwatch.records.finding import Finding
+from ortwatch.records.request import Selection
+from ortwatch.records.run import Decision, Outputs, Run, Speed, Status
+from ortwatch.trends.records import RunHead, Trend
+
+# How a track is doing, and the news that this has changed.
+
+Health = Literal["good", "broken", "unmeasured", "unjudged"]
+Kind = Literal["broke", "broke-differently", "recovered", "unmeasured", "unjudged"]
+
+
+@dataclass(frozen=True)
+class TrackState:
+    """How a line of runs is doing, as far as a change in it is news. A track that has had no run is good."""
+
+    health: Health = "good"
+    faults: tuple[str, ...] = ()
+    """What a broken track has wrong, each as `CODE` or `CODE on PROVIDER`, sorted."""
+    host_slower: bool = False
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: Kind
+    run: Run
+    station: str | None = None
+    """The work pool that ran it."""
+    before: TrackState = TrackState()
+    """What its receiver last heard."""
+    still_open: tuple[str, ...] = ()
+    """The faults of earlier runs that this one has neither repeated nor ended, each with its run."""
+    gpu: str | None = None
+    """The model of GPU whose state this is."""
+
+
+Messenger = Callable[[Notice], None]
+"""Delivers a notice, or raises."""
+
+
+# All that the HTML report shows of a history.
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """A run without its results."""
+
+    head: RunHead
+    environment: Environment
+    changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]
+    decisions: tuple[Decision, ...]
+    finished: datetime
+    margin: float | None
+    """The suite's `[speed] margin`. None for a run of release 0.1, or one that measured nothing."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """Summarise a run that is at hand. One that the history doesn't have gets the number 0."""
+        names = run.purpose, run.suite, run.target, run.track, run.host, run.verdict
+        head = RunHead(run.number or 0, run.started, *names, run.build.id, run.build.label, run.imported, run.excluded)
+        margin = run.settings.get("margin")
+        return cls(head, run.environment, run.changes, run.findings, run.decisions, run.finished, margin)
+
+
+class Outcome(NamedTuple):
+    status: Status
+    outputs: Outputs
+    speed: Speed | None
+    compared_by: str | None
+    passed: bool
+
+
+@dataclass(frozen=True)
+class ResultTable:
+    """Results as columns, since there may be a million."""
+
+    cases: Mapping[int, Case]
+    kinds_of_hardware: tuple[str | None, ...]
+    outcomes: tuple[Outcome, ...]
+    run: NDArray[np.int64]
+    """Runs' numbers."""
+    case: NDArray[np.int64]
+    """Like `hardware` and `outcome`, where to look in the collection above."""
+    hardware: NDArray[np.int64]
+    outcome: NDArray[np.int64]
+    figures: Mapping[str, NDArray[np.float64]]
+    """By the name of a result's field, NaN where unknown."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How one suite on a track is doing, on one model of GPU or without one."""
+
+    gpu: str | None
+    runs: tuple[int, ...]
+    """Oldest first."""
+    health: Health
+    cause: int
+    """The run whose findings explain the health."""
+    errors: tuple[Finding, ...]
+    """The errors of `cause` that still stand, each with only the cases that it still stands for."""
+    since: int
+    """The first of the runs in a row that ended as `cause` did."""
+    changes: tuple[Change, ...] | None
+    """From the run before `since` to that one. None when there was none before, or nothing is wrong."""
+    missed_interval: timedelta | None
+    """How often it used to run, if it has stopped."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    made: datetime
+    selection: Selection
+    runs: tuple[RunSummary, ...]
+    """Oldest first, of every purpose."""
+    results: ResultTable
+    standings: tuple[Standing, ...]
+    trends: tuple[Trend, ...]

@@ -1,0 +1,255 @@
+"""Derives a track's state from its runs and people's decisions, and says which changes of it are news."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date
+
+from ortwatch.overview.records import Health, Kind, RunSummary, TrackState
+from ortwatch.records.finding import UNDECIDED, Finding
+from ortwatch.records.run import CaseDecision, Result
+from ortwatch.records.suite import JOINED_BY
+
+# Decides which errors of a track's runs still stand. Only evidence or a person's decision ends one.
+
+Results = Mapping[int, Mapping[str, Sequence[Result]]]
+"""By the run's number, then by the case's title. A run that is left out is no evidence about any case."""
+
+DOUBTS = UNDECIDED | {"history-unreachable", "baselines-unread"}
+"""Errors that say what a run couldn't find out, and not what is wrong with its build."""
+_FROM_COMPARING = frozenset(
+    {"slower", "memory-grew", "load-slower", "first-inference-slower", "compute-moved", "model-changed"}
+)
+"""Errors that exist only against a baseline."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One error of a run, for one of its cases."""
+
+    run: RunSummary
+    finding: Finding
+    title: str | None
+    """None when the error is about the whole run."""
+
+    @property
+    def name(self) -> str:
+        """`CODE on PROVIDER`, or `CODE`. A title starts with its provider."""
+        return f"{self.finding.code} on {self.title.split()[0]}" if self.title else self.finding.code
+
+
+def results_of(number: int, results: Results) -> list[Result]:
+    return [result for namesakes in results.get(number, {}).values() for result in namesakes]
+
+
+def faults_of(run: RunSummary) -> Iterator[Fault]:
+    for finding in run.findings:
+        if finding.severity == "error":
+            yield from (Fault(run, finding, title) for title in finding.cases or [None])
+
+
+def is_undecided(run: RunSummary) -> bool:
+    """Return whether the run measured its cases, but couldn't rule out a regression."""
+    codes = {finding.code for finding in run.findings if finding.severity == "error"}
+    return run.head.verdict == "error" and bool(codes) and codes <= UNDECIDED
+
+
+def is_unmeasured(run: RunSummary) -> bool:
+    return run.head.verdict == "error" and not is_undecided(run)
+
+
+def has_speed_verdict(run: RunSummary, result: Result) -> bool:
+    """An inconclusive case passes only under the margin. Release 0.1 had no margin, and passed them all."""
+    is_bounded = result.speed == "inconclusive" and result.passed and run.margin is not None
+    return is_bounded or result.speed in ("same", "slower", "faster")
+
+
+def last_faults(line: Sequence[RunSummary]) -> list[tuple[int, Fault]]:
+    """Return each fault from the last run that had it, with that run's place in the line, oldest first."""
+    found, seen = [], set[tuple[str, str | None]]()
+    for place in reversed(range(len(line))):
+        if line[place].head.verdict == "fail":
+            new = [fault for fault in faults_of(line[place]) if (fault.finding.code, fault.title) not in seen]
+            seen.update((fault.finding.code, fault.title) for fault in new)
+            found += [(place, fault) for fault in new if fault.finding.code not in DOUBTS]
+    return found[::-1]
+
+
+def open_faults(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> list[Fault]:
+    """Return the faults that nothing has ended, oldest first."""
+    return [
+        fault
+        for place, fault in last_faults(line)
+        if not is_decided(fault, results, decisions)
+        and not _belongs_to_another_line(fault, results, line[-1])
+        and not any(_ends(fault, results, later) for later in reversed(line[place + 1 :]))
+    ]
+
+
+def is_decided(fault: Fault, results: Results, decisions: Sequence[CaseDecision]) -> bool:
+    """Return whether a person has accepted the fault, or retired its case."""
+    if fault.title is None:
+        if fault.finding.code == "model-gone":
+            return _all_retired(fault.run, results, decisions)
+        suites = {result.case.suite for result in results_of(fault.run.head.number, results)}
+        return _can_be_accepted(fault.finding) and any(
+            decision.action == "accept" and decision.run_finished >= fault.run.finished
+            for decision in decisions
+            if decision.case.suite in suites
+        )
+    about = [decision for decision in decisions if decision.case.title == fault.title]
+    if not (own := _own(fault, results)):
+        return any(decision.action == "retire" and decision.time > fault.run.finished for decision in about)
+    return all(any(_decides(decision, fault, result) for decision in about) for result in own)
+
+
+def _all_retired(run: RunSummary, results: Results, decisions: Sequence[CaseDecision]) -> bool:
+    """Return whether the models that the run lacks, and that the runs of its baselines had, have all been retired."""
+    own = results_of(run.head.number, results)
+    baselines = {result.baseline_run for result in own if result.baseline_run}
+    had = {(each.case.suite, each.case.model) for number in baselines for each in results_of(number, results)}
+    gone = had - {(result.case.suite, result.case.model) for result in own}
+    retires = [decision for decision in decisions if decision.action == "retire"]
+    retired = {(decision.case.suite, decision.case.model) for decision in retires}
+    # Those runs may have had other suites too, which count only if none of this run's own has lost a model.
+    suites = {result.case.suite for result in own}
+    gone = {(suite, model) for suite, model in gone if suite in suites} or gone
+    return gone <= retired and any(decision.time > run.finished for decision in retires)
+
+
+def _decides(decision: CaseDecision, fault: Fault, result: Result) -> bool:
+    if decision.action == "retire":
+        return decision.case == result.case and decision.time > fault.run.finished
+    if decision.case.suite != result.case.suite or result.status != "ok" or not _can_be_accepted(fault.finding):
+        return False
+    # The same build may have failed again between the accepted run and the decision.
+    is_a_repeat = (
+        (decision.build_id, decision.model_hash) == (fault.run.head.build_id, result.model_hash)
+        and not decision.passed
+        and decision.run != result.baseline_run
+        and decision.time > fault.run.finished
+    )
+    return decision.run_finished >= fault.run.finished or is_a_repeat
+
+
+def _can_be_accepted(finding: Finding) -> bool:
+    """A new baseline doesn't mend outputs that differ from the suite's expected values, so their fix offers none."""
+    if finding.code in _FROM_COMPARING | UNDECIDED:
+        return True
+    return "ortwatch accept" in finding.fix if finding.fix else finding.code == "outputs-differ"
+
+
+def _own(fault: Fault, results: Results) -> Sequence[Result]:
+    """Return the results that the fault is about. Cases that differ only in settings or suite share a title."""
+    namesakes = results.get(fault.run.head.number, {}).get(fault.title or "", ())
+    return [result for result in namesakes if not result.passed] or namesakes
+
+
+def _belongs_to_another_line(fault: Fault, results: Results, last: RunSummary) -> bool:
+    """Suites that were run together, and are now run apart, each keep only their own faults."""
+    parted = set(fault.run.head.suite.split(JOINED_BY)) - set(last.head.suite.split(JOINED_BY))
+    own = _own(fault, results)
+    return bool(own) and all(result.case.suite in parted for result in own)
+
+
+def _ends(fault: Fault, results: Results, later: RunSummary) -> bool:
+    """Return whether a later run, which doesn't have the fault, looked for it."""
+    by_title = results.get(later.head.number)
+    if fault.title is None:
+        saw_the_models = later.head.verdict != "fail" or bool(by_title)
+        return not is_unmeasured(later) and (saw_the_models or fault.finding.code != "model-gone")
+    if by_title is None:
+        return False
+    own = _own(fault, results)
+    had_baseline = any(result.baseline_run for result in own)
+    if tried := [result for result in by_title.get(fault.title, ()) if result.status != "skipped"]:
+        return all(_is_evidence(fault.finding.code, had_baseline, later, result) for result in tried)
+    # A case that has never worked has no baseline to retire, so a pass without it is the only way to drop it.
+    return later.head.verdict == "pass" and bool(own) and not had_baseline and not _can_be_accepted(fault.finding)
+
+
+def _is_evidence(code: str, had_baseline: bool, run: RunSummary, result: Result) -> bool:
+    said = {finding.code for finding in run.findings if not finding.cases or result.case.title in finding.cases}
+    if code not in _FROM_COMPARING and code != "outputs-differ":
+        # A case that now fails for another reason has that fault instead.
+        return result.status == "ok" or run.head.verdict == "fail"
+    if result.status != "ok" or "baselines-unread" in said:
+        return False
+    if code == "outputs-differ":
+        missed_baseline = "outputs-uncompared" in said or (had_baseline and result.speed == "no-baseline")
+        return result.outputs != "unchecked" and not missed_baseline
+    if code == "slower" and result.speed == "inconclusive" and "speed-inconclusive" in said:
+        # A suite may let such a case pass whatever its interval, and that shows no recovery.
+        high = result.ratio_interval[1] if result.ratio_interval else None
+        return run.margin is not None and high is not None and high <= 1 + run.margin
+    return has_speed_verdict(run, result) or (code != "slower" and result.passed and result.speed != "no-baseline")
+
+
+UNJUDGED_NIGHTS = 3
+_KINDS: dict[Health, Kind] = {
+    "good": "recovered",
+    "broken": "broke",
+    "unmeasured": "unmeasured",
+    "unjudged": "unjudged",
+}
+
+
+@dataclass(frozen=True)
+class Assessment:
+    state: TrackState
+    cause: RunSummary
+    """The latest run whose findings explain the state."""
+    errors: tuple[Fault, ...]
+    """Those that still stand, from any run."""
+
+
+def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> Assessment:
+    """Return the state after a line of runs, oldest first. Notifications and every kind of report use this one."""
+    last, faults = line[-1], open_faults(line, results, decisions)
+    names = tuple(sorted({fault.name for fault in faults}))
+    if is_unmeasured(last):
+        return Assessment(TrackState("unmeasured"), last, (*faults, *faults_of(last)))
+    # Each run settles anew what couldn't be ruled out, so only the last one's doubts count.
+    doubts = [
+        fault for fault in faults_of(last) if fault.finding.code in DOUBTS and not is_decided(fault, results, decisions)
+    ]
+    host_slower = any(doubt.finding.code == "host-slower" for doubt in doubts)
+    if faults:
+        return Assessment(TrackState("broken", names, host_slower), faults[-1].run, (*faults, *doubts))
+    if last.head.verdict == "fail" and not last_faults(
+        [last]
+    ):  # A case failed, and the suite made its error a warning.
+        return Assessment(TrackState("broken", (), host_slower), last, tuple(doubts))
+    if doubts or len(_nights_unjudged(line, results, decisions)) >= UNJUDGED_NIGHTS:
+        return Assessment(TrackState("unjudged", (), host_slower), last, tuple(doubts))
+    return Assessment(TrackState(), last, ())
+
+
+def news(told: TrackState, state: TrackState) -> Kind | None:
+    """Return what to tell someone who last heard of `told`."""
+    if state.health != told.health:
+        return _KINDS[state.health]
+    if state.faults != told.faults:
+        return "broke-differently"
+    return "unjudged" if state.host_slower and not told.host_slower else None
+
+
+def last_nights(line: Sequence[RunSummary]) -> list[RunSummary]:
+    """Return the runs of the last few dates, all of whose results `assess` needs."""
+    first = sorted(set(map(_night, line)))[-UNJUDGED_NIGHTS:][0]
+    return [run for run in line if _night(run) >= first]
+
+
+def _nights_unjudged(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> set[date]:
+    """Return the latest dates in a row on which runs passed, or were undecided, with no verdict on speed."""
+    accepted, nights = {decision.run for decision in decisions if decision.action == "accept"}, set()
+    for run in reversed(last_nights(line)):
+        if not (run.head.verdict == "pass" or is_undecided(run)) or run.head.number in accepted:
+            break
+        if any(has_speed_verdict(run, result) for result in results_of(run.head.number, results)):
+            break
+        nights.add(_night(run))
+    return nights
+
+
+def _night(run: RunSummary) -> date:
+    return run.head.started.astimezone(UTC).date()

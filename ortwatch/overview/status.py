@@ -1,0 +1,138 @@
+"""How each track is doing today, as the reports show it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise, takewhile
+
+from ortwatch.overview.records import RunSummary, Standing
+from ortwatch.overview.state import UNJUDGED_NIGHTS, Assessment
+from ortwatch.records.environment import Change
+from ortwatch.records.finding import Finding
+from ortwatch.records.run import Run, Verdict
+from ortwatch.records.suite import JOINED_BY
+from ortwatch.verdicts.builds import changes_between_runs
+
+_DAYS_REMEMBERED = 15
+_FEWEST_DAYS = 4
+
+
+def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunSummary]]]:
+    """The runs that set a state, by track, suite and GPU, so that a good night on one GPU hides no fault on another."""
+    suites: dict[tuple[str, str], list[RunSummary]] = {}
+    for run in sorted(runs, key=_age):
+        if run.head.purpose == "tracked" and not run.head.excluded:
+            suites.setdefault((run.head.track, run.head.suite), []).append(run)
+    lines: dict[tuple[str, str, str | None], list[RunSummary]] = {}
+    for (track, suite), some in suites.items():
+        for run, gpu in zip(some, _gpus(some), strict=True):
+            lines.setdefault((track, suite, gpu), []).append(run)
+    # `run a b` is a line of the suite "a + b". It takes over from the line of `run a`, and the other way round.
+    by_age = sorted(lines, key=lambda key: _age(lines[key][-1]))
+    latest = {(key[0], part, key[2]): key for key in by_age for part in key[1].split(JOINED_BY)}
+    current = {key: line for key, line in lines.items() if key in latest.values()}
+    for track, suite, gpu in lines.keys() - current.keys():
+        for heir in {latest[track, part, gpu] for part in suite.split(JOINED_BY)}:
+            joined = [*lines[track, suite, gpu], *current[heir]]
+            current[heir] = sorted(joined, key=_age)
+    return ((gpu, line) for (_, _, gpu), line in current.items())
+
+
+def _age(run: RunSummary) -> tuple[datetime, int]:
+    """A run that waited for the host's lock may have started before one that was measured first."""
+    return run.finished, run.head.number
+
+
+def _gpus(runs: Sequence[RunSummary]) -> Iterator[str | None]:
+    """A run that went wrong without a GPU may have lost it, so it counts for its host's, else for the one last seen."""
+    telling = [run for run in runs if run.environment.gpus or run.head.verdict == "pass"]
+    of_host = {run.head.host: _gpu(run) for run in reversed(telling)}
+    last_seen = _gpu(telling[0]) if telling else None
+    for run in runs:
+        if run.environment.gpus or run.head.verdict == "pass":
+            last_seen = of_host[run.head.host] = _gpu(run)
+        yield of_host.get(run.head.host, last_seen)
+
+
+def _gpu(run: RunSummary) -> str | None:
+    return run.environment.gpus[0].name if run.environment.gpus else None
+
+
+def judge_line(gpu: str | None, line: Sequence[RunSummary], assessment: Assessment, now: datetime | None) -> Standing:
+    """Without `now`, it isn't asked whether the line has stopped."""
+    cause = [run.head.number for run in line].index(assessment.cause.head.number)
+    standing = {(fault.finding, fault.title) for fault in assessment.errors if fault.run is assessment.cause}
+    errors = [
+        replace(finding, cases=tuple(title for title in finding.cases if (finding, title) in standing))
+        for finding in assessment.cause.findings
+        if any((finding, title) in standing for title in finding.cases or [None])
+    ]
+    alike = takewhile(lambda index: _ending(line[index]) == _ending(line[cause]), range(cause, -1, -1))
+    return Standing(
+        gpu=gpu,
+        runs=tuple(run.head.number for run in line),
+        health=assessment.state.health,
+        cause=line[cause].head.number,
+        errors=tuple(errors),
+        since=line[min(alike)].head.number,
+        changes=None,
+        missed_interval=missed_interval([run.head.started for run in line], now) if now else None,
+    )
+
+
+def _ending(run: RunSummary) -> tuple[str, set[str]]:
+    return run.head.verdict, {finding.code for finding in run.findings if finding.severity == "error"}
+
+
+def as_verdict(standing: Standing, cause: Run) -> Run:
+    """Return the run that explains a standing, with the standing's verdict, for a report that has only verdicts."""
+    if (cause := _after_decisions(standing, cause)).verdict != "pass":
+        return cause
+    if standing.missed_interval:
+        message = f"The track {cause.track} has stopped running. Its last run passed, on {cause.started:%Y-%m-%d}."
+        finding = Finding("track-stopped", "error", message, "Check its schedule, or leave it out with --since.")
+    elif standing.health == "unjudged":
+        message = f"The track {cause.track} has had no verdict on speed for {UNJUDGED_NIGHTS} nights."
+        finding = Finding("unjudged", "error", message, "The run's warnings say what is missing.")
+    else:
+        return cause
+    return replace(cause, verdict="error", findings=(finding, *cause.findings))
+
+
+def _after_decisions(standing: Standing, cause: Run) -> Run:
+    """Return the run with the errors that no longer stand as warnings, and their cases as passed or skipped."""
+    errors = [finding for finding in cause.findings if finding.severity == "error"]
+    if tuple(errors) == standing.errors:
+        return cause
+    open_cases = {title for finding in standing.errors for title in finding.cases}
+    kept = {(finding.code, finding.message) for finding in standing.errors}
+    ended = [
+        replace(finding, severity="warning", fix="None is needed: it has since been accepted, retired or mended.")
+        for finding in errors
+        if (finding.code, finding.message) not in kept
+    ]
+    results = [
+        result
+        if result.case.title in open_cases
+        else replace(result, passed=result.status == "ok", status="ok" if result.status == "ok" else "skipped")
+        for result in cause.results
+    ]
+    others = [finding for finding in cause.findings if finding.severity != "error"]
+    verdict: Verdict = "fail" if standing.health == "broken" else "error" if standing.errors else "pass"
+    return replace(cause, verdict=verdict, results=tuple(results), findings=(*standing.errors, *ended, *others))
+
+
+def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:
+    earlier = {result.case.key: result for result in before.results}
+    pairs = [(earlier[each.case.key], each) for each in after.results if each.case.key in earlier]
+    return changes_between_runs(before, after, pairs)
+
+
+def missed_interval(times: Sequence[datetime], now: datetime) -> timedelta | None:
+    """The usual time between a line's days of running, if it has now been silent for twice its long gaps."""
+    days = sorted({time.astimezone(UTC).date() for time in times})[-_DAYS_REMEMBERED:]
+    if len(days) < _FEWEST_DAYS:
+        return None
+    gaps = sorted(later - earlier for earlier, later in pairwise(days))
+    # The second longest allows for weekends, and forgets a single outage.
+    return gaps[len(gaps) // 2] if now - times[-1] > 2 * gaps[-2] else None

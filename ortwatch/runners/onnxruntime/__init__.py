@@ -1,0 +1,1 @@
+"""Measure cases with ONNX Runtime, through an agent in the target."""

@@ -1,0 +1,181 @@
+"""Measure cases on one agent: placement, load, first inference, latency, memory and outputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortwatch.records.environment import Environment
+from ortwatch.records.measurement import Failure, Measurement, Placement
+from ortwatch.records.request import Progress
+from ortwatch.records.run import Result
+from ortwatch.runners.job import Job, companions, loaded_together
+from ortwatch.runners.onnxruntime.outputs import Answers, check_against_cpu, check_answers, collect_answers, find_random
+from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.targets.transport.agent import Agent, ChildFailed
+from ortwatch.targets.transport.probe import note_loaded_libraries
+from ortwatch.verdicts.builds import hardware
+from ortwatch.verdicts.cases import operator_list, place
+
+# Measures cases on one agent: load, first inference, latency, memory and outputs.
+
+WARM_UP_SECONDS = 0.01
+DEVICE_WARM_UP_SECONDS = 0.2
+"""A GPU that was idle needs this long to raise its clocks."""
+ENOUGH_SAMPLES = 5000
+
+
+def measure_jobs(
+    agent: Agent, environment: Environment, placed: Mapping[Job, Placement | Failure], progress: Progress
+) -> dict[Job, Measurement]:
+    measured = {
+        job: failed(job, outcome, environment) for job, outcome in placed.items() if isinstance(outcome, Failure)
+    }
+    placements = {job: outcome for job, outcome in placed.items() if isinstance(outcome, Placement)}
+    done = count()
+
+    def announce(job: Job) -> None:
+        progress(f"Timing {job.case.title}", next(done), len(placements))
+
+    for _, jobs in groupby(placements, key=lambda job: job.case.provider):
+        for group in loaded_together(jobs):
+            measured |= _measure_group(
+                agent, environment, {job: placements[job] for job in group}, companions(group, placements), announce
+            )
+        agent.end_child()  # So that one provider's memory doesn't count in the next one's.
+    return {job: measured[job] for job in placed}
+
+
+def failed(job: Job, failure: Failure, environment: Environment) -> Measurement:
+    return Measurement(Result(job.case, "failed", hardware(job.case, environment), job.file.hash), failure)
+
+
+def _measure_group(
+    agent: Agent,
+    environment: Environment,
+    group: Mapping[Job, Placement],
+    idle: list[Job],
+    announce: Callable[[Job], None],
+) -> dict[Job, Measurement]:
+    """A failure costs the case that met it. A new child then loads the others again, and goes on."""
+    measured: dict[Job, Measurement] = {}
+    answers: dict[Job, Answers] = {}
+    to_load = [*group, *idle]
+    while waiting := [job for job in group if job not in measured]:
+        current = waiting[0]
+        try:
+            sessions = {}
+            for current in to_load:
+                sessions[current] = Session(agent, current)
+            for current in waiting:
+                announce(current)
+                result = _time(sessions[current], group[current], hardware(current.case, environment))
+                answers[current] = collect_answers(sessions[current])
+                measured[current] = Measurement(result)
+            note_loaded_libraries(agent)
+            for current in sessions:
+                sessions[current].close()
+        except ChildFailed as error:
+            to_load.remove(current)
+            answers.pop(current, None)
+            measured[current] = failed(current, error.failure, environment)
+    for job in list(answers):
+        measured[job] = _check_outputs(agent, environment, measured[job], answers.pop(job))
+    return {job: measured[job] for job in group}
+
+
+def _check_outputs(agent: Agent, environment: Environment, measurement: Measurement, answers: Answers) -> Measurement:
+    try:
+        answers = find_random(agent, answers)
+    except ChildFailed as error:
+        return failed(answers.job, error.failure, environment)
+    measurement = check_answers(measurement, answers)
+    return measurement if answers.job.case.provider == "cpu" else check_against_cpu(agent, measurement, answers)
+
+
+def _time(session: Session, placement: Placement, hardware: str) -> Result:
+    job = session.job
+    first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
+    samples = _steady_samples(session)
+    memory, _ = session.agent.ask("memory", "run", job.model.timeout)
+    with session.agent.distrusting():
+        host_mb, gpu_mb = session.agent.parse(tuple[float | None, float | None], (memory["host_mb"], memory["gpu_mb"]))
+    result = Result(
+        job.case,
+        "ok",
+        hardware=hardware,
+        model_hash=job.file.hash,
+        load_ms=session.load_ms,
+        first_ms=first_ms,
+        host_mb=host_mb,
+        gpu_mb=gpu_mb,
+        together=job.model.together,
+        device_share=placement.device_share,
+        cpu_operators=placement.cpu_operators,
+    )
+    return with_times(result, samples)
+
+
+def with_times(result: Result, samples: NDArray[np.float64]) -> Result:
+    p25, p50, p75, p90, p99 = map(float, np.percentile(samples, [25, 50, 75, 90, 99]))
+    return replace(
+        result,
+        p50_ms=p50,
+        p90_ms=p90,
+        p99_ms=p99,
+        spread=(p75 - p25) / p50,
+        items_per_s=result.case.batch * 1000 / float(samples.mean()),
+        samples=samples.astype("<f4").tobytes(),
+    )
+
+
+def _steady_samples(session: Session) -> NDArray[np.float64]:
+    model = session.job.model
+    session.prepare()
+    session.time(WARM_UP_SECONDS if session.job.case.provider == "cpu" else DEVICE_WARM_UP_SECONDS, ENOUGH_SAMPLES)
+    samples = session.time(model.seconds, max(ENOUGH_SAMPLES, model.samples))
+    while len(samples) < model.samples:  # In blocks, since the time limit is for a hang and not for a slow model.
+        samples = np.concatenate([samples, session.time(1.0, model.samples - len(samples))])
+    return samples
+
+
+# Proves that each case loads, and that its provider takes its nodes. Profiling is slow, so it has its own session.
+
+
+def place_jobs(
+    agent: Agent, environment: Environment, jobs: Sequence[Job], progress: Progress
+) -> dict[Job, Placement | Failure]:
+    placed: dict[Job, Placement | Failure] = {}
+    known: dict[tuple[str, str, str], Placement | Failure] = {}
+    for done, job in enumerate(jobs):
+        key = job.case.suite, job.case.model, job.case.provider
+        if key not in known:
+            progress(f"Loading {job.case.model} on {job.case.provider}", done, len(jobs))
+        placed[job] = outcome = known.get(key) or _place(agent, environment, job)
+        # A failed inference is this batch's alone. Everything else holds for the model's other cases too.
+        if isinstance(outcome, Placement) or outcome.stage != "run":
+            known[key] = outcome
+    agent.end_child()
+    return placed
+
+
+def _place(agent: Agent, environment: Environment, job: Job) -> Placement | Failure:
+    case = job.case
+    if case.ort_provider not in environment.providers:
+        has = ", ".join(environment.providers)
+        return Failure(
+            "absent", "load", f"ONNX Runtime {environment.onnxruntime} has no {case.ort_provider}, only {has}."
+        )
+    try:
+        session = Session(agent, replace(job, case=replace(case, mode="host")), profile=True)
+        session.run(job.feeds.first(case.batch).inputs)
+        placement = place(case, *session.end_profile())
+        session.close()
+    except ChildFailed as error:
+        return error.failure
+    if not placement.device_share:
+        left = f" The CPU ran {operator_list(placement.cpu_operators)}." if placement.cpu_operators else ""
+        return Failure("fell-back", "load", f"{case.provider} loaded, but took no node of {case.model}.{left}")
+    return placement

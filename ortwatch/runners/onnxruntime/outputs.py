@@ -1,0 +1,227 @@
+"""Runs every sample of a case, and checks the answers against the suite's, the CPU's or another build's."""
+
+import hashlib
+import json
+import tempfile
+import time
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import IO
+
+from ortwatch.agent import tensors
+from ortwatch.data.arrays import Array, from_wire, to_wire
+from ortwatch.data.feeds import Feed
+from ortwatch.data.inputs import unreadable_outputs
+from ortwatch.records.finding import Finding, MeasureError
+from ortwatch.records.measurement import Allowance, Check, Measurement
+from ortwatch.records.model_file import LAYOUT, output_of
+from ortwatch.runners.job import Job
+from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.targets.transport.agent import Agent, ChildFailed
+from ortwatch.verdicts import outputs
+from ortwatch.verdicts.outputs import not_finite_finding, unexpected_not_finite
+from ortwatch.verdicts.sketch import make_sketch
+
+# Keeps a case's outputs in a temporary file, so that only one inference's are in memory at a time.
+
+IN_MEMORY_BYTES = 4 << 20
+"""Outputs up to this size never touch the disk."""
+
+
+class Spool:
+    """Add every inference's outputs, then iterate over them any number of times. The file goes with the object."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
+        self._count = 0
+        weakref.finalize(self, _discard, self._file)
+
+    def add(self, outputs: Mapping[str, Array]) -> None:
+        index, data = tensors.pack(to_wire(outputs))
+        try:
+            self._file.write(json.dumps(index).encode() + b"\n")
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            message = f"A case's outputs can't be kept in a temporary file while they are checked: {error.strerror}."
+            fix = "Set TMPDIR to a folder with room for twice the outputs of all samples, or use fewer samples."
+            raise MeasureError("file-unwritable", message, fix) from None
+        self._count += 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        offset = 0
+        for _ in range(self._count):
+            self._file.seek(offset)
+            index = json.loads(self._file.readline())
+            data = self._file.read(sum(entry["size"] for entry in index))
+            offset = self._file.tell()
+            yield from_wire(tensors.unpack(index, data))
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # Closing tries again to write what a full disk has refused.
+        file.close()
+
+
+REPEATS, REPEAT_SECONDS = 1000, 1.0
+"""An output that depends on a random operator is steady once it has stayed the same for either of these."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    job: Job
+    inferences: Spool
+    """The outputs of each feed."""
+    inputs_hash: str
+    random: frozenset[str] = frozenset()
+    """The outputs that depend on a random operator, and were seen to vary."""
+
+    def with_feeds(self) -> Iterator[tuple[dict[str, Array], Feed]]:
+        return zip(self.inferences, self.job.feeds.all(self.job.case.batch), strict=True)
+
+
+def collect_answers(session: Session) -> Answers:
+    job, digest, inferences = session.job, hashlib.sha256(), Spool()
+    if job.case.mode == "alternating":  # The other batches are part of what it is fed.
+        digest.update(repr(job.feeds.batches).encode())
+    for feed in job.feeds.all(job.case.batch):
+        index, blob = tensors.pack(to_wire(feed.inputs))
+        digest.update(repr(index).encode())
+        digest.update(blob)
+        inferences.add(session.run(feed.inputs)[1])
+    return Answers(job, inferences, digest.hexdigest())
+
+
+def find_random(agent: Agent, answers: Answers) -> Answers:
+    """Repeat the inferences to see which of the outputs that depend on a random operator really vary.
+
+    A runtime may draw once for each process, so this replaces the child. Call it when no session is open.
+    """
+    job = answers.job
+    suspects = steady = set(job.file.random_outputs) - set(unreadable_outputs(job.file))
+    if not suspects:
+        return answers
+    agent.fresh_child()
+    session, allowance = Session(agent, job), replace(_allowance(job), generated=False)
+    repeats, deadline = 0, time.monotonic() + REPEAT_SECONDS
+    while steady and (not repeats or (repeats < REPEATS and time.monotonic() < deadline)):
+        for first, feed in answers.with_feeds():
+            again = session.run(feed.inputs)[1]
+            steady = {
+                name
+                for name in steady
+                if not outputs.compare_runs(_only(again, {name}), _only(first, {name}), allowance, "cpu").difference
+            }
+            if not steady:
+                break
+        repeats += len(answers.inferences)
+    session.close()
+    return replace(answers, random=frozenset(suspects - steady))
+
+
+def check_answers(measurement: Measurement, answers: Answers) -> Measurement:
+    """Add what the outputs show by themselves and against `expected`, and the sketch that the history keeps."""
+    job, allowance = answers.job, _allowance(answers.job)
+    unread, expected_checks = unreadable_outputs(job.file), []
+    expected: set[str] = set()
+    not_finite: dict[str, str] = {}
+    for given, feed in answers.with_feeds():
+        if feed.expected:
+            expected.update(feed.expected)
+            check = outputs.compare(given, feed.expected, replace(allowance, generated=False), "expected")
+            expected_checks.append(_located(check, feed))
+        for name, value in unexpected_not_finite(given, feed.expected):
+            not_finite.setdefault(name, _in_feed(value, feed))
+    if expected_checks:
+        unchecked = {*answers.random, *unread, *(not_finite if allowance.generated else ())} - expected
+        expected_checks.append(Check("expected", None, unchecked=tuple(sorted(unchecked))))
+    findings = [not_finite_finding(job.case.model, not_finite, allowance.generated)] if not_finite else []
+    if answers.random:
+        message = f"Random outputs of {job.case.model} are compared with no other run's: "
+        fix = "Export it with the noise as an input, or set the noise to zero."
+        findings.append(Finding("outputs-random", "warning", f"{message}{', '.join(sorted(answers.random))}.", fix))
+    first = {name: values for name, values in next(iter(answers.inferences)).items() if not name.endswith(LAYOUT)}
+    result = replace(
+        measurement.result,
+        inputs_hash=answers.inputs_hash,
+        first_values=outputs.first_values(first),
+        sketch=make_sketch(answers.inferences, answers.random, unread),
+    )
+    return replace(
+        measurement,
+        result=result,
+        checks=(outputs.worst(expected_checks),) if expected_checks else (),
+        allowance=allowance,
+        saturated=all(map(outputs.is_saturated, answers.inferences)),
+        findings=(*measurement.findings, *findings),
+    )
+
+
+def check_against_cpu(agent: Agent, measurement: Measurement, answers: Answers) -> Measurement:
+    """It may cost the child, so call it when no other session is open."""
+    job = answers.job
+    try:
+        wanted = _run_alone(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))
+    except ChildFailed as error:
+        message = f"The CPU can't run {job.case.model}, so there is nothing of its own to check these outputs against."
+        fix = "Give the model `expected` outputs in a suite."
+        warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
+        return replace(measurement, findings=(*measurement.findings, warning))
+    return replace(measurement, checks=(*measurement.checks, _compare(answers, wanted, _allowance(job), "cpu")))
+
+
+def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowance: Allowance) -> Check:
+    """Run every feed in both builds, and compare our outputs with theirs value by value.
+
+    One build's session is open at a time, and both children are ended. It may raise `ChildFailed`.
+    """
+    wanted = _run_alone(theirs, their_job)
+    theirs.end_child()
+    given = _run_alone(ours, job)
+    ours.end_child()
+    return _compare(given, wanted, allowance, "baseline")
+
+
+def _run_alone(agent: Agent, job: Job) -> Answers:
+    session = Session(agent, job)
+    answers = collect_answers(session)
+    session.close()
+    return find_random(agent, answers)
+
+
+def _compare(ours: Answers, theirs: Answers, allowance: Allowance, reference: outputs.Reference) -> Check:
+    names, their_names = ([value.name for value in answers.job.file.outputs] for answers in (ours, theirs))
+    if difference := outputs.other_outputs(names, their_names):
+        return Check(reference, None, difference)
+    if (count := len(ours.inferences)) != len(theirs.inferences):
+        return Check(reference, None, f"the samples fill {count} batches, and filled {len(theirs.inferences)}")
+    steady = set(names) - ours.random - theirs.random
+    checks = [
+        outputs.compare_randomness(ours.random, theirs.random, reference),
+        Check(reference, None, unchecked=tuple(unreadable_outputs(ours.job.file))),
+    ]
+    for (given, feed), wanted in zip(ours.with_feeds(), theirs.inferences, strict=True):
+        check = outputs.compare_runs(_only(given, steady), _only(wanted, steady), allowance, reference)
+        checks = [outputs.worst([*checks, _located(check, feed)])]
+    return outputs.worst(checks)
+
+
+def _allowance(job: Job) -> Allowance:
+    return replace(outputs.allowance_for(job.case, job.model.tolerance, job.file.half), generated=job.feeds.generated)
+
+
+def _only(parts: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
+    return {part: values for part, values in parts.items() if output_of(part) in names}
+
+
+def _located(check: Check, feed: Feed) -> Check:
+    return replace(check, difference=_in_feed(check.difference, feed)) if check.difference else check
+
+
+def _in_feed(text: str, feed: Feed) -> str:
+    return f"{text}, in {feed.where}" if feed.where else text

@@ -1,0 +1,93 @@
+"""A case's session in an agent's child."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortwatch.agent import tensors
+from ortwatch.agent.backend import Settings
+from ortwatch.agent.frames import Blob, Message
+from ortwatch.data.arrays import Array, from_wire, to_wire
+from ortwatch.data.inputs import readable_outputs
+from ortwatch.records.case import Optimisation
+from ortwatch.records.measurement import Failure, Node
+from ortwatch.runners.job import Job
+from ortwatch.targets.transport.agent import Agent, ChildFailed, Stage
+
+_LEVELS = dict(zip(get_args(Optimisation), (0, 1, 2, 99), strict=True))
+_GRAPH_OPTIONS = {"cuda": {"enable_cuda_graph": "1"}, "tensorrt": {"trt_cuda_graph_enable": "True"}}
+
+
+class Session:
+    """Any call may raise `ChildFailed`, after which all of the agent's sessions are gone."""
+
+    def __init__(self, agent: Agent, job: Job, profile: bool = False) -> None:
+        self.agent, self.job = agent, job
+        case = job.case
+        self._key = case.key
+        self._path = agent.models[job.file.hash].path
+        self._runs = 0
+        settings = Settings(
+            path=self._path,
+            provider=case.ort_provider,
+            options=case.options | (_GRAPH_OPTIONS[case.provider] if case.mode == "cuda-graph" else {}),
+            threads=case.threads,
+            optimisation=_LEVELS[case.optimisation],
+            mode=case.mode,
+            outputs={value.name: value.element for value in readable_outputs(job.file)},
+            profile=f"{agent.scratch}/profile" if profile else None,
+            containers=[value.name for value in readable_outputs(job.file) if value.kind != "tensor"],
+            has_optional=any(value.kind == "optional" for value in job.file.outputs),
+        )
+        reply, _ = self._ask("open", "load", settings=settings._asdict())
+        self._check_provider(reply, "load")
+        self.load_ms = agent.parse(float, reply.get("ms"))
+
+    def run(self, inputs: Mapping[str, Array]) -> tuple[float, dict[str, Array]]:
+        """One inference: its milliseconds and its outputs."""
+        index, blob = tensors.pack(to_wire(inputs))
+        reply, data = self._ask("run", "run", blob, index=index)
+        self._check_provider(reply, "run")
+        self._runs += 1
+        with self.agent.distrusting():
+            return self.agent.parse(float, reply.get("ms")), from_wire(tensors.unpack(reply["index"], data))
+
+    def prepare(self) -> None:
+        """Hand over what `time` will run: the case's first feed, after the other batches' when they alternate."""
+        case, feeds = self.job.case, self.job.feeds
+        others = [batch for batch in feeds.batches if batch != case.batch] if case.mode == "alternating" else []
+        for batch in [*others, case.batch]:
+            index, blob = tensors.pack(to_wire(feeds.first(batch).inputs))
+            self._ask("prepare", "run", blob, index=index)
+
+    def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> NDArray[np.float64]:
+        """Milliseconds of at least one call and at most `most`, after `skip` calls that aren't timed."""
+        _, data = self._ask("time", "run", extra=seconds, pause=pause, seconds=seconds, most=most, skip=skip)
+        with self.agent.distrusting():
+            samples = np.frombuffer(data, np.float64)
+            if not (len(samples) and np.isfinite(samples).all() and samples.min() > 0):
+                raise ValueError("these are no timings")
+        self._runs += skip + len(samples)
+        return samples
+
+    def end_profile(self) -> tuple[list[Node], int]:
+        """The nodes that ran, and how many compute nodes the file has."""
+        reply, _ = self._ask("profile", "run", path=self._path, runs=self._runs)
+        return self.agent.parse(list[Node], reply.get("nodes")), self.agent.parse(int, reply.get("model_nodes"))
+
+    def close(self) -> None:
+        self._ask("close", "run")
+
+    def _ask(
+        self, op: str, stage: Stage, blob: Blob = b"", extra: float = 0, pause: bool = False, **fields: object
+    ) -> tuple[Message, bytearray]:
+        return self.agent.ask(op, stage, self.job.model.timeout + extra, blob, pause, case=self._key, **fields)
+
+    def _check_provider(self, reply: Message, stage: Stage) -> None:
+        wanted, got = self.job.case.ort_provider, self.agent.parse(list[str], reply.get("providers"))
+        if wanted not in got:
+            self.agent.end_child()
+            message = f"The session was asked for {wanted}, and has only {', '.join(got)}."
+            raise ChildFailed(Failure("fell-back", stage, message, reply["output"]))

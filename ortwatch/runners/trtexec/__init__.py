@@ -1,0 +1,1 @@
+"""Measure cases with NVIDIA's trtexec."""

@@ -1,0 +1,1 @@
+"""Run one suite on many targets, for `matrix` and `bisect`."""

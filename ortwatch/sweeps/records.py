@@ -1,0 +1,124 @@
+"""One suite on many targets: what `matrix` and `bisect` are asked, and what they answer."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ortwatch.records.baseline import Estimate
+from ortwatch.records.environment import Change
+from ortwatch.records.finding import Finding
+from ortwatch.records.request import Request
+from ortwatch.records.run import Result, Run, Verdict
+from ortwatch.secrets.forms import redact
+
+State = Literal["good", "bad", "unknown"]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    each: Request
+    """What every target is asked. Its own target isn't used."""
+    targets: tuple[str, ...] = ()
+    axes: str | None = None
+    """The path of a matrix file."""
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to build an image, short of its build arguments."""
+
+    dockerfile: str
+    context: str
+    engine: str | None = None
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of the targets, before anything is started."""
+
+    given: str
+    request: Request
+    """Its target is `given`, with what an old release needs."""
+    axes: dict[str, str] = field(default_factory=dict)
+    recipe: Recipe | None = None
+    ruled_out: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.request.label or redact(self.request.target)
+
+
+@dataclass(frozen=True)
+class Row:
+    entry: Entry
+    run: Run | None = None
+    """None when it is ruled out."""
+    is_reference: bool = False
+    speed: Estimate | None = None
+    """Of all the cases together, against the reference."""
+    model_speeds: dict[tuple[str, str], Estimate] = field(default_factory=dict)
+    """By suite and model."""
+
+
+@dataclass(frozen=True)
+class Matrix:
+    rows: tuple[Row, ...]
+    verdict: Verdict
+    fastest: tuple[Row, ...] = ()
+    """Those on which everything works, less those shown to be slower than another."""
+    decided: bool = True
+    """Whether those that tie were shown to be as fast as each other, and not just left untold apart."""
+    rounds: int = 0
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def runs(self) -> list[Run]:
+        return [row.run for row in self.rows if row.run]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """What the last target shows and the first doesn't."""
+
+    kind: Literal["fails", "differs", "slower"]
+    results: tuple[Result, ...]
+    """The last target's, in the cases that show it. There are none when it failed before any case."""
+    without_runtime: bool = False
+    """Whether ONNX Runtime never loaded in it."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    place: int
+    entry: Entry
+    run: Run
+    state: State
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Bisection:
+    entries: tuple[Entry, ...]
+    attempts: tuple[Attempt, ...]
+    """In the order in which they were made."""
+    verdict: Verdict
+    symptom: Symptom | None = None
+    last_good: Attempt | None = None
+    first_bad: Attempt | None = None
+    changes: tuple[Change, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def runs(self) -> list[Run]:
+        return [attempt.run for attempt in self.attempts]
+
+    @property
+    def measurements(self) -> int:
+        return sum(bool(run.results) for run in self.runs)
+
+    @property
+    def suspects(self) -> tuple[Entry, ...]:
+        """Those that may be the first bad one. There are several when the ones before it couldn't be judged."""
+        start = self.last_good.place + 1 if self.last_good else 0
+        return self.entries[start : self.first_bad.place + 1] if self.first_bad else ()

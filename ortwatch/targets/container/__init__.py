@@ -1,0 +1,1 @@
+"""Start Docker and Podman images."""

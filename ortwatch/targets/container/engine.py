@@ -1,0 +1,144 @@
+"""Call Docker or Podman, with the user's flags and the GPUs that are asked for."""
+
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from ortwatch.records.finding import InputError, MeasureError, TargetError
+from ortwatch.secrets.hiding import hidden_output
+from ortwatch.targets.programs import run_program
+
+# The command-line client of Docker or Podman.
+
+ENGINES = ("docker", "podman")
+PULL_SECONDS = 7200
+
+
+@dataclass(frozen=True)
+class Answer:
+    ok: bool
+    text: str
+    complaint: str
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+
+    def ask(self, *arguments: str, seconds: float = 120, stdin: IO[bytes] | None = None) -> Answer:
+        if not shutil.which(self.name):
+            other = next(each for each in ENGINES if each != self.name)
+            message = f"{self.name} isn't installed, or isn't on the PATH."
+            raise MeasureError("engine-missing", message, f"Install it, or use {other}:IMAGE.")
+        try:
+            done = run_program([self.name, *arguments], stdin, seconds)
+        except subprocess.TimeoutExpired:
+            raise self._unreachable(f"`{self.name} {arguments[0]}` gave no answer in {seconds:.0f} s") from None
+        except OSError as error:
+            raise self._unreachable(str(error)) from None
+        complaint = hidden_output(done.stderr.decode(errors="replace").strip())[-1500:]
+        return Answer(done.returncode == 0, done.stdout.decode(errors="replace"), complaint)
+
+    def lines(self, *arguments: str) -> list[str]:
+        """The output of a command that only a broken engine refuses."""
+        for pause in (0, 0.2, 0.5):  # Podman's listings fail for a moment while an image is being removed.
+            time.sleep(pause)
+            if (answer := self.ask(*arguments)).ok:
+                return answer.text.splitlines()
+        raise self._unreachable(answer.complaint)
+
+    def _unreachable(self, evidence: str) -> MeasureError:
+        fix = f"Check that `{self.name} ps` works for this user."
+        return MeasureError("engine-unreachable", f"The {self.name} engine can't be reached.", fix, evidence)
+
+
+# The flags that a user passes on to an engine. They may hold secrets, so no message shows them.
+
+_TAKEN = ("--name", "--detach", "-d", "--tty", "-t", "-it", "-ti", "-dit", "-itd", "--")
+
+
+def read_engine_args(given: Sequence[str]) -> list[str]:
+    """A flag and its value may come as one argument, with a space between them."""
+    flags = [word for each in given for word in (each.split(None, 1) if re.match(r"-[\w-]+\s", each) else [each])]
+    for before, word in zip(["", *flags], flags, strict=False):
+        if not word.startswith("-") and (not before.startswith("-") or "=" in before):
+            fix = "Give each flag its own, as in --engine-arg=--memory=2g."
+            raise InputError("bad-target", "An --engine-arg is neither a flag nor a flag's value.", fix)
+        if (flag := word.partition("=")[0]) in _TAKEN:
+            message = f"--engine-arg can't be {flag}: ortwatch names the container, and talks to it over a pipe."
+            raise InputError("bad-target", message, "Leave it out.")
+    return flags
+
+
+def value_of(flags: Sequence[str], *names: str) -> str | None:
+    """The last value given to the flag with one of these names."""
+    found = None
+    for word, following in zip(flags, [*flags[1:], ""], strict=False):
+        flag, equals, value = word.partition("=")
+        if flag in names:
+            found = value if equals else following
+    return found
+
+
+# Asks an engine for GPUs in the way that it wants, and reads its refusals.
+#
+# A remote engine's host can't be examined from here, so ortwatch always asks, and goes on without a GPU only when the
+# engine answers that it has none to give.
+
+_CHOICE = re.compile(r"all|none|(\d+(:\d+)?|(GPU|MIG)-[\w/-]+)(,(\d+(:\d+)?|(GPU|MIG)-[\w/-]+))*")
+_HAS_NONE = re.compile(
+    r"could not select device driver|unresolvable CDI devices|stat nvidia\.com/gpu|no known GPU vendor"
+    r"|driver not loaded|no adapters were found|libnvidia-ml\.so\.1: cannot open|nvidia-container-runtime-hook.*found",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"nvidia-container|CDI device|NVIDIA Container Runtime")
+_TOOLKIT = {
+    "docker": "install the NVIDIA Container Toolkit and restart Docker",
+    "podman": "run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
+}
+
+
+class Grant:
+    """The flags to try, which change as the engine refuses them."""
+
+    def __init__(self, engine: str, choice: str | None, engine_args: Sequence[str]) -> None:
+        if choice is not None and not _CHOICE.fullmatch(choice):
+            fix = "Use all, none, or indexes or UUIDs such as 0,1."
+            raise InputError("bad-target", f"--gpus {choice} names no GPUs.", fix)
+        self._engine, self._choice = engine, choice
+        own = value_of(engine_args, "--gpus") or any("nvidia.com/gpu" in word for word in engine_args)
+        self.flags = [] if own and choice is None else _flags(engine, choice or "all")
+        self.no_gpu_reason = "--gpus none withheld every GPU" if choice == "none" else None
+
+    def retreat(self, printed: str) -> bool:
+        """After a failed start: whether there are other flags to try. Raises if the GPUs were the trouble."""
+        none = _HAS_NONE.search(printed)
+        if not none and not _REFUSED.search(printed):
+            return False
+        advice = f"If its host has one, {_TOOLKIT[self._engine]}"
+        if "--runtime=nvidia" in printed and any(flag.startswith("--gpus") for flag in self.flags):  # A Jetson
+            self.flags = ["--runtime=nvidia", f"--env=NVIDIA_VISIBLE_DEVICES={self._choice or 'all'}"]
+            return True
+        if "unsatisfied condition" in printed:
+            fix = "Upgrade the host's driver, or build the image on an older CUDA."
+            raise TargetError("driver-too-old", "The image asks for a newer driver than the host has.", fix, printed)
+        if self._choice is None and self.flags and none:
+            self.flags = []
+            self.no_gpu_reason = f"{self._engine} has no GPU to grant ({none[0]}). {advice}"
+            return True
+        fix = f"{advice}.\nTo measure without one, pass --gpus none."
+        raise MeasureError("gpu-not-granted", f"{self._engine} couldn't grant a GPU.", fix, printed)
+
+
+def _flags(engine: str, choice: str) -> list[str]:
+    if choice == "none":
+        # Where NVIDIA's runtime is the default, the image's own variable would grant them all.
+        return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+    if engine == "podman":
+        return [*(f"--device=nvidia.com/gpu={each}" for each in choice.split(",")), "--security-opt=label=disable"]
+    # Docker reads the value as CSV, and a bare number as a count.
+    return ["--gpus=all" if choice == "all" else f'--gpus="device={choice}"']

@@ -1,0 +1,241 @@
+"""Starts a supervisor in a container: with one of the image's Pythons if there is any, else with a portable one."""
+
+import contextlib
+import hashlib
+import os
+import re
+import secrets
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from posixpath import basename
+
+from ortwatch.agent.discovery import PYTHON_IS_NAMED
+from ortwatch.agent.programs import PYTHON
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.request import Progress
+from ortwatch.targets.container import portable
+from ortwatch.targets.container.engine import Engine, Grant, value_of
+from ortwatch.targets.container.entry_point import EntryPoint, choose
+from ortwatch.targets.container.stored_image import StoredImage
+from ortwatch.targets.transport.connection import ARGUMENTS, Connection, Stopped, Unreachable
+
+# Our containers: each is labelled, ends with its controller, and is swept up later if even that failed.
+
+LABEL = "ortwatch.agent"
+STARTING_SECONDS = 3600
+_NAME = re.compile(r"ortwatch-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-(?P<time>\d+)-[0-9a-f]+")
+# The pause lets a client that was just started create its container.
+_WATCH = 'read -r _ || sleep 1; exec "$@"'
+_STATE = "{{.State.Status}} {{.State.OOMKilled}} {{.HostConfig.Memory}}"
+_KILLED = 137
+_PAUSED_FIX = f"Keep whatever pauses containers away from those labelled {LABEL}, and run again."
+_MEMORY_FIX = (
+    "Raise its limit with --engine-arg=--memory=SIZE, or free memory on its host. Models that ortwatch sends count "
+    "towards the limit, unless --engine-arg=--env=ORTWATCH_SCRATCH=/tmp moves them to disk."
+)
+
+
+class Watcher:
+    """Removes a container when it is closed. It outlives a killed controller, and does the same then."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCH, "sh", engine.name, *removal(name)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.communicate(b"\n", timeout=60)
+
+
+class Container(Connection):
+    """The agent ends when its stdin closes, but an entry point that hangs before it doesn't, so it needs a watcher."""
+
+    def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
+        self._engine, self._container = engine, name
+        self._watcher = Watcher(engine, name)
+        super().__init__(target, [engine.name, *arguments])
+
+    def close(self) -> None:
+        super().close()
+        self._watcher.close()
+
+    def _why_stopped(self, status: int | None) -> tuple[str, str] | None:
+        answer = ""
+        with contextlib.suppress(MeasureError):
+            answer = self._engine.ask("container", "inspect", f"--format={_STATE}", self._container, seconds=20).text
+        state, out_of_memory, limit = [*answer.split(), "", "", ""][:3]
+        if state == "paused":
+            self._watcher.close()  # A paused container would ignore every gentler way of ending it.
+            return "its container was paused", _PAUSED_FIX
+        if status == _KILLED and out_of_memory == "true":
+            return "its container ran out of memory", _MEMORY_FIX
+        if status == _KILLED and limit.isdigit() and int(limit):  # Podman 4 doesn't always record the kernel's kill.
+            cause = f"it was killed by SIGKILL (status {_KILLED}), probably because its container ran out of memory"
+            return f"{cause} at the limit of {int(limit) >> 20} MB", _MEMORY_FIX
+        return super()._why_stopped(status)
+
+
+def new_name() -> str:
+    """It says whose container it is, since engines don't list labels alike."""
+    return f"ortwatch-{_host()}-{os.getpid()}-{int(time.time())}-{secrets.token_hex(3)}"
+
+
+def removal(*names: str) -> list[str]:
+    return ["rm", "--force", "--volumes", *names]
+
+
+def sweep(engine: Engine) -> None:
+    rows = engine.lines("ps", "--all", f"--filter=label={LABEL}", "--format={{.Names}} {{.Status}}")
+    if dead := [name for name, _, status in (row.partition(" ") for row in rows) if _is_dead(name, status)]:
+        engine.ask(*removal(*dead))
+
+
+def _is_dead(name: str, status: str) -> bool:
+    owner = _NAME.fullmatch(name)
+    if owner and owner["host"] == _host():
+        return not _is_alive(int(owner["pid"]))
+    # Another host's controller may share the engine, and be about to start what it has created.
+    return not status.startswith("Up") and (not owner or time.time() - int(owner["time"]) > STARTING_SECONDS)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        with contextlib.suppress(PermissionError):
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def _host() -> str:
+    """Equal for controllers that can see each other's processes."""
+    parts = [socket.gethostname()]
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        parts += [boot.read(), os.readlink("/proc/self/ns/pid")]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+
+SCRATCH = "/.ortwatch-scratch"
+# Any whole Python will do for the supervisor, which then looks for the one that has ONNX Runtime.
+_ANY_PYTHON = f"""
+for python in "$@" python3 python "$VIRTUAL_ENV/bin/python" /opt/*/bin/python3 /*/bin/python3 /*/.venv/bin/python3; do
+    "$python" -c 'import sys, ctypes, json; sys.exit(sys.version_info < (3, 8))' </dev/null >/dev/null 2>&1 &&
+        exec "$python" {" ".join(ARGUMENTS)}
+    [ $? = 137 ] && exit 137
+done
+echo "ortwatch found no Python" >&2
+exit 127
+"""
+_READ_SCRIPT = 'head -c 65536 "$(command -v "$1" || echo "$1")"'
+_NO_PYTHON = re.compile(r"ortwatch found no Python|ortwatch needs 3\.8")
+_NO_PROGRAM = re.compile(r"not found|no such file", re.IGNORECASE)
+_HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
+_LOCAL_SOCKET = re.compile(r"(unix://.*)?")
+
+
+@dataclass(frozen=True)
+class Launch:
+    target: str
+    engine: Engine
+    image: StoredImage
+    engine_args: Sequence[str]
+    grant: Grant
+
+    def entry_point(self, keep: bool) -> EntryPoint:
+        return choose(self.image.entry_point, self.engine_args, keep, self._read_script)
+
+    def _read_script(self, path: str) -> str:
+        """Nothing, if the image has no shell, and so no scripts."""
+        return self.engine.ask("run", *self.arguments(new_name(), [], ["sh", "-c", _READ_SCRIPT, "sh", path])).text
+
+    def with_python(self, wrappers: list[str], python: str) -> Container:
+        return self._start([f"--env={PYTHON_IS_NAMED}=1"], [*wrappers, python, *ARGUMENTS])
+
+    def with_any_python(self, wrappers: list[str], command: list[str], progress: Progress) -> Container:
+        named = [word for word in command if PYTHON.fullmatch(basename(word))]
+        for words in (["sh", "-c", _ANY_PYTHON, "sh", *named], [*(named or ["python3"])[:1], *ARGUMENTS]):
+            try:
+                return self._start([], [*wrappers, *words])
+            except Unreachable as error:
+                if _NO_PYTHON.search(error.printed):
+                    break
+                if not _lacks(words[0], error.printed):
+                    raise
+        return self._with_portable(wrappers, portable.portable_python(self.image.architecture, progress))
+
+    def _with_portable(self, wrappers: list[str], python: portable.Portable) -> Container:
+        command = [*wrappers, portable.EXECUTABLE, "-I", "-S", *ARGUMENTS]
+        try:
+            if _LOCAL_SOCKET.fullmatch(os.environ.get(_HOST_VARIABLES[self.engine.name], "")):
+                try:
+                    return self._start(python.mounts(), command)
+                except Stopped:
+                    raise
+                except Unreachable:
+                    pass  # The engine may still be elsewhere: in a VM, behind a context, or outside our own container.
+            return self._start([f"--volume={portable.FOLDER}"], command, python)
+        except Stopped:
+            raise
+        except Unreachable as error:
+            message = f"{self.target} has no Python 3.8 or newer, and the one that ortwatch brought doesn't run in it."
+            fix = f"It must fit the image's architecture ({self.image.architecture}) and C library. {portable.FIX}"
+            raise MeasureError("target-unreachable", message, fix, error.printed or None) from None
+
+    def _start(self, flags: list[str], command: list[str], python: portable.Portable | None = None) -> Container:
+        """With `python`, that is copied in first."""
+        # Podman looks for its detach keys even in a stream that is no terminal.
+        keys = ["--detach-keys="] if self.engine.name == "podman" else []
+        while True:
+            name = new_name()
+            # The container's watcher removes it. Until then the engine can be asked why it ended.
+            arguments = self.arguments(name, ["--interactive", "--rm=false", *flags, *self.grant.flags], command)
+            try:
+                if python is None:
+                    return Container(self.target, self.engine, name, ["run", *keys, *arguments])
+                self._create(name, arguments, python)
+                return Container(self.target, self.engine, name, ["start", *keys, "--attach", "--interactive", name])
+            except Unreachable as error:
+                if keys and "invalid detach keys" in error.printed:  # Its remote client can't turn them off.
+                    keys = []
+                elif not self.grant.retreat(error.printed):
+                    raise
+
+    def _create(self, name: str, arguments: list[str], python: portable.Portable) -> None:
+        with tempfile.TemporaryFile() as tar:
+            python.write_tar(tar)
+            tar.seek(0)
+            answer = self.engine.ask("create", *arguments)
+            if answer.ok:
+                answer = self.engine.ask("cp", "-", f"{name}:{portable.FOLDER}", stdin=tar, seconds=1800)
+        if not answer.ok:
+            self.engine.ask(*removal(name))
+            raise Unreachable("target-unreachable", "Python couldn't be copied in.", evidence=answer.complaint)
+
+    def arguments(self, name: str, flags: list[str], command: list[str]) -> list[str]:
+        """The user's flags follow our defaults, to override them, and come before what the agent can't do without."""
+        defaults = [
+            *([] if value_of(self.engine_args, "--network", "--net") else ["--network=none"]),
+            "--log-driver=none",  # or the engine would keep every tensor that passes
+            "--rm",
+            "--no-healthcheck",
+            "--stop-timeout=1",
+            f"--tmpfs={SCRATCH}:rw,exec,mode=1777",
+            f"--env=ORTWATCH_SCRATCH={SCRATCH}",
+        ]
+        fixed = ["--pull=never", f"--name={name}", f"--label={LABEL}=1", f"--entrypoint={command[0]}"]
+        return [*defaults, *flags, *self.engine_args, *fixed, self.image.id, *command[1:]]
+
+
+def _lacks(program: str, printed: str) -> bool:
+    named = re.compile(rf"(?<![\w./-]){re.escape(program)}(?![\w./-])")
+    return any(_NO_PROGRAM.search(line) and named.search(line) for line in printed.splitlines())

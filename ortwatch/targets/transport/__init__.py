@@ -1,0 +1,1 @@
+"""Talk to an agent over a target's stdin and stdout."""

@@ -1,0 +1,218 @@
+"""An agent as the controller sees it: a place for models, and one child at a time to ask."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter
+
+from ortwatch.agent.files import model_hash, pieces_of
+from ortwatch.agent.frames import PIECE, Blob, Message
+from ortwatch.records.finding import Finding, MeasureError, TargetError
+from ortwatch.records.measurement import Failure
+from ortwatch.records.model_file import ModelFile
+from ortwatch.records.suite import Preload
+from ortwatch.secrets.forms import redact
+from ortwatch.targets.transport.connection import Connection
+
+# Where a model's files really are, and the symbolic links that lead to them.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All paths are relative to the nearest folder that holds every file and link."""
+
+    model: str
+    """The path to open, which may be a link."""
+    files: dict[str, str]
+    """The real file behind each name in the model's folder."""
+    links: dict[str, str]
+    """Each link, and what it points to as seen from the link's own folder."""
+
+
+def layout_of(files: Mapping[str, str]) -> Layout:
+    """Follow a model's files, given by their name in its folder and their path, with the model first.
+
+    ONNX Runtime decides whether weights may be read by where their links end. So a chain of links counts as one, and
+    links above the model's folder don't count.
+    """
+    model, path = next(iter(files.items()))
+    folder = os.path.realpath(os.path.dirname(path))
+    real, links = {}, {}
+    for name in files:
+        reached = folder
+        for part in name.split("/"):
+            step = os.path.join(reached, part)
+            parent, reached = reached, os.path.realpath(step)
+            if reached != step:
+                links[step] = os.path.relpath(reached, parent)
+        real[name] = reached
+    root = os.path.commonpath([folder, *map(os.path.dirname, [*real.values(), *links])])
+    return Layout(
+        model=os.path.relpath(os.path.join(folder, model), root),
+        files={name: os.path.relpath(path, root) for name, path in real.items()},
+        links={os.path.relpath(link, root): destination for link, destination in links.items()},
+    )
+
+
+T = TypeVar("T")
+Stage = Literal["import", "load", "run"]
+IMPORT_SECONDS = 120
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class ChildFailed(Exception):
+    """The child raised, crashed or hung, and is gone with all its sessions. The next request gets a new one."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How a target's children reach ONNX Runtime."""
+
+    pip_libraries: bool = False
+    """Put the NVIDIA libraries that pip installed on the loader's path. Only for environments that are ours."""
+    python: str | None = None
+    """The Python that children run in, if it isn't the supervisor's."""
+    library: str | None = None
+    """libonnxruntime.so, to be driven through the C API in place of the Python package."""
+
+
+class Agent:
+    def __init__(self, connection: Connection, runtime: Runtime) -> None:
+        self.name, self.scratch = connection.name, connection.scratch
+        self.preload: Preload | None = None
+        self.models: dict[str, ModelFile] = {}
+        """By hash."""
+        self.loaded: dict[str, Any] = {}
+        """What the children were seen to load, as fields of an environment."""
+        self.runtime = runtime
+        self.notes: list[Finding] = []
+        """The choices made in starting the target that whoever reads the run should know of."""
+        self.no_gpu_reason: str | None = None
+        """Why the container's engine granted no GPU."""
+        self._connection = connection
+        self._has_child = False
+        self._said_on_import = ""
+        self._folders = count()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def parse(self, kind: type[T], value: object) -> T:
+        """Check a part of a reply, which a broken target could have filled with anything."""
+        with self.distrusting():
+            parsed: T = _adapter(kind).validate_python(value)
+        return parsed
+
+    @contextmanager
+    def distrusting(self) -> Iterator[None]:
+        """Around code that takes a reply apart, where an error is the reply's."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            message = f"The agent in {self.name} gave an answer that makes no sense."
+            evidence = redact(f"{type(error).__name__}: {error}")[:500]
+            raise MeasureError("agent-failed", message, "Check what wraps the target's Python.", evidence) from None
+
+    def examine(self, path: str) -> ModelFile:
+        """Read the signature of a model that is in the target."""
+        reply, _ = self._connection.ask("examine", path=path)
+        if bad := reply.get("bad_model"):
+            with self.distrusting():
+                raise TargetError(bad["code"], f"{path} in the target {bad['cause']}.", bad["fix"])
+        model = self.parse(ModelFile, reply)
+        self.models[model.hash] = model
+        return model
+
+    def send(self, files: Mapping[str, str]) -> ModelFile:
+        """Send a local model and then its external data, each by its name in the folder and its path here.
+
+        Symbolic links arrive as links, since some runtimes refuse linked weights that they would load from a copy.
+        """
+        folder, layout = f"models/{next(self._folders)}", layout_of(files)
+        sources = {place: files[name] for name, place in layout.files.items()}
+        hashes = {place: self._put(f"{folder}/{place}", pieces_of(path)) for place, path in sources.items()}
+        for link, destination in layout.links.items():
+            self._connection.ask("link", name=f"{folder}/{link}", destination=destination)
+        return self._arrived(f"{folder}/{layout.model}", [hashes[place] for place in layout.files.values()])
+
+    def upload(self, files: Mapping[str, Iterable[Blob]]) -> ModelFile:
+        """Send a model that is no local file, and then its external data, each by its name and in pieces."""
+        folder = f"models/{next(self._folders)}"
+        hashes = [self._put(f"{folder}/{name}", pieces) for name, pieces in files.items()]
+        return self._arrived(f"{folder}/{next(iter(files))}", hashes)
+
+    def _put(self, name: str, pieces: Iterable[Blob]) -> str:
+        """Write a file in the scratch folder, and return the SHA-256 of what was sent."""
+        digest = hashlib.sha256()
+        self._connection.ask("put", name=name)
+        for piece in pieces:
+            digest.update(piece)
+            self._connection.ask("put", piece, name=name)
+        return digest.hexdigest()
+
+    def _arrived(self, name: str, hashes: list[str]) -> ModelFile:
+        model = self.examine(f"{self.scratch}/{name}")
+        if model.hash != model_hash(hashes):
+            message = f"{name.rpartition('/')[2]} was damaged on its way to {self.name}."
+            raise MeasureError("agent-failed", message, "Run again, and check the connection to the target.")
+        return model
+
+    def download(self, path: str) -> Iterator[Blob]:
+        for offset in count(0, PIECE):
+            if not (piece := self._connection.ask("get", path=path, offset=offset)[1]):
+                return
+            yield piece
+
+    def list_models(self, path: str) -> list[str] | None:
+        """Return the paths of the models in a folder of the target, or None if the path is no folder."""
+        models = self._connection.ask("list_models", path=path)[0].get("models")
+        return None if models is None else self.parse(list[str], models)
+
+    def hash_files(self, groups: Mapping[str, list[str]]) -> dict[str, str]:
+        return self.parse(dict[str, str], self._connection.ask("hash_files", groups=groups)[0].get("hashes"))
+
+    def spawn(self) -> None:
+        """Replace the child with one that hasn't loaded ONNX Runtime."""
+        self._connection.ask("spawn", pip_libraries=self.runtime.pip_libraries, python=self.runtime.python)
+        self._has_child, self._said_on_import = True, ""
+
+    def load_runtime(self, cpus: tuple[int, ...] = ()) -> Message:
+        library = self.runtime.library
+        reply, _ = self.ask("start", "import", IMPORT_SECONDS, preload=self.preload, cpus=cpus, library=library)
+        self._said_on_import = reply["output"]
+        return reply
+
+    def fresh_child(self, cpus: tuple[int, ...] = ()) -> None:
+        self.spawn()
+        self.load_runtime(cpus)
+
+    def end_child(self) -> None:
+        self._has_child = False
+        self._connection.ask("end_child")
+
+    def ask(
+        self, op: str, stage: Stage, timeout: float, blob: Blob = b"", pause: bool = False, **fields: object
+    ) -> tuple[Message, bytearray]:
+        """Ask the child. With `pause`, it is then frozen until it is asked again."""
+        if not self._has_child:
+            self.fresh_child()
+        request = {"op": op, **fields}
+        reply, data = self._connection.ask("ask_child", blob, request=request, timeout=timeout, pause=pause)
+        reply["output"] = redact(str(reply.get("output")))
+        if failure := self.parse(dict[str, object], reply.get("failure", {})):
+            self._has_child = False
+            if failure.get("kind") == "crashed":  # A wheel for NumPy 1 only warns on import, and crashes later.
+                reply["output"] = self._said_on_import + reply["output"]
+            texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}
+            raise ChildFailed(self.parse(Failure, {"kind": failure.get("kind"), "stage": stage, **texts}))
+        return reply, data

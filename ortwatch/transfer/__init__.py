@@ -1,0 +1,1 @@
+"""Export a history, and import one or older measurements."""

@@ -1,0 +1,229 @@
+"""The CSV export: one row a result, for spreadsheets, with enough to give the same trends when it is read back."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import groupby
+from typing import Any, TextIO, TypeVar
+
+from ortwatch.data.notation import BadCell, Notation
+from ortwatch.records.environment import VERSIONS, Build, Change, Environment, Image
+from ortwatch.records.run import EXCLUSIONS, Decision, Result, Run
+from ortwatch.records.serial import dump, record_of
+from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun, Refused
+from ortwatch.transfer.sheet import Sheet, read_cell, sorted_on_disk
+
+T = TypeVar("T")
+_FIGURES = (
+    *("p50_ms", "p90_ms", "p99_ms", "spread", "items_per_s", "load_ms", "first_ms", "host_mb", "gpu_mb"),
+    *("device_share", "max_abs_error", "ratio", "ratio_low", "ratio_high", "baseline_p50_ms"),
+)
+_OF_CASE = ("model", "provider", "batch", "suite", "mode", "threads", "optimisation", "options", "dims")
+_OF_RESULT = (
+    *_OF_CASE[:3],
+    *_FIGURES,
+    *("status", "passed", "outputs", "speed", "compared_by", "baseline_run", "hardware", "together"),
+    *_OF_CASE[3:],
+    *("model_hash", "inputs_hash"),
+)
+_RUN_LEFT = ("run", "time", "build")
+_RUN_RIGHT = (
+    *("track", "purpose", "verdict", "excluded", "imported", *VERSIONS),
+    *("host", "target", "run_suite", "build_id", "finished", "uuid"),
+)
+_COLUMNS = (*_RUN_LEFT, *_OF_RESULT, *_RUN_RIGHT, "details")
+_COUNT = "rows"
+"""The last column, so that a file that was cut anywhere is known for it."""
+_REQUIRED = {"run", "time", "finished", "batch", "status", "passed", "together", "excluded", "options", "dims"}
+
+# A spreadsheet that expects another separator starts a cell after a semicolon or a tab too, quoted or not.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20]|')|^(?=\s|\Z)""")
+_GUARD = re.compile(r"(^|[;\t\r\n])'")
+
+
+@dataclass(frozen=True)
+class _Details:
+    """What is too long to repeat, and so stands in a run's first row only."""
+
+    environment: Environment
+    image: Image | None = None
+    place: str | None = None
+    changes: tuple[Change, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    exclusions: tuple[Decision, ...] = ()
+
+
+def write_table(file: TextIO, runs: Iterable[PortableRun], rows: int) -> int:
+    """`rows` is the number of their results. Returns how many runs it wrote: one without results has no row."""
+    writer, written = csv.writer(file), 0
+    writer.writerow([*_COLUMNS, _COUNT])
+    for run in (portable.run for portable in runs if portable.run.results):
+        values = _run_values(run)
+        left, right = ([_cell(values[name]) for name in names] for names in (_RUN_LEFT, _RUN_RIGHT))
+        details = _cell(dump(_details(run)))
+        for result in run.results:
+            low, high = result.ratio_interval or (None, None)
+            values = vars(result) | vars(result.case) | {"ratio_low": low, "ratio_high": high}
+            writer.writerow([*left, *[_cell(values[name]) for name in _OF_RESULT], *right, details, rows])
+            details = None
+        written += 1
+    return written
+
+
+def _run_values(run: Run) -> dict[str, Any]:
+    renamed = {"run": run.number, "time": run.started, "run_suite": run.suite, "excluded": run.excluded}
+    return vars(run) | vars(run.environment) | renamed | {"build": run.build.label, "build_id": run.build.id}
+
+
+def _details(run: Run) -> _Details:
+    exclusions = tuple(each for each in run.decisions if each.action in EXCLUSIONS)
+    return _Details(run.environment, run.build.image, run.build.place, run.changes, run.settings, exclusions)
+
+
+def _cell(value: object) -> object:
+    if value is None or isinstance(value, float):
+        return value
+    if isinstance(value, bool):
+        return "yes" if value else "no"  # A spreadsheet would translate true and false.
+    if isinstance(value, dict):
+        value = dump(value)
+    if isinstance(value, str):
+        return _FORMULA.sub(r"\1'", value)
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def is_export(sheet: Sheet) -> bool:
+    return sheet.has("uuid") and sheet.has("purpose")
+
+
+def read_table(sheet: Sheet) -> Iterator[tuple[int, PortableEntry]]:
+    """Each entry with its line. The rows may have been sorted in any order."""
+    notation = _survey(sheet)
+    rows = sheet.rows(_COLUMNS)
+    by_run = sorted_on_disk((read_cell(line, "run", cells[0], _number), (line, cells)) for line, cells in rows)
+    return _entries(by_run, _readers(notation))
+
+
+def _survey(sheet: Sheet) -> Notation:
+    """Learns the notation, and checks that all the rows are there."""
+    notation, count, last = Notation(sheet.separator), 0, 0
+    totals: dict[str, None] = {}
+    for line, (moment, p50_ms, *total) in sheet.rows(["time", "p50_ms", *[_COUNT] * sheet.has(_COUNT)]):
+        notation.learn(p50_ms, moment)
+        totals.update(dict.fromkeys(total))
+        count, last = count + 1, line
+    if not count:
+        raise Refused(None, "it has column names and no rows", "Check that the export selected some results.")
+    if [total for total in totals if re.sub(r"[.,]0$|\D", "", total) != str(count)]:
+        problem = f"the file ends here, after {count} rows, and the column {_COUNT} disagrees: it was cut or edited"
+        raise Refused(last, problem, f"Copy or export it again. To import it as it is, delete the column {_COUNT}.")
+    return notation
+
+
+def _number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", digits := re.sub(r"[.,]0$|[.,'\s](?=\d{3})", "", text.strip())):
+        raise BadCell("isn't a run's number", "Export the history again.")
+    return int(digits)
+
+
+def _readers(notation: Notation) -> dict[str, Callable[[str], Any]]:
+    return {
+        **dict.fromkeys(_COLUMNS, _text),
+        **dict.fromkeys(_FIGURES, notation.number),
+        **dict.fromkeys(["batch", "threads"], notation.whole),
+        **dict.fromkeys(["run", "baseline_run"], _number),
+        **dict.fromkeys(["time", "finished"], notation.time),
+        **dict.fromkeys(["passed", "together", "excluded", "imported"], _yes),
+        **dict.fromkeys(["options", "dims", "details"], _json),
+    }
+
+
+def _text(text: str) -> str:
+    return _GUARD.sub(r"\1", text) if "'" in text else text
+
+
+def _yes(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("yes", "no"):
+        raise BadCell("is neither yes nor no", "Correct it.")
+    return word == "yes"
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(_text(text))
+    except (ValueError, RecursionError):
+        raise BadCell("isn't whole JSON", "Export the history again.") from None
+
+
+_Row = tuple[int, dict[str, str]]
+
+
+def _entries(
+    rows: Iterator[tuple[int, list[str]]], readers: Mapping[str, Callable[[str], Any]]
+) -> Iterator[tuple[int, PortableEntry]]:
+    uuids: dict[int, str] = {}
+    exclusions: list[tuple[int, PortableDecision]] = []
+    named = ((line, dict(zip(_COLUMNS, cells, strict=True))) for line, cells in rows)
+    for _, group in groupby(named, lambda row: row[1]["run"]):
+        rows_of_run = list(group)
+        run, line = _run(rows_of_run, readers), rows_of_run[0][0]
+        uuids[run.number or 0] = run.uuid
+        wanted = {result.baseline_run for result in run.results}
+        yield line, PortableRun(run, (None,) * len(run.results), {n: uuids[n] for n in wanted if n in uuids})
+        exclusions += [(line, PortableDecision(run.uuid, None, each)) for each in run.decisions]
+    yield from sorted(exclusions, key=lambda each: each[1].decision.time)
+
+
+def _run(rows: Sequence[_Row], readers: Mapping[str, Callable[[str], Any]]) -> Run:
+    line, first = rows[0]
+    for other_line, cells in rows[1:]:
+        for name in (*_RUN_LEFT, *_RUN_RIGHT):
+            if cells[name] != first[name]:
+                problem = f"{name} isn't what line {line} gives for the same run"
+                raise Refused(other_line, problem, "Make the run's rows agree, or export the history again.")
+    values = _values(rows[0], (*_RUN_LEFT, *_RUN_RIGHT), readers)
+    with_details = next((row for row in rows if row[1]["details"]), rows[0])
+    plain = {"environment": {name: values[name] for name in VERSIONS}}
+    details = _record(_Details, with_details[0], _values(with_details, ["details"], readers)["details"] or plain)
+    renamed = {"number": values["run"], "started": values["time"], "suite": values["run_suite"]}
+    run = _record(Run, line, values | renamed | {"build": {}, "imported": True})
+    run = replace(
+        run,
+        build=Build(values["build_id"], values["build"], details.image, details.place),
+        environment=details.environment,
+        changes=details.changes,
+        settings=details.settings,
+        results=tuple(_result(row, readers) for row in rows),
+        decisions=details.exclusions,
+    )
+    if values["excluded"] == run.excluded:
+        return run
+    # Someone edited the column. The time must be the same at every import, or each would add a decision.
+    time = run.decisions[-1].time if run.decisions else run.finished
+    edit = Decision("exclude" if values["excluded"] else "include", time, "an imported CSV", None)
+    return replace(run, decisions=(*run.decisions, edit))
+
+
+def _result(row: _Row, readers: Mapping[str, Callable[[str], Any]]) -> Result:
+    values = _values(row, _OF_RESULT, readers)
+    interval = [values["ratio_low"], values["ratio_high"]]
+    values["ratio_interval"] = None if interval == [None, None] else interval
+    return _record(Result, row[0], values | {"case": values})
+
+
+def _values(row: _Row, names: Iterable[str], readers: Mapping[str, Callable[[str], Any]]) -> dict[str, Any]:
+    line, cells = row
+    return {
+        name: read_cell(line, name, cells[name], readers[name]) if cells[name] or name in _REQUIRED else None
+        for name in names
+    }
+
+
+def _record(kind: type[T], line: int, values: object) -> T:
+    try:
+        return record_of(kind, values)
+    except ValueError as error:
+        raise Refused(line, str(error), "Correct it, or export the history again.") from None

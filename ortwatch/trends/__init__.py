@@ -1,0 +1,1 @@
+"""Follow each case over time, and find where its figures changed."""
