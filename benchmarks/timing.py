@@ -16,8 +16,8 @@ from ortwatch.data.inputs import fit_inputs
 from ortwatch.records.case import Case
 from ortwatch.records.request import silent
 from ortwatch.records.suite import Model
-from ortwatch.runners.job import Job
 from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.runners.protocol import Job
 from ortwatch.targets.python import local
 
 PAIRS, TURNS = 7, 20

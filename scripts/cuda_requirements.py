@@ -7,7 +7,7 @@ import platform
 import subprocess
 import sys
 
-from ortwatch.data.versions import load_versions, numbers
+from ortwatch.data.tables import load_versions, numbers
 from ortwatch.doctor.subject import best_fit, capability_number
 
 OLDEST = "1.22"  # as in pyproject.toml

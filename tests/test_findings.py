@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from ortwatch.data.signatures import load_signatures
+from ortwatch.data.tables import load_signatures
 
 ROOT = Path(__file__).parents[1]
 ROW = re.compile(r"^\| `([^`]+)` \| ([a-z, ]+) \| \S.* \|$", re.MULTILINE)
@@ -27,10 +27,10 @@ SEVERITIES = {"error", "warning", "info"}
 # Each module, with those of its computed codes that aren't written there as a hyphenated literal.
 COMPUTED = {
     "records/finding.py": [],
-    "targets/search.py": [],
-    "verdicts/failures.py": ["crashed", "hung"],
-    "verdicts/links/driver.py": [],
-    "verdicts/links/libraries.py": [],
+    "targets/transport/probe.py": [],
+    "verdicts/cases.py": ["crashed", "hung"],
+    "doctor/driver_checks.py": [],
+    "doctor/library_checks.py": [],
     "verdicts/growth.py": [],
 }
 NOT_CODES = {"fell-back", "no-baseline", "onnxruntime-gpu", "onnxruntime-openvino", "old-python"}

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from . import native
+from . import procfs
 
 NO_DEVICE = 100
 COMPUTE_MODE, CAPABILITY_MAJOR, CAPABILITY_MINOR = 20, 75, 76
@@ -69,10 +69,10 @@ class Cuda:
         return value.value
 
     def _ask(self, function: str, *arguments: object) -> bool:
-        return native.call(self._library, function, *arguments) == 0
+        return procfs.call(self._library, function, *arguments) == 0
 
     def _require(self, function: str, *arguments: object) -> None:
-        code = native.call(self._library, function, *arguments)
+        code = procfs.call(self._library, function, *arguments)
         if code is None:
             raise CudaError(f"libcuda.so.1 has no {function}")
         if code:

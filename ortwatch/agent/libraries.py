@@ -9,7 +9,7 @@ import re
 import sys
 from typing import Any, Collection
 
-from . import native, procfs
+from . import procfs
 
 # The NVIDIA libraries that this process really loaded, and those that pip installed for it.
 
@@ -46,7 +46,7 @@ def pip_folders() -> list[str]:
 
 def _cuda(path: str) -> str | None:
     number = ctypes.c_int()
-    if native.call(_mapped(path), "cudaRuntimeGetVersion", ctypes.byref(number)) == 0 and number.value > 0:
+    if procfs.call(_mapped(path), "cudaRuntimeGetVersion", ctypes.byref(number)) == 0 and number.value > 0:
         return f"{number.value // 1000}.{number.value % 1000 // 10}"
     version = _named_version(path)
     # Every CUDA 11 has the name libcudart.so.11.0.
@@ -59,12 +59,12 @@ def _cudnn(paths: dict[str, str]) -> str | None:
     # libcudnn hands the question to another library, and aborts the process if it can't find it. So ask that one.
     core = "libcudnn_ops_infer" if version[:1] == ["8"] else "libcudnn_graph"
     beside = os.path.join(os.path.dirname(path), ".".join([core, "so", *version[:1]]))
-    library = native.load(paths.get(core, beside))
-    return _decode(native.call(library, "cudnnGetVersion")) or ".".join(version[:3]) or None
+    library = procfs.load(paths.get(core, beside))
+    return _decode(procfs.call(library, "cudnnGetVersion")) or ".".join(version[:3]) or None
 
 
 def _tensorrt(path: str) -> str | None:
-    return _decode(native.call(_mapped(path), "getInferLibVersion")) or ".".join(_named_version(path)[:3]) or None
+    return _decode(procfs.call(_mapped(path), "getInferLibVersion")) or ".".join(_named_version(path)[:3]) or None
 
 
 def _decode(number: int | None) -> str | None:
@@ -76,7 +76,7 @@ def _decode(number: int | None) -> str | None:
 
 
 def _mapped(path: str) -> ctypes.CDLL | None:
-    return native.load(path, os.RTLD_NOLOAD)
+    return procfs.load(path, os.RTLD_NOLOAD)
 
 
 def _named_version(path: str) -> list[str]:

@@ -8,7 +8,7 @@ import re
 import sys
 from typing import Any, Iterable, Iterator
 
-from . import native, procfs, variables
+from . import procfs, variables
 
 # The CPU limit that a container or a service manager put on this process.
 
@@ -129,7 +129,7 @@ def _real_program(root: str) -> str:
 def _sysctl(name: str) -> bytes:
     value = ctypes.create_string_buffer(256)
     size = ctypes.c_size_t(len(value) - 1)
-    native.call(native.load(None), "sysctlbyname", name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0))
+    procfs.call(procfs.load(None), "sysctlbyname", name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0))
     return value.value
 
 

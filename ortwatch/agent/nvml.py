@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from . import native
+from . import procfs
 
 INSUFFICIENT_SIZE = 7
 EXCLUSIVE_PROCESS = 3
@@ -40,8 +40,8 @@ class Nvml:
     """Without a working NVML, this knows of no driver and no device."""
 
     def __init__(self) -> None:
-        library = native.load("libnvidia-ml.so.1")
-        self.error = native.call(library, "nvmlInit_v2")
+        library = procfs.load("libnvidia-ml.so.1")
+        self.error = procfs.call(library, "nvmlInit_v2")
         self._library = library if self.error == 0 else None
 
     def driver(self) -> str | None:
@@ -86,7 +86,7 @@ class Nvml:
     def _processes(self, device: ctypes.c_void_p) -> list[tuple[int, int]]:
         for function, record in PROCESS_CALLS:
             count = ctypes.c_uint(0)
-            if native.call(self._library, function, device, ctypes.byref(count), None) != INSUFFICIENT_SIZE:
+            if procfs.call(self._library, function, device, ctypes.byref(count), None) != INSUFFICIENT_SIZE:
                 continue
             count.value += 16  # for processes that start meanwhile
             records = (record * (2 * count.value))()  # twice the room, lest a driver's records be larger than ours
@@ -109,4 +109,4 @@ class Nvml:
         return text.value.decode(errors="replace") if self._ask(function, *device, text, TEXT_SIZE) else None
 
     def _ask(self, function: str, *arguments: object) -> bool:
-        return native.call(self._library, function, *arguments) == 0
+        return procfs.call(self._library, function, *arguments) == 0

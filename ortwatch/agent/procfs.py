@@ -1,6 +1,14 @@
-"""Reads the small text files in which Linux describes itself. Any of them may be missing or odd."""
+"""Ask the operating system about this process: its files in /proc, its C libraries and its peak memory."""
 
 from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import resource
+import sys
+
+# Reads the small text files in which Linux describes itself. Any of them may be missing or odd.
 
 
 def read(path: str) -> str:
@@ -22,3 +30,39 @@ def mapped_files() -> list[str]:
     """The real paths of the files that are mapped into this process."""
     rows = (line.split(None, 5) for line in read("/proc/self/maps").splitlines())
     return list(dict.fromkeys(row[5] for row in rows if len(row) == 6 and row[5].startswith("/")))
+
+
+# Calls C libraries that may be absent, or too old to have the function.
+
+
+def load(path: str | None, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL | None:
+    """The library, or None. No path means this process, and so its C library."""
+    try:
+        return ctypes.CDLL(path, mode)
+    except OSError:
+        return None
+
+
+def call(library: ctypes.CDLL | None, name: str, *arguments: object) -> int | None:
+    """What a function that returns an int returned, or None if there is no such function."""
+    function = getattr(library, name, None)
+    return None if function is None else int(function(*arguments))
+
+
+# This process's peak memory on the host. A megabyte is 2**20 bytes.
+
+
+def reset_peak() -> None:
+    """Start a new peak from what is in use now. Where that can't be done, the peak stays that of the whole process."""
+    # glibc keeps what an earlier case freed, and it would count against the next.
+    call(load(None), "malloc_trim", ctypes.c_size_t(0))
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
+        file.write("5")  # resets VmHWM, says proc(5)
+
+
+def peak_mb() -> float | None:
+    for value in values(read("/proc/self/status"), "VmHWM"):
+        if value.split()[0].isdecimal():
+            return int(value.split()[0]) / 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 1024) or None

@@ -14,7 +14,7 @@ import traceback
 from array import array
 from typing import Any
 
-from . import libraries, machine, memory, nvidia, procfs, profile, tensors
+from . import libraries, machine, nvidia, procfs, profile, tensors
 from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
 from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
 from .graph import read_graph
@@ -75,7 +75,7 @@ class Worker:
         if chosen.provider in (CUDA, TENSORRT) and self._gpu_memory is None:
             self._gpu_memory = nvidia.GpuMemory(chosen.device_id)
         if not self._sessions:
-            memory.reset_peak()
+            procfs.reset_peak()
         started = time.perf_counter()
         session = self._sessions[case] = self._backend.open(chosen)
         return {"ms": (time.perf_counter() - started) * 1000, "providers": session.providers()}, b""
@@ -123,7 +123,7 @@ class Worker:
         return {}, samples.tobytes()
 
     def memory(self, blob: Blob) -> Reply:
-        return {"host_mb": memory.peak_mb(), "gpu_mb": self._gpu_memory and self._gpu_memory.used_mb()}, b""
+        return {"host_mb": procfs.peak_mb(), "gpu_mb": self._gpu_memory and self._gpu_memory.used_mb()}, b""
 
     def profile(self, blob: Blob, case: str, path: str, runs: int) -> Reply:
         file, graph = self._sessions[case].end_profile(), read_graph(path)

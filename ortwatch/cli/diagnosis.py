@@ -30,9 +30,8 @@ def doctor(
     from rich.console import Console
 
     from ortwatch.doctor.examination import examine_target
-    from ortwatch.doctor.report import diagnosis_markdown, show_diagnosis
+    from ortwatch.doctor.report import diagnosis_document, diagnosis_markdown, show_diagnosis
     from ortwatch.report.console import showing_progress
-    from ortwatch.report.document import diagnosis_document
     from ortwatch.targets.kinds import parse_target
 
     parsed = parse_target(target, take_target_options(fields))
@@ -54,7 +53,7 @@ def explain(log: BinaryIO, as_json: bool) -> None:
     """Name the failures in a log, likeliest first. It exits 1 if it finds an error."""
     from rich.console import Console
 
-    from ortwatch.data.signatures import load_signatures
+    from ortwatch.data.tables import load_signatures
     from ortwatch.data.text_files import read_log
     from ortwatch.report.console import show_findings
     from ortwatch.report.document import findings_document

@@ -91,9 +91,9 @@ def refuse_stored_secrets(target: str, words: Sequence[str]) -> None:
 
 
 def check_log_flag(targets: Iterable[str]) -> None:
-    from ortwatch.targets.container.trtexec import is_trtexec
+    from ortwatch.targets.kinds import keeps_logs
 
-    if not any(map(is_trtexec, targets)):
+    if not any(map(keeps_logs, targets)):
         raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
 
 

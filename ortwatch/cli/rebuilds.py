@@ -10,7 +10,6 @@ from ortwatch.cli.command import Command, json_option, print_json
 from ortwatch.cli.options import candidate_option, label_option, strict_option
 from ortwatch.cli.report import report_option
 from ortwatch.cli.run import finish
-from ortwatch.orchestration.rebuild import Rebuild
 from ortwatch.records.finding import OrtwatchError
 
 
@@ -40,7 +39,7 @@ def trigger(
     Name a registry's image as NAME@DIGEST, so that the very build that you pushed is measured, and only once.
     """
     from ortwatch.orchestration.launch import connected
-    from ortwatch.orchestration.rebuild import identify
+    from ortwatch.orchestration.rebuild import Rebuild, identify
     from ortwatch.report.console import showing_progress
     from ortwatch.report.document import SCHEMA
     from ortwatch.verdicts.runs import worst_first

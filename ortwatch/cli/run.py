@@ -50,15 +50,17 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
         check_log_flag([request.target])
     with showing_progress() as progress:
         if direct:
-            from ortwatch.flows.pipeline import run_chain
+            from ortwatch.flows.pipeline import Pipeline
+            from ortwatch.records.pipeline import Context
 
-            finished = run_chain(request, progress=progress)
+            finished = Pipeline(Context(progress)).run(request)
         else:
             from ortwatch.data.model_files import read_models
-            from ortwatch.orchestration.launch import run_with_prefect
+            from ortwatch.orchestration.launch import Call, call_flow, parameters_of
 
             read_models(request, skipping=True)  # A mistyped path shouldn't have to wait for a server.
-            finished = run_with_prefect(request, progress)
+            call = Call("ortwatch.flows.run:check_build", parameters_of(request), Run)
+            finished = call_flow(call, progress, lambda: _check_input(request))
     if log:
         from rich.console import Console
 
@@ -68,19 +70,26 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
     finish(finished, reports, request.db, as_json)
 
 
+def _check_input(request: Request) -> None:
+    from ortwatch.tasks.plan import draft_of, read_input
+
+    read_input(draft_of(request))
+
+
 def finish(finished: Run, reports: tuple[Path, ...], db: str | None, as_json: bool) -> NoReturn:
     """Show a run, write its reports, and exit with its code."""
     from rich.console import Console
 
     from ortwatch.report.document import run_document
-    from ortwatch.report.terminal import show_run
-    from ortwatch.runners.trtexec.log import show_outcome
+    from ortwatch.report.terminal import show_run, show_runner_verdict
+    from ortwatch.runners.registry import runner_for
 
     finished = hidden(finished)
     if as_json:
         print_json(run_document(finished))
     else:
-        show_outcome(Console(), finished)
+        if heading := runner_for(finished.target).heading(finished):
+            show_runner_verdict(Console(), heading, finished)
         show_run(Console(), finished)
     written = write_reports(reports, [finished], db)
     sys.exit(finished.exit_code or (0 if written else 3))

@@ -46,6 +46,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
             own.wait_until_ready()
             stack.enter_context(ending_with(own))
         client = stack.enter_context(connected(quietly=False))
+        from ortwatch.flows.run import check_build
         from ortwatch.orchestration.serve import deployments, serve_deployments
 
         lines = [
@@ -56,7 +57,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
             f"On rebuild: {', '.join(allowed.patterns) or 'nothing, until there is an image target or --allow'}",
             "Ready. Ctrl-C stops it.",
         ]
-        serve_deployments(deployments(parameters, cron, zone), lambda: click.echo("\n".join(lines)))
+        serve_deployments(deployments(check_build, parameters, cron, zone), lambda: click.echo("\n".join(lines)))
 
 
 def _parameters(request: Request) -> dict[str, Any]:
@@ -64,11 +65,12 @@ def _parameters(request: Request) -> dict[str, Any]:
     from ortwatch.data.model_files import read_models
     from ortwatch.data.suites import default_suite
     from ortwatch.orchestration.launch import parameters_of
-    from ortwatch.targets.kinds import refuse_what_trtexec_ignores, targets_of
+    from ortwatch.runners.registry import runner_for
+    from ortwatch.targets.kinds import targets_of
 
     read_models(request)
     targets_of(request)
-    refuse_what_trtexec_ignores(request)
+    runner_for(request.target).check(request, alone=True)
     refuse_stored_secrets(request.target, [*request.options.engine_args, *request.trtexec_args])
     suites = [os.path.abspath(each) if os.path.exists(each) else each for each in request.suites or [default_suite()]]
     parameters = parameters_of(replace(request, suites=tuple(suites), track=request.track and redact(request.track)))

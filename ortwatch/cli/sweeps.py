@@ -27,7 +27,7 @@ from ortwatch.sweeps.records import Bisection, Matrix, Sweep
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from ortwatch.flows.pipeline import Steps
+    from ortwatch.flows.pipeline import Pipeline
 
 T = TypeVar("T", Matrix, Bisection)
 _TARGET_HELP = "A target, as for `run`; repeatable. pip:onnxruntime==1.16..1.22 is each release from one to the other."
@@ -94,17 +94,19 @@ def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
     return Sweep(Request(**fields, options=options), **own)
 
 
-def _run(sweep: Sweep, work: Callable[[Sweep, "Steps"], T], flow: str | None, gives: type[T]) -> T:
+def _run(sweep: Sweep, work: Callable[[Sweep, "Pipeline"], T], flow: str | None, gives: type[T]) -> T:
     from ortwatch.data.model_files import read_models
-    from ortwatch.flows.pipeline import Steps
+    from ortwatch.flows.pipeline import Pipeline
+    from ortwatch.records.pipeline import Context
     from ortwatch.report.console import showing_progress
 
     read_models(sweep.each)  # A mistyped path shouldn't have to wait for an index or a server.
     with showing_progress() as progress:
         if flow is None:
-            return work(sweep, Steps(progress))
+            return work(sweep, Pipeline(Context(progress)))
         from ortwatch.orchestration.launch import Call, call_flow
-        from ortwatch.tasks.check_input import check_bisection, check_sweep
+        from ortwatch.sweeps.bisect import check_bisection
+        from ortwatch.sweeps.targets import check_sweep
 
         check = check_bisection if gives is Bisection else check_sweep
         return call_flow(Call(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, gives), progress, lambda: check(sweep))

@@ -43,9 +43,8 @@ def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> 
     from ortwatch.db.queries import require_a_run
     from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted, printable
-    from ortwatch.transfer.export_lines import write_lines
+    from ortwatch.transfer.export_lines import Export, write_lines
     from ortwatch.transfer.export_table import write_table
-    from ortwatch.transfer.exports import Export
 
     database = Database(db, create=False)
     if out.exists() and Path(database.name).exists() and out.samefile(database.name):
@@ -76,8 +75,8 @@ def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> Non
     from rich.console import Console
 
     from ortwatch.db.database import name_of, url_of
+    from ortwatch.records.finding import Refused
     from ortwatch.transfer.imports import imported_document, show_imported
-    from ortwatch.transfer.records import Refused
 
     try:
         imported = hidden(_import(file, track and redact(track), db))
@@ -93,11 +92,11 @@ def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> Non
 def _import(file: Path, track: str | None, db: str | None) -> "Imported":
     """A file is opened before the history, so that a wrong one starts no history."""
     from ortwatch.db.database import Database
+    from ortwatch.records.finding import Refused
     from ortwatch.transfer.export_lines import looks_like_json, read_lines
     from ortwatch.transfer.export_table import is_export, read_table
     from ortwatch.transfer.imports import import_entries
     from ortwatch.transfer.older import import_older, read_older
-    from ortwatch.transfer.records import Refused
     from ortwatch.transfer.sheet import Sheet
 
     if not file.is_file():

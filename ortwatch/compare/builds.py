@@ -1,8 +1,9 @@
 """Compare each case with its reference, which is started beside this build wherever that is possible."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ortwatch.compare.by_pairs import Pair
 from ortwatch.compare.earlier_builds import find_earlier
@@ -12,11 +13,13 @@ from ortwatch.data.suites import models_inside
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
 from ortwatch.records.measurement import Measurement
-from ortwatch.runners.job import Job
+from ortwatch.records.pipeline import Reference, TargetRun
+from ortwatch.records.suite import Suite
+from ortwatch.runners.onnxruntime.runner import OnnxRuntimeRunner
+from ortwatch.runners.protocol import Job, Runner
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.connection import Unreachable
-from ortwatch.targets.transport.probe import Probed, with_loaded_libraries
-from ortwatch.verdicts.builds import Side, is_same_build
+from ortwatch.verdicts.builds import is_same_build
 from ortwatch.verdicts.providers import lost_gpu
 from ortwatch.verdicts.regressions import baseline_for, computes_alike
 
@@ -34,57 +37,63 @@ _SAME_BUILD = Finding(
 class Comparisons:
     measured: dict[Job, Measurement]
     findings: tuple[Finding, ...] = ()
-    against: Side | None = None
-    """The reference, when it was named."""
+    reference: Reference | None = None
     missing: tuple[str, ...] = ()
     """The models in a named reference's `target:` folders that this build lacks."""
-    error: Finding | None = None
+    errors: tuple[Finding, ...] = ()
     """What cut the comparisons short. All that was compared before it still counts."""
 
 
-def compare_with_target(setup: Setup, measured: Mapping[Job, Measurement], target: Target) -> Comparisons:
-    ours, outcome = setup.ours, Comparisons(dict(measured))
+def compare_with_target(
+    setup: Setup, measured: Mapping[Job, Measurement], target: Target, running: TargetRun | None = None
+) -> Comparisons:
+    """`running` is the reference's own run, in a sweep. Its agent and its measurements are used again."""
+    ours, suite, outcome = setup.ours, setup.plan.suite, Comparisons(dict(measured))
+    start = partial(OnnxRuntimeRunner, setup.plan, target, setup.progress)
     try:
-        for theirs, compared in _side_by_side(setup, lambda: setup.start(target), measured, {}, len(measured), 1):
-            side = theirs.build, with_loaded_libraries(theirs.agent, theirs.environment)
-            findings = [_SAME_BUILD] if is_same_build(side, (ours.build, ours.environment)) else []
-            findings += lost_gpu(setup.suite.models, theirs.environment, ours.environment)
-            had, has = (
-                {model.name for model in models_inside(setup.suite, each.agent.list_models)} for each in (theirs, ours)
-            )
-            outcome = Comparisons(outcome.measured | compared, tuple(findings), side, tuple(had - has))
+        for theirs, compared in _side_by_side(setup, start, running, measured, {}, len(measured), 1):
+            is_itself = is_same_build((theirs.build, theirs.environment), (ours.build, ours.environment))
+            findings = [_SAME_BUILD] if is_itself and not running else []
+            findings += lost_gpu(suite.models, theirs.environment, ours.environment)
+            reference = Reference(target.name, theirs.build, theirs.environment)
+            missing = _model_names(suite, theirs) - _model_names(suite, ours)
+            outcome = Comparisons(outcome.measured | compared, tuple(findings), reference, tuple(missing))
     except OrtwatchError as error:
-        return replace(outcome, error=error.finding)
+        return replace(outcome, errors=(error.finding,))
     return outcome
 
 
-def compare_with_baselines(
-    setup: Setup, measured: Mapping[Job, Measurement], target: Target, baselines: Mapping[str, Baseline]
-) -> Comparisons:
+def _model_names(suite: Suite, runner: Runner) -> set[str]:
+    assert runner.probed
+    return {model.name for model in models_inside(suite, runner.probed.agent.list_models)}
+
+
+def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) -> Comparisons:
     """Cases can have different baseline builds, as when a run was accepted for some models only."""
     ours, results, findings = (setup.ours.build, setup.ours.environment), dict(measured), []
-    chosen = {job: baseline for job, each in measured.items() if (baseline := _baseline_of(each, baselines))}
+    chosen = {job: found for job in measured if (found := _baseline_of(measured[job], setup.plan.baselines))}
     builds: dict[object, dict[Job, Measurement]] = {}
     for job, baseline in chosen.items():
-        if not is_same_build((baseline.build, baseline.environment), ours):
+        if setup.ours.takes_turns and not is_same_build((baseline.build, baseline.environment), ours):
             builds.setdefault((baseline.build.id, baseline.build.place), {})[job] = measured[job]
     try:
         for group in builds.values():
             baseline = chosen[next(iter(group))]
             try:
-                restart = _restarter(setup, target, baseline)
-                for _, compared in _side_by_side(setup, restart, group, chosen, len(chosen), len(builds)):
+                restart = _restarter(setup, baseline)
+                for _, compared in _side_by_side(setup, restart, None, group, chosen, len(chosen), len(builds)):
                     results |= compared
             except OrtwatchError as error:
-                setup.ours.agent.end_child()  # If it was our own agent that was lost, this raises.
+                setup.ours.rest()  # If it was our own agent that was lost, this raises.
                 findings.append(_unavailable(baseline, error))
         rest = {job: baseline for job, baseline in chosen.items() if not results[job].comparison}
-        results |= compare_from_history(
-            ours, results, rest, setup.suite.speed, len(chosen), setup.measure, setup.progress
-        )
+        speed = setup.plan.suite.speed
+        results |= compare_from_history(ours, results, rest, speed, len(chosen), setup.ours.measure, setup.progress)
         results |= _at_baseline_batches(setup, results)
+        if chosen:
+            setup.ours.rest()
     except OrtwatchError as error:
-        return Comparisons(results, tuple(findings), error=error.finding)
+        return Comparisons(results, tuple(findings), errors=(error.finding,))
     return Comparisons(results, tuple(findings))
 
 
@@ -97,20 +106,20 @@ def _baseline_of(measurement: Measurement, baselines: Mapping[str, Baseline]) ->
     return own if own and own.result.model_hash != result.model_hash else None
 
 
-def _restarter(setup: Setup, target: Target, baseline: Baseline) -> Callable[[], Probed]:
+def _restarter(setup: Setup, baseline: Baseline) -> Callable[[], Runner]:
     build, ours = baseline.build, setup.ours.build
     if build.image and build.id == ours.id:
         raise MeasureError("baseline-unavailable", "It is this image, started with other variables or another Python.")
     if build.place and build.place == ours.place:
         raise MeasureError("baseline-unavailable", "Its environment was changed in place.")
-    if not (earlier := find_earlier(target, build)):
+    if not (earlier := find_earlier(setup.plan.target, build)):
         raise MeasureError("baseline-unavailable", "This host has neither its image nor its environment.")
 
-    def restart() -> Probed:
-        theirs = setup.start(earlier)
+    def restart() -> Runner:
+        theirs = OnnxRuntimeRunner(setup.plan, earlier, setup.progress)
         # An image gets this run's flags, which may give it other variables than it had.
         if not (build.image or is_same_build((build, baseline.environment), (theirs.build, theirs.environment))):
-            theirs.agent.close()
+            theirs.close()
             raise MeasureError("baseline-unavailable", f"{earlier.name} is no longer that build.")
         return theirs
 
@@ -119,29 +128,30 @@ def _restarter(setup: Setup, target: Target, baseline: Baseline) -> Callable[[],
 
 def _side_by_side(
     setup: Setup,
-    start: Callable[[], Probed],
+    start: Callable[[], Runner],
+    running: TargetRun | None,
     measured: Mapping[Job, Measurement],
     baselines: Mapping[Job, Baseline],
     cases: int,
     references: int,
-) -> Iterator[tuple[Probed, dict[Job, Measurement]]]:
+) -> Iterator[tuple[Runner, dict[Job, Measurement]]]:
     """Yield the running reference and what was compared with it. It is started again for the cases that lost it."""
-    pending, budget = dict(measured), setup.suite.speed.budget / references
+    pending, budget = dict(measured), setup.plan.suite.speed.budget / references
     for starts_left in reversed(range(STARTS)):
         try:
-            theirs = start()
-            with closing(theirs.agent):
-                if failure := theirs.failure:
-                    message = f"ONNX Runtime won't load in {theirs.agent.name}, so there is nothing to compare with."
+            with nullcontext(running.runner) if running and running.runner else closing(start()) as theirs:
+                if theirs.probed and (failure := theirs.probed.failure):
+                    message = f"ONNX Runtime won't load in {theirs.probed.agent.name}, so nothing can be compared."
                     raise MeasureError("target-unreachable", message, "Name a build that works.", failure.message[:500])
-                pair = Pair(setup, theirs, pending, baselines)
+                pair = Pair(setup, theirs, pending, baselines, running.measurements if running else {})
                 jobs = [job for job in pending if not pair.has_other_file(job)]
                 compared = pair.compare(jobs, cases, budget)
                 yield theirs, compared
         except Unreachable:
-            setup.ours.agent.end_child()  # If it was our own agent that was lost, this raises.
+            setup.ours.rest()  # If it was our own agent that was lost, this raises.
             if not starts_left:
                 raise
+            running = None
             continue
         if not (pending := {job: measured[job] for job in jobs if job not in compared}):
             return
@@ -155,11 +165,14 @@ def _at_baseline_batches(setup: Setup, measured: Mapping[Job, Measurement]) -> d
     for job, measurement in measured.items():
         result, comparison = measurement.result, measurement.comparison
         stored = comparison.baseline.result if comparison and comparison.baseline else None
-        if not (comparison and stored and computes_alike(result, stored)) or stored.case.batch == job.case.batch:
+        if (
+            not (measurement.allowance and comparison and stored and computes_alike(result, stored))
+            or stored.case.batch == job.case.batch
+        ):
             continue
         if result.model_hash != stored.model_hash or not (comparison.other or comparison.same_build):
             at_batch = replace(job, case=replace(job.case, batch=stored.case.batch, mode=stored.case.mode))
-            if (again := setup.measure([at_batch])[at_batch].result).status == "ok":
+            if (again := setup.ours.measure([at_batch])[at_batch].result).status == "ok":
                 results[job] = replace(measurement, comparison=replace(comparison, at_baseline_batch=again))
     return results
 

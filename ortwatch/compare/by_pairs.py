@@ -1,7 +1,7 @@
 """Compare cases with a reference build that runs beside this one: outputs, memory, start-up time and speed."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ortwatch.compare.rounds import Rounds, slower_operators, time_pairs
@@ -12,11 +12,10 @@ from ortwatch.records.finding import Finding, MeasureError, TargetError
 from ortwatch.records.measurement import Failure, Measurement
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
-from ortwatch.runners.job import Job
 from ortwatch.runners.onnxruntime.cases import failed
 from ortwatch.runners.onnxruntime.outputs import compare_values
+from ortwatch.runners.protocol import Job, Runner
 from ortwatch.targets.transport.agent import ChildFailed
-from ortwatch.targets.transport.probe import Probed, with_loaded_libraries
 from ortwatch.verdicts.builds import is_same_build
 from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown
@@ -37,10 +36,17 @@ class Pair:
     """This build and its started reference, with the cases to compare. Each build runs its own `target:` models."""
 
     def __init__(
-        self, setup: Setup, theirs: Probed, measured: Mapping[Job, Measurement], baselines: Mapping[Job, Baseline]
+        self,
+        setup: Setup,
+        theirs: Runner,
+        measured: Mapping[Job, Measurement],
+        baselines: Mapping[Job, Baseline],
+        known: Mapping[str, Measurement],
     ) -> None:
-        self._setup, self._ours, self._theirs = setup, setup.ours, theirs
-        self._measured, self._baselines = measured, baselines
+        """`known` has the cases that the reference has measured already, by their keys."""
+        assert setup.ours.probed and theirs.probed
+        self._setup, self._ours, self._theirs = setup, setup.ours.probed, theirs.probed
+        self._their_runner, self._measured, self._baselines, self._known = theirs, measured, baselines, known
         files = {path: self._their_file(job) for path, job in {job.model.path: job for job in measured}.items()}
         self._their_jobs = {job: _brief(job, file) for job in measured if (file := files[job.model.path])}
 
@@ -51,10 +57,11 @@ class Pair:
             return False
         return not theirs or theirs.file.hash != baseline.result.model_hash
 
-    def compare(self, jobs: Iterable[Job], cases: int, budget: float) -> dict[Job, Measurement]:
+    def compare(self, jobs: Sequence[Job], cases: int, budget: float) -> dict[Job, Measurement]:
         """Return the jobs' measurements with their comparisons. One whose reference process died is left out."""
-        measure = self._measure_theirs
-        others = with_best_times(measure(jobs), self._host_is_slower, measure, self._setup.progress)
+        known = {job: self._known[job.case.key] for job in jobs if job.case.key in self._known}
+        others = known | self._measure_theirs(job for job in jobs if job not in known)
+        others = with_best_times(others, self._host_is_slower, self._measure_theirs, self._setup.progress)
         survivors = [job for job, other in others.items() if not (other.failure and other.failure.kind == "crashed")]
         compared = {job: self._with_outputs(job, others[job]) for job in survivors}
         both = {
@@ -72,10 +79,10 @@ class Pair:
         ours = {job: self._measured[job].result for job in others}
         stored = {job: [baseline.result] for job in others if (baseline := self._own_baseline(job))}
         references = {job: [other, *stored.get(job, [])] for job, other in others.items()}
-        of_build = confirm_growth(ours, references, self._setup.measure, self._measure_theirs, lambda job: True)
+        of_build = confirm_growth(ours, references, self._setup.ours.measure, self._measure_theirs, lambda job: True)
         changed = [job for job in stored if has_new_file(ours[job], stored[job][0]) and not job.model.in_target]
         old_files = {job: stored[job] for job in changed if not of_build.get(job)}
-        return of_build | confirm_growth(ours, old_files, self._setup.measure, None, lambda job: False)
+        return of_build | confirm_growth(ours, old_files, self._setup.ours.measure, None, lambda job: False)
 
     def _their_file(self, job: Job) -> ModelFile | None:
         if job.model.in_target:
@@ -83,14 +90,15 @@ class Pair:
                 return self._theirs.agent.examine(job.model.path)
             except TargetError:
                 return None
-        file = self._theirs.agent.send(self._setup.files[job.model.path])
+        agent = self._theirs.agent
+        file = agent.models.get(job.file.hash) or agent.send(self._setup.plan.files[job.model.path])
         if file.hash != job.file.hash:
             raise MeasureError("model-changed", f"{job.model.path} changed during the run.", "Run again.")
         return file
 
     def _measure_theirs(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
         theirs = {job: self._their_jobs.get(job) for job in jobs}
-        measured = self._setup.measure(filter(None, theirs.values()), self._theirs)
+        measured = self._their_runner.measure(filter(None, theirs.values()))
         return {
             job: measured[each] if each else Measurement(Result(job.case, "failed")) for job, each in theirs.items()
         }
@@ -101,7 +109,7 @@ class Pair:
 
     def _host_ratio(self, job: Job, other: Result) -> float | None:
         baseline = self._own_baseline(job)
-        return host_slowdown(baseline, other, self._setup.suite.speed) if baseline else None
+        return host_slowdown(baseline, other, self._setup.plan.suite.speed) if baseline else None
 
     def _host_is_slower(self, job: Job, other: Result) -> bool:
         return self._host_ratio(job, other) is not None
@@ -134,9 +142,9 @@ class Pair:
             return replace(comparison, estimate=Estimate("no-baseline"))
         if ours.environment.emulated or theirs.environment.emulated:
             return replace(comparison, estimate=EMULATED)
-        their_side = theirs.build, with_loaded_libraries(theirs.agent, theirs.environment)
+        their_side = theirs.build, self._their_runner.environment
         same_case = (result.model_hash, result.hardware) == (other.result.model_hash, other.result.hardware)
-        if same_case and is_same_build(their_side, (ours.build, ours.environment)):
+        if same_case and is_same_build(their_side, (ours.build, self._setup.ours.environment)):
             return replace(comparison, estimate=Estimate("same"), by="identity", same_build=True)
         return comparison
 
@@ -150,7 +158,7 @@ class Pair:
         cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
         slowest = {job: max(ms, compared[job].result.p50_ms or 0) for job, ms in times.items()}
         rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs})
-        outcomes = time_pairs(rounds, times, replace(self._setup.suite.speed, budget=budget), cases, progress)
+        outcomes = time_pairs(rounds, times, replace(self._setup.plan.suite.speed, budget=budget), cases, progress)
         timed = {}
         for done, (job, outcome) in enumerate(outcomes.items()):
             measurement = compared[job]

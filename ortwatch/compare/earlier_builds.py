@@ -5,45 +5,21 @@ found in a note that this host wrote for itself, of which the history holds only
 """
 
 import hashlib
-import re
-from contextlib import suppress
-from pathlib import Path
 
-from ortwatch.data.text_files import replacing
 from ortwatch.db.baselines import baseline_builds
 from ortwatch.db.database import Database
 from ortwatch.records.environment import Build
-from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
-from ortwatch.records.home import home
-from ortwatch.records.request import TargetOptions
+from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.targets.container.stored_image import keep_images
-from ortwatch.targets.kinds import engine_of, parse_target
+from ortwatch.targets.kinds import engine_of, target_at
 from ortwatch.targets.target import Target
-
-
-def place_of(target: Target) -> str | None:
-    return _digest(target.restart_as) if target.restart_as else None
-
-
-def note_place(target: Target) -> str | None:
-    """For an environment on this machine, write down how to start it, and return the note's name."""
-    if not (place := place_of(target)):
-        return None
-    with suppress(OSError, MeasureError):  # With a read-only home, its baselines are judged from history.
-        _note(place).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(_note(place), "utf-8") as note:
-            note.write(target.restart_as or "")
-    return place
 
 
 def find_earlier(target: Target, build: Build) -> Target | None:
     """A target for an earlier build of the track. The caller must check what it turns out to be."""
     if build.image:
         return target.earlier(build)
-    with suppress(OSError, ValueError, OrtwatchError):
-        if build.place and re.fullmatch(r"[0-9a-f]{16}", build.place):
-            return parse_target(_note(build.place).read_text(encoding="utf-8"), TargetOptions())
-    return None
+    return target_at(build.place) if build.place else None
 
 
 def tag_baselines(database: Database, track: str, target: str, untag: bool) -> tuple[Finding, ...]:
@@ -68,7 +44,3 @@ def tag_baselines(database: Database, track: str, target: str, untag: bool) -> t
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def _note(place: str) -> Path:
-    return home() / "places" / place

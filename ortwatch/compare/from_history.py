@@ -9,7 +9,7 @@ from ortwatch.records.measurement import Measurement
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
 from ortwatch.records.suite import SpeedSettings
-from ortwatch.runners.job import Job
+from ortwatch.runners.protocol import Job
 from ortwatch.verdicts.builds import Side, is_same_build
 from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown, judge_series

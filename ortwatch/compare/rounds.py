@@ -14,8 +14,8 @@ from ortwatch.records.measurement import Failure
 from ortwatch.records.request import Progress
 from ortwatch.records.run import OperatorChange
 from ortwatch.records.suite import SpeedSettings
-from ortwatch.runners.job import Job, loaded_together
 from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.runners.protocol import Job, loaded_together
 from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.verdicts.speed import (
     LOOKS,

@@ -6,13 +6,10 @@ from dataclasses import dataclass, replace
 
 from ortwatch.records.baseline import Growth
 from ortwatch.records.measurement import Measurement
+from ortwatch.records.pipeline import Plan
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
-from ortwatch.records.suite import Suite
-from ortwatch.runners.job import Job, companions, loaded_together
-from ortwatch.runners.onnxruntime.cases import measure_jobs, place_jobs
-from ortwatch.targets.target import Target
-from ortwatch.targets.transport.probe import Probed
+from ortwatch.runners.protocol import Job, Runner, companions, loaded_together
 from ortwatch.verdicts.growth import grown
 
 # What all of a run's comparisons need.
@@ -23,20 +20,13 @@ Measure = Callable[[Iterable[Job]], Mapping[Job, Measurement]]
 
 @dataclass(frozen=True)
 class Setup:
-    ours: Probed
-    suite: Suite
-    files: Mapping[str, Mapping[str, str]]
-    """For each local model's path, the files to send."""
-    start: Callable[[Target], Probed]
+    """What all of a run's comparisons need."""
+
+    plan: Plan
+    ours: Runner
     progress: Progress
     timed: Collection[str] | None = None
     """The keys of the cases whose speed is compared. None stands for all."""
-
-    def measure(self, jobs: Iterable[Job], build: Probed | None = None) -> dict[Job, Measurement]:
-        """Measure the jobs in a fresh process, by default of the build that is being judged."""
-        agent, environment = (build or self.ours).agent, (build or self.ours).environment
-        placed = place_jobs(agent, environment, list(jobs), self.progress)
-        return measure_jobs(agent, environment, placed, self.progress)
 
 
 # Measure again, in fresh processes, what one noisy sample made seem worse.

@@ -7,7 +7,6 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from ortwatch.compare.earlier_builds import place_of
 from ortwatch.db.baselines import baseline_runs, excluded_runs
 from ortwatch.db.database import Database
 from ortwatch.db.schema import runs
@@ -16,7 +15,7 @@ from ortwatch.records.finding import InputError
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.suite import JOINED_BY, Model
 from ortwatch.secrets.forms import redact
-from ortwatch.targets.kinds import parse_target
+from ortwatch.targets.kinds import parse_target, place_of
 from ortwatch.targets.target import Target, split_words
 
 # Read what a track's earlier runs say about its name and its models.

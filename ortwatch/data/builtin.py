@@ -5,142 +5,148 @@ A file appears whole or not at all, and a sound one is never touched, so a run c
 
 import fcntl
 import hashlib
-import os
-import re
+import math
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from ortwatch.agent.graph import LFS_POINTER
-from ortwatch.data import demo
+import numpy as np
+from numpy.typing import NDArray
+
+from ortwatch.data import ztf
+from ortwatch.data.ztf import ACAI, BTSBOT, TensorNames
 from ortwatch.records.finding import MeasureError
 
-# The six classifiers that the boom broker runs on Zwicky Transient Facility alerts, and where to get them.
-#
-# ACAI is by Dmitry Duev and BTSbot by Nabeel Rehemtulla, both under the MIT licence.
+# Untrained models with the signatures and layers of the ZTF ones, so that a first run needs no network.
 
-COMMIT = "8ebd463d63b56ba841061c5b9f81e142941227a8"
-ADDRESS = f"https://media.githubusercontent.com/media/boom-astro/boom/{COMMIT}/data/models"
-MIRROR = "ORTWATCH_ZTF_URL"
-
-
-@dataclass(frozen=True)
-class TensorNames:
-    features: str
-    """Names the input of shape (batch, 25)."""
-    images: str
-    """Names the input of shape (batch, 63, 63, 3)."""
-    score: str
+# Raise this when the models change, or caches keep the old ones.
+REVISION = 1
+NAMES = (*(f"demo_acai_{letter}" for letter in "hnvob"), "demo_btsbot")
+NOTE = "The demo models are untrained stand-ins with the shapes of the ZTF classifiers, so their scores mean nothing."
+# Those of the real models. ONNX Runtime 1.16 reads up to 9 and 19.
+IR_VERSION, OPSET = 8, 15
 
 
-@dataclass(frozen=True)
-class Classifier:
-    file: str
-    signature: TensorNames
-    score: float
-    """As published, for features of 0.5 and pixels of 0.1."""
-    size: int
-    sha256: str
+class Layers:
+    """A graph under construction. Each method adds to it and returns the name of its result."""
+
+    def __init__(self, seed: int) -> None:
+        self.random = np.random.RandomState(seed)  # NumPy keeps this generator's stream fixed
+        self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
+        self.constants: dict[str, NDArray[np.float32]] = {}
+
+    def node(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append((operator, list(inputs), output, attributes))
+        return output
+
+    def constant(self, values: NDArray[np.float64]) -> str:
+        name = f"weights_{len(self.constants)}"
+        self.constants[name] = values.astype(np.float32)
+        return name
+
+    def weights(self, *shape: int, gain: float = math.sqrt(2)) -> NDArray[np.float64]:
+        """He's scaling (arXiv:1502.01852), outputs first. Each output's weights sum to 0, so that what follows
+        depends on how the inputs vary and not on their mean."""
+        values = self.random.normal(0, gain / math.sqrt(math.prod(shape[1:])), (shape[0], math.prod(shape[1:])))
+        values -= values.mean(axis=1, keepdims=True)
+        return values.reshape(shape)
+
+    def bias(self, size: int) -> str:
+        return self.constant(self.random.uniform(0, 0.1, size))
+
+    def dense(self, x: str, before: int, after: int, activation: str = "Relu", output: str = "") -> str:
+        x = self.node("MatMul", x, self.constant(self.weights(after, before).T))
+        return self.node(activation, self.node("Add", x, self.bias(after)), output=output)
+
+    def convolution(self, x: str, before: int, after: int, size: int) -> str:
+        weights = self.constant(self.weights(after, before, size, size))
+        x = self.node("Conv", x, weights, self.bias(after), kernel_shape=[size] * 2, pads=[size // 2] * 4)
+        return self.node("Relu", x)
+
+    def separable(self, x: str, before: int, after: int) -> str:
+        weights = self.constant(self.weights(before, 1, 3, 3, gain=1))
+        return self.convolution(self.node("Conv", x, weights, kernel_shape=[3, 3], group=before), before, after, 1)
+
+    def pool(self, x: str, size: int) -> str:
+        return self.node("MaxPool", x, kernel_shape=[size] * 2, strides=[size] * 2)
 
 
-ACAI = TensorNames("features", "triplets", "score")
-BTSBOT = TensorNames("metadata", "triplet", "fc_out")
+def demo_model(name: str) -> bytes:
+    """The same model for the same name, every time."""
+    layers = Layers(zlib.crc32(name.encode()))
+    signature, add_layers = (BTSBOT, _btsbot) if name == "demo_btsbot" else (ACAI, _acai)
+    add_layers(layers)
+    return _serialise(name, layers, signature)
 
 
-def _acai(letter: str, score: float, size: int, sha256: str) -> Classifier:
-    return Classifier(f"acai_{letter}.d1_dnn_20201130.onnx", ACAI, score, size, sha256)
+def _acai(layers: Layers) -> None:
+    x = layers.node("Transpose", ACAI.images, perm=[0, 3, 1, 2])
+    x = layers.pool(layers.separable(layers.separable(x, 3, 16), 16, 16), 2)
+    x = layers.pool(layers.separable(layers.separable(x, 16, 32), 32, 32), 2)
+    images = layers.node("Flatten", layers.node("GlobalAveragePool", x))
+    features = layers.dense(layers.dense(ACAI.features, 25, 64), 64, 32)
+    x = layers.dense(layers.node("Concat", features, images, axis=1), 64, 16)
+    layers.dense(x, 16, 1, "Sigmoid", ACAI.score)
 
 
-# Sizes and hashes are from the Git LFS pointers at that commit.
-MODELS = (
-    _acai("h", 0.0, 35206, "627893ad62a654f4a72f9fa84fd414e0a8042c479ef50cc08236b7ed962c411b"),
-    _acai("n", 0.000002, 35206, "f380616f6fca1ce1034a9b72f3509558c0083d846ea80b8d85236cfbc78248ad"),
-    _acai("v", 1.0, 35184, "4dac7ce1b1f8f4db05a0ec36527f84c5745afd6e83afec225dddc8df37efbe5e"),
-    _acai("o", 0.0, 35203, "d58eac9f98a3c1df0e00c5391d5bbc70f337196833b94c9f799dcb1f70797d1c"),
-    _acai("b", 0.802032, 35206, "8e19725bf2778c175d55f9810008648067ef6ceb11d9521c9bdc786faa74bd8b"),
-    Classifier(
-        "btsbot-v1.0.1.onnx", BTSBOT, 0.0, 916071, "ad16e6be9719fca9613187e3bc80095a9852af3c6e1d1fd24edfc1f023348da4"
-    ),
-)
+def _btsbot(layers: Layers) -> None:
+    x = layers.node("Transpose", BTSBOT.images, perm=[0, 3, 1, 2])
+    x = layers.pool(layers.convolution(layers.convolution(x, 3, 32, 5), 32, 32, 5), 2)
+    x = layers.pool(layers.convolution(layers.convolution(x, 32, 64, 5), 64, 64, 5), 4)
+    images = layers.node("Flatten", layers.node("Transpose", x, perm=[0, 2, 3, 1]))
+    features = layers.dense(layers.dense(BTSBOT.features, 25, 128), 128, 128)
+    x = layers.dense(layers.node("Concat", images, features, axis=1), 7 * 7 * 64 + 128, 8)
+    layers.dense(x, 8, 1, "Sigmoid", BTSBOT.score)
 
 
-def suite_entry(model: Classifier) -> list[str]:
-    names = model.signature
-    return [
-        f'path = "{model.file}"',
-        f"inputs = {{ {names.features} = 0.5, {names.images} = 0.1 }}",
-        f"expected = {{ {names.score} = {model.score:.6f} }}",
-    ]
+def _serialise(name: str, layers: Layers, signature: TensorNames) -> bytes:
+    from onnx import TensorProto, helper, numpy_helper
 
-
-def download(model: Classifier) -> bytes:
-    address = f"{(os.environ.get(MIRROR) or ADDRESS).rstrip('/')}/{model.file}"
-    content = _fetch(address, model.size)
-    sha256 = hashlib.sha256(content).hexdigest()
-    if sha256 == model.sha256:
-        return content
-    if content.startswith(LFS_POINTER):
-        cause = "it is a Git LFS pointer, not the model"
-    elif len(content) > model.size:
-        cause = f"it is longer than the pinned {model.size} bytes"
-    elif len(content) < model.size:
-        cause = f"it has {len(content)} bytes, not the pinned {model.size}"
-    else:
-        cause = f"its SHA-256 is {sha256}, not the pinned {model.sha256}"
-    raise _failure(address, cause)
-
-
-def _fetch(address: str, size: int) -> bytes:
-    import httpx
-
-    content = bytearray()
-    try:
-        with httpx.stream("GET", address, follow_redirects=True, timeout=30) as response:
-            if not response.is_success:
-                raise _failure(address, f"the server answered {response.status_code} {response.reason_phrase}")
-            for piece in response.iter_bytes():
-                content += piece
-                if len(content) > size:
-                    break
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-        raise _failure(address, str(error) or type(error).__name__) from None
-    return bytes(content)
-
-
-def _failure(address: str, cause: str) -> MeasureError:
-    shown = re.sub(r"^(\w+://)?.*@", r"\1", address)  # a mirror's address may hold a password
-    return MeasureError(
-        "download-failed",
-        f"Couldn't download {shown}: {cause.rstrip('. ')}.",
-        f"Check the network and try again, or set {MIRROR} to the address of a folder with boom's models at commit "
-        f"{COMMIT[:7]}. `ortwatch run demo` needs no network.",
+    features, images, score = (
+        helper.make_tensor_value_info(tensor, TensorProto.FLOAT, ["batch", *shape])
+        for tensor, shape in [(signature.features, [25]), (signature.images, [63, 63, 3]), (signature.score, [1])]
     )
+    graph = helper.make_graph(
+        [
+            helper.make_node(op, inputs, [output], output, **attributes)
+            for op, inputs, output, attributes in layers.nodes
+        ],
+        name,
+        [images, features] if signature is BTSBOT else [features, images],
+        [score],
+        [numpy_helper.from_array(values, constant) for constant, values in layers.constants.items()],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    built = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="ortwatch")
+    return bytes(built.SerializeToString())
 
 
 def demo_suite(cache: Path) -> Path:
     """The path of the `demo` suite, whose models are generated on first use."""
-    folder = cache / f"demo-{demo.REVISION}"
+    folder = cache / f"demo-{REVISION}"
     with _turn_in(folder):
-        for name in demo.NAMES:
+        for name in NAMES:
             # The bytes may depend on the version of onnx, so the hash is noted rather than pinned.
             path, noted = folder / f"{name}.onnx", folder / f"{name}.sha256"
             if _read(noted) != _sha256(_read(path)).encode():
-                model = demo.model(name)
+                model = demo_model(name)
                 _write(path, model)
                 _write(noted, _sha256(model).encode())
-        entries = [[f'path = "{name}.onnx"'] for name in demo.NAMES]
-        return _write_suite(folder / "demo.toml", entries, f'note = "{demo.NOTE}"')
+        entries = [[f'path = "{name}.onnx"'] for name in NAMES]
+        return _write_suite(folder / "demo.toml", entries, f'note = "{NOTE}"')
 
 
 def ztf_suite(cache: Path) -> Path:
     """The path of the `ztf` suite, whose models are downloaded on first use."""
-    folder = cache / f"ztf-{COMMIT[:12]}"
+    folder = cache / f"ztf-{ztf.COMMIT[:12]}"
     with _turn_in(folder):
-        for model in MODELS:
+        for model in ztf.MODELS:
             if _sha256(_read(folder / model.file)) != model.sha256:
-                _write(folder / model.file, download(model))
-        return _write_suite(folder / "ztf.toml", map(suite_entry, MODELS))
+                _write(folder / model.file, ztf.download(model))
+        return _write_suite(folder / "ztf.toml", map(ztf.suite_entry, ztf.MODELS))
 
 
 @contextmanager

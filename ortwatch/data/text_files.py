@@ -10,8 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.transfer.records import Refused
+from ortwatch.records.finding import InputError, MeasureError, Refused
 
 
 def _as_cp1252(error: UnicodeError) -> tuple[str, int]:

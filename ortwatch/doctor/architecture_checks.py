@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ortwatch.data.versions import numbers
+from ortwatch.data.tables import numbers
 from ortwatch.doctor.library_checks import cudnn_name, version_of
 from ortwatch.doctor.records import Link, ProviderLibrary
 from ortwatch.doctor.subject import (

@@ -8,7 +8,7 @@ from ortwatch.doctor.records import Diagnosis, Link
 from ortwatch.doctor.subject import Subject, as_warnings
 from ortwatch.records.measurement import Measurement
 from ortwatch.verdicts.cases import diagnose, judge_case
-from ortwatch.verdicts.logs import Signature
+from ortwatch.verdicts.log_search import Signature
 
 _TRIAL = "convolution"
 _FAULTS_OF_A_MODEL = ("input-", "output-", "model-", "external-data", "unsupported-ir", "unsupported-opset")

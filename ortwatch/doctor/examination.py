@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ortwatch.data.inputs import fit_inputs
-from ortwatch.data.signatures import load_signatures
 from ortwatch.data.suite_file import provider_name
-from ortwatch.data.versions import load_versions, numbers
+from ortwatch.data.tables import load_signatures, load_versions, numbers
 from ortwatch.doctor.diagnosis import diagnose_target, when_not_asked_for, with_causes
 from ortwatch.doctor.records import Diagnosis, Evidence
 from ortwatch.doctor.subject import Subject
@@ -19,8 +18,8 @@ from ortwatch.records.finding import TargetError
 from ortwatch.records.measurement import Failure, Measurement
 from ortwatch.records.request import Progress, silent
 from ortwatch.records.suite import Model, Preload
-from ortwatch.runners.job import Job
 from ortwatch.runners.onnxruntime.cases import measure_jobs, place_jobs
+from ortwatch.runners.protocol import Job
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.agent import IMPORT_SECONDS, Agent, ChildFailed
 from ortwatch.targets.transport.probe import Probed, probe, with_loaded_libraries

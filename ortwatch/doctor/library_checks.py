@@ -5,7 +5,7 @@ from posixpath import dirname
 
 from packaging.requirements import Requirement
 
-from ortwatch.data.versions import numbers
+from ortwatch.data.tables import numbers
 from ortwatch.doctor.records import Link
 from ortwatch.doctor.subject import Subject, cudnn_requirement, fitting_set, link, pip_install, put_on_path
 from ortwatch.records.finding import Finding

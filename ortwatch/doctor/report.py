@@ -1,10 +1,8 @@
 """A diagnosis, for a terminal and for a bug report."""
 
 import getpass
-import json
 import os
 import re
-import shlex
 import socket
 from contextlib import suppress
 from importlib.metadata import version
@@ -12,15 +10,10 @@ from importlib.metadata import version
 from rich.console import Console
 
 from ortwatch.doctor.records import Diagnosis
-from ortwatch.records.run import Run
 from ortwatch.report import wording
 from ortwatch.report.console import plain, say, show_findings, show_table, table
+from ortwatch.report.document import Document, environment_document, findings_document
 from ortwatch.report.markdown import code_block
-from ortwatch.report.wording import software
-from ortwatch.secrets.forms import redact_credentials
-from ortwatch.sweeps.records import Entry
-from ortwatch.targets.pip import take_python
-from ortwatch.targets.target import split_words
 
 _STYLES = {"good": ("good", "green"), "broken": ("BROKEN", "bold red"), "not checked": ("not checked", "dim")}
 _RELEVANT = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch|protobuf")
@@ -96,42 +89,11 @@ def _anonymous(text: str) -> str:
     return text
 
 
-# The lines that bring a target into a Dockerfile.
-
-_RUNTIME = re.compile(r"onnxruntime.*")
-_BESIDE_IT = re.compile(r"onnxruntime.*|nvidia-.*|tensorrt.*|numpy")
-_PIPS_TOO = {"--index-url", "--extra-index-url", "--find-links", "--no-index", "--no-deps", "--pre", "--requirement"}
-"""A `pip:` target takes uv's flags, and pip knows only some of them."""
-
-
-def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
-    if entry.recipe:
-        return [redact_credentials(f"ARG {name}={_quoted(value)}") for name, value in entry.axes.items()]
-    if image := run.build.image:
-        return [f"FROM {image.digest or image.name}"]
-    kind, _, rest = entry.request.target.partition(":")
-    if kind == "pip":
-        # As typed, since an index may hold another build under the same version. What wasn't pinned is pinned now.
-        pins = {name: pin for name, pin in _pins(run, _RUNTIME).items() if not _is_pinned(name, rest)}
-        typed = [word for word in take_python(split_words(rest))[1] if word not in pins]
-        requirements = [*pins.values(), *typed]
-    else:
-        requirements = list(_pins(run, _BESIDE_IT).values())
-    about = f"# {software(run.environment)}"
-    flags = {word.partition("=")[0] for word in requirements if word.startswith("--")}
-    install = "pip install" if flags <= _PIPS_TOO else "pip install uv && uv pip install --system"
-    return [about, redact_credentials(f"RUN {install} {shlex.join(requirements)}")] if requirements else [about]
-
-
-def _pins(run: Run, names: re.Pattern[str]) -> dict[str, str]:
-    return {name: f"{name}=={version}" for name, version in run.environment.packages.items() if names.fullmatch(name)}
-
-
-def _is_pinned(name: str, requirements: str) -> bool:
-    """By its version, or by its wheel's file."""
-    spelled = name.replace("-", "[-_]")
-    return bool(re.search(rf"{spelled}((\[[^]]*\])?==\d+\.\d+\.\d+|-\d\S*\.whl)", requirements, re.IGNORECASE))
-
-
-def _quoted(value: str) -> str:
-    return value if shlex.quote(value) == value else json.dumps(value, ensure_ascii=False).replace("$", r"\$")
+def diagnosis_document(diagnosis: Diagnosis) -> Document:
+    return {
+        **findings_document(diagnosis.findings),
+        "verdict": "pass" if diagnosis.works else "fail",
+        "provider": diagnosis.provider,
+        "environment": environment_document(diagnosis.environment),
+        "links": [{"name": link.name, "state": link.state, "detail": link.detail} for link in diagnosis.links],
+    }

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ortwatch.data.versions import numbers
+from ortwatch.data.tables import numbers
 from ortwatch.doctor.records import Link
 from ortwatch.doctor.subject import Subject, fitting_set, link, one_whole_wheel, pip_install
 from ortwatch.records.case import PROVIDERS, Case

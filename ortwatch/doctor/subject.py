@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from shlex import quote
 
-from ortwatch.data.versions import CudaRelease, OrtRelease, Versions, numbers
+from ortwatch.data.tables import CudaRelease, OrtRelease, Versions, numbers
 from ortwatch.doctor.records import Evidence, Library, Link, ProviderLibrary
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Failure
-from ortwatch.verdicts.logs import Signature, named_errors
+from ortwatch.verdicts.log_search import Signature
+from ortwatch.verdicts.logs import named_errors
 
 # Whether GPU code runs on a GPU, and which versions fit a driver, its GPUs and a Python.
 

@@ -14,12 +14,13 @@ from prefect.artifacts import create_table_artifact
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled
 
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.orchestration import deployed
 from ortwatch.orchestration.caller import current_caller, failed_state, named_flow
 from ortwatch.orchestration.deployed import emit_notice, station
 from ortwatch.orchestration.rebuild import apply_event
 from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.pipeline import Context
 from ortwatch.records.request import Pull, Request, TargetOptions
 from ortwatch.records.run import Run
 from ortwatch.report.document import run_document
@@ -119,15 +120,10 @@ def check_build(
             deployed.refuse_throwaway_paths(request)
         if event is not None:
             request = apply_event(request, event, allow)
-        run = run_chain(
-            request,
-            step=caller.step,
-            progress=deployed.log_stage if context.flow_run.deployment_id else caller.progress,
-            quiet=caller.quiet,
-            outlets=[attach_table],
-            station=station(),
-            messengers=[] if caller.embedded else [emit_notice],
-            unattended=bool(context.flow_run.deployment_id) and event is None,
+        progress = deployed.log_stage if context.flow_run.deployment_id else caller.progress
+        live = Context(progress, caller.pause, [attach_table], [] if caller.embedded else [emit_notice], station())
+        run = Pipeline(live, caller.step).run(
+            request, unattended=bool(context.flow_run.deployment_id) and event is None
         )
     except Exception as error:
         caller.outcome = error

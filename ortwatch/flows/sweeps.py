@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from ortwatch.flows.pipeline import Steps
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.flows.run import BuildFailed, attach_table
 from ortwatch.orchestration.caller import current_caller, failed_state, named_flow
+from ortwatch.records.pipeline import Context
 from ortwatch.records.run import EXIT_CODES
 from ortwatch.secrets.hiding import hidden
 from ortwatch.sweeps import bisect_report, matrix_report
@@ -30,12 +31,16 @@ def find_first_bad(sweep: Sweep) -> dict[str, Any]:
 
 
 def _as_flow(
-    work: Callable[[Sweep, Steps], T], sweep: Sweep, document: Callable[[T], dict[str, Any]], line: Callable[[T], str]
+    work: Callable[[Sweep, Pipeline], T],
+    sweep: Sweep,
+    document: Callable[[T], dict[str, Any]],
+    line: Callable[[T], str],
 ) -> dict[str, Any]:
     caller = current_caller()
     outlet = partial(attach_table, key="ortwatch-matrix")  # The other key's latest table stays the nightly run's.
+    pipeline = Pipeline(Context(caller.progress, caller.pause, [outlet]), caller.step)
     try:
-        outcome = caller.outcome = hidden(work(sweep, Steps(caller.progress, caller.step, caller.quiet, (outlet,))))
+        outcome = caller.outcome = hidden(work(sweep, pipeline))
     except Exception as error:
         caller.outcome = error
         return failed_state(error)

@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ortwatch.db.database import Database, retried
+from ortwatch.db.writes import waiting_folder
 from ortwatch.notify.claims import claim_notice, move_told, settle_notice
 from ortwatch.notify.message import body, title
-from ortwatch.orchestration.context import Context
 from ortwatch.overview.records import Kind, Messenger, Notice
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
@@ -50,10 +50,8 @@ def _send(services: "Apprise", notice: Notice) -> None:
         raise ConnectionError("the service refused it, or didn't answer")
 
 
-def notify(context: Context, run: Run, station: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
+def notify(db: str | None, run: Run, station: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
     """Whatever goes wrong is a warning, and keeps no other channel from being told."""
-    if run.purpose != "tracked":
-        return
     channels = url_messengers() | {f"messenger {place}": each for place, each in enumerate(messengers, 1)}
     for channel, messenger in channels.items():
         if messenger is None:
@@ -61,20 +59,21 @@ def notify(context: Context, run: Run, station: str | None, messengers: Sequence
             yield Finding("notify-bad-url", "warning", f"{channel} is no URL that Apprise can use.", fix)
             continue
         try:
-            _tell(_states(context, run), run, station, channel, messenger)
+            _tell(_states(db, run), run, station, channel, messenger)
         except Exception as error:
             message = f"Notifying {channel} failed: {str(error).rstrip('.') or type(error).__name__}."
             yield Finding("notify-failed", "warning", message, "The track's next run tries again.")
 
 
-def _states(context: Context, run: Run) -> Database:
+def _states(db: str | None, run: Run) -> Database:
     """The history, or while that can't take runs, a file on this host. Its outage is then announced once."""
-    stand_in = context.waiting / "notices.db"
+    stand_in = waiting_folder(db) / "notices.db"
     if run.number is None:
         return Database(str(stand_in))
+    database = retried(lambda: Database(db))
     if stand_in.exists():
-        retried(lambda: move_told(Database(str(stand_in)), context.database))
-    return context.database
+        retried(lambda: move_told(Database(str(stand_in)), database))
+    return database
 
 
 def _tell(database: Database, run: Run, station: str | None, channel: str, messenger: Messenger) -> None:

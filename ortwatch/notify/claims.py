@@ -13,8 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, u
 
 from ortwatch.db.database import Database
 from ortwatch.db.schema import track_states
-from ortwatch.overview.assessments import read_assessment
-from ortwatch.overview.queries import read_summaries
+from ortwatch.overview.queries import read_assessment, read_summaries
 from ortwatch.overview.records import Notice, RunSummary, TrackState
 from ortwatch.overview.state import assess, news
 from ortwatch.overview.status import lines_of

@@ -14,8 +14,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.states import Failed
 
-from ortwatch.orchestration.context import Quiet
 from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.pipeline import Pause
 from ortwatch.records.request import Progress, silent
 from ortwatch.records.run import Run
 from ortwatch.secrets.forms import redact, redact_words
@@ -36,7 +36,7 @@ class Caller:
     """One call of the flow: what the command line adds to it and learns from it, which Prefect can't carry."""
 
     progress: Progress = silent
-    quiet: Quiet = nullcontext
+    pause: Pause = nullcontext
     embedded: bool = False
     """Whether the server ends with this call, so that nothing could hear an event."""
     on_sigterm: Callable[..., object] | None = None

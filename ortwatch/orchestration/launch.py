@@ -43,17 +43,6 @@ if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
 
 
-def run_with_prefect(request: Request, progress: Progress) -> Run:
-    """Return the saved run, whatever its verdict."""
-
-    def check() -> None:
-        from ortwatch.tasks.check_input import check_run
-
-        check_run(request)
-
-    return call_flow(Call("ortwatch.flows.run:check_build", parameters_of(request), Run), progress, check)
-
-
 def call_flow(call: Call[Outcome], progress: Progress, check: Callable[[], object]) -> Outcome:
     """Run a flow, with Prefect's own output hidden. `check` refuses wrong input before a wait for the host's lock."""
     # The lock comes first, or Prefect's start-up could fall into another run's timing.

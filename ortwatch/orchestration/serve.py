@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from prefect import get_client
+from prefect import Flow, get_client
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.exceptions import ObjectNotFound
@@ -14,12 +14,11 @@ from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-from ortwatch.flows.run import check_build
 from ortwatch.orchestration.rebuild import EVENT, EVENT_TEMPLATE
 from ortwatch.records.finding import InputError
 
 
-def deployments(parameters: dict[str, Any], cron: str, zone: str) -> list[RunnerDeployment]:
+def deployments(flow: Flow[..., Any], parameters: dict[str, Any], cron: str, zone: str) -> list[RunnerDeployment]:
     try:
         schedule = Cron(cron, timezone=zone)
         how: dict[str, dict[str, Any]] = {
@@ -27,7 +26,7 @@ def deployments(parameters: dict[str, Any], cron: str, zone: str) -> list[Runner
             "on-rebuild": {"triggers": [DeploymentEventTrigger(expect={EVENT}, parameters={"event": EVENT_TEMPLATE})]},
         }
         shared: dict[str, Any] = {"parameters": parameters, "entrypoint_type": EntrypointType.MODULE_PATH}
-        return [RunnerDeployment.from_flow(check_build, name, **shared, **when) for name, when in how.items()]
+        return [RunnerDeployment.from_flow(flow, name, **shared, **when) for name, when in how.items()]
     except ValueError:
         fix = 'For three every morning: --cron "0 3 * * *" --time-zone Europe/Paris'
         raise InputError("bad-flag", f"{cron!r} in the time zone {zone!r} is not a schedule.", fix) from None
@@ -38,7 +37,7 @@ def serve_deployments(wanted: list[RunnerDeployment], when_ready: Callable[[], N
     with get_client(sync_client=True) as client:
         for each in wanted:
             with suppress(ObjectNotFound):
-                if pool := client.read_deployment_by_name(f"{check_build.name}/{each.name}").work_pool_name:
+                if pool := client.read_deployment_by_name(f"{each.flow_name}/{each.name}").work_pool_name:
                     message = (
                         f"The server's deployment {each.name} belongs to the work pool {pool}, and would be replaced."
                     )

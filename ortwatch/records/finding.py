@@ -81,3 +81,11 @@ class Severities:
         if finding.code in self.fail:
             return replace(finding, severity="error")
         return replace(finding, severity="warning") if finding.code in self.warn else finding
+
+
+class Refused(Exception):
+    """A file that can't be imported. `line` is None when the fault is the whole file's."""
+
+    def __init__(self, line: int | None, problem: str, fix: str) -> None:
+        super().__init__(line, problem, fix)
+        self.line, self.problem, self.fix = line, problem, fix

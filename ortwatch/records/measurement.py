@@ -49,7 +49,7 @@ class Allowance:
 class Check:
     """A case's outputs against one reference."""
 
-    reference: Literal["expected", "cpu", "baseline", "old-file", "first"]
+    reference: Literal["expected", "cpu", "baseline", "old-file"]
     max_abs_error: float | None
     difference: str | None = None
     """The worst difference in words; None when they match."""

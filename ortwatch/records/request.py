@@ -74,3 +74,13 @@ class Selection:
 
 
 EVERYTHING = Selection()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to build an image, short of its build arguments."""
+
+    dockerfile: str
+    context: str
+    engine: str | None = None
+    flags: tuple[str, ...] = ()

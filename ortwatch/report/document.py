@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ortwatch.doctor.records import Diagnosis
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
@@ -105,14 +104,8 @@ def difference_document(difference: Difference) -> Document:
     }
 
 
-def diagnosis_document(diagnosis: Diagnosis) -> Document:
-    return {
-        **findings_document(diagnosis.findings),
-        "verdict": "pass" if diagnosis.works else "fail",
-        "provider": diagnosis.provider,
-        "environment": _pick(diagnosis.environment, _ENVIRONMENT_KEYS),
-        "links": [_pick(link, "name state detail") for link in diagnosis.links],
-    }
+def environment_document(environment: Environment) -> Document:
+    return _pick(environment, _ENVIRONMENT_KEYS)
 
 
 def findings_document(findings: Sequence[Finding]) -> Document:

@@ -7,7 +7,7 @@ from datetime import datetime
 from rich.console import Console
 from rich.text import Text
 
-from ortwatch.records.run import Result, Run
+from ortwatch.records.run import Result, Run, Verdict
 from ortwatch.report import wording
 from ortwatch.report.console import (
     MOST_CHANGES,
@@ -28,6 +28,14 @@ _SPEED_STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yello
 _SUMMARY = ("load ms", "p50 ms", "items/s", "first value", "outputs", "speed")
 _DETAILS = ("first ms", "p90 ms", "p99 ms", "spread", "host MB", "GPU MB", "device")
 _DECIDED = {"accept": "Accepted", "retire": "Other cases retired", "exclude": "Excluded", "include": "Included again"}
+
+
+def show_runner_verdict(console: Console, heading: str, run: Run) -> None:
+    """Show a runner's own verdict. A run that it passed may still fail, for being slower."""
+    statuses = {result.status for result in run.results}
+    verdict: Verdict = "fail" if "failed" in statuses else "pass" if statuses == {"ok"} else "error"
+    word = {"fail": "FAILED", "pass": "PASSED", "error": "not checked"}[verdict]
+    say(console, f"{heading}: {word}", VERDICT_STYLES[verdict])
 
 
 def show_run(console: Console, run: Run, details: bool = False, only: Collection[str] | None = None) -> None:

@@ -7,11 +7,10 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from ortwatch.records.finding import Finding, InputError, OrtwatchError
-from ortwatch.records.request import Request
+from ortwatch.records.request import Recipe, Request
 from ortwatch.records.run import Result, Run
 from ortwatch.secrets.forms import masked, redact, redact_axis, redact_credentials
 from ortwatch.secrets.known import Secret, cuts_in, known, known_names, secrets_in
-from ortwatch.sweeps.records import Recipe
 
 T = TypeVar("T")
 _NEVER_SHOWN = (Request, Recipe)

@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ortwatch.flows.pipeline import Steps
-from ortwatch.orchestration.lock import host_lock
-from ortwatch.records.finding import Finding
+from ortwatch.records.finding import Finding, InputError
+from ortwatch.records.pipeline import BISECT, TargetRun
 from ortwatch.records.run import Result, Run, Verdict
+from ortwatch.runners.registry import runner_for
 from ortwatch.sweeps.records import Attempt, Bisection, Entry, State, Sweep, Symptom
-from ortwatch.sweeps.targets import list_targets
-from ortwatch.targets.container.trtexec import is_trtexec
-from ortwatch.tasks.check_input import check_bisection, require_bisectable
-from ortwatch.tasks.compare_outputs import compare_outputs
-from ortwatch.tasks.compare_with_first import compare_with_first
-from ortwatch.tasks.member import Member
-from ortwatch.tasks.plan import Plan
+from ortwatch.sweeps.targets import check_sweep, list_targets, with_providers
 from ortwatch.verdicts.builds import difference
+from ortwatch.verdicts.providers import is_of
+
+if TYPE_CHECKING:
+    from ortwatch.flows.pipeline import Pipeline
 
 # What makes a target bad in a bisection, and which one to try next.
 
@@ -96,19 +94,33 @@ def _is_under_half(result: Result, last: Result) -> bool:
 # The steps of a bisection: both ends, then the middle of what is left.
 
 
-def run_bisect(sweep: Sweep, steps: Steps) -> Bisection:
+def run_bisect(sweep: Sweep, pipeline: "Pipeline") -> Bisection:
     """Each target's run is saved as soon as it is judged."""
-    with host_lock(steps.progress, lambda: check_bisection(sweep)):
-        entries = steps.step(list_targets, sweep)
-        require_bisectable(entries)
-        return _Search(entries, steps).run()
+    with pipeline.locked(lambda: check_bisection(sweep)):
+        entries = pipeline.step(list_targets, sweep)
+        _require_bisectable(entries)
+        return _Search(entries, pipeline).run()
+
+
+def check_bisection(sweep: Sweep) -> None:
+    _require_bisectable(check_sweep(sweep))
+
+
+def _require_bisectable(entries: Sequence[Entry]) -> None:
+    if len(entries) < 2:
+        fix = "Repeat --target, the good one first, or give a range: --target pip:onnxruntime==1.16..1.22"
+        raise InputError("bad-flag", "A bisection needs at least two targets.", fix)
+    if len({runner_for(entry.given) for entry in entries}) > 1:
+        message = "trtexec: targets and others have no case in common."
+        raise InputError("bad-target", message, "Name targets of one of the two kinds.")
 
 
 class _Search:
-    def __init__(self, entries: Sequence[Entry], steps: Steps) -> None:
-        self._entries, self._steps = tuple(entries), steps
+    def __init__(self, entries: Sequence[Entry], pipeline: "Pipeline") -> None:
+        self._entries, self._pipeline = tuple(entries), pipeline
         self._attempts: dict[int, Attempt] = {}
-        self._first: Member | None = None
+        self._first: TargetRun | None = None
+        """The first good target, which keeps running as the reference."""
         self._symptom: Symptom | None = None
 
     def run(self) -> Bisection:
@@ -123,45 +135,46 @@ class _Search:
         return self._answer(*narrow(first, last, self._try_between))
 
     def _try_first(self, place: int) -> State:
-        member, run = self._measure(place, lambda member: ())
+        target, run = self._measure(place, lambda target: ())
         state, reason = state_of_an_end(run)
-        if lacks_runtime(run) and not is_trtexec(member.entry.given):
+        if lacks_runtime(run) and runner_for(self._entries[place].given).takes_turns:
             state = "unknown"  # A range's oldest release may not load here, which says nothing of the models.
-        if self._record(place, member, run, state, reason) == "good":
-            self._first = member
-        return state
+        if state == "good":
+            self._first = target
+        return self._record(place, target, run, state, reason)
 
     def _try_last(self, place: int) -> State:
-        """It is timed only if nothing graver is wrong."""
-        member, run = self._measure(place, lambda member: member.cases if member.works else ())
+        """The last target is timed only if nothing graver is wrong with it."""
+        target, run = self._measure(place, lambda target: target.jobs if target.works else ())
         self._symptom = symptom_of(run) if self._first else None
-        return self._record(place, member, run, *state_of_an_end(run))
+        return self._record(place, target, run, *state_of_an_end(run))
 
     def _try_between(self, place: int) -> State:
         symptom = self._symptom
         assert symptom
         timed = [result.case.key for result in symptom.results if symptom.kind == "slower"]
-        member, run = self._measure(place, lambda member: timed)
-        return self._record(place, member, run, *state_of(run, symptom))
+        target, run = self._measure(place, lambda target: timed)
+        return self._record(place, target, run, *state_of(run, symptom))
 
-    def _measure(self, place: int, to_time: Callable[[Member], Collection[str]]) -> tuple[Member, Run]:
-        steps, first = self._steps, self._first
-        member = steps.plan(self._entries[place])
-        with member.context:
-            if first:
-                member.plan = _with_providers_of(first, member.plan)
-            steps.measure(member)
-            if first and member.cases:
-                steps.step(compare_outputs, [first, member], False)
-                # A case that fails or not needs no reference to show it.
-                if not member.trouble and not (
-                    self._symptom and self._symptom.kind == "fails" and self._symptom.results
-                ):
-                    steps.step(compare_with_first, member, first, to_time(member))
-        return member, steps.judge(member, first)
+    def _measure(self, place: int, to_time: Callable[[TargetRun], Collection[str]]) -> tuple[TargetRun, Run]:
+        pipeline, first = self._pipeline, self._first
+        target = pipeline.plan(self._entries[place].request, BISECT)
+        if not first:
+            target = pipeline.measure(target)
+            return target, pipeline.judge(target)
+        # A target that has lost the first one's GPU must fail, and not pass on its CPU alone.
+        cases = [job.case for job in first.jobs.values()]
+        target = with_providers(target, lambda model: dict.fromkeys(c.provider for c in cases if is_of(c, model)))
+        target = pipeline.compare(pipeline.measure(target), first, None, ())
+        if (timed := to_time(target)) and not target.errors:
+            target = pipeline.compare(target, first, timed)
+        return target, pipeline.judge(target)
 
-    def _record(self, place: int, member: Member, run: Run, state: State, reason: str) -> State:
-        self._attempts[place] = Attempt(place, member.entry, self._steps.save(member, run), state, reason)
+    def _record(self, place: int, target: TargetRun, run: Run, state: State, reason: str) -> State:
+        if target.runner and target is not self._first:
+            target.runner.close()
+        saved = self._pipeline.save(target.plan, run)
+        self._attempts[place] = Attempt(place, self._entries[place], saved, state, reason)
         return state
 
     def _answer(self, good: int | None, bad: int | None, *findings: Finding) -> Bisection:
@@ -171,18 +184,6 @@ class _Search:
         verdict: Verdict = "fail" if first_bad else "pass" if all_passed else "error"
         changes = difference(last_good.run, first_bad.run, ()).changes if last_good and first_bad else ()
         return Bisection(self._entries, attempts, verdict, self._symptom, last_good, first_bad, changes, findings)
-
-
-def _with_providers_of(first: Member, plan: Plan) -> Plan:
-    """A target that has lost the first one's GPU must fail, and not pass on its CPU alone."""
-    had: dict[tuple[str, str], dict[str, None]] = {}
-    for job in first.jobs.values():
-        had.setdefault((job.case.suite, job.case.model), {})[job.case.provider] = None
-    models = tuple(
-        replace(model, providers=model.providers or tuple(had.get((model.suite, model.name), ())))
-        for model in plan.suite.models
-    )
-    return replace(plan, suite=replace(plan.suite, models=models))
 
 
 def _first_is_bad(first: Attempt, last: Attempt | None) -> Finding:

@@ -1,21 +1,20 @@
-"""The steps of a matrix, in order."""
+"""Take many targets through the pipeline, compare them, and name the fastest."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ortwatch.flows.pipeline import Steps
-from ortwatch.orchestration.lock import host_lock
 from ortwatch.records.finding import Finding
-from ortwatch.sweeps.records import Matrix, Row, Sweep
-from ortwatch.sweeps.targets import list_targets, names_cuda, prepare_targets
-from ortwatch.sweeps.timing import Timings, contenders, references, time_targets
-from ortwatch.tasks.check_input import check_sweep
-from ortwatch.tasks.compare_outputs import compare_outputs
-from ortwatch.tasks.member import Member
+from ortwatch.records.pipeline import MATRIX, Reference, TargetRun
+from ortwatch.sweeps.records import Entry, Matrix, Row, Sweep
+from ortwatch.sweeps.targets import check_sweep, list_targets, names_cuda, prepare_targets, with_providers
+from ortwatch.sweeps.timing import Race, time_targets
 from ortwatch.verdicts.builds import asks_for_cuda
 from ortwatch.verdicts.providers import cuda_skipped
-from ortwatch.verdicts.runs import worst_first
+from ortwatch.verdicts.runs import worst_of
+
+if TYPE_CHECKING:
+    from ortwatch.flows.pipeline import Pipeline
 
 _ALL_RULED_OUT = Finding(
     "all-ruled-out",
@@ -25,77 +24,77 @@ _ALL_RULED_OUT = Finding(
 )
 
 
-def run_matrix(sweep: Sweep, steps: Steps) -> Matrix:
-    """Wrong input raises `InputError` and saves nothing. A target's trouble is a run that says so."""
-    with host_lock(steps.progress, lambda: check_sweep(sweep)), ExitStack() as contexts:
-        entries = steps.step(list_targets, sweep)
-        if not (members := [steps.plan(entry) for entry in entries if not entry.ruled_out]):
-            return Matrix(tuple(map(Row, entries)), "error", findings=(_ALL_RULED_OUT,))
-        for member in members:
-            _require_cuda_of_its_axes(member)
-        steps.step(prepare_targets, members, steps.progress)
-        for member in members:
-            contexts.enter_context(member.context)
-            if member.outcome is None:
-                steps.measure(member)
-        working, _ = contenders(members)
-        preferred = sorted(members, key=lambda member: member not in working)
-        steps.step(compare_outputs, preferred, True)
-        timings = steps.step(time_targets, preferred, members[0].plan.suite.speed, steps.progress, steps.quiet)
-        contexts.close()
-        _fault_those_without_cuda(members)
-        rows = _rows(steps, members, preferred, timings)
-    fastest, in_order = timings.fastest(*contenders(members)), iter(rows.values())
+def run_matrix(sweep: Sweep, pipeline: "Pipeline") -> Matrix:
+    """Wrong input raises `InputError` and saves nothing. Any other error is a run that says so."""
+    with pipeline.locked(lambda: check_sweep(sweep)):
+        listed = pipeline.step(list_targets, sweep)
+        if not (entries := [entry for entry in listed if not entry.ruled_out]):
+            return Matrix(tuple(map(Row, listed)), "error", findings=(_ALL_RULED_OUT,))
+        runs = pipeline.step(prepare_targets, pipeline.context, entries, [_plan(pipeline, entry) for entry in entries])
+        runs = [run if run.errors or run.findings else pipeline.measure(run) for run in runs]
+        race = pipeline.step(time_targets, pipeline.context, _compare(pipeline, runs))
+        pipeline.context.close()
+        rows = _rows(pipeline, entries, race)
+    fastest, in_order = race.timings.fastest(*race.contenders()), iter(rows)
     return Matrix(
-        rows=tuple(Row(entry) if entry.ruled_out else next(in_order) for entry in entries),
-        verdict=worst_first(row.run for row in rows.values() if row.run)[0].verdict,
-        fastest=tuple(rows[member] for member in fastest),
+        rows=tuple(Row(entry) if entry.ruled_out else next(in_order) for entry in listed),
+        verdict=worst_of(row.run.verdict for row in rows if row.run),
+        fastest=tuple(rows[place] for place in fastest),
         decided=all(estimate.speed != "inconclusive" for estimate in fastest.values()),
-        rounds=len(timings.rounds),
+        rounds=len(race.timings.rounds),
     )
 
 
-def _require_cuda_of_its_axes(member: Member) -> None:
-    """A version of CUDA that was never used mustn't be said to work."""
-    if names_cuda(member.entry.axes):
-        suite = member.plan.suite
-        models = tuple(replace(model, providers=model.providers or ("cpu", "cuda")) for model in suite.models)
-        member.plan = replace(member.plan, suite=replace(suite, models=models))
+def _plan(pipeline: "Pipeline", entry: Entry) -> TargetRun:
+    """A version of CUDA that was never used mustn't be said to work, so an axis for it requires that provider."""
+    run = pipeline.plan(entry.request, MATRIX)
+    return with_providers(run, lambda model: ("cpu", "cuda")) if names_cuda(entry.axes) else run
 
 
-def _fault_those_without_cuda(members: Sequence[Member]) -> None:
+def _compare(pipeline: "Pipeline", runs: Sequence[TargetRun]) -> list[TargetRun]:
+    """Compare each case with the first target that gets it right, preferring those on which everything works."""
+    candidates = sorted((run for run in runs if run.runner and run.runner.takes_turns), key=lambda run: not run.works)
+    compared = []
+    for run in runs:
+        cases: dict[int, list[str]] = {}
+        for case in run.jobs if run.runner and run.runner.takes_turns and not run.errors else ():
+            place = next((at for at, other in enumerate(candidates) if other.is_right(case) and not other.errors), None)
+            if place is not None and candidates[place] is not run:
+                cases.setdefault(place, []).append(case)
+        for place, keys in cases.items():
+            run = pipeline.compare(run, candidates[place], keys, ())  # All the targets are timed together afterwards.
+        compared.append(run)
+    return compared
+
+
+def _requiring_cuda(runs: Sequence[TargetRun]) -> list[TargetRun]:
     """With no provider named, a target that sees no GPU would pass on its CPU, beside others that were held to CUDA."""
-    on_cuda = [each for each in members if asks_for_cuda(case.result for case in each.cases.values())]
-    for member in members:
-        if on_cuda and member not in on_cuda and member.cases and member.probed:
-            member.trouble = member.trouble or replace(cuda_skipped(member.probed.environment), severity="error")
+    paired = [run for run in runs if run.measurements and run.runner and run.runner.takes_turns]
+    without = [run for run in paired if not asks_for_cuda(each.result for each in run.measurements.values())]
+    faulty = {run.plan.uuid for run in without if len(without) < len(paired) and not run.errors}
+    return [
+        replace(run, errors=(replace(cuda_skipped(run.environment), severity="error"),))
+        if run.plan.uuid in faulty
+        else run
+        for run in runs
+    ]
 
 
-def _rows(steps: Steps, members: list[Member], preferred: list[Member], timings: Timings[Member]) -> dict[Member, Row]:
-    """Judges and saves each."""
-    held = {member: references(preferred, member) for member in members}
-    used = {other for each in held.values() for other in each.values()}
+def _rows(pipeline: "Pipeline", entries: Sequence[Entry], race: Race) -> list[Row]:
+    """Judge and save each target's run."""
+    held = [race.references(place) for place in range(len(entries))]
+    used = {other for references in held for other in references.values()}
     reference = used.pop() if len(used) == 1 else None  # Where none works, each case may have its own.
-    _, everything = contenders(members)
-    rows = {}
-    for member, others in held.items():
-        by_model: dict[tuple[str, str], dict[str, Member]] = {}
+    runs, (_, every_case), rows = _requiring_cuda(race.runs), race.contenders(), []
+    for place, (entry, run, others) in enumerate(zip(entries, runs, held, strict=True)):
+        by_model: dict[tuple[str, str], dict[str, int]] = {}
         for key, other in others.items():
-            case = member.jobs[key].case
-            by_model.setdefault((case.suite, case.model), {})[key] = other
-        is_whole = reference and others.keys() == everything
-        rows[member] = Row(
-            member.entry,
-            steps.save(member, steps.judge(_ungated(member), reference)),
-            is_reference=member is reference,
-            speed=timings.estimate(member, others, len(members) - 1) if is_whole else None,
-            model_speeds={name: timings.estimate(member, each, len(by_model)) for name, each in by_model.items()},
-        )
+            by_model.setdefault((run.jobs[key].case.suite, run.jobs[key].case.model), {})[key] = other
+        if reference is not None and others:
+            first = runs[reference]
+            run = replace(run, reference=Reference(first.plan.target.name, first.build, first.environment))
+        is_whole = reference is not None and others.keys() == every_case
+        speed = race.timings.estimate(place, others, len(runs) - 1) if is_whole else None
+        speeds = {name: race.timings.estimate(place, cases, len(by_model)) for name, cases in by_model.items()}
+        rows.append(Row(entry, pipeline.save(run.plan, pipeline.judge(run)), place == reference, speed, speeds))
     return rows
-
-
-def _ungated(member: Member) -> Member:
-    """Being slower than another target is no failure."""
-    suite = member.plan.suite
-    member.plan = replace(member.plan, suite=replace(suite, speed=replace(suite.speed, gate=())))
-    return member

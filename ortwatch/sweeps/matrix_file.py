@@ -11,7 +11,7 @@ from typing import Any
 
 from ortwatch.data.toml_file import line_of, read_toml, suggest
 from ortwatch.records.finding import InputError
-from ortwatch.sweeps.records import Recipe
+from ortwatch.records.request import Recipe
 
 MOST_COMBINATIONS = 256
 _BUILD_KEYS = ["context", "engine", "build_flags"]

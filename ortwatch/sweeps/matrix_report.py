@@ -1,5 +1,8 @@
 """A matrix, for a terminal and as JSON."""
 
+import json
+import re
+import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -7,16 +10,17 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ortwatch.doctor.report import dockerfile_lines
 from ortwatch.records.run import Result, Run
 from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_shared_findings, show_table, table
 from ortwatch.report.document import Document, findings_document, run_document
-from ortwatch.report.wording import counted, percent
-from ortwatch.runners.trtexec.log import trtexec_heading
-from ortwatch.sweeps.records import Matrix, Row
-from ortwatch.targets.container.trtexec import is_trtexec
+from ortwatch.report.wording import counted, percent, software
+from ortwatch.runners.registry import runner_for
+from ortwatch.secrets.forms import redact_credentials
+from ortwatch.sweeps.records import Entry, Matrix, Row
+from ortwatch.targets.pip import take_python
+from ortwatch.targets.target import split_words
 
-_IN_THE_GRID = ("slower", "faster", "speed-inconclusive", "track-unnamed")
+_IN_THE_GRID = ("slower", "faster", "speed-inconclusive")
 _SPEED_STYLES = {"slower": "yellow", "faster": "green"}
 _LONGEST_NAME = 44
 
@@ -122,8 +126,12 @@ def _headings(models: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def _name(row: Row) -> Text:
-    by_trtexec = row.run and is_trtexec(row.entry.given)
-    return plain(f"{row.entry.name}, {trtexec_heading(row.run)}" if row.run and by_trtexec else row.entry.name)
+    heading = row.run and runner_for(row.entry.given).heading(row.run)
+    return plain(f"{row.entry.name}, {heading}" if heading else row.entry.name)
+
+
+def _is_paired(row: Row) -> bool:
+    return runner_for(row.entry.given).takes_turns
 
 
 def _cell(row: Row, model: tuple[str, str]) -> Text:
@@ -136,7 +144,7 @@ def _cell(row: Row, model: tuple[str, str]) -> Text:
         return plain("DIFFER", "bold red")
     if not any(result.status == "ok" for result in results):
         return plain("-")
-    if is_trtexec(row.entry.given):
+    if not _is_paired(row):
         is_whole = all(result.status == "ok" for result in results)
         return plain("PASSED", "green") if is_whole else plain("partly checked", "yellow")
     estimate = row.model_speeds.get(model)
@@ -187,8 +195,8 @@ def _show_fastest(console: Console, matrix: Matrix) -> None:
     fastest = matrix.fastest
     if not fastest:
         passed = [row for row in matrix.rows if row.run and row.run.verdict == "pass"]
-        if by_trtexec := [row.entry.name for row in passed if is_trtexec(row.entry.given)]:
-            say(console, f"\ntrtexec passes on {', '.join(by_trtexec)}. It isn't paired, so none is named fastest.")
+        if unpaired := [row.entry.name for row in passed if not _is_paired(row)]:
+            say(console, f"\ntrtexec passes on {', '.join(unpaired)}. It isn't paired, so none is named fastest.")
         elif matrix.runs:
             say(console, "\nThere is no target on which everything works.")
         return
@@ -204,3 +212,44 @@ def _show_fastest(console: Console, matrix: Matrix) -> None:
         console.print()
         for line in [f"# {row.entry.name}", *dockerfile_lines(row.entry, row.run)]:
             say(console, line)
+
+
+# The lines that bring a target into a Dockerfile.
+
+_RUNTIME = re.compile(r"onnxruntime.*")
+_BESIDE_IT = re.compile(r"onnxruntime.*|nvidia-.*|tensorrt.*|numpy")
+_PIPS_TOO = {"--index-url", "--extra-index-url", "--find-links", "--no-index", "--no-deps", "--pre", "--requirement"}
+"""A `pip:` target takes uv's flags, and pip knows only some of them."""
+
+
+def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
+    if entry.recipe:
+        return [redact_credentials(f"ARG {name}={_quoted(value)}") for name, value in entry.axes.items()]
+    if image := run.build.image:
+        return [f"FROM {image.digest or image.name}"]
+    kind, _, rest = entry.request.target.partition(":")
+    if kind == "pip":
+        # As typed, since an index may hold another build under the same version. What wasn't pinned is pinned now.
+        pins = {name: pin for name, pin in _pins(run, _RUNTIME).items() if not _is_pinned(name, rest)}
+        typed = [word for word in take_python(split_words(rest))[1] if word not in pins]
+        requirements = [*pins.values(), *typed]
+    else:
+        requirements = list(_pins(run, _BESIDE_IT).values())
+    about = f"# {software(run.environment)}"
+    flags = {word.partition("=")[0] for word in requirements if word.startswith("--")}
+    install = "pip install" if flags <= _PIPS_TOO else "pip install uv && uv pip install --system"
+    return [about, redact_credentials(f"RUN {install} {shlex.join(requirements)}")] if requirements else [about]
+
+
+def _pins(run: Run, names: re.Pattern[str]) -> dict[str, str]:
+    return {name: f"{name}=={version}" for name, version in run.environment.packages.items() if names.fullmatch(name)}
+
+
+def _is_pinned(name: str, requirements: str) -> bool:
+    """By its version, or by its wheel's file."""
+    spelled = name.replace("-", "[-_]")
+    return bool(re.search(rf"{spelled}((\[[^]]*\])?==\d+\.\d+\.\d+|-\d\S*\.whl)", requirements, re.IGNORECASE))
+
+
+def _quoted(value: str) -> str:
+    return value if shlex.quote(value) == value else json.dumps(value, ensure_ascii=False).replace("$", r"\$")

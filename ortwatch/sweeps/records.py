@@ -6,7 +6,7 @@ from typing import Literal
 from ortwatch.records.baseline import Estimate
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
-from ortwatch.records.request import Request
+from ortwatch.records.request import Recipe, Request
 from ortwatch.records.run import Result, Run, Verdict
 from ortwatch.secrets.forms import redact
 
@@ -21,16 +21,6 @@ class Sweep:
     axes: str | None = None
     """The path of a matrix file."""
     force: bool = False
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to build an image, short of its build arguments."""
-
-    dockerfile: str
-    context: str
-    engine: str | None = None
-    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

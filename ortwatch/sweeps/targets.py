@@ -2,24 +2,28 @@
 
 import hashlib
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 
-from ortwatch.data.versions import Versions, load_versions, numbers
+from ortwatch.data.model_files import read_models
+from ortwatch.data.tables import Versions, load_versions, numbers
+from ortwatch.db.database import url_of
 from ortwatch.records.finding import MeasureError, OrtwatchError
-from ortwatch.records.request import Progress, Request, TargetOptions, silent
+from ortwatch.records.pipeline import Context, TargetRun
+from ortwatch.records.request import Recipe, Request, silent
+from ortwatch.records.suite import Model
+from ortwatch.runners.registry import runner_for
 from ortwatch.secrets.forms import redact_axis
 from ortwatch.secrets.hiding import hidden_output
 from ortwatch.secrets.known import learn_arguments, learn_variables
 from ortwatch.sweeps.matrix_file import fill, read_matrix_file
-from ortwatch.sweeps.records import Entry, Recipe, Sweep
+from ortwatch.sweeps.records import Entry, Sweep
 from ortwatch.targets.container.engine import ENGINES, Engine
-from ortwatch.targets.container.trtexec import expand_targets, is_trtexec
-from ortwatch.targets.kinds import engine_of, refuse_what_trtexec_ignores, targets_of
+from ortwatch.targets.container.trtexec import expand_targets
+from ortwatch.targets.kinds import requests_for, targets_of
+from ortwatch.targets.pip import expand_range, with_numpy_1
 from ortwatch.targets.programs import end_programs
-from ortwatch.targets.releases import expand_range, with_numpy_1
-from ortwatch.tasks.member import Member
 
 # Which combinations of a matrix's axes the version tables rule out.
 
@@ -94,19 +98,19 @@ def list_targets(sweep: Sweep) -> list[Entry]:
     from_file = _from_file(sweep.each, sweep.axes, sweep.force) if sweep.axes is not None else []
     texts = [each for text in expand_targets(sweep.targets) for each in expand_range(text)]
     entries = [*(_entry(sweep.each, text, {}) for text in texts), *from_file]
-    # Flags go to the targets that they are for. If there is none, every target gets them, and refuses them.
-    by_trtexec = [entry for entry in entries if is_trtexec(entry.given)]
-    images = [entry for entry in entries if is_trtexec(entry.given) or engine_of(entry.given)]
-    listed = []
-    for entry in entries:
-        options = sweep.each.options if entry in (images or entries) else TargetOptions()
-        trtexec_args = sweep.each.trtexec_args if entry in (by_trtexec or entries) else ()
-        request = replace(entry.request, options=options, trtexec_args=trtexec_args)
+    requests = requests_for([entry.request for entry in entries])
+    runners = {runner_for(request.target) for request in requests}
+    for request in requests:
         targets_of(request)
-        if by_trtexec == entries:
-            refuse_what_trtexec_ignores(request)
-        listed.append(replace(entry, request=request))
-    return listed
+        runner_for(request.target).check(request, alone=len(runners) == 1)
+    return [replace(entry, request=request) for entry, request in zip(entries, requests, strict=True)]
+
+
+def check_sweep(sweep: Sweep) -> list[Entry]:
+    """Refuse wrong input without starting anything, and return the sweep's targets."""
+    url_of(sweep.each.db)
+    read_models(sweep.each)
+    return list_targets(sweep)
 
 
 def _from_file(each: Request, path: str, force: bool) -> list[Entry]:
@@ -130,22 +134,33 @@ def _entry(each: Request, text: str, axes: dict[str, str]) -> Entry:
 AT_ONCE = 4
 
 
-def prepare_targets(members: Sequence[Member], progress: Progress) -> None:
-    """One that can't be prepared gets that as its outcome."""
-    progress("Preparing the targets", 0, len(members))
+def prepare_targets(context: Context, entries: Sequence[Entry], runs: Sequence[TargetRun]) -> list[TargetRun]:
+    """Build, pull and install the targets. One that can't be prepared gets that as its error."""
+    prepared: dict[int, TargetRun] = {}
+    context.progress("Preparing the targets", 0, len(runs))
     # Unlike an executor's, this pool's threads don't hold up an interrupted process until a long build ends.
     try:
         with ThreadPool(AT_ONCE) as pool:
-            for done, _ in enumerate(pool.imap_unordered(_prepare, members), 1):
-                progress("Preparing the targets", done, len(members))
+            for place, run in pool.imap_unordered(lambda at: (at, _prepare(entries[at], runs[at])), range(len(runs))):
+                prepared[place] = run
+                context.progress("Preparing the targets", len(prepared), len(runs))
     finally:
         end_programs()  # Or they would go on into the next run's timing.
+    return [prepared[place] for place in range(len(runs))]
 
 
-def _prepare(member: Member) -> None:
+def _prepare(entry: Entry, run: TargetRun) -> TargetRun:
     try:
-        if member.entry.recipe:
-            build(member.entry.recipe, member.entry.axes)
-        member.plan.target.prepare(silent)
+        if entry.recipe:
+            build(entry.recipe, entry.axes)
+        run.plan.target.prepare(silent)
     except OrtwatchError as error:
-        member.outcome = error
+        return run.with_error(error)
+    return run
+
+
+def with_providers(run: TargetRun, providers: Callable[[Model], Iterable[str]]) -> TargetRun:
+    """Require providers of the models that name none."""
+    suite = run.plan.suite
+    models = tuple(replace(model, providers=model.providers or tuple(providers(model))) for model in suite.models)
+    return replace(run, plan=replace(run.plan, suite=replace(suite, models=models)))

@@ -10,17 +10,14 @@ from typing import Generic, TypeVar
 
 from ortwatch.compare.by_pairs import EXCLUSIVE, timed_apart
 from ortwatch.compare.rounds import Rounds
-from ortwatch.orchestration.context import Quiet
 from ortwatch.records.baseline import Comparison, Estimate
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import OrtwatchError
-from ortwatch.records.request import Progress
+from ortwatch.records.pipeline import Context, TargetRun
 from ortwatch.records.run import Speed
-from ortwatch.records.suite import SpeedSettings
-from ortwatch.runners.job import Job
 from ortwatch.runners.onnxruntime.cases import failed
-from ortwatch.targets.transport.probe import Probed
-from ortwatch.tasks.member import Member
+from ortwatch.runners.protocol import Job
+from ortwatch.targets.transport.agent import Agent
 from ortwatch.verdicts.speed import EMULATED, LOOKS, seems_slower, t_quantile, threshold_for
 
 # How fast many targets are against each other, from rounds in which they took turns.
@@ -99,130 +96,155 @@ MOST_AT_ONCE = 8
 """More targets than this take turns in several heats, each beside the reference."""
 
 
-def time_targets(
-    members: Sequence[Member], settings: SpeedSettings, progress: Progress, quiet: Quiet
-) -> Timings[Member]:
-    """Each case gets its comparison with the first of them that can be timed in it."""
-    timings, apart = Timings[Member](), dict[Job, str]()
-    heats = _heats(members, apart)
-    for heat in heats:
-        for case in heat.jobs:
-            timings.thresholds[case] = threshold_for(settings, heat.members[0].cases[case].result.p50_ms or 1)
-    timed = {member for heat in heats for member in heat.members}
-    deadline = time.monotonic() + settings.budget * (1 + (len(timed) - 2) / 4)
-    with quiet():
-        while heats:
-            progress(f"Comparing {len(timed)} targets, round {len(timings.rounds) + 1}", len(timings.rounds), LOOKS[-1])
+@dataclass(frozen=True)
+class Race:
+    """A matrix's targets and their rounds of timing. A target is known by its place in `runs`."""
+
+    runs: Sequence[TargetRun]
+    order: Sequence[int]
+    """Those on which everything works come first, so that one of them is the reference."""
+    timings: Timings[int]
+
+    def contenders(self) -> tuple[list[int], set[str]]:
+        """Return the targets on which everything works, and what everything is: each case that any of them runs."""
+        paired = [place for place, run in enumerate(self.runs) if run.runner and run.runner.takes_turns]
+        cases = {case for place in paired for case in self.runs[place].measurements if self.runs[place].ran(case)}
+        return [place for place in paired if self.runs[place].works and all(map(self.runs[place].ran, cases))], cases
+
+    def able(self, case: str) -> list[int]:
+        """Return the targets that can be timed in a case."""
+        runs = [(place, self.runs[place]) for place in self.order]
+        timeable = [(place, run) for place, run in runs if run.runner and run.runner.takes_turns and not run.errors]
+        return [place for place, run in timeable if run.ran(case) and not run.environment.emulated]
+
+    def references(self, place: int) -> dict[str, int]:
+        """Return, for each case in which a target is timed beside another, that other target."""
+        able = {case: self.able(case) for case in self.runs[place].measurements}
+        return {case: places[0] for case, places in able.items() if place in places[1:]}
+
+    def estimates(self, place: int) -> dict[str, Estimate]:
+        references = self.references(place)
+        return {case: self.timings.estimate(place, {case: references[case]}, len(references)) for case in references}
+
+
+def time_targets(context: Context, runs: Sequence[TargetRun]) -> Race:
+    """Time the targets in rounds, until they are told apart or the time is up."""
+    timer = _Timer(runs)
+    timings, speed, groups = timer.race.timings, runs[0].plan.suite.speed, timer.groups()
+    for group in groups:
+        for case in group.jobs:
+            timings.thresholds[case] = threshold_for(speed, runs[group.places[0]].measurements[case].result.p50_ms or 1)
+    count = len({place for group in groups for place in group.places})
+    deadline = time.monotonic() + speed.budget * (1 + (count - 2) / 4)
+    with context.pause():
+        while groups:
+            context.progress(
+                f"Comparing {count} targets, round {len(timings.rounds) + 1}", len(timings.rounds), LOOKS[-1]
+            )
             started = time.monotonic()
             timings.rounds.append({})
-            intact = [heat.run(timings.rounds[-1]) for heat in heats]
-            heats = heats if all(intact) else _heats(members, apart)
-            if _is_enough(members, timings, 2 * time.monotonic() - started > deadline):
+            intact = [timer.run_round(group) for group in groups]
+            groups = groups if all(intact) else timer.groups()
+            if _is_enough(timer.race, 2 * time.monotonic() - started > deadline):
                 break
-    _add_comparisons(members, timings, {job.case.key: reason for job, reason in apart.items()})
-    return timings
+    return replace(timer.race, runs=[timer.with_estimates(place) for place in range(len(runs))])
 
 
-def contenders(members: Sequence[Member]) -> tuple[list[Member], set[str]]:
-    """Those on which everything works, and what everything is: each case that runs on any of them."""
-    cases = {case for member in members for case in member.cases if member.ran(case)}
-    return [member for member in members if member.works and all(map(member.ran, cases))], cases
+@dataclass(frozen=True)
+class _Group:
+    """Targets that take turns in the same cases. The first is the reference."""
 
-
-def references(members: Sequence[Member], member: Member) -> dict[str, Member]:
-    """For each case in which it is timed beside another target's, that target."""
-    fields = {case: _field(members, case) for case in member.cases}
-    return {case: field[0] for case, field in fields.items() if member in field[1:]}
-
-
-@dataclass
-class _Heat:
-    members: tuple[Member, ...]
+    places: tuple[int, ...]
     jobs: dict[str, Job]
     rounds: Rounds
 
-    def run(self, times: dict[str, dict[Member, float]]) -> bool:
-        """Adds to `times`, and returns whether all of its targets can go on with all of its cases."""
-        if any(member.trouble for member in self.members):
+
+class _Timer:
+    """Runs the rounds, and keeps each target's run up to date as cases fail and agents are lost."""
+
+    def __init__(self, runs: Sequence[TargetRun]) -> None:
+        self._runs, self._apart = list(runs), dict[Job, str]()
+        working, _ = Race(runs, (), Timings()).contenders()
+        self.race = Race(self._runs, sorted(range(len(runs)), key=lambda place: place not in working), Timings())
+
+    def groups(self) -> list[_Group]:
+        """The cases that the same targets can run share their processes."""
+        shared: dict[tuple[int, ...], list[str]] = {}
+        for case in dict.fromkeys(case for run in self._runs for case in run.measurements):
+            able = self.race.able(case)
+            for start in range(1, len(able), MOST_AT_ONCE - 1):
+                shared.setdefault((able[0], *able[start : start + MOST_AT_ONCE - 1]), []).append(case)
+        return [self._group(places, cases) for places, cases in shared.items()]
+
+    def run_round(self, group: _Group) -> bool:
+        """Add to the last round, and say whether all of the group's targets can go on with all of its cases."""
+        if any(self._runs[place].errors for place in group.places):
             return False
         try:
-            outcome = self.rounds.run(list(self.jobs.values()), effort=1)
+            outcome = group.rounds.run(list(group.jobs.values()), effort=1)
         except OrtwatchError as error:
-            self._drop_the_lost(error)
+            self._drop_the_lost(group, error)
             return False
-        for job, log_ratios in outcome.log_ratios.items():
-            times.setdefault(job.case.key, {}).update(zip(self.members, map(float, log_ratios), strict=True))
+        for job, ratios in outcome.log_ratios.items():
+            times = self.race.timings.rounds[-1].setdefault(job.case.key, {})
+            times.update(zip(group.places, map(float, ratios), strict=True))
         for job, (agent, failure) in outcome.failures.items():
-            member = next(each for each in self.members if _probed(each).agent is agent)
-            member.cases[job.case.key] = failed(job, failure, _probed(member).environment)
+            place = next(place for place in group.places if _agent(self._runs[place]) is agent)
+            run = self._runs[place]
+            own = run.jobs[job.case.key]
+            self._runs[place] = run.with_measurements({own: failed(own, failure, run.environment)})
         return not outcome.failures
 
-    def _drop_the_lost(self, error: OrtwatchError) -> None:
+    def with_estimates(self, place: int) -> TargetRun:
+        run, apart = self._runs[place], {job.case.key: reason for job, reason in self._apart.items()}
+        estimates = dict.fromkeys(run.jobs, EMULATED) if run.environment.emulated else self.race.estimates(place)
+        measurements = dict(run.measurements)
+        for case, estimate in estimates.items():
+            if estimate.speed == "inconclusive" and estimate.checkable:
+                estimate = replace(estimate, reason=f"{len(self.race.timings.rounds)} rounds weren't enough to tell")
+            before = measurements[case]
+            comparison = before.comparison or Comparison(estimate)
+            comparison = replace(comparison, estimate=estimate, by="pairs" if estimate.ratio else None)
+            notes = [timed_apart("The targets", apart[case])] if case in apart else []
+            measurements[case] = replace(before, comparison=comparison, findings=(*before.findings, *notes))
+        return replace(run, measurements=measurements)
+
+    def _group(self, places: tuple[int, ...], cases: list[str]) -> _Group:
+        runs = [self._runs[place] for place in places]
+        jobs = {case: runs[0].jobs[case] for case in cases}
+        if any(gpu.exclusive for run in runs for gpu in run.environment.gpus):
+            self._apart |= {job: EXCLUSIVE for job in jobs.values() if job.case.provider in NVIDIA_PROVIDERS}
+        slowest = {job: max(run.measurements[case].result.p50_ms or 0 for run in runs) for case, job in jobs.items()}
+        cpus = sorted(set.intersection(*(set(run.environment.cpus) for run in runs)))
+        own_files = {
+            _agent(run): {job: replace(job, file=run.jobs[case].file) for case, job in jobs.items()} for run in runs
+        }
+        return _Group(places, jobs, Rounds(list(own_files), slowest, cpus, self._apart, own_files))
+
+    def _drop_the_lost(self, group: _Group, error: OrtwatchError) -> None:
         """The error doesn't say whose it is. If all still answer, none of them can be trusted to finish a round."""
-        for member in self.members:
-            member.rest()
-        if len(lost := [member for member in self.members if member.trouble]) < 2:
-            for member in lost or self.members:
-                member.trouble = error.finding  # It has the agent's last words.
+        lost: dict[int, OrtwatchError] = {}
+        for place in group.places:
+            try:
+                _agent(self._runs[place]).end_child()
+            except OrtwatchError as own_error:
+                lost[place] = own_error
+        if len(lost) < 2:
+            lost = dict.fromkeys(lost or group.places, error)  # It has the agent's last words.
+        for place, cause in lost.items():
+            self._runs[place] = replace(self._runs[place], errors=(cause.finding,))
 
 
-def _heats(members: Sequence[Member], apart: dict[Job, str]) -> list[_Heat]:
-    """The cases that the same targets can run share their processes."""
-    shared: dict[tuple[Member, ...], list[str]] = {}
-    for case in dict.fromkeys(case for member in members for case in member.cases):
-        field = _field(members, case)
-        for start in range(1, len(field), MOST_AT_ONCE - 1):
-            shared.setdefault((field[0], *field[start : start + MOST_AT_ONCE - 1]), []).append(case)
-    return [_heat(field, cases, apart) for field, cases in shared.items()]
-
-
-def _heat(members: tuple[Member, ...], cases: list[str], apart: dict[Job, str]) -> _Heat:
-    environments = [_probed(member).environment for member in members]
-    jobs = {case: members[0].jobs[case] for case in cases}
-    if any(gpu.exclusive for environment in environments for gpu in environment.gpus):
-        apart |= {job: EXCLUSIVE for job in jobs.values() if job.case.provider in NVIDIA_PROVIDERS}
-    slowest = {job: max(member.cases[case].result.p50_ms or 0 for member in members) for case, job in jobs.items()}
-    cpus = sorted(set.intersection(*(set(environment.cpus) for environment in environments)))
-    return _Heat(members, jobs, Rounds([_probed(member).agent for member in members], slowest, cpus, apart, {}))
-
-
-def _field(members: Sequence[Member], case: str) -> list[Member]:
-    """Those that can be timed in a case, with the same file as the first of them."""
-    able = [each for each in members if each.ran(case) and not each.trouble and not _probed(each).environment.emulated]
-    return [each for each in able if each.jobs[case].file.hash == able[0].jobs[case].file.hash]
-
-
-def _is_enough(members: Sequence[Member], timings: Timings[Member], time_is_up: bool) -> bool:
-    count, racing = len(timings.rounds), contenders(members)
+def _is_enough(race: Race, time_is_up: bool) -> bool:
+    count, racing = len(race.timings.rounds), race.contenders()
     if time_is_up or count == LOOKS[-1]:
-        return count >= FEWEST_ROUNDS and (count >= LOOKS[0] or not timings.needs_a_look(*racing))
+        return count >= FEWEST_ROUNDS and (count >= LOOKS[0] or not race.timings.needs_a_look(*racing))
     if count not in LOOKS:
         return False
-    estimates = [timings.fastest(*racing).values(), *(_estimates(members, each, timings).values() for each in members)]
+    estimates = [race.timings.fastest(*racing).values(), *(race.estimates(place).values() for place in race.order)]
     return all(estimate.speed != "inconclusive" for estimate in chain(*estimates))
 
 
-def _estimates(members: Sequence[Member], member: Member, timings: Timings[Member]) -> dict[str, Estimate]:
-    held = references(members, member)
-    return {case: timings.estimate(member, {case: other}, len(held)) for case, other in held.items()}
-
-
-def _add_comparisons(members: Sequence[Member], timings: Timings[Member], apart: dict[str, str]) -> None:
-    unsure = f"{len(timings.rounds)} rounds weren't enough to tell"
-    for member in members:
-        if member.probed and member.probed.environment.emulated:
-            _set(member, member.cases, Comparison(EMULATED))
-        for case, estimate in _estimates(members, member, timings).items():
-            reason = unsure if estimate.speed == "inconclusive" else None
-            _set(member, [case], Comparison(replace(estimate, reason=reason), "pairs" if estimate.ratio else None))
-            if case in apart:
-                member.note(case, timed_apart("The targets", apart[case]))
-
-
-def _set(member: Member, cases: Collection[str], comparison: Comparison) -> None:
-    member.cases |= {case: replace(member.cases[case], comparison=comparison) for case in cases}
-
-
-def _probed(member: Member) -> Probed:
-    assert member.probed  # It has run a case.
-    return member.probed
+def _agent(run: TargetRun) -> Agent:
+    assert run.runner and run.runner.probed  # It has run a case, and can take turns.
+    return run.runner.probed.agent

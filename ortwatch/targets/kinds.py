@@ -1,12 +1,16 @@
-"""Turns a target as it was typed into a `Target`."""
+"""The registry of targets: turn one as it was typed into a `Target`, and say what its kind can do."""
 
+import hashlib
 import os
-from dataclasses import fields
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
 
-from ortwatch.data.suite_file import provider_name
-from ortwatch.records.finding import InputError
+from ortwatch.data.text_files import replacing
+from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
+from ortwatch.records.home import home
 from ortwatch.records.request import Request, TargetOptions
-from ortwatch.runners.trtexec.flags import check_flags
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.known import learn_arguments, learn_names, learn_text, learn_variables
 from ortwatch.targets import python
@@ -39,6 +43,14 @@ def parse_target(text: str, options: TargetOptions) -> Target:
     return target
 
 
+def runner_name(text: str) -> str:
+    return "trtexec" if is_trtexec(text) else "onnxruntime"
+
+
+def keeps_logs(text: str) -> bool:
+    return is_trtexec(text)
+
+
 def engine_of(text: str) -> str | None:
     """For a target that is an image."""
     kind = text.partition(":")[0]
@@ -61,9 +73,6 @@ def _without_image(text: str, kind: str, rest: str) -> Target:
     raise InputError("bad-target", f"{redact(text)!r} is not a target.", f"Use {_KINDS}.")
 
 
-# The targets that a request names. It starts nothing and opens no history, so a command can ask it first.
-
-
 def targets_of(request: Request) -> list[Target]:
     """The flags for images go to whichever of the two is one. If neither is, the target refuses them."""
     texts = [request.target, *([] if request.against is None else [request.against])]
@@ -73,16 +82,43 @@ def targets_of(request: Request) -> list[Target]:
     if request.trtexec_args and not is_trtexec(request.target):
         message = f"What follows -- is for trtexec: targets, and {redact(request.target)} is none."
         raise InputError("bad-flag", message, "Leave it out. Name models before the --.")
-    check_flags(request.trtexec_args)
     images = [text for text in texts if engine_of(text)] or texts
     return [parse_target(text, request.options if text in images else TargetOptions()) for text in texts]
 
 
-def refuse_what_trtexec_ignores(request: Request) -> None:
-    """For a lone run, whose exit 0 would say that they had been tried. In a matrix they are for the other targets."""
-    if not is_trtexec(request.target):
-        return
-    providers = {provider_name(name, "--provider") for names in request.providers for name in names.split(",")}
-    if request.threads or providers - {"tensorrt"}:
-        message = f"{'--threads' if request.threads else '--provider'} is for ONNX Runtime, which trtexec doesn't use."
-        raise InputError("bad-flag", message, "Leave it out.")
+def requests_for(requests: Sequence[Request]) -> list[Request]:
+    """Leave each of a sweep's targets the flags that are for its kind. Flags that fit none stay, and are refused."""
+    by_trtexec = [request for request in requests if is_trtexec(request.target)]
+    images = [request for request in requests if is_trtexec(request.target) or engine_of(request.target)]
+    return [
+        replace(
+            request,
+            options=request.options if request in (images or requests) else TargetOptions(),
+            trtexec_args=request.trtexec_args if request in (by_trtexec or requests) else (),
+        )
+        for request in requests
+    ]
+
+
+def place_of(target: Target) -> str | None:
+    """Return the name of the note on how to start an environment of this machine."""
+    return hashlib.sha256(target.restart_as.encode(errors="replace")).hexdigest()[:16] if target.restart_as else None
+
+
+def note_place(target: Target) -> str | None:
+    """Write that note, and return its name. The history holds only the name, so nothing in it is ever executed."""
+    if not (place := place_of(target)):
+        return None
+    with suppress(OSError, MeasureError):  # With a read-only home, its baselines are judged from history.
+        (home() / "places").mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(home() / "places" / place, "utf-8") as note:
+            note.write(target.restart_as or "")
+    return place
+
+
+def target_at(place: str) -> Target | None:
+    """Return the environment that this host has noted under that name."""
+    with suppress(OSError, ValueError, OrtwatchError):
+        if re.fullmatch(r"[0-9a-f]{16}", place):
+            return parse_target((home() / "places" / place).read_text(encoding="utf-8"), TargetOptions())
+    return None

@@ -1,1 +1,1 @@
-"""The steps of a run, a matrix and a bisection as plain functions, and their parts. A flow makes each step a task."""
+"""The tasks that Prefect shows, one module each. They are plain functions, so `--direct` runs them without Prefect."""

@@ -1,68 +1,88 @@
-"""Turns what was measured into a run with a verdict."""
+"""Turn what was measured into a run with a verdict."""
 
+import re
 import socket
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Any
 
 from ortwatch.compare.tracks import model_paths
-from ortwatch.data.signatures import load_signatures
-from ortwatch.orchestration.context import Context
-from ortwatch.records.environment import Build, Environment
-from ortwatch.records.finding import Finding, OrtwatchError
+from ortwatch.data.tables import load_signatures
+from ortwatch.records.environment import Build
+from ortwatch.records.finding import Finding
+from ortwatch.records.pipeline import Context, Draft, Plan, TargetRun
 from ortwatch.records.run import Run
 from ortwatch.records.suite import Suite
-from ortwatch.secrets.known import learn_names
-from ortwatch.tasks.plan import Plan
-from ortwatch.tasks.run_inference import Measured
+from ortwatch.secrets.forms import redact
 from ortwatch.verdicts.cases import merge
 from ortwatch.verdicts.regressions import models_gone
 from ortwatch.verdicts.runs import judge_run, nothing_compared, unjudged, verdict, what_changed
 
-
-class Seen(Protocol):
-    """A target, as an agent's probe or trtexec showed it."""
-
-    @property
-    def build(self) -> Build: ...
-    @property
-    def environment(self) -> Environment: ...
+_TRACK_UNNAMED = Finding(
+    "track-unnamed",
+    "error",
+    "An image that is named by its id is a track of its own, so no other build is ever compared with it.",
+    "Name the line of builds with --track.",
+)
 
 
-def judge(context: Context, plan: Plan | None, probed: Seen | None, outcome: Measured | OrtwatchError) -> Run:
-    """`outcome` is an error when an earlier step couldn't finish."""
-    run = _bare_run(context, probed)
-    learn_names(name for model in (plan.suite.models if plan else ()) for name in (model.name, str(model.path)))
-    if isinstance(outcome, OrtwatchError):
-        return replace(run, verdict="fail" if outcome.exit_code == 1 else "error", findings=(outcome.finding,))
-    assert plan is not None
-    signatures = load_signatures() if any(each.failure for each in outcome.measurements) else ()
-    baselines = {} if plan.against else plan.baselines
-    accept = f"ortwatch accept {run.uuid[:8]}"  # It has no number until it is saved.
-    results, findings = judge_run(outcome.measurements, baselines, plan.suite, signatures, accept)
-    missing = outcome.missing if plan.against else plan.missing
-    about_the_run = [*models_gone(results, baselines, missing, accept), *outcome.findings]
-    if run.purpose == "candidate" and not (baselines or plan.trouble or outcome.trouble):
+def judge(context: Context, run: TargetRun) -> Run:
+    """Turn the measurements and comparisons into findings, and the findings into a verdict."""
+    plan, measurements = run.plan, list(run.measurements.values())
+    bare = replace(unmeasured_run(plan), build=run.build, environment=run.environment)
+    if not run.jobs.keys() <= run.measurements.keys() or not measurements:
+        return replace(bare, verdict=verdict((), run.findings, run.errors), findings=merge(run.findings + run.errors))
+    signatures = load_signatures() if any(measurement.failure for measurement in measurements) else ()
+    baselines, accept = {} if plan.against else plan.baselines, plan.accept_command
+    results, findings = judge_run(measurements, baselines, plan.suite, signatures, accept)
+    about_the_run = [*models_gone(results, baselines, run.missing_models, accept), *run.findings, *_about_track(plan)]
+    if plan.policy.needs_reference and not (baselines or run.errors):
         about_the_run += nothing_compared(results, plan.against is not None)
     findings += map(plan.suite.severities.apply, about_the_run)
-    if run.purpose == "matrix":  # It was held to no baseline, so accepting it would mend nothing.
-        findings = [replace(each, fix=None) if accept in (each.fix or "") else each for each in findings]
-    if context.request.strict and verdict(results, findings) == "pass":
+    if not plan.policy.uses_baselines:
+        findings = [_without_advice_to(accept, finding) for finding in findings]
+    if plan.request.strict and verdict(results, findings) == "pass":
         findings += unjudged(results, findings, accept)
-    decided = verdict(results, findings)
+    errors = [*_skipped(plan.suite), *run.errors]
     notes = [Finding("suite-note", "info", note) for note in plan.suite.notes]
-    troubles = [each for each in (*_skipped(plan.suite), plan.trouble, outcome.trouble) if each]
+    reference = (run.reference.build, run.reference.environment) if run.reference else None
     return replace(
-        run,
-        verdict="error" if troubles and decided == "pass" else decided,
-        environment=outcome.environment,
-        changes=what_changed(results, (run.build, outcome.environment), outcome.against, baselines),
+        bare,
+        verdict=verdict(results, findings, errors),
+        changes=what_changed(results, (run.build, run.environment), reference, baselines),
         results=results,
-        settings=_settings(context, plan, outcome),
-        findings=merge([*findings, *troubles, *notes]),
+        settings=_settings(run),
+        findings=merge([*findings, *errors, *notes]),
     )
+
+
+def unmeasured_run(draft: Draft, *errors: Finding) -> Run:
+    """Return a run that has no results."""
+    return Run(
+        uuid=draft.uuid,
+        started=draft.started,
+        finished=datetime.now(UTC),
+        purpose=draft.policy.purpose,
+        suite=draft.suite_name,
+        target=redact(draft.request.target),
+        track=draft.track,
+        host=socket.gethostname(),
+        verdict=verdict((), (), errors),
+        build=Build(label=draft.request.label),
+        findings=errors,
+    )
+
+
+def _about_track(plan: Plan) -> list[Finding]:
+    is_named = plan.request.track or not re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", plan.track)
+    return [_TRACK_UNNAMED] if plan.policy.uses_baselines and not (plan.against or is_named) else []
+
+
+def _without_advice_to(accept: str, finding: Finding) -> Finding:
+    lines = [line for line in (finding.fix or "").splitlines() if accept not in line]
+    return replace(finding, fix="\n".join(lines) or None)
 
 
 def _skipped(suite: Suite) -> Iterator[Finding]:
@@ -72,27 +92,15 @@ def _skipped(suite: Suite) -> Iterator[Finding]:
         yield Finding("models-skipped", "error", message, "Mend them, or move them out of the folder.")
 
 
-def _settings(context: Context, plan: Plan, outcome: Measured) -> dict[str, Any]:
-    speed = plan.suite.speed
-    settings = {"ortwatch": version("ortwatch"), "strict": context.request.strict, **asdict(speed)}
-    settings["gate"] = None if speed.gate is None else list(speed.gate)
-    against = plan.against and {"target": plan.against.name, "build": outcome.against and outcome.against[0].id}
-    severities = {key: sorted(codes) for key, codes in asdict(plan.suite.severities).items()}
-    return {**settings, **severities, "against": against, "paths": model_paths(plan.suite.models)}
-
-
-def _bare_run(context: Context, probed: Seen | None) -> Run:
-    request = context.request
-    run = Run(
-        uuid=context.uuid,
-        started=context.started,
-        finished=datetime.now(UTC),
-        purpose=context.purpose,
-        suite=context.suite,
-        target=request.target,
-        track=context.track,
-        host=socket.gethostname(),
-        verdict="error",
-        build=Build(label=request.label),
-    )
-    return replace(run, build=probed.build, environment=probed.environment) if probed else run
+def _settings(run: TargetRun) -> dict[str, Any]:
+    suite, reference = run.plan.suite, run.reference
+    name = reference.name if reference else run.plan.against and run.plan.against.name
+    return {
+        "ortwatch": version("ortwatch"),
+        "strict": run.plan.request.strict,
+        **asdict(suite.speed),
+        "gate": None if suite.speed.gate is None else list(suite.speed.gate),
+        **{key: sorted(codes) for key, codes in asdict(suite.severities).items()},
+        "against": name and {"target": name, "build": reference and reference.build.id},
+        "paths": model_paths(suite.models),
+    }

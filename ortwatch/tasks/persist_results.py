@@ -1,41 +1,44 @@
-"""Saves the run, whatever its verdict."""
+"""Save the run, whatever its verdict."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from ortwatch.compare.earlier_builds import tag_baselines
-from ortwatch.db.database import HistoryDown, retried
-from ortwatch.db.writes import keep_run, save_run, save_waiting
-from ortwatch.orchestration.context import Context
+from ortwatch.db.database import Database, HistoryDown, retried
+from ortwatch.db.writes import keep_run, save_run, save_waiting, waiting_folder
 from ortwatch.records.finding import Finding, MeasureError
-from ortwatch.records.run import Run, Verdict
+from ortwatch.records.pipeline import Context, Draft, Plan
+from ortwatch.records.run import Run
 from ortwatch.verdicts.cases import merge
+from ortwatch.verdicts.runs import worst_of
 
 
-def persist_results(context: Context, run: Run) -> Run:
-    """A run that couldn't be saved is still shown, has no number, and is no pass. It waits on disk for the next."""
+def persist_results(context: Context, plan: Draft, run: Run) -> Run:
+    """Save the run in the history. One that can't be saved is no pass, and waits on disk for the next run."""
+    location, notes = plan.request.db, list(plan.notes) if isinstance(plan, Plan) else []
+
+    def save() -> tuple[Database, Run]:
+        database = Database(location)
+        notes.extend(save_waiting(waiting_folder(location), database))  # The history may have come back meanwhile.
+        return database, save_run(database, run)
+
     try:
-        saved = retried(lambda: _save(context, run))
+        database, saved = retried(save)
     except MeasureError as error:
-        verdict: Verdict = "fail" if run.verdict == "fail" else "error"
         # With a mistyped path nothing was measured, and no history will ever come for the run.
-        kept = [_keep(context, run)] if run.results or isinstance(error, HistoryDown) else []
-        return replace(run, verdict=verdict, findings=merge([*run.findings, error.finding, *kept, *context.notes]))
-    is_tagged = saved.purpose == "tracked" and saved.build.image
-    untagged = tag_baselines(context.database, saved.track, saved.target, untag=True) if is_tagged else ()
-    return replace(saved, findings=(*saved.findings, *untagged, *merge(context.notes)))
+        kept = [_keep(waiting_folder(location), run)] if run.results or isinstance(error, HistoryDown) else []
+        findings = merge([*run.findings, error.finding, *kept, *notes])
+        return replace(run, verdict=worst_of([run.verdict, "error"]), findings=findings)
+    keeps_images = plan.policy.updates_track and saved.build.image
+    untagged = tag_baselines(database, saved.track, saved.target, untag=True) if keeps_images else ()
+    return replace(saved, findings=(*saved.findings, *untagged, *merge(notes)))
 
 
-def _save(context: Context, run: Run) -> Run:
-    """Those that wait go first, for a history that came back during this run."""
-    context.notes += save_waiting(context.waiting, context.database)
-    return save_run(context.database, run)
-
-
-def _keep(context: Context, run: Run) -> Finding:
+def _keep(folder: Path, run: Run) -> Finding:
     try:
-        path = keep_run(context.waiting, run)
+        path = keep_run(folder, run)
     except (OSError, MeasureError) as error:
-        cause = error.finding.message if isinstance(error, MeasureError) else f"{context.waiting}: {error.strerror}."
+        cause = error.finding.message if isinstance(error, MeasureError) else f"{folder}: {error.strerror}."
         message = f"The run can't be kept on disk either. {cause}"
         return Finding("run-lost", "warning", message, "Set ORTWATCH_HOME to a folder that can be written.")
     fix = "The next run on this host with the same history saves it."

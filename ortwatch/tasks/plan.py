@@ -1,55 +1,80 @@
-"""Reads what was asked for and its baselines, and refuses what is wrong before anything is started."""
+"""Read what was asked for and its baselines, and refuse what is wrong before anything is started."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import uuid4
 
 from ortwatch.compare.tracks import choose_track, missing_files
 from ortwatch.data.model_files import read_models
+from ortwatch.data.suites import name_of
 from ortwatch.db.baselines import read_baselines
-from ortwatch.db.database import HistoryDown, retried
-from ortwatch.db.writes import save_waiting
-from ortwatch.orchestration.context import Context
-from ortwatch.records.baseline import Baseline
-from ortwatch.records.finding import Finding
-from ortwatch.records.suite import Suite
+from ortwatch.db.database import Database, HistoryDown, retried, url_of
+from ortwatch.db.writes import save_waiting, waiting_folder
+from ortwatch.records.environment import Build
+from ortwatch.records.finding import Finding, InputError
+from ortwatch.records.pipeline import CANDIDATE, TRACKED, Context, Draft, Plan, Policy, TargetRun
+from ortwatch.records.request import Request
+from ortwatch.records.suite import JOINED_BY, Suite
+from ortwatch.runners.registry import runner_for
+from ortwatch.secrets.forms import redact
+from ortwatch.secrets.known import learn_arguments, learn_names
 from ortwatch.targets.kinds import targets_of
-from ortwatch.targets.target import Target
+from ortwatch.verdicts.growth import GROWTH_CODES
 
 
-@dataclass(frozen=True)
-class Plan:
-    suite: Suite
-    files: dict[str, dict[str, str]]
-    """For each local model's path, the files to send."""
-    target: Target
-    against: Target | None
-    track: str
-    baselines: dict[str, Baseline]
-    """All of the track's, by the key of their case."""
-    trouble: Finding | None = None
-    """Why the baselines couldn't be read. The run goes on without them, and can't pass."""
-    missing: tuple[str, ...] = ()
-    """The models that were run along with these, and whose files are gone."""
-
-
-def plan(context: Context) -> Plan:
-    request = context.request
-    target, *against = targets_of(request)
-    context.track = request.track or target.track
-    suite, files = read_models(request, skipping=context.purpose != "matrix")
-    context.suite = suite.name
-    planned = Plan(suite, files, target, next(iter(against), None), context.track, {})
+def plan(context: Context, draft: Draft) -> TargetRun:
+    """Read the suite, the target and the track's baselines."""
+    run = TargetRun(read_input(draft), build=Build(label=draft.request.label))
     try:
-        return retried(lambda: _with_history(context, planned))
+        return retried(lambda: _with_history(run))
     except HistoryDown as error:
+        if not draft.policy.uses_baselines:
+            return run
         message = f"The history was down at the start, so no case was held to its baseline. {error.finding.message}"
-        return replace(planned, trouble=Finding("baselines-unread", "error", message, "Run again when it is back."))
+        return replace(run, errors=(Finding("baselines-unread", "error", message, "Run again when it is back."),))
 
 
-def _with_history(context: Context, planned: Plan) -> Plan:
+def draft_of(request: Request, policy: Policy | None = None) -> Draft:
+    """Give a run its identity, and name it as well as can be done without reading its input."""
+    learn_arguments(request.trtexec_args)
+    learn_names(map(redact, request.suites))
+    request = replace(request, track=request.track and redact(request.track))
+    track = request.track or redact(request.target)
+    with suppress(InputError):
+        track = request.track or targets_of(request)[0].track
+    policy = policy or (CANDIDATE if request.candidate or request.against else TRACKED)
+    suite_name = JOINED_BY.join(name_of(Path(argument)) for argument in request.suites)
+    return Draft(request, policy, str(uuid4()), datetime.now(UTC), track, suite_name)
+
+
+def read_input(draft: Draft) -> Plan:
+    """Return the plan without its history. It starts nothing, so it can refuse wrong input before a wait."""
+    request, policy = draft.request, draft.policy
+    target, *against = targets_of(request)
+    runner_for(request.target).check(request, alone=not policy.one_of_many)
+    url_of(request.db)
+    suite, files = read_models(request, skipping=not policy.one_of_many)
+    learn_names(name for model in suite.models for name in (model.name, model.path))
+    suite = suite if policy.gates_cost else _without_cost_gates(suite)
+    named = replace(draft, suite_name=suite.name)
+    return Plan(**vars(named), suite=suite, files=files, target=target, against=next(iter(against), None))
+
+
+def _without_cost_gates(suite: Suite) -> Suite:
+    severities = replace(suite.severities, warn=suite.severities.warn | GROWTH_CODES)
+    return replace(suite, speed=replace(suite.speed, gate=()), severities=severities)
+
+
+def _with_history(run: TargetRun) -> TargetRun:
     """Runs that wait on disk are saved first, since one of them may be a baseline."""
-    database, models = context.database, [*planned.suite.models, *(model for model, _ in planned.suite.skipped)]
-    context.notes += save_waiting(context.waiting, database)
-    context.track = track = choose_track(database, planned.track, planned.target)
+    planned, database = run.plan, Database(run.plan.request.db)
+    planned = replace(planned, notes=tuple(save_waiting(waiting_folder(planned.request.db), database)))
+    if not planned.policy.uses_baselines:
+        return replace(run, plan=planned)
+    models = [*planned.suite.models, *(model for model, _ in planned.suite.skipped)]
+    track = choose_track(database, planned.track, planned.target)
     baselines = read_baselines(database, track, {model.suite for model in models}, {model.name for model in models})
-    missing = tuple(missing_files(database, track, models, baselines))
-    return replace(planned, track=track, baselines=baselines, missing=missing)
+    missing = () if planned.against else tuple(missing_files(database, track, models, baselines))
+    return replace(run, plan=replace(planned, track=track, baselines=baselines), missing_models=missing)

@@ -1,20 +1,15 @@
-"""Starts the agent in the target, and learns what the target is."""
+"""Start the target, and learn what it is made of."""
 
-from ortwatch.compare.earlier_builds import note_place
-from ortwatch.orchestration.context import Context
-from ortwatch.records.environment import Build
-from ortwatch.targets.target import Target
-from ortwatch.targets.transport.probe import Probed, probe
-from ortwatch.tasks.plan import Plan
-from ortwatch.verdicts.builds import fingerprint
+from contextlib import closing
+from dataclasses import replace
+
+from ortwatch.records.pipeline import Context, TargetRun
+from ortwatch.runners.registry import runner_for
 
 
-def probe_environment(context: Context, plan: Plan) -> Probed:
-    return start_and_probe(context, plan, plan.target, context.request.label)
-
-
-def start_and_probe(context: Context, plan: Plan, target: Target, label: str | None = None) -> Probed:
-    agent = context.start(target, plan.suite.preload)
-    environment, failure = probe(agent)
-    build = Build(target.build_id or fingerprint(environment), label, target.image, note_place(target))
-    return Probed(agent, environment, build, failure)
+def probe_environment(context: Context, run: TargetRun) -> TargetRun:
+    """Start the target, and learn its build, versions and hardware."""
+    plan = run.plan
+    runner = context.enter_context(closing(runner_for(plan.request.target)(plan, plan.target, context.progress)))
+    build = replace(runner.build, label=plan.request.label)
+    return replace(run, runner=runner, build=build, environment=runner.environment)

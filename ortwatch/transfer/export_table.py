@@ -11,9 +11,10 @@ from typing import Any, TextIO, TypeVar
 
 from ortwatch.data.notation import BadCell, Notation
 from ortwatch.records.environment import VERSIONS, Build, Change, Environment, Image
+from ortwatch.records.finding import Refused
 from ortwatch.records.run import EXCLUSIONS, Decision, Result, Run
 from ortwatch.records.serial import dump, record_of
-from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun, Refused
+from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun
 from ortwatch.transfer.sheet import Sheet, read_cell, sorted_on_disk
 
 T = TypeVar("T")

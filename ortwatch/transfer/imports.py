@@ -16,12 +16,12 @@ from ortwatch.db.decisions import DecisionRow, merge_decisions
 from ortwatch.db.queries import read_cases
 from ortwatch.db.writes import Writer
 from ortwatch.records.case import Case
-from ortwatch.records.finding import Finding
+from ortwatch.records.finding import Finding, Refused
 from ortwatch.records.run import Result, Run
 from ortwatch.report.console import say, show_findings
 from ortwatch.report.document import Document, findings_document
 from ortwatch.report.wording import counted
-from ortwatch.transfer.records import Imported, PortableDecision, PortableEntry, PortableRun, Refused, Sketch
+from ortwatch.transfer.records import Imported, PortableDecision, PortableEntry, PortableRun, Sketch
 from ortwatch.transfer.validation import flaw_in
 
 _DAMAGED = "Export the history again, and leave the file as it is written."

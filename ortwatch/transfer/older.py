@@ -22,10 +22,10 @@ from ortwatch.db.schema import cases, results, runs
 from ortwatch.db.writes import Writer
 from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.environment import Build
-from ortwatch.records.finding import Finding, InputError
+from ortwatch.records.finding import Finding, InputError, Refused
 from ortwatch.records.run import Result, Run
 from ortwatch.transfer.imports import Importer
-from ortwatch.transfer.records import Imported, OlderMeasurement, PortableRun, Refused
+from ortwatch.transfer.records import Imported, OlderMeasurement, PortableRun
 from ortwatch.transfer.sheet import COLUMNS, Sheet, read_cell, sorted_on_disk
 
 # Makes runs of older measurements, and puts them in the series of a track where that is unambiguous.

@@ -62,11 +62,3 @@ class Imported:
     span: tuple[datetime, datetime] | None
     """When the first and the last of the new runs started."""
     findings: tuple[Finding, ...]
-
-
-class Refused(Exception):
-    """A file that can't be imported. `line` is None when the fault is the whole file's."""
-
-    def __init__(self, line: int | None, problem: str, fix: str) -> None:
-        super().__init__(line, problem, fix)
-        self.line, self.problem, self.fix = line, problem, fix

@@ -13,8 +13,7 @@ from typing import TypeVar
 
 from ortwatch.data.notation import BadCell
 from ortwatch.data.text_files import lines_of
-from ortwatch.records.finding import MeasureError
-from ortwatch.transfer.records import Refused
+from ortwatch.records.finding import MeasureError, Refused
 
 T = TypeVar("T")
 COLUMNS = ("time", "build", "model", "provider", "batch", "p50_ms")

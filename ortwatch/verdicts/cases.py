@@ -9,8 +9,9 @@ from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Failure, Measurement, Node, Placement
 from ortwatch.records.run import Outputs, Result
+from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.log_text import clean
-from ortwatch.verdicts.logs import Signature, named_errors
+from ortwatch.verdicts.logs import named_errors
 
 # Where a model's compute ran.
 
@@ -102,9 +103,8 @@ def install_fix(case: Case) -> str:
 _DIFFERENCES = {
     "expected": ("the expected values", "Check this build of ONNX Runtime, or widen `tolerance` in the suite."),
     "cpu": ("the CPU's", "Turn off reduced precision (CUDA: use_tf32 = 0), or widen `tolerance` in the suite."),
-    "baseline": ("the reference's, with the same file", "Undo what changed, or if the new numbers are right: {accept}"),
-    "old-file": ("its earlier file's", "Bring the earlier file back, or if the new numbers are right: {accept}"),
-    "first": ("the first working target's", "Give the suite `expected` values to tell which is right."),
+    "baseline": ("the reference's, with the same file", "Undo what changed.\nOr, if it is right: {accept}"),
+    "old-file": ("its earlier file's", "Bring the earlier file back.\nOr, if the new numbers are right: {accept}"),
 }
 _SATURATED = Finding(
     "outputs-saturated",

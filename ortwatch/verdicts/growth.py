@@ -26,6 +26,9 @@ _LIMITS = {
 }
 
 
+GROWTH_CODES = frozenset(limit.code for limit in _LIMITS.values())
+
+
 def grown(results: Sequence[Result], references: Sequence[Result], of_build: bool) -> Iterator[Growth]:
     """Compare several measurements of a case with several of its reference.
 

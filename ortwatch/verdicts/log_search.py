@@ -8,8 +8,27 @@ from itertools import product
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
+from ortwatch.records.finding import Severity
 from ortwatch.secrets.forms import redact
-from ortwatch.verdicts.logs import Signature
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One entry of data/signatures.toml, whose head describes the fields."""
+
+    code: str
+    patterns: tuple[str, ...]
+    messages: tuple[str, ...]
+    fixes: tuple[str, ...]
+    source: str
+    severity: Severity = "error"
+    details: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
+    explains: tuple[str, ...] = ()
+    near: str | None = None
+    unless: str | None = None
+    vague: bool = False
+
 
 # Works out which literal text a regular expression can't match without.
 

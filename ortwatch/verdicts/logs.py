@@ -2,32 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
-from ortwatch.records.finding import Finding, Severity
-from ortwatch.verdicts.log_search import CONTEXT, Passage, Search, Sighting
+from ortwatch.records.finding import Finding
+from ortwatch.verdicts.log_search import CONTEXT, Passage, Search, Sighting, Signature
 from ortwatch.verdicts.log_text import clean
-
-# How one kind of failure shows in a log.
-
-
-@dataclass(frozen=True)
-class Signature:
-    """One entry of data/signatures.toml, whose head describes the fields."""
-
-    code: str
-    patterns: tuple[str, ...]
-    messages: tuple[str, ...]
-    fixes: tuple[str, ...]
-    source: str
-    severity: Severity = "error"
-    details: tuple[str, ...] = ()
-    causes: tuple[str, ...] = ()
-    explains: tuple[str, ...] = ()
-    near: str | None = None
-    unless: str | None = None
-    vague: bool = False
-
 
 _BATCH_CHARACTERS = 1 << 17
 

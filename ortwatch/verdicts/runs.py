@@ -12,11 +12,12 @@ from ortwatch.records.suite import Suite
 from ortwatch.verdicts.builds import Side, asks_for_cuda, changed_files, changes_between
 from ortwatch.verdicts.cases import judge_case
 from ortwatch.verdicts.growth import growth_finding
-from ortwatch.verdicts.logs import Signature
+from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.regressions import with_regressions
 from ortwatch.verdicts.series import host_changed, lost_gains
 from ortwatch.verdicts.speed_findings import speed_findings
 
+_WORST_FIRST = ("fail", "error", "pass")
 _WRONG_OUTPUTS = ("outputs-differ", "outputs-not-finite")
 
 
@@ -58,17 +59,21 @@ def judge_run(
     return tuple(judged), [finding for finding, _ in moved]
 
 
-def verdict(results: Sequence[Result], findings: Sequence[Finding]) -> Verdict:
-    """`findings` are those about the target. Something worse outranks something undecided."""
-    errors = {finding.code for finding in findings if finding.severity == "error"}
-    if errors - UNDECIDED or any(result.status == "failed" for result in results):
+def verdict(results: Sequence[Result], findings: Sequence[Finding], errors: Sequence[Finding] = ()) -> Verdict:
+    """Give the verdict. `findings` are about the target, and `errors` are what kept ortwatch from measuring it."""
+    codes = {finding.code for finding in findings if finding.severity == "error"}
+    if codes - UNDECIDED or any(result.status == "failed" for result in results):
         return "fail"
-    return "pass" if not errors and any(result.status == "ok" for result in results) else "error"
+    return "pass" if not (codes or errors) and any(result.status == "ok" for result in results) else "error"
+
+
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    """A target's problem outranks a run that couldn't be measured."""
+    return min(verdicts, key=_WORST_FIRST.index)
 
 
 def worst_first(runs: Iterable[Run]) -> list[Run]:
-    """A target's problem outranks a run that couldn't be measured."""
-    return sorted(runs, key=lambda run: ("fail", "error", "pass").index(run.verdict))
+    return sorted(runs, key=lambda run: _WORST_FIRST.index(run.verdict))
 
 
 def what_changed(

@@ -7,7 +7,7 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.request import Request
 from tests.support.builds import patched_python
 from tests.support.models import write_model, write_suite
@@ -37,13 +37,13 @@ def test_an_alarm_from_history_is_raised_only_if_it_lasts(cpu_python, tmp_path, 
     suite = write_suite(tmp_path / "suite.toml", 'batches = 1\n[[models]]\npath = "m.onnx"')
     request = Request((str(suite),), f"python:{python}")
     sleeps.write_text("0.02")
-    first = run_chain(request)
+    first = Pipeline().run(request)
     for factor in [0.8, 1.0, 1.2] * 4:
         result = replace(first.results[0], p50_ms=20 * factor, baseline_run=1, speed="same")
         save_run(Database(None), replace(first, uuid=str(uuid4()), results=(result,)))
 
     sleeps.write_text(tonight)
     patched_python(cpu_python, tmp_path / "build", SLEEPS.format(file=str(sleeps)) + "# upgraded")
-    run = run_chain(request)
+    run = Pipeline().run(request)
     assert (run.verdict, run.results[0].speed, run.results[0].compared_by) == (verdict, speed, "history")
     assert (run.results[0].p50_ms < 100) == (speed == "faster")

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from ortwatch.data import builtin as boom
+from ortwatch.data import ztf as boom
 from ortwatch.data.builtin import demo_suite, ztf_suite
 from ortwatch.records.finding import Finding, MeasureError
 

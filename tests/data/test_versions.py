@@ -6,7 +6,7 @@ import pytest
 from uv import find_uv_bin
 
 from ortwatch.agent import elf
-from ortwatch.data.versions import load_versions
+from ortwatch.data.tables import load_versions
 from ortwatch.doctor.subject import best_fit
 from tests.support.cache import output_of
 from tests.support.runtimes import make_environment, require_linux_x86

@@ -8,7 +8,7 @@ import pytest
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
 from ortwatch.db.schema import REVISION, VERSION_TABLE
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import Request
 from tests.support.formats import nightly_suite, restore, rows_of
@@ -55,7 +55,7 @@ def test_a_new_run_is_judged_against_its_baseline_and_ends_its_alarm(revision, f
     path = restore(revision, folder / "history.db")
     with receiving() as receiver:
         monkeypatch.setenv("ORTWATCH_NOTIFY", receiver.url)
-        run = run_chain(Request((str(nightly_suite(tmp_path)),), track="app", db=str(path)))
+        run = Pipeline().run(Request((str(nightly_suite(tmp_path)),), track="app", db=str(path)))
     assert (run.number, run.verdict) == (4, "pass")
     assert [(result.baseline_run, result.outputs) for result in run.results] == [(2, "match")] * 2
     (title,) = receiver.titles

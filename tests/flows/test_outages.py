@@ -5,8 +5,9 @@ import pytest
 from ortwatch.db import database
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.home import home
+from ortwatch.records.pipeline import Context
 from ortwatch.records.request import Request
 from tests.support.chain import errors_of, suite_of
 from tests.support.models import DOUBLE
@@ -24,7 +25,7 @@ def night(cpu_python, postgres_url, tmp_path, monkeypatch):
                 before_saving()
             return function(*arguments)
 
-        return run_chain(Request((str(suite),), target, track="app", db=db), step=step, **keywords)
+        return Pipeline(Context(**keywords), step).run(Request((str(suite),), target, track="app", db=db))
 
     return night
 

@@ -14,8 +14,8 @@ from ortwatch.records.case import Case
 from ortwatch.records.measurement import Allowance, Check
 from ortwatch.records.request import TargetOptions, silent
 from ortwatch.records.suite import Model, Tolerance
-from ortwatch.runners.job import Job
 from ortwatch.runners.onnxruntime.outputs import compare_values
+from ortwatch.runners.protocol import Job
 from ortwatch.targets.kinds import parse_target
 from ortwatch.verdicts.outputs import FLOAT32
 from tests.support.builds import patched_python

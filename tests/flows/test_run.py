@@ -20,12 +20,20 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
 
 from ortwatch import BuildFailed, check_build
-from ortwatch.flows.pipeline import Step
 from ortwatch.orchestration.server import Server, embedded_server
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request, TargetOptions
 
-STEPS = ["plan", "probe_environment", "load_sessions", "run_inference", "judge", "persist_results", "publish"]
+STEPS = [
+    "plan",
+    "probe_environment",
+    "load_sessions",
+    "run_inference",
+    "compare_builds",
+    "judge",
+    "persist_results",
+    "publish",
+]
 
 
 @pytest.fixture(scope="module")
@@ -147,8 +155,8 @@ def test_steps_get_the_whole_request_and_their_own_objects_in_the_calling_thread
     def echo(handle: Handle) -> tuple[Handle, int]:
         return handle, threading.get_ident()
 
-    def chain(request: Request, *, step: Step, **others: object) -> None:
-        seen.extend([request, *step(echo, handle)])
+    def chain(pipeline, request: Request, **others: object) -> None:
+        seen.extend([request, *pipeline.step(echo, handle)])
         raise InputError("enough", "The chain ends here.")
 
     seen: list[object] = []
@@ -157,7 +165,7 @@ def test_steps_get_the_whole_request_and_their_own_objects_in_the_calling_thread
     request = Request(("a",), "docker:b", ("cuda",), (2,), 3, "c", "d", True, "e", True, "sqlite://me:kept@f", options)
     parameters = asdict(request)
     parameters |= parameters.pop("options")
-    monkeypatch.setattr("ortwatch.flows.run.run_chain", chain)
+    monkeypatch.setattr("ortwatch.flows.pipeline.Pipeline.run", chain)
 
     with pytest.raises(InputError, match="The chain ends here"):
         check_build(**parameters)

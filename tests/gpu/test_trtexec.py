@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request, TargetOptions
 from ortwatch.runners.trtexec.log import logs_of
@@ -24,7 +24,7 @@ def check(tmp_path, monkeypatch):
     def check(release, graph, *flags, gpus=None):
         model = write_model(tmp_path / "my models, v2" / "m.onnx", graph, '<ir_version: 7, opset_import: ["" : 13]>')
         options = TargetOptions(pull="never", gpus=gpus)
-        return run_chain(
+        return Pipeline().run(
             Request((str(model),), f"trtexec:{release}", batches=(8,), options=options, trtexec_args=flags)
         )
 

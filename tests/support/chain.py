@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.request import Request
 from tests.support.models import write_model, write_suite
 
@@ -65,7 +65,7 @@ def measure(*suites, python=None, **fields):
     """One run, in a history of its own."""
     with tempfile.TemporaryDirectory() as folder:
         target = f"python:{python}" if python else "local"
-        return run_chain(Request(tuple(map(str, suites)), target, db=f"{folder}/history.db", **fields))
+        return Pipeline().run(Request(tuple(map(str, suites)), target, db=f"{folder}/history.db", **fields))
 
 
 def wrap_runtime(folder: Path) -> dict[str, str]:

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from ortwatch.data.versions import numbers
+from ortwatch.data.tables import numbers
 from ortwatch.targets.container.trtexec import Trial, load_releases
 from tests.support.cache import key, locked
 from tests.support.images import bare_image, build_image, podman

@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
-from ortwatch.data.versions import load_versions
+from ortwatch.data.tables import load_versions
 from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.targets.releases import expand_range, with_numpy_1
+from ortwatch.targets.pip import expand_range, with_numpy_1
 
 OLDER = f"3{sys.version_info.minor - 1}"
 

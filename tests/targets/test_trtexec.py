@@ -3,7 +3,7 @@
 import pytest
 
 from ortwatch import GraphError, load_graph
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request, TargetOptions
 from ortwatch.targets.container.trtexec import expand_targets, release_named
@@ -49,7 +49,7 @@ def test_a_release_is_a_track_and_so_is_an_images_repository(text, track, releas
 def test_what_trtexec_cannot_do_is_wrong_input(tmp_path, fields, words):
     request = {"suites": (str(write_model(tmp_path / "m.onnx")),), "target": "trtexec:8.6", **fields}
     with pytest.raises(InputError, match=words):
-        run_chain(Request(**request))
+        Pipeline().run(Request(**request))
 
 
 def test_what_needs_onnx_runtime_says_so(tmp_path):

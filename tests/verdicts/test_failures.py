@@ -2,7 +2,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from ortwatch.data.signatures import load_signatures
+from ortwatch.data.tables import load_signatures
 from ortwatch.records.case import Case
 from ortwatch.records.measurement import Failure
 from ortwatch.verdicts.cases import diagnose

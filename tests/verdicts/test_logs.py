@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortwatch.data.signatures import load_signatures
+from ortwatch.data.tables import load_signatures
 from ortwatch.data.text_files import BLOCK_BYTES, read_log
 from ortwatch.verdicts.logs import explain
 

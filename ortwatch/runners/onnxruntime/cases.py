@@ -11,9 +11,9 @@ from ortwatch.records.environment import Environment
 from ortwatch.records.measurement import Failure, Measurement, Placement
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
-from ortwatch.runners.job import Job, companions, loaded_together
 from ortwatch.runners.onnxruntime.outputs import Answers, check_against_cpu, check_answers, collect_answers, find_random
 from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.runners.protocol import Job, companions, loaded_together
 from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.targets.transport.probe import note_loaded_libraries
 from ortwatch.verdicts.builds import hardware

@@ -17,8 +17,8 @@ from ortwatch.data.inputs import unreadable_outputs
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.measurement import Allowance, Check, Measurement
 from ortwatch.records.model_file import LAYOUT, output_of
-from ortwatch.runners.job import Job
 from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.verdicts import outputs
 from ortwatch.verdicts.outputs import not_finite_finding, unexpected_not_finite

@@ -10,8 +10,8 @@ from ortwatch.data.arrays import Array
 from ortwatch.data.feeds import Feeds, SampleSet, Stored
 from ortwatch.data.inputs import fit_inputs
 from ortwatch.data.model_files import local_files
-from ortwatch.data.signatures import load_signatures
 from ortwatch.data.suites import IN_TARGET
+from ortwatch.data.tables import load_signatures
 from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import InputError, TargetError
@@ -19,9 +19,9 @@ from ortwatch.records.measurement import Failure
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.request import TargetOptions, silent
 from ortwatch.records.suite import Model
-from ortwatch.runners.job import Job
 from ortwatch.runners.onnxruntime.cases import place_jobs
 from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.runners.protocol import Job
 from ortwatch.targets.kinds import parse_target
 from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.targets.transport.probe import probe

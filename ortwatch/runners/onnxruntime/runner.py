@@ -1,99 +1,138 @@
-"""Sends the models, fits their inputs, and proves where each case runs."""
+"""Measure a target with ONNX Runtime: send the models, fit their inputs, and run their cases through an agent."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import ClassVar
 
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, unreadable_outputs
 from ortwatch.data.suites import models_inside
-from ortwatch.orchestration.context import Context
-from ortwatch.records.case import Case
+from ortwatch.records.case import NVIDIA_PROVIDERS, Case
+from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, InputError, TargetError
 from ortwatch.records.measurement import Failure, Measurement, Placement
 from ortwatch.records.model_file import ModelFile
-from ortwatch.records.run import Result
+from ortwatch.records.pipeline import Plan
+from ortwatch.records.request import Progress, Request
+from ortwatch.records.run import Result, Run
 from ortwatch.records.suite import Model
-from ortwatch.runners.job import Job, check_dims, dims_guessed, dims_of
-from ortwatch.runners.onnxruntime.cases import place_jobs
-from ortwatch.targets.transport.probe import Probed
-from ortwatch.tasks.plan import Plan
-from ortwatch.verdicts.providers import cuda_skipped, has_mode, is_of, providers_for
+from ortwatch.runners.onnxruntime.cases import measure_jobs, place_jobs
+from ortwatch.runners.protocol import Job, Loaded, check_dims, dims_guessed, dims_of
+from ortwatch.targets.kinds import note_place
+from ortwatch.targets.target import Target
+from ortwatch.targets.transport.probe import Probed, gpu_use, probe, with_loaded_libraries
+from ortwatch.verdicts.builds import fingerprint
+from ortwatch.verdicts.providers import cuda_skipped, has_mode, is_of, providers_for, shared_gpus
 from ortwatch.verdicts.regressions import retiring
 
-_ONE_BUILD_TRACK = Finding(
-    "track-unnamed",
-    "error",
-    "An image that is named by its id is a track of its own, so no other build is ever compared with it.",
-    "Name the line of builds with --track.",
-)
 
+class OnnxRuntimeRunner:
+    takes_turns: ClassVar[bool] = True
 
-@dataclass(frozen=True)
-class Loaded:
-    placed: dict[Job, Placement | Failure]
-    unmeasured: list[Measurement]
-    """The cases of a model that the target lacks or that can't be run, and of a mode that the provider lacks."""
-    findings: list[Finding]
+    def __init__(self, plan: Plan, target: Target, progress: Progress) -> None:
+        progress(f"Starting {target.name}", 0, 0)
+        self._plan, self._progress = plan, progress
+        self._agent = agent = target.start(progress)
+        agent.preload = plan.suite.preload
+        try:
+            self._environment, self._failure = probe(agent)
+        except BaseException:
+            agent.close()
+            raise
+        self.build = Build(target.build_id or fingerprint(self._environment), None, target.image, note_place(target))
+        self.probed: Probed | None = Probed(agent, self._environment, self.build, self._failure)
+        self._placements: dict[tuple[str, str], Placement | Failure] = {}
+        self._shared_gpus: list[Finding] = []
 
+    @staticmethod
+    def check(request: Request, alone: bool) -> None:
+        """ONNX Runtime takes every flag that reaches it."""
 
-def load_sessions(context: Context, plan: Plan, probed: Probed) -> Loaded:
-    models, environment = models_inside(plan.suite, probed.agent.list_models), probed.environment
-    with_baseline = [] if context.request.providers else [each.result.case for each in plan.baselines.values()]
-    jobs: list[Job] = []
-    unmeasured: list[Measurement] = []
-    needs_a_track = not (plan.against or context.request.track or context.purpose == "matrix")
-    findings = [_ONE_BUILD_TRACK] if needs_a_track and re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", plan.track) else []
-    for done, model in enumerate(models):
-        context.progress(f"Sending {model.name}", done, len(models))
-        providers = providers_for(model, environment, with_baseline)
-        held = [each.result for each in plan.baselines.values() if is_of(each.result.case, model)]
+    @staticmethod
+    def heading(run: Run) -> str | None:
+        return None
+
+    @property
+    def environment(self) -> Environment:
+        return with_loaded_libraries(self._agent, self._environment)
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return [*self._agent.notes, *self._shared_gpus]
+
+    def load(self) -> Loaded:
+        plan = self._plan
+        models = models_inside(plan.suite, self._agent.list_models)
+        loaded = []
+        for done, model in enumerate(models):
+            self._progress(f"Sending {model.name}", done, len(models))
+            loaded.append(self._load_model(model))
+        jobs = [job for part in loaded for job in part.jobs]
+        unmeasured = [measurement for part in loaded for measurement in part.unmeasured]
+        for model, _ in plan.suite.skipped:
+            cases = _cases(model, self._providers(model), model.batches, model.dims)
+            unmeasured += [Measurement(Result(case, "skipped")) for case in cases]
+        if not unmeasured:
+            check_dims(jobs)
+        unmeasured += [_skipped(job.case) for job in jobs if not has_mode(job.case)]
+        jobs = _in_order([job for job in jobs if has_mode(job.case)])
+        self._place(jobs)
+        on_gpus = [job.case for job in jobs if job.case.provider in NVIDIA_PROVIDERS]
+        if on_gpus and self._environment.gpus:
+            self._shared_gpus = list(shared_gpus(on_gpus, self._environment.gpus, gpu_use(self._agent)))
+        return Loaded(jobs, unmeasured, [finding for part in loaded for finding in part.findings])
+
+    def measure(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
+        return measure_jobs(self._agent, self._environment, self._place(list(jobs)), self._progress)
+
+    def rest(self) -> None:
+        self._agent.end_child()
+
+    def close(self) -> None:
+        self._agent.close()
+
+    def _providers(self, model: Model) -> tuple[str, ...]:
+        baselines = () if self._plan.request.providers else self._plan.baselines.values()
+        return providers_for(model, self._environment, [baseline.result.case for baseline in baselines])
+
+    def _load_model(self, model: Model) -> Loaded:
+        plan, providers = self._plan, self._providers(model)
+        held = [baseline.result for baseline in plan.baselines.values() if is_of(baseline.result.case, model)]
         file = None
         try:
-            file = _bring(plan, probed, model)
+            file = self._agent.examine(model.path) if model.in_target else self._agent.send(plan.files[model.path])
             feeds = fit_inputs(model, file)
         except (TargetError, InputError) as error:
-            if isinstance(error, InputError) and not _is_the_targets(error, model, file, held, context.purpose):
+            if isinstance(error, InputError) and not _is_the_targets(error, model, file, held, plan.policy.one_of_many):
                 raise
             cases = _cases(model, providers, model.batches, model.dims)
-            unmeasured += [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases]
-            continue
-        dims = dims_of(model, file)
-        jobs += [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims)]
+            return Loaded((), [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases])
+        jobs = [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims_of(model, file))]
         of_other_files = [result for result in held if result.model_hash != file.hash]
-        unmeasured += _lost_batches(model, providers, feeds, of_other_files, f"ortwatch accept {context.uuid[:8]}")
-        findings += _notes(model, file, feeds)
+        findings = list(_notes(model, file, feeds))
         if not model.providers and "cuda" not in providers:
-            findings.append(cuda_skipped(environment))
-    for model, _ in plan.suite.skipped:
-        cases = _cases(model, providers_for(model, environment, with_baseline), model.batches, model.dims)
-        unmeasured += [Measurement(Result(case, "skipped")) for case in cases]
-    if not unmeasured:
-        check_dims(jobs)
-    unmeasured += [_skipped(job.case) for job in jobs if not has_mode(job.case)]
-    jobs = _in_order([job for job in jobs if has_mode(job.case)])
-    return Loaded(_place(context, probed, jobs), unmeasured, findings)
+            findings.append(cuda_skipped(self._environment))
+        return Loaded(jobs, list(_lost_batches(model, providers, feeds, of_other_files, plan.accept_command)), findings)
 
-
-def _place(context: Context, probed: Probed, jobs: Sequence[Job]) -> dict[Job, Placement | Failure]:
-    if probed.failure:
-        return dict.fromkeys(jobs, probed.failure)
-    return place_jobs(probed.agent, probed.environment, jobs, context.progress)
-
-
-def _bring(plan: Plan, probed: Probed, model: Model) -> ModelFile:
-    if model.in_target:
-        return probed.agent.examine(model.path)
-    return probed.agent.send(plan.files[model.path])
+    def _place(self, jobs: Sequence[Job]) -> dict[Job, Placement | Failure]:
+        """Prove where each job runs, once for each case and file."""
+        if self._failure:
+            return dict.fromkeys(jobs, self._failure)
+        known = self._placements
+        new = [job for job in jobs if (job.case.key, job.file.hash) not in known]
+        placed = place_jobs(self._agent, self._environment, new, self._progress)
+        known |= {(job.case.key, job.file.hash): outcome for job, outcome in placed.items()}
+        return {job: known[job.case.key, job.file.hash] for job in jobs}
 
 
 def _is_the_targets(
-    error: InputError, model: Model, file: ModelFile | None, held: Sequence[Result], purpose: str
+    error: InputError, model: Model, file: ModelFile | None, held: Sequence[Result], one_of_many: bool
 ) -> bool:
     """A target's own file that doesn't take the inputs is its fault, if it is a new one or one of many."""
     replaced = bool(file and held and all(result.model_hash != file.hash for result in held))
     about_the_file = re.fullmatch(r"input-\w+-mismatch|unsupported|model-file-invalid", error.finding.code)
-    return model.in_target and bool(about_the_file) and (replaced or model.from_folder or purpose == "matrix")
+    return model.in_target and bool(about_the_file) and (replaced or model.from_folder or one_of_many)
 
 
 def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims: dict[str, int]) -> Iterator[Case]:

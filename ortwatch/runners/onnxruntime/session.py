@@ -13,7 +13,7 @@ from ortwatch.data.arrays import Array, from_wire, to_wire
 from ortwatch.data.inputs import readable_outputs
 from ortwatch.records.case import Optimisation
 from ortwatch.records.measurement import Failure, Node
-from ortwatch.runners.job import Job
+from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent, ChildFailed, Stage
 
 _LEVELS = dict(zip(get_args(Optimisation), (0, 1, 2, 99), strict=True))

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ortwatch.data.versions import numbers
+from ortwatch.data.tables import numbers
 from ortwatch.records.finding import Finding
 from ortwatch.runners.trtexec.flags import flag_values
 from ortwatch.runners.trtexec.log import Log
 from ortwatch.targets.container.trtexec import FlagSpan, Survey, Trial, Version
-from ortwatch.verdicts.logs import Signature, explain
+from ortwatch.verdicts.log_search import Signature
+from ortwatch.verdicts.logs import explain
 
 _NO_GPU = ("no-device-visible", "driver-absent")
 _OF_THE_HOST = (

@@ -12,9 +12,8 @@ from rich.console import Console
 from ortwatch.records.environment import Gpu
 from ortwatch.records.home import home
 from ortwatch.records.run import Run
-from ortwatch.report.console import VERDICT_STYLES, say
+from ortwatch.report.console import say
 from ortwatch.secrets.hiding import hidden_output
-from ortwatch.targets.container.trtexec import is_trtexec, load_releases, release_named
 
 # Reads what trtexec prints and exports.
 
@@ -122,29 +121,6 @@ def _file_name(text: str) -> str:
 # What a run of trtexec shows besides its results.
 
 LOG_LINES = 20
-
-
-def trtexec_heading(run: Run) -> str:
-    """As in `TensorRT 8.6.1 (JetPack 6.0)`. The version that trtexec gave counts, and else the target's name."""
-    version = run.environment.tensorrt or release_named(run.target)
-    if not version:
-        return "TensorRT of an unknown version"
-    release = load_releases().releases.get(".".join(version.split(".")[:2]))
-    return f"TensorRT {version}" + (f" (JetPack {', '.join(release.jetpack)})" if release and release.jetpack else "")
-
-
-def show_outcome(console: Console, run: Run) -> None:
-    """trtexec's own word. A run that it passed may still fail, for being slower."""
-    if not is_trtexec(run.target):
-        return
-    statuses = {result.status for result in run.results}
-    if "failed" in statuses:
-        word, style = "FAILED", VERDICT_STYLES["fail"]
-    elif statuses == {"ok"}:
-        word, style = "PASSED", VERDICT_STYLES["pass"]
-    else:
-        word, style = "not checked", VERDICT_STYLES["error"]
-    say(console, f"{trtexec_heading(run)}: {word}", style)
 
 
 def show_logs(console: Console, run: Run) -> None:

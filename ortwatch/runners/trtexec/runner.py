@@ -1,43 +1,41 @@
-"""Checks and times each case with trtexec, which stands in for the agent's three steps."""
+"""Measure a `trtexec:` target: check and time each case with trtexec, which needs no agent."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
-from ortwatch.compare.from_history import compare_from_history
 from ortwatch.data.inputs import fit_inputs, free_dims
 from ortwatch.data.model_files import examine_model
-from ortwatch.data.signatures import load_signatures
-from ortwatch.data.versions import numbers
-from ortwatch.orchestration.context import Context
+from ortwatch.data.suite_file import provider_name
+from ortwatch.data.tables import load_signatures, numbers
 from ortwatch.records.baseline import Comparison, Estimate
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.measurement import Measurement
+from ortwatch.records.pipeline import Plan
+from ortwatch.records.request import Progress, Request
 from ortwatch.records.run import Result, Run
-from ortwatch.runners.job import Job, check_dims, dims_guessed, dims_of
 from ortwatch.runners.onnxruntime.cases import with_times
+from ortwatch.runners.protocol import Job, Loaded, check_dims, dims_guessed, dims_of
 from ortwatch.runners.trtexec import causes as causes
 from ortwatch.runners.trtexec import flags as flags
 from ortwatch.runners.trtexec.log import Log, keep_log, log_folder, logs_of, read_log, read_times
+from ortwatch.secrets.hiding import hidden
 from ortwatch.targets.container.trtexec import (
     FLAGS_OPTION,
     MODEL_FOLDER,
     TIMES_FILE,
-    Survey,
     Trial,
     TrtexecTarget,
-    Version,
     load_releases,
     release_named,
 )
-from ortwatch.tasks.judge import judge
-from ortwatch.tasks.plan import Plan
-from ortwatch.tasks.run_inference import Measured
-from ortwatch.verdicts.regressions import baseline_for
+from ortwatch.targets.target import Target
+from ortwatch.targets.transport.probe import Probed
 
 _UNNUMBERED = "7.0"
 """For an image that doesn't say. Every release from 6.0 to 7.2 takes the flags of this one."""
@@ -49,69 +47,116 @@ _UNCHECKED = Finding(
 )
 
 
-@dataclass(frozen=True)
-class Surveyed:
-    target: TrtexecTarget
-    jobs: list[Job]
-    survey: Survey
-    version: Version
-    """The one to choose flags by."""
-    environment: Environment
-    build: Build
+class TrtexecRunner:
+    """After an error that isn't the model's, the remaining cases are skipped, and those before it still count."""
 
+    takes_turns: ClassVar[bool] = False
 
-def run_trtexec(context: Context, plan: Plan) -> Run:
-    """The judged, unsaved run. It raises only for a suite that is wrong."""
-    surveyed = None
-    outcome: Measured | MeasureError
-    try:
-        surveyed = probe_trtexec(context, plan)
-        outcome = time_with_trtexec(context, plan, surveyed)
-    except MeasureError as error:
-        outcome = error
-    return judge(context, plan, surveyed, outcome)
+    def __init__(self, plan: Plan, target: Target, progress: Progress) -> None:
+        assert isinstance(target, TrtexecTarget)
+        self._plan, self._target, self._progress, self._given = plan, target, progress, plan.request.trtexec_args
+        self._jobs = _jobs(plan, self._given)  # First, so that a wrong suite doesn't wait for a pull.
+        self._survey = survey = target.survey(progress)
+        said = read_log(survey.usage).version
+        self._version = numbers(said or release_named(target.name) or _UNNUMBERED)
+        self.environment = Environment(tensorrt=said, driver=survey.driver, gpus=survey.gpus[:1])
+        self.build = Build(target.build_id, None, target.image)
+        self.probed: Probed | None = None
+        self._findings = list(target.notes)
+        self._error: MeasureError | None = None
 
+    @staticmethod
+    def check(request: Request, alone: bool) -> None:
+        """A lone run's exit 0 would say that the flags for ONNX Runtime had been tried."""
+        flags.check_flags(request.trtexec_args)
+        providers = {provider_name(name, "--provider") for names in request.providers for name in names.split(",")}
+        if alone and (request.threads or providers - {"tensorrt"}):
+            flag = "--threads" if request.threads else "--provider"
+            raise InputError("bad-flag", f"{flag} is for ONNX Runtime, which trtexec doesn't use.", "Leave it out.")
 
-def probe_trtexec(context: Context, plan: Plan) -> Surveyed:
-    """Gets the image, and asks its trtexec for its version."""
-    target = plan.target
-    assert isinstance(target, TrtexecTarget)
-    jobs = _jobs(plan, context.request.trtexec_args)  # First, so that a wrong suite doesn't wait for a pull.
-    survey = target.survey(context.progress)
-    said = read_log(survey.usage).version
-    version = numbers(said or release_named(target.name) or _UNNUMBERED)
-    environment = Environment(tensorrt=said, driver=survey.driver, gpus=survey.gpus[:1])
-    return Surveyed(
-        target, jobs, survey, version, environment, Build(target.build_id, context.request.label, target.image)
-    )
+    @staticmethod
+    def heading(run: Run) -> str | None:
+        """Return a text like `TensorRT 8.6.1 (JetPack 6.0)`, from what trtexec said or else from the target's name."""
+        version = run.environment.tensorrt or release_named(run.target)
+        if not version:
+            return "TensorRT of an unknown version"
+        release = load_releases().releases.get(".".join(version.split(".")[:2]))
+        jetpack = f" (JetPack {', '.join(release.jetpack)})" if release and release.jetpack else ""
+        return f"TensorRT {version}{jetpack}"
 
+    @property
+    def findings(self) -> Sequence[Finding]:
+        uuid = self._plan.uuid
+        logs = [Finding("trtexec-logs", "info", f"trtexec's logs are in {log_folder(uuid)}")] if logs_of(uuid) else []
+        return [*self._findings, *logs]
 
-def time_with_trtexec(context: Context, plan: Plan, surveyed: Surveyed) -> Measured:
-    """Builds and times an engine for each case, and compares the times with earlier runs."""
-    trials = _Trials(context, surveyed)
-    with context.quiet():
-        measured = trials.measure(surveyed.jobs)
-        timed = {job: each.result for job, each in measured.items() if each.result.p50_ms}
-        baselines = {job: found for job, result in timed.items() if (found := baseline_for(result, plan.baselines))}
-        ours = surveyed.build, trials.environment
-        measured |= compare_from_history(
-            ours, measured, baselines, plan.suite.speed, len(timed), trials.measure, context.progress
-        )
-    findings = [*surveyed.target.notes, *trials.findings]
-    findings += [note for job in surveyed.jobs for note in dims_guessed(job.model, job.feeds)]
-    if any(each.result.status == "ok" for each in measured.values()):
-        findings.append(_UNCHECKED)
-    if logs_of(context.uuid):
-        message = f"trtexec's logs are in {log_folder(context.uuid)}"
-        findings.append(Finding("trtexec-logs", "info", message))
-    return Measured(trials.environment, list(measured.values()), findings, None, trials.trouble)
+    def load(self) -> Loaded:
+        return Loaded(self._jobs, (), [note for job in self._jobs for note in dims_guessed(job.model, job.feeds)])
 
+    def measure(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
+        """Build and time an engine for each job."""
+        measured = {job: Measurement(Result(job.case, "skipped", model_hash=job.file.hash)) for job in jobs}
+        for done, job in enumerate(measured):
+            if self._error:
+                break
+            self._progress(f"Building and timing {job.case.title}", done, len(measured))
+            try:
+                measured[job] = self._measure(job)
+            except MeasureError as error:
+                self._error = error
+        if any(measurement.result.status == "ok" for measurement in measured.values()):
+            self._findings.append(_UNCHECKED)
+        if self._error and self._error.finding.code == "trtexec-flag-refused" and not self._plan.policy.one_of_many:
+            refusal = hidden(self._error.finding)
+            message = "\n".join([refusal.message, *(f"Its log is {path}" for path in logs_of(self._plan.uuid)[-1:])])
+            raise InputError(refusal.code, message, refusal.fix, refusal.evidence)
+        return measured
 
-def raise_for_refused_flag(context: Context, measured: Measured) -> None:
-    """It is wrong input for a lone run, and only one target's trouble in a matrix."""
-    if (trouble := measured.trouble) and trouble.code == "trtexec-flag-refused":
-        message = "\n".join([trouble.message, *(f"Its log is {path}" for path in logs_of(context.uuid)[-1:])])
-        raise InputError(trouble.code, message, trouble.fix, trouble.evidence)
+    def rest(self) -> None:
+        if self._error:
+            raise self._error
+
+    def close(self) -> None:
+        """Each trial's container has ended with it."""
+
+    def _measure(self, job: Job) -> Measurement:
+        version, shapes = self._version, _shapes(job)
+        model = f"{MODEL_FOLDER}/{next(iter(job.file.files))}"
+        arguments = flags.arguments_for(version, model, job.case.batch, shapes, TIMES_FILE, self._given)
+        trial = self._target.trial(job.file.files, arguments, job.model.timeout)
+        self._keep(job, trial)
+        log = read_log(trial.log)
+        if log.gpu:
+            self.environment = replace(self.environment, gpus=(log.gpu,))
+        hardware = self.environment.gpus[0].name if self.environment.gpus else "unknown GPU"
+        result = Result(job.case, "failed", hardware, job.file.hash)
+        if not causes.has_passed(trial, log):
+            self._raise_unless_it_is_the_model(trial, log)
+            failure = causes.model_failure(job.case.model, trial, log, job.model.timeout)
+            return Measurement(result, causes=(failure,))
+        # A suite's files of samples can settle a size that the case doesn't name.
+        inputs_hash = hashlib.sha256(shapes.encode()).hexdigest()
+        result = replace(result, status="ok", inputs_hash=inputs_hash, load_ms=log.build_ms)
+        if times := read_times(trial.times, flags.warm_up_ms(version, self._given)):
+            return Measurement(with_times(result, np.array(times)))
+        if reason := flags.why_untimed(version, self._given):
+            return Measurement(result, comparison=Comparison(Estimate("inconclusive", reason=reason, checkable=False)))
+        message = f"trtexec passed {job.case.model}, and exported no times that can be read."
+        raise MeasureError("trtexec-unusable", message, "Read its log, and check the flags after --.")
+
+    def _raise_unless_it_is_the_model(self, trial: Trial, log: Log) -> None:
+        refusal = causes.refused_flag(log, self._version, self._given, load_releases().flags)
+        found = refusal or causes.host_trouble(log, self._survey, load_signatures()) or causes.unusable(trial, log)
+        if found:
+            raise MeasureError(found.code, found.message, found.fix, found.evidence)
+
+    def _keep(self, job: Job, trial: Trial) -> None:
+        try:
+            keep_log(self._plan.uuid, f"{job.case.model} batch {job.case.batch}", trial.log)
+        except OSError as error:
+            message = f"trtexec's logs can't be kept in {log_folder(self._plan.uuid)}: {error.strerror}."
+            fix = "Set ORTWATCH_HOME to a folder that can be written."
+            self._findings.append(Finding("trtexec-logs", "warning", message, fix))
 
 
 def _jobs(plan: Plan, given: Sequence[str]) -> list[Job]:
@@ -136,68 +181,3 @@ def _jobs(plan: Plan, given: Sequence[str]) -> list[Job]:
 def _shapes(job: Job) -> str:
     inputs = job.feeds.first(job.case.batch).inputs
     return flags.shapes_text({value.name: inputs[value.name].shape for value in job.file.inputs if free_dims([value])})
-
-
-class _Trials:
-    """After trouble that isn't the model's, the remaining cases are skipped, and those before it still count."""
-
-    def __init__(self, context: Context, surveyed: Surveyed) -> None:
-        self._context, self._surveyed, self._given = context, surveyed, context.request.trtexec_args
-        self.environment = surveyed.environment
-        self.findings: list[Finding] = []
-        self.trouble: Finding | None = None
-
-    def measure(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
-        listed = list(jobs)
-        return dict(zip(listed, self._measurements(listed), strict=True))
-
-    def _measurements(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
-        for done, job in enumerate(jobs):
-            measurement = Measurement(Result(job.case, "skipped", model_hash=job.file.hash))
-            if not self.trouble:
-                self._context.progress(f"Building and timing {job.case.title}", done, len(jobs))
-                try:
-                    measurement = self._measure(job)
-                except MeasureError as error:
-                    self.trouble = error.finding
-            yield measurement
-
-    def _measure(self, job: Job) -> Measurement:
-        version, shapes = self._surveyed.version, _shapes(job)
-        model = f"{MODEL_FOLDER}/{next(iter(job.file.files))}"
-        arguments = flags.arguments_for(version, model, job.case.batch, shapes, TIMES_FILE, self._given)
-        trial = self._surveyed.target.trial(job.file.files, arguments, job.model.timeout)
-        self._keep(job, trial)
-        log = read_log(trial.log)
-        if log.gpu:
-            self.environment = replace(self.environment, gpus=(log.gpu,))
-        hardware = self.environment.gpus[0].name if self.environment.gpus else "unknown GPU"
-        result = Result(job.case, "failed", hardware, job.file.hash)
-        if not causes.has_passed(trial, log):
-            self._raise_unless_it_is_the_model(trial, log)
-            failure = causes.model_failure(job.case.model, trial, log, job.model.timeout)
-            return Measurement(result, causes=(failure,))
-        # A suite's files of samples can settle a size that the case doesn't name.
-        inputs_hash = hashlib.sha256(shapes.encode()).hexdigest()
-        result = replace(result, status="ok", inputs_hash=inputs_hash, load_ms=log.build_ms)
-        if times := read_times(trial.times, flags.warm_up_ms(version, self._given)):
-            return Measurement(with_times(result, np.array(times)))
-        if reason := flags.why_untimed(version, self._given):
-            return Measurement(result, comparison=Comparison(Estimate("inconclusive", reason=reason, checkable=False)))
-        message = f"trtexec passed {job.case.model}, and exported no times that can be read."
-        raise MeasureError("trtexec-unusable", message, "Read its log, and check the flags after --.")
-
-    def _raise_unless_it_is_the_model(self, trial: Trial, log: Log) -> None:
-        surveyed = self._surveyed
-        refusal = causes.refused_flag(log, surveyed.version, self._given, load_releases().flags)
-        found = refusal or causes.host_trouble(log, surveyed.survey, load_signatures()) or causes.unusable(trial, log)
-        if found:
-            raise MeasureError(found.code, found.message, found.fix, found.evidence)
-
-    def _keep(self, job: Job, trial: Trial) -> None:
-        try:
-            keep_log(self._context.uuid, f"{job.case.model} batch {job.case.batch}", trial.log)
-        except OSError as error:
-            message = f"trtexec's logs can't be kept in {log_folder(self._context.uuid)}: {error.strerror}."
-            fix = "Set ORTWATCH_HOME to a folder that can be written."
-            self.findings.append(Finding("trtexec-logs", "warning", message, fix))

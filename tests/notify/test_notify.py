@@ -2,14 +2,16 @@ import logging
 
 import pytest
 
+from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.flows.pipeline import run_chain
-from ortwatch.orchestration.context import Context
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.finding import Finding
 from ortwatch.records.home import home
-from ortwatch.records.request import Request, silent
+from ortwatch.records.pipeline import Context
+from ortwatch.records.request import Request
 from ortwatch.targets.transport import connection
 from ortwatch.targets.transport.connection import Connection
+from ortwatch.tasks.plan import draft_of
 from ortwatch.tasks.publish import publish
 from tests.support import command
 from tests.support.builds import patched_python, wrong_by
@@ -28,11 +30,10 @@ def receiver(monkeypatch):
 
 def publish_failure(*messengers, **fields):
     """The warnings that publishing a broken run adds."""
-    context = Context(Request(), silent, None)
-    run = save_run(
-        context.database, a_run(verdict="fail", findings=(Finding("crashed", "error", "It died."),), **fields)
-    )
-    return publish(context, run, [], None, messengers).findings[1:]
+    run = save_run(Database(None), a_run(verdict="fail", findings=(Finding("crashed", "error", "It died."),), **fields))
+    return publish(Context(messengers=messengers), draft_of(Request(candidate=run.purpose != "tracked")), run).findings[
+        1:
+    ]
 
 
 def test_three_failing_nights_and_a_recovery_send_exactly_two_messages(receiver, cpu_python, tmp_path):
@@ -40,7 +41,7 @@ def test_three_failing_nights_and_a_recovery_send_exactly_two_messages(receiver,
         suite = suite_of(
             tmp_path, 'batches = 1\nproviders = "cpu"', m=(DOUBLE, f"inputs.x = 1\nexpected.y = {expected}")
         )
-        return run_chain(Request((str(suite),), f"python:{cpu_python}", track="app")).verdict
+        return Pipeline().run(Request((str(suite),), f"python:{cpu_python}", track="app")).verdict
 
     assert [night(expected) for expected in (3, 3, 3, 2)] == ["fail", "fail", "fail", "pass"]
     assert receiver.titles == ["ortwatch: app broke", "ortwatch: app recovered"]
@@ -55,7 +56,7 @@ def test_an_accepted_build_is_good_at_once_and_recovers_with_its_next_run(receiv
     wrong = patched_python(cpu_python, tmp_path / "build", wrong_by(0.5))
 
     def night(python):
-        return run_chain(Request((str(suite),), f"python:{python}", track="app")).verdict
+        return Pipeline().run(Request((str(suite),), f"python:{python}", track="app")).verdict
 
     assert [night(cpu_python), night(wrong)] == ["pass", "fail"]
     assert command.ortwatch("accept", "last").code == 0

@@ -8,8 +8,9 @@ import pytest
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.database import Database
 from ortwatch.db.queries import find_run
-from ortwatch.flows.pipeline import Steps
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.finding import InputError, MeasureError
+from ortwatch.records.pipeline import Context
 from ortwatch.records.request import TargetOptions
 from ortwatch.sweeps import timing
 from ortwatch.sweeps.matrix import run_matrix
@@ -38,11 +39,11 @@ def test_each_target_gets_its_own_verdict_against_the_first_that_works(tmp_path)
     with suite.open("a") as file:
         file.write("tolerance = { rtol = 0.05 }")
 
-    matrix = run_matrix(sweep_of(suite, targets.values()), Steps())
+    matrix = run_matrix(sweep_of(suite, targets.values()), Pipeline())
 
     old, absent, good, wrong = matrix.runs
     assert [(run.verdict, codes(run)) for run in matrix.runs] == [
-        ("fail", ["load-failed"]),
+        ("fail", ["load-failed", "now-fails"]),
         ("error", ["target-unreachable"]),
         ("pass", []),
         ("fail", ["outputs-differ"]),
@@ -75,7 +76,7 @@ def test_the_fastest_is_named_though_others_die_during_the_rounds_and_a_slower_o
         if text.startswith("Comparing"):
             (tmp_path / "rounds").touch()
 
-    matrix = run_matrix(sweep_of(suite, targets.values()), Steps(progress))
+    matrix = run_matrix(sweep_of(suite, targets.values()), Pipeline(Context(progress)))
 
     assert [(run.verdict, codes(run)) for run in matrix.runs] == [
         ("error", ["target-unreachable"]),
@@ -95,7 +96,7 @@ def test_targets_that_do_not_fit_in_memory_together_take_turns_by_process(tmp_pa
     )
     targets = builds(tmp_path, a=room, b=room)
 
-    matrix = run_matrix(sweep_of(suite_of(tmp_path, BRIEFLY, double=DOUBLE), targets.values()), Steps())
+    matrix = run_matrix(sweep_of(suite_of(tmp_path, BRIEFLY, double=DOUBLE), targets.values()), Pipeline())
 
     assert (matrix.verdict, matrix.runs[1].results[0].compared_by) == ("pass", "pairs")
     assert "timed-apart" in [finding.code for finding in matrix.runs[1].findings]
@@ -104,9 +105,9 @@ def test_targets_that_do_not_fit_in_memory_together_take_turns_by_process(tmp_pa
 def test_what_is_ruled_out_is_listed_and_not_tried_unless_forced(tmp_path):
     suite, axes = suite_of(tmp_path, double=DOUBLE), tmp_path / "axes.toml"
     axes.write_text(CUDA_AXES + "[12, 11]")
-    some = run_matrix(sweep_of(suite, axes=str(axes)), Steps())
+    some = run_matrix(sweep_of(suite, axes=str(axes)), Pipeline())
     axes.write_text(CUDA_AXES + "[12, 13]")
-    none, forced = (run_matrix(sweep_of(suite, axes=str(axes), force=force), Steps()) for force in (False, True))
+    none, forced = (run_matrix(sweep_of(suite, axes=str(axes), force=force), Pipeline()) for force in (False, True))
 
     assert [run.build.label for run in some.runs] == ["ort=1.18.0 cuda=11"]
     assert "ort=1.18.0 cuda=12: onnxruntime-gpu 1.18.0 needs CUDA 11" in shown(show_matrix, some)
@@ -120,7 +121,7 @@ def test_a_version_of_cuda_that_was_never_used_is_not_said_to_work(tmp_path):
     axes.write_text(f'target = "{target.replace("cuda12", "cuda{cuda}")}"\n[axes]\ncuda = [12]')
     sweep = sweep_of(suite_of(tmp_path, double=DOUBLE), axes=str(axes))
 
-    matrix = run_matrix(replace(sweep, each=replace(sweep.each, providers=())), Steps())
+    matrix = run_matrix(replace(sweep, each=replace(sweep.each, providers=())), Pipeline())
 
     assert (matrix.verdict, matrix.fastest) == ("fail", ())
     assert [(each.case.provider, each.status) for each in matrix.runs[0].results] == [("cpu", "ok"), ("cuda", "failed")]
@@ -142,14 +143,16 @@ def test_an_interrupt_ends_the_builds_that_are_under_way(tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_matrix(sweep_of(suite_of(tmp_path, double=DOUBLE), axes=str(tmp_path / "axes.toml")), Steps(progress))
+        run_matrix(
+            sweep_of(suite_of(tmp_path, double=DOUBLE), axes=str(tmp_path / "axes.toml")), Pipeline(Context(progress))
+        )
     assert eventually(lambda: not is_alive(int((tmp_path / "pid").read_text())))
 
 
 def test_a_targets_own_model_that_does_not_take_the_inputs_fails_that_target(tmp_path):
     suite = tmp_path / "suite.toml"
     suite.write_text(f'[[models]]\npath = "target:{write_model(tmp_path / "m.onnx")}"\ninputs = {{ renamed = 1 }}')
-    matrix = run_matrix(sweep_of(suite, builds(tmp_path, a="").values()), Steps())
+    matrix = run_matrix(sweep_of(suite, builds(tmp_path, a="").values()), Pipeline())
     assert (matrix.verdict, [result.status for result in matrix.runs[0].results]) == ("fail", ["failed"])
 
 
@@ -158,7 +161,7 @@ def test_a_matrix_that_cannot_be_saved_is_no_pass(tmp_path, monkeypatch):
         raise MeasureError("history-unreachable", "The disk is full.")
 
     monkeypatch.setattr(persist_results, "save_run", refuse)
-    matrix = run_matrix(sweep_of(suite_of(tmp_path, double=DOUBLE), builds(tmp_path, a="").values()), Steps())
+    matrix = run_matrix(sweep_of(suite_of(tmp_path, double=DOUBLE), builds(tmp_path, a="").values()), Pipeline())
     assert (matrix.verdict, codes(matrix.runs[0])) == ("error", ["history-unreachable"])
 
 

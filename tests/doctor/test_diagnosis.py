@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ortwatch.data.signatures import load_signatures
-from ortwatch.data.versions import load_versions
+from ortwatch.data.tables import load_signatures, load_versions
 from ortwatch.doctor.diagnosis import diagnose_target, when_not_asked_for, with_causes
 from ortwatch.doctor.records import Evidence, Library, ProviderLibrary
 from ortwatch.doctor.subject import Subject

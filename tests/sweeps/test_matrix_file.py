@@ -1,8 +1,8 @@
 import pytest
 
 from ortwatch.records.finding import InputError
+from ortwatch.records.request import Recipe
 from ortwatch.sweeps.matrix_file import fill, read_matrix_file
-from ortwatch.sweeps.records import Recipe
 
 TARGET = 'target = "pip:onnxruntime=={ort}"\n'
 AXES = '[axes]\nort = ["1.22.0"]\n'

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ortwatch.flows.pipeline import Steps
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.finding import InputError
 from ortwatch.sweeps.bisect import run_bisect
 from ortwatch.sweeps.bisect_report import bisection_document, closing_line, show_bisection
@@ -15,7 +15,7 @@ from tests.support.sweeps import CANNOT_LOAD_TRIPLE, TRIPLE, builds, shown, swee
 def bisect(tmp_path):
     def bisect(speed="", **codes):
         suite = suite_of(tmp_path, f"[speed]\n{speed}\n", triple=TRIPLE)
-        found = run_bisect(sweep_of(suite, builds(tmp_path, **codes).values()), Steps())
+        found = run_bisect(sweep_of(suite, builds(tmp_path, **codes).values()), Pipeline())
         return found, {
             each.entry.given.removesuffix("/python").rpartition("/")[2]: each.state for each in found.attempts
         }
@@ -73,4 +73,4 @@ def test_with_fewer_than_two_targets_that_can_be_measured_there_is_no_pass(bisec
 @pytest.mark.parametrize("targets", [["local"], ["local", "trtexec:8.6"]])
 def test_too_few_targets_or_two_kinds_are_refused(targets):
     with pytest.raises(InputError):
-        run_bisect(sweep_of("m.onnx", targets), Steps())
+        run_bisect(sweep_of("m.onnx", targets), Pipeline())

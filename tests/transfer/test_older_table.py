@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ortwatch.records.finding import Refused
 from ortwatch.transfer.older import read_older
-from ortwatch.transfer.records import Refused
 from ortwatch.transfer.sheet import COLUMNS, Sheet
 
 HEADER = ",".join(COLUMNS)

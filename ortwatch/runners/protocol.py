@@ -1,15 +1,23 @@
-"""A case with all that is needed to run it."""
+"""Define what a runner offers, and the jobs that it measures."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar, Protocol
 
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import free_dims
 from ortwatch.data.toml_file import suggest, where_set
 from ortwatch.records.case import Case
+from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, InputError
+from ortwatch.records.measurement import Measurement
 from ortwatch.records.model_file import ModelFile
+from ortwatch.records.pipeline import Plan
+from ortwatch.records.request import Progress, Request
+from ortwatch.records.run import Run
 from ortwatch.records.suite import Model
+from ortwatch.targets.target import Target
+from ortwatch.targets.transport.probe import Probed
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +26,53 @@ class Job:
     model: Model
     file: ModelFile
     feeds: Feeds
+
+
+@dataclass(frozen=True)
+class Loaded:
+    jobs: Sequence[Job]
+    unmeasured: Sequence[Measurement] = ()
+    """The cases of a model that the target lacks or that can't be run, and of a mode that the provider lacks."""
+    findings: Sequence[Finding] = ()
+
+
+class Runner(Protocol):
+    """A way of measuring cases, in one started target."""
+
+    takes_turns: ClassVar[bool]
+    """Whether it can be timed beside another build. It then has `probed`."""
+    build: Build
+    probed: Probed | None
+
+    def __init__(self, plan: Plan, target: Target, progress: Progress) -> None:
+        """Start the target, and learn what it is made of."""
+
+    @staticmethod
+    def check(request: Request, alone: bool) -> None:
+        """Refuse flags that this runner can't honour. Unless it runs `alone`, they may be for another runner."""
+
+    @staticmethod
+    def heading(run: Run) -> str | None:
+        """Name what gave the verdict, for a runner that has one of its own."""
+
+    @property
+    def environment(self) -> Environment:
+        """What is known of the target so far. Some libraries show only once a case has run."""
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        """What measuring has shown about the target as a whole."""
+
+    def load(self) -> Loaded:
+        """Turn the plan's suite into jobs."""
+
+    def measure(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
+        """Measure the jobs in fresh processes. It can be called again."""
+
+    def rest(self) -> None:
+        """Free the GPU for other targets. Raise `MeasureError` if the target was lost or couldn't measure."""
+
+    def close(self) -> None: ...
 
 
 def loaded_together(jobs: Iterable[Job]) -> list[list[Job]]:

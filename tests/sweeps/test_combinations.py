@@ -1,6 +1,6 @@
 import pytest
 
-from ortwatch.data.versions import load_versions
+from ortwatch.data.tables import load_versions
 from ortwatch.sweeps.targets import ruled_out
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from ortwatch.doctor.report import dockerfile_lines
 from ortwatch.records.environment import Environment
 from ortwatch.records.request import Request
+from ortwatch.sweeps.matrix_report import dockerfile_lines
 from ortwatch.sweeps.records import Entry
 from tests.support.records import a_run
 

@@ -8,9 +8,10 @@ import pytest
 
 from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.orchestration.lock import host_lock
 from ortwatch.records.finding import InputError, MeasureError
+from ortwatch.records.pipeline import Context
 from ortwatch.records.request import Request, silent
 from tests.support.chain import suite_of
 from tests.support.command import ortwatch
@@ -76,7 +77,7 @@ def test_a_wait_past_the_limit_exits_3(holder, suite, flags):
 
 def test_a_run_that_never_gets_the_lock_is_saved_on_its_own_track(holder, suite, monkeypatch):
     monkeypatch.setenv("ORTWATCH_LOCK_TIMEOUT", "0")
-    run = run_chain(Request((suite,), "podman:localhost/team/app:2"))
+    run = Pipeline().run(Request((suite,), "podman:localhost/team/app:2"))
     assert (run.number, run.track, run.findings[0].code) == (1, "team/app", "lock-timed-out")
 
 
@@ -99,20 +100,20 @@ def test_wrong_input_is_refused_before_the_wait(holder, suite, command, direct):
 def test_a_wrong_suite_is_refused_before_the_wait_and_saved_if_nobody_is_watching(holder, monkeypatch):
     monkeypatch.setenv("ORTWATCH_LOCK_TIMEOUT", "0")
     with pytest.raises(InputError) as refusal:
-        run_chain(Request(("absent.toml",)))
-    run = run_chain(Request(("absent.toml",)), unattended=True)
+        Pipeline().run(Request(("absent.toml",)))
+    run = Pipeline().run(Request(("absent.toml",)), unattended=True)
     assert (run.number, run.findings) == (1, (refusal.value.finding,))
 
 
 def test_a_baseline_that_the_run_ahead_made_is_used(holder, suite, cpu_python, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("ORTWATCH_LOCK", str(tmp_path / "another.lock"))
-        ahead = run_chain(Request((suite,), f"python:{cpu_python}", db=str(tmp_path / "another.db")))
+        ahead = Pipeline().run(Request((suite,), f"python:{cpu_python}", db=str(tmp_path / "another.db")))
 
     def finish_the_run_ahead(text, done, total):
         if text.startswith("Waiting for"):
             save_run(Database(None), ahead)
             holder.kill()
 
-    run = run_chain(Request((suite,), f"python:{cpu_python}"), progress=finish_the_run_ahead)
+    run = Pipeline(Context(finish_the_run_ahead)).run(Request((suite,), f"python:{cpu_python}"))
     assert run.results[0].baseline_run == 1

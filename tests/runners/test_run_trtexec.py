@@ -16,10 +16,11 @@ import pytest
 from ortwatch.compare import setup
 from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
-from ortwatch.flows.pipeline import run_chain
+from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.request import Request, TargetOptions
 from ortwatch.runners.trtexec import log
-from ortwatch.runners.trtexec.log import keep_log, logs_of, trtexec_heading
+from ortwatch.runners.trtexec.log import keep_log, logs_of
+from ortwatch.runners.trtexec.runner import TrtexecRunner
 from ortwatch.targets.container.trtexec import load_releases
 from tests.support.cache import output_of
 from tests.support.chain import errors_of, findings_of, suite_of
@@ -36,7 +37,7 @@ def check(monkeypatch):
     def check(suite, release="8.6", *flags, batches=(1,), track=None, **options):
         use_stand_ins(monkeypatch, release)
         request = Request((str(suite),), f"trtexec:{release}", batches=batches, track=track, trtexec_args=flags)
-        return run_chain(replace(request, options=TargetOptions(**options)))
+        return Pipeline().run(replace(request, options=TargetOptions(**options)))
 
     return check
 
@@ -89,7 +90,7 @@ def test_each_release_is_timed_alike_or_says_that_it_was_not(check, model, relea
     timed = release not in ("4.0", "5.0", "5.1", "6.0", "7.0")
     assert (finished.verdict, result.hardware) == ("pass", "Stand-in GPU")
     assert (result.p50_ms, result.speed) == ((2, "no-baseline") if timed else (None, "inconclusive"))
-    assert trtexec_heading(finished).startswith(f"TensorRT {release}")
+    assert TrtexecRunner.heading(finished).startswith(f"TensorRT {release}")
 
 
 def test_one_models_failure_is_named_and_does_not_stop_the_rest(check, tmp_path, podman):
@@ -119,7 +120,7 @@ def test_only_the_models_files_are_mounted_and_read_only(monkeypatch, tmp_path, 
     (folder / "private.txt").write_text("not for the container")
     use_stand_ins(monkeypatch, "8.6")
     monkeypatch.setenv("ORTWATCH_TRTEXEC_ENGINE", engine)
-    finished = run_chain(Request((str(path),), "trtexec:8.6", batches=(1,)))
+    finished = Pipeline().run(Request((str(path),), "trtexec:8.6", batches=(1,)))
     assert finished.verdict == "pass", finished.findings
     lines = logs_of(finished.uuid)[0].read_text().splitlines()
     assert [line.partition("stand-in sees ")[2] for line in lines if "stand-in sees" in line] == [
@@ -173,7 +174,7 @@ def test_without_a_gpu_no_model_is_blamed_and_one_is_tried(check, model):
 def test_an_image_that_is_missing_or_has_no_trtexec_could_not_be_measured(monkeypatch, model, bare_image):
     monkeypatch.setenv("ORTWATCH_TRTEXEC_ENGINE", "podman")
     for target, code in [("trtexec:8.6", "image-missing"), (f"trtexec:{bare_image}", "trtexec-missing")]:
-        finished = run_chain(Request((str(model),), target))
+        finished = Pipeline().run(Request((str(model),), target))
         assert (finished.exit_code, codes(finished)) == (3, [code])
 
 
@@ -183,8 +184,8 @@ def test_podman_is_used_when_docker_does_not_answer(monkeypatch, model, tmp_path
     monkeypatch.delenv("ORTWATCH_TRTEXEC_ENGINE")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
-    finished = run_chain(Request((str(model),), f"trtexec:{repository}:24.08-py3", batches=(1,)))
-    assert (finished.verdict, trtexec_heading(finished)) == ("pass", "TensorRT 10.3.1 (JetPack 6.1, 6.2)")
+    finished = Pipeline().run(Request((str(model),), f"trtexec:{repository}:24.08-py3", batches=(1,)))
+    assert (finished.verdict, TrtexecRunner.heading(finished)) == ("pass", "TensorRT 10.3.1 (JetPack 6.1, 6.2)")
 
 
 def test_a_flag_that_the_release_lacks_is_wrong_input(monkeypatch, model):

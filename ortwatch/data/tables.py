@@ -1,12 +1,17 @@
-"""Load the tables of versions.toml."""
+"""Load the tables that ship with ortwatch: versions.toml and signatures.toml."""
 
 import re
 import tomllib
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from pydantic import TypeAdapter
+
+from ortwatch.verdicts.log_search import Signature
+
+# Load the tables of versions.toml.
 
 # The tables of data/versions.toml.
 
@@ -81,3 +86,28 @@ class Versions:
 def load_versions() -> Versions:
     text = files("ortwatch.data").joinpath("versions.toml").read_text(encoding="utf-8")
     return TypeAdapter(Versions).validate_python(tomllib.loads(text))
+
+
+# Reads the failure signatures that ship with ortwatch.
+
+
+@cache
+def load_signatures() -> tuple[Signature, ...]:
+    """Every signature, root causes first."""
+    document = tomllib.loads(files("ortwatch.data").joinpath("signatures.toml").read_text(encoding="utf-8"))
+    return tuple(_signature(entry, document) for entry in document["signature"])
+
+
+def _signature(entry: dict[str, Any], document: dict[str, Any]) -> Signature:
+    patterns = entry.pop("patterns", [])
+    for key, forms in document["forms"].items():
+        if value := entry.pop(key, None):
+            patterns += [form.replace("@", f"(?:{value})") for form in forms]
+    entry["patterns"] = patterns
+    return Signature(**{key: _expand(value, document["terms"]) for key, value in entry.items()})
+
+
+def _expand(value: Any, terms: dict[str, str]) -> Any:
+    if isinstance(value, list):
+        return tuple(_expand(item, terms) for item in value)
+    return re.sub(r"<<(\w+)>>", lambda term: terms[term[1]], value) if isinstance(value, str) else value

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortwatch.data.signatures import load_signatures
-from ortwatch.data.versions import numbers
+from ortwatch.data.tables import load_signatures, numbers
 from ortwatch.records.environment import Gpu
 from ortwatch.records.finding import InputError
 from ortwatch.runners.trtexec import causes as causes
