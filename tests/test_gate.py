@@ -129,10 +129,10 @@ def gate(build, folder, environment, *flags):
     return run(suite_of(build, folder), f"--target={target}", "--track=app", *build.flags, *flags)
 
 
-def errors_of(outcome, row):
+def errors_among(findings, row):
     """The code that makes a build wrong also costs it a little time, which may or may not be seen."""
     incidental = {"slower", "speed-inconclusive"}.difference(row.errors.split()) if row.code == 1 else set()
-    return set(outcome.codes("error")) - incidental
+    return {finding["code"] for finding in findings if finding["severity"] == "error"} - incidental
 
 
 def advice(outcome, code):
@@ -226,8 +226,39 @@ ROWS = {
 def test_a_new_build_gets_its_exit_code_and_findings(row, tmp_path):
     assert gate(row.good, tmp_path, "good").code == 0
     outcome = gate(row.new, tmp_path, "good" if row.in_place else "new")
-    assert (outcome.code, errors_of(outcome, row)) == (row.code, set(row.errors.split())), outcome.stdout
+    assert (outcome.code, errors_among(outcome.findings(), row)) == (row.code, set(row.errors.split())), outcome.stdout
     assert set(row.warnings.split()) <= set(outcome.codes("warning"))
+
+
+def compares_two_builds(row):
+    """The other rows need a history: their suites differ, or their reference misbehaves only when it is restarted."""
+    restarted = row.good.code in (LOST_ONCE, KILLED_ONCE, LOST_FOR_GOOD)
+    same_models = row.good.inside or row.good.models == row.new.models
+    same_suite = (row.new.suite, row.new.entry, row.new.flags) == (row.good.suite, row.good.entry, ())
+    return same_models and same_suite and not (row.in_place or restarted)
+
+
+@pytest.mark.parametrize("command", ["against", "bisect", "matrix"])
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if compares_two_builds(row)])
+def test_every_way_of_comparing_two_builds_gives_the_findings_of_a_run(name, command, tmp_path):
+    row = ROWS[name]
+    suite, good, new = (
+        suite_of(row.new, tmp_path),
+        target_of(row.good, tmp_path / "good"),
+        target_of(row.new, tmp_path / "new"),
+    )
+    if command == "against":
+        outcome = run(suite, f"--target={new}", f"--against={good}")
+        findings = outcome.findings()
+    else:
+        outcome = ortwatch(command, suite, f"--target={good}", f"--target={new}", "--direct", "--json")
+        findings = outcome.json["runs"][-1]["findings"]
+    errors, warnings = set(row.errors.split()), set(row.warnings.split())
+    if command == "matrix":  # There, costing more than another target is no failure.
+        costs = errors & {"slower", "memory-grew", "load-slower", "first-inference-slower"}
+        errors, warnings = errors - costs, warnings | costs
+    assert (outcome.code, errors_among(findings, row)) == (int(bool(errors)), errors), outcome.stdout
+    assert warnings <= {finding["code"] for finding in findings if finding["severity"] == "warning"}
 
 
 @pytest.mark.parametrize(
