@@ -58,7 +58,9 @@ class Child:
         except Garbled as error:
             reply = {"failure": {"kind": "crashed", "message": f"sent {error}"}}
         except Closed:
-            reply = {"failure": {"kind": "crashed", "message": self._cause_of_death()}}
+            cause = self._cause_of_death()
+            killed = self._process.returncode == -signal.SIGKILL
+            reply = {"failure": {"kind": "crashed", "message": cause, "killed": killed}}
         return {**reply, "output": self._capture.take()}, data
 
     def pause(self) -> None:

@@ -160,7 +160,10 @@ class Pair:
         rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs})
         outcomes = time_pairs(rounds, times, replace(self._setup.plan.suite.speed, budget=budget), cases, progress)
         timed = {}
-        for done, (job, outcome) in enumerate(outcomes.items()):
+        slower = [
+            job for job, outcome in outcomes.items() if isinstance(outcome, Estimate) and outcome.speed == "slower"
+        ]
+        for job, outcome in outcomes.items():
             measurement = compared[job]
             if not isinstance(outcome, Estimate):
                 if outcome[0] is ours.agent:
@@ -168,7 +171,7 @@ class Pair:
                 continue
             operators = None
             if outcome.speed == "slower" and outcome.ratio:
-                progress(f"Profiling {job.case.title}", done, len(outcomes))
+                progress(f"Profiling {job.case.title}", slower.index(job), len(slower))
                 # There are two estimates of the reference's time. Noise only adds, so the smaller is the better.
                 ms = min(times[job], (measurement.result.p50_ms or math.inf) / outcome.ratio)
                 sides = (theirs.agent, self._their_jobs[job]), (ours.agent, job)

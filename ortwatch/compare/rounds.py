@@ -156,7 +156,7 @@ class Rounds:
 def _may_be_crowding(failed: _Failed) -> bool:
     """Whether the other build's use of the GPU, or of memory, could be the cause. Any other failure is real."""
     refused = failed.job.case.provider != "cpu" and failed.failure.kind in ("raised", "fell-back")
-    return not failed.warm and (refused or "SIGKILL" in failed.failure.message)  # Once warm, it has its memory.
+    return not failed.warm and (refused or failed.failure.killed)  # Once warm, it has its memory.
 
 
 class _Side:
@@ -247,7 +247,7 @@ def time_pairs(
     for pair in range(1, LOOKS[-1] + 1):
         if not (undecided := [job for job in ratios if job not in outcomes]):
             break
-        progress(f"Comparing {len(undecided)} undecided, pair {pair}", len(outcomes), len(ratios))
+        progress(f"Comparing {len(undecided)} undecided cases in pairs of processes", pair - 1, LOOKS[-1])
         # The cases that stay undecided are the noisy ones, and get the time of those that have left.
         timed = rounds.run(undecided, effort=1 + sum(pair > look for look in LOOKS[1:3]))
         outcomes |= timed.failures

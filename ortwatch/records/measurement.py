@@ -16,6 +16,8 @@ class Failure:
     message: str
     output: str = ""
     """What the child printed meanwhile."""
+    killed: bool = False
+    """Whether SIGKILL ended it, which usually means that the host ran out of memory."""
 
 
 @dataclass(frozen=True)

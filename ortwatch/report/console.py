@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from rich import progress as bars
 from rich.console import Console
@@ -111,7 +112,7 @@ def _paragraphs(console: Console, text: str) -> None:
 def showing_progress() -> Iterator[Progress]:
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield _Log(console)
+        yield partial(_log, console)
         return
     columns = bars.BarColumn(20), bars.TimeElapsedColumn(), bars.TextColumn("{task.description}", markup=False)
     # Without auto_refresh there is no thread that draws while a case is timed.
@@ -126,12 +127,7 @@ def showing_progress() -> Iterator[Progress]:
         yield update
 
 
-class _Log:
-    def __init__(self, console: Console) -> None:
-        self._console, self._stage = console, ""
-
-    def __call__(self, text: str, done: int, total: int) -> None:
-        stage = text.split()[0] if total else text
-        if stage != self._stage:
-            self._stage, text = stage, redact_credentials(text)
-            say(self._console, f"{text} ({done + 1} of {total}) ..." if total else f"{text} ...")
+def _log(console: Console, text: str, done: int, total: int) -> None:
+    """Print a line for the first part of each stage."""
+    if not done:
+        say(console, redact_credentials(text) + (f" (1 of {total}) ..." if total else " ..."))

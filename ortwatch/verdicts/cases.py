@@ -50,32 +50,32 @@ PROVIDER_WHEELS = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "op
 _DOING = {"import": "loading ONNX Runtime", "load": "loading the model", "run": "running the model"}
 
 
-def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature]) -> list[Finding]:
-    """At least one error. Causes that the text names come first."""
+def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature], timed: bool = True) -> list[Finding]:
+    """Return at least one error, with the causes that the text names first. `timed` says that a timing was lost."""
     if failure.kind == "absent":
         return [Finding("provider-not-in-build", "error", failure.message, install_fix(case))]
     causes = named_errors([failure.output, failure.message], signatures)
     if causes and failure.kind == "fell-back":
-        return [replace(causes[0], message=f"{causes[0].message}\n{_not_timed(case)}"), *causes[1:]]
+        return [replace(causes[0], message=f"{causes[0].message}\n{_fell_back(case, timed)}"), *causes[1:]]
     if causes and failure.kind == "raised":
         return causes
-    return [*causes, _plain(case, failure)]
+    return [*causes, _plain(case, failure, timed)]
 
 
-def _plain(case: Case, failure: Failure) -> Finding:
+def _plain(case: Case, failure: Failure, timed: bool) -> Finding:
     doing = _DOING[failure.stage]
     evidence = "\n".join(line[:300] for line in clean(failure.output).strip().splitlines()[-8:]) or None
     match failure.kind:
         case "crashed":
             code, message = "crashed", f"The process {failure.message} while {doing}."
             fix = "Try another release of ONNX Runtime, and check that its libraries and the driver fit it."
-            if "SIGKILL" in failure.message:
+            if failure.killed:
                 fix = "That is usually the kernel, out of memory. Give the target more, or lower the batch."
         case "hung":
             code, message = "hung", f"The process {failure.message} while {doing}, and was ended."
             fix = "If it needs that long, raise `timeout` (seconds) in the suite."
         case "fell-back":
-            code, message = "cpu-fallback", f"{failure.message} {_not_timed(case)}"
+            code, message = "cpu-fallback", f"{failure.message} {_fell_back(case, timed)}"
             fix = f"Check that the target has the libraries and the device for {case.provider}, and its options."
         case _:
             code = {"import": "ort-import-failed", "load": "load-failed", "run": "inference-failed"}[failure.stage]
@@ -86,10 +86,9 @@ def _plain(case: Case, failure: Failure) -> Finding:
     return Finding(code, "error", message, fix, evidence=evidence)
 
 
-def _not_timed(case: Case) -> str:
-    return (
-        f"ONNX Runtime fell back to {'CUDA or ' if case.provider == 'tensorrt' else ''}the CPU, so nothing was timed."
-    )
+def _fell_back(case: Case, timed: bool) -> str:
+    where = "CUDA or the CPU" if case.provider == "tensorrt" else "the CPU"
+    return f"ONNX Runtime fell back to {where}{', so nothing was timed' if timed else ''}."
 
 
 def install_fix(case: Case) -> str:

@@ -38,4 +38,4 @@ def test_a_crash_keeps_its_signal_beside_a_cause_in_its_output():
 
 
 def test_sigkill_points_to_memory():
-    assert "out of memory" in findings("crashed", "run", "was killed by SIGKILL")[0].fix
+    assert "out of memory" in findings("crashed", "run", "was killed by SIGKILL", "", True)[0].fix

@@ -100,9 +100,8 @@ class Resident:
             try:
                 return agent.upload({"model.onnx": pieces})
             except TargetError as error:
-                cause = error.finding.message.partition(" in the target ")[2]
                 fix = "Pass the bytes of a whole .onnx file, or its path if its weights are in other files."
-                raise InputError(error.finding.code, f"The data {cause}", fix) from None
+                raise InputError(error.finding.code, error.finding.message, fix) from None
         if source.startswith(IN_TARGET):
             return agent.examine(source.removeprefix(IN_TARGET))
         return agent.send(local_files(source))
@@ -115,10 +114,9 @@ class Resident:
         self._unproven = False
 
     def _explained(self, failure: Failure) -> TargetError:
-        finding = diagnose(self._case, failure, load_signatures())[0]
+        finding = diagnose(self._case, failure, load_signatures(), timed=False)[0]
         if failure.kind == "fell-back":
-            cause = finding.message.replace(", so nothing was timed", "")
-            return TargetError(finding.code, f"{_REFUSED}. {cause}", finding.fix, finding.evidence)
+            return TargetError(finding.code, f"{_REFUSED}. {finding.message}", finding.fix, finding.evidence)
         if failure.kind == "raised" and failure.stage == "run":  # The usual advice is about suites.
             return TargetError(finding.code, f"The computation failed: {failure.message}")
         return TargetError(finding.code, finding.message, finding.fix, finding.evidence)

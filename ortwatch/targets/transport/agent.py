@@ -123,12 +123,12 @@ class Agent:
             evidence = redact(f"{type(error).__name__}: {error}")[:500]
             raise MeasureError("agent-failed", message, "Check what wraps the target's Python.", evidence) from None
 
-    def examine(self, path: str) -> ModelFile:
-        """Read the signature of a model that is in the target."""
+    def examine(self, path: str, subject: str | None = None) -> ModelFile:
+        """Read the signature of a model that is in the target. `subject` is what an error calls it."""
         reply, _ = self._connection.ask("examine", path=path)
         if bad := reply.get("bad_model"):
             with self.distrusting():
-                raise TargetError(bad["code"], f"{path} in the target {bad['cause']}.", bad["fix"])
+                raise TargetError(bad["code"], f"{subject or f'{path} in the target'} {bad['cause']}.", bad["fix"])
         model = self.parse(ModelFile, reply)
         self.models[model.hash] = model
         return model
@@ -149,7 +149,7 @@ class Agent:
         """Send a model that is no local file, and then its external data, each by its name and in pieces."""
         folder = f"models/{next(self._folders)}"
         hashes = [self._put(f"{folder}/{name}", pieces) for name, pieces in files.items()]
-        return self._arrived(f"{folder}/{next(iter(files))}", hashes)
+        return self._arrived(f"{folder}/{next(iter(files))}", hashes, "The data")
 
     def _put(self, name: str, pieces: Iterable[Blob]) -> str:
         """Write a file in the scratch folder, and return the SHA-256 of what was sent."""
@@ -160,8 +160,8 @@ class Agent:
             self._connection.ask("put", piece, name=name)
         return digest.hexdigest()
 
-    def _arrived(self, name: str, hashes: list[str]) -> ModelFile:
-        model = self.examine(f"{self.scratch}/{name}")
+    def _arrived(self, name: str, hashes: list[str], subject: str | None = None) -> ModelFile:
+        model = self.examine(f"{self.scratch}/{name}", subject)
         if model.hash != model_hash(hashes):
             message = f"{name.rpartition('/')[2]} was damaged on its way to {self.name}."
             raise MeasureError("agent-failed", message, "Run again, and check the connection to the target.")
@@ -214,5 +214,5 @@ class Agent:
             if failure.get("kind") == "crashed":  # A wheel for NumPy 1 only warns on import, and crashes later.
                 reply["output"] = self._said_on_import + reply["output"]
             texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}
-            raise ChildFailed(self.parse(Failure, {"kind": failure.get("kind"), "stage": stage, **texts}))
+            raise ChildFailed(self.parse(Failure, {**failure, "stage": stage, **texts}))
         return reply, data

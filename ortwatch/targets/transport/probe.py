@@ -90,7 +90,7 @@ def _machine(agent: Agent) -> Message:
     except ChildFailed as error:
         message = f"The Python of {agent.name} can't run the agent: {error.failure.message}."
         fix = "Check that it is a whole Python, 3.8 or newer, with ctypes."
-        if "SIGKILL" in error.failure.message:
+        if error.failure.killed:
             fix = "That is usually the kernel, out of memory. Give the target more."
         raise MeasureError("target-unreachable", message, fix, error.failure.output[-1500:] or None) from None
     facts = _facts(agent, reply)
