@@ -10,6 +10,7 @@ from ortwatch.cli import cli
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Change, Gpu, Image
 from ortwatch.records.finding import Finding
+from ortwatch.records.metric import METRICS
 from ortwatch.records.run import Decision, OperatorChange
 from ortwatch.report.document import Total
 from tests.support.histories import simulate_history
@@ -89,3 +90,9 @@ def test_a_record_that_is_printed_whole_is_described_whole(record):
     """Some of them reach no document on a machine without an engine or a GPU."""
     name = "operator" if record is OperatorChange else record.__name__.lower()
     assert set(keys_of(SCHEMA["$defs"][name])) == {field.name for field in fields(record)}
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_every_metric_is_described(name):
+    result = SCHEMA["$defs"]["result"]
+    assert result["properties"][name]["type"] == ["number", "null"] and name in result["required"]

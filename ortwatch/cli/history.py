@@ -4,7 +4,7 @@ import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
 from ortwatch.cli.options import named_run, selection_options
-from ortwatch.records.metric import METRICS
+from ortwatch.records.metric import TREND_METRICS
 from ortwatch.records.request import EVERYTHING, Selection
 from ortwatch.secrets.hiding import hidden
 
@@ -63,7 +63,7 @@ def show(run: str, selection: Selection, db: str | None, as_json: bool) -> None:
 
 @click.command(cls=Command)
 @selection_options
-@click.option("--metric", type=click.Choice(list(METRICS)), default="p50", show_default=True, help="What to follow.")
+@click.option("--metric", type=click.Choice(TREND_METRICS), default="p50", show_default=True, help="What to follow.")
 @db_option
 @json_option
 def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> None:
@@ -75,7 +75,7 @@ def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> N
     from ortwatch.trends.report import show_trends, trends_document
 
     try:
-        trends = hidden(read_trends(Database(db, create=False), selection, METRICS[metric].field))
+        trends = hidden(read_trends(Database(db, create=False), selection, TREND_METRICS[metric].field))
         among = "" if selection == EVERYTHING else " that matches those filters"
         nothing = f"No tracked or imported run{among} has a figure for {metric}. See `ortwatch history`."
     except NoHistory as error:

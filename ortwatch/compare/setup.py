@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ortwatch.records.baseline import Growth
 from ortwatch.records.measurement import Measurement
+from ortwatch.records.metric import METRICS
 from ortwatch.records.pipeline import Plan
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
@@ -34,7 +35,7 @@ class Setup:
 PAUSES = (1, 3)
 """Seconds before each further timing, for a burst of other work to pass."""
 FRESH_PROCESSES = 3
-_TIMES = ("p50_ms", "p90_ms", "p99_ms", "spread", "items_per_s", "samples")
+_TIMES = (*(name for name, metric in METRICS.items() if metric.from_samples), "samples")
 
 
 def with_best_times(

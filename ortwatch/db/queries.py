@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, or_, select
@@ -17,7 +17,8 @@ from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.request import EVERYTHING, Selection
 from ortwatch.records.run import Decision, OperatorChange, Result, Run
 
-# A selection as SQL conditions.
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 Condition = ColumnElement[bool]
 
@@ -78,7 +79,7 @@ def _is_model(column: ColumnElement[str], name: str) -> Condition:
     return (column == name) | (~is_whole & column.icontains(name, autoescape=True))
 
 
-T = TypeVar("T")
+T = TypeVar("T", bound="DataclassInstance")
 
 ROWS_AT_ONCE = 250
 """Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
@@ -207,5 +208,5 @@ def _run_of(row: RowMapping, results: list[Result], findings: list[Finding], dec
 
 def _record(kind: type[T], row: Mapping[Any, Any], **converted: object) -> T:
     """Fields that aren't given come from the columns or keys of the same names. Others are a later release's."""
-    columns = row.keys() & kind.__annotations__
+    columns = row.keys() & kind.__dataclass_fields__
     return kind(**{name: row[name] for name in columns} | converted)

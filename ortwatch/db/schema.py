@@ -21,6 +21,8 @@ from sqlalchemy import (
     types,
 )
 
+from ortwatch.records.metric import METRICS
+
 REVISION = "0002"
 VERSION_TABLE = "ortwatch_version"
 
@@ -126,15 +128,7 @@ results = Table(
     Column("hardware", Text),
     Column("model_hash", Text),
     Column("inputs_hash", Text),
-    Column("load_ms", Double),
-    Column("first_ms", Double),
-    Column("p50_ms", Double),
-    Column("p90_ms", Double),
-    Column("p99_ms", Double),
-    Column("spread", Double),
-    Column("items_per_s", Double),
-    Column("host_mb", Double),
-    Column("gpu_mb", Double),
+    *(Column(name, Double) for name in METRICS),
     Column("together", Boolean, nullable=False),
     Column("device_share", Double),
     Column("cpu_operators", JSON, nullable=False),

@@ -21,6 +21,7 @@ from ortwatch.overview.status import as_verdict, judge_line, lines_of, overnight
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
+from ortwatch.records.metric import METRICS
 from ortwatch.records.request import Selection
 from ortwatch.records.run import CaseDecision, Decision, Result, Run
 from ortwatch.trends.queries import read_heads, read_trends
@@ -82,7 +83,7 @@ def _read_case_decisions(connection: Connection, track: str, cases: Mapping[int,
     return [CaseDecision(cases[case_id], *row) for case_id, row in latest.items()]
 
 
-_FIGURES = ("p50_ms", "p99_ms", "load_ms", "spread", "items_per_s", "ratio", "baseline_run")
+_FIGURES = (*(name for name, metric in METRICS.items() if metric.page_digits), "ratio", "baseline_run")
 
 
 def read_overview(database: Database, selection: Selection) -> Overview:

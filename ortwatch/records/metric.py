@@ -1,21 +1,74 @@
-"""The figures that a trend can follow."""
+"""Define the metrics: the figures that are measured of every case.
 
-from typing import NamedTuple
+The history's columns, the JSON, the exports, the trends, the report and the growth check all follow from `Figures`.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, get_args
 
 
-class Metric(NamedTuple):
-    field: str
-    """Of a result."""
+@dataclass(frozen=True)
+class GrowthLimit:
+    """A figure has grown too much when it exceeds its reference by both this factor and this amount."""
+
+    factor: float
+    amount: float
+    code: str
+    """The code of the finding."""
+    wording: str
+    """What the finding says about the model."""
+
+
+@dataclass(frozen=True)
+class Metric:
     unit: str
-    more: str
-    less: str
+    more: str = "slower"
+    less: str = "faster"
+    from_samples: bool = False
+    """Whether it is computed from the timed samples, and so is replaced when a case is timed again."""
+    may_be_zero: bool = False
+    trend: str | None = None
+    """Its name in `trend --metric`, if it has one."""
+    page_digits: int | None = None
+    """The significant digits that the HTML report keeps, if it shows this metric."""
+    limit: GrowthLimit | None = None
+    field: str = ""
+    """Its name in a result, in the history, in the JSON and in exports. `METRICS` fills this in."""
 
 
-METRICS = {
-    "p50": Metric("p50_ms", "ms", "slower", "faster"),
-    "p99": Metric("p99_ms", "ms", "slower", "faster"),
-    "throughput": Metric("items_per_s", "items/s", "faster", "slower"),
-    "load": Metric("load_ms", "ms", "slower", "faster"),
-    "memory": Metric("host_mb", "MB", "larger", "smaller"),
-    "gpu-memory": Metric("gpu_mb", "MB", "larger", "smaller"),
+_LOAD = GrowthLimit(2.0, 250, "load-slower", "takes much longer to load")
+_FIRST = GrowthLimit(3.0, 250, "first-inference-slower", "takes much longer over its first inference")
+_HOST = GrowthLimit(1.3, 100, "memory-grew", "needs much more host memory")
+_GPU = GrowthLimit(1.3, 100, "memory-grew", "needs much more GPU memory")
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The table of metrics, and the part of a result that holds their values. A new metric goes at the end."""
+
+    load_ms: Annotated[float | None, Metric("ms", may_be_zero=True, trend="load", page_digits=3, limit=_LOAD)] = None
+    first_ms: Annotated[float | None, Metric("ms", may_be_zero=True, limit=_FIRST)] = None
+    p50_ms: Annotated[float | None, Metric("ms", from_samples=True, trend="p50", page_digits=5)] = None
+    p90_ms: Annotated[float | None, Metric("ms", from_samples=True)] = None
+    p99_ms: Annotated[float | None, Metric("ms", from_samples=True, trend="p99", page_digits=3)] = None
+    spread: Annotated[
+        float | None, Metric("", "larger", "smaller", from_samples=True, may_be_zero=True, page_digits=2)
+    ] = None
+    """The interquartile range, as a share of the median."""
+    items_per_s: Annotated[
+        float | None, Metric("items/s", "faster", "slower", from_samples=True, trend="throughput", page_digits=3)
+    ] = None
+    host_mb: Annotated[
+        float | None, Metric("MB", "larger", "smaller", may_be_zero=True, trend="memory", limit=_HOST)
+    ] = None
+    gpu_mb: Annotated[
+        float | None, Metric("MB", "larger", "smaller", may_be_zero=True, trend="gpu-memory", limit=_GPU)
+    ] = None
+
+
+METRICS: dict[str, Metric] = {
+    figure.name: replace(get_args(figure.type)[1], field=figure.name) for figure in fields(Figures)
 }
+"""Every metric, by its field."""
+TIMES_FIRST = sorted(METRICS.values(), key=lambda metric: not metric.from_samples)
+TREND_METRICS = {metric.trend: metric for metric in TIMES_FIRST if metric.trend}

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.finding import Finding, InputError
+from ortwatch.records.metric import Figures
 
 # What a person decided about a run.
 
@@ -56,22 +57,20 @@ class OperatorChange:
 
 
 @dataclass(frozen=True)
-class Result:
+class _Subject:
+    """What a result is of. These fields come before the figures, in the constructor and in exports."""
+
     case: Case
     status: Status
     hardware: str | None = None
     model_hash: str | None = None
     inputs_hash: str | None = None
-    load_ms: float | None = None
-    first_ms: float | None = None
-    p50_ms: float | None = None
-    p90_ms: float | None = None
-    p99_ms: float | None = None
-    spread: float | None = None
-    """The interquartile range, as a share of the median."""
-    items_per_s: float | None = None
-    host_mb: float | None = None
-    gpu_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class Result(Figures, _Subject):
+    """What one run measured of one case, and how that was judged."""
+
     together: bool = False
     """Whether the suite's other models were loaded too, and so count in the memory."""
     device_share: float | None = None

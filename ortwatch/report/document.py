@@ -7,6 +7,7 @@ from typing import Any
 
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding
+from ortwatch.records.metric import METRICS
 from ortwatch.records.run import Result, Run
 from ortwatch.verdicts.builds import Difference
 
@@ -61,7 +62,7 @@ SCHEMA = 1
 _BUILD_KEYS = "id label image"
 _CASE_KEYS = "suite model provider batch mode threads optimisation options dims"
 _RESULT_KEYS = (
-    "status load_ms first_ms p50_ms p90_ms p99_ms spread items_per_s host_mb gpu_mb device_share cpu_operators "
+    f"status {' '.join(METRICS)} device_share cpu_operators "
     "first_values outputs max_abs_error speed ratio ratio_interval compared_by operators baseline_run "
     "hardware model_hash"
 )

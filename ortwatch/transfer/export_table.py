@@ -12,6 +12,7 @@ from typing import Any, TextIO, TypeVar
 from ortwatch.data.notation import BadCell, Notation
 from ortwatch.records.environment import VERSIONS, Build, Change, Environment, Image
 from ortwatch.records.finding import Refused
+from ortwatch.records.metric import METRICS, TIMES_FIRST
 from ortwatch.records.run import EXCLUSIONS, Decision, Result, Run
 from ortwatch.records.serial import dump, record_of
 from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun
@@ -19,7 +20,7 @@ from ortwatch.transfer.sheet import Sheet, read_cell, sorted_on_disk
 
 T = TypeVar("T")
 _FIGURES = (
-    *("p50_ms", "p90_ms", "p99_ms", "spread", "items_per_s", "load_ms", "first_ms", "host_mb", "gpu_mb"),
+    *(metric.field for metric in TIMES_FIRST),
     *("device_share", "max_abs_error", "ratio", "ratio_low", "ratio_high", "baseline_p50_ms"),
 )
 _OF_CASE = ("model", "provider", "batch", "suite", "mode", "threads", "optimisation", "options", "dims")
@@ -38,6 +39,8 @@ _RUN_RIGHT = (
 _COLUMNS = (*_RUN_LEFT, *_OF_RESULT, *_RUN_RIGHT, "details")
 _COUNT = "rows"
 """The last column, so that a file that was cut anywhere is known for it."""
+_OPTIONAL = list(METRICS)[9:]
+"""The first release had nine metrics. An older export has no column for one that was added since."""
 _REQUIRED = {"run", "time", "finished", "batch", "status", "passed", "together", "excluded", "options", "dims"}
 
 # A spreadsheet that expects another separator starts a cell after a semicolon or a tab too, quoted or not.
@@ -103,9 +106,10 @@ def is_export(sheet: Sheet) -> bool:
 def read_table(sheet: Sheet) -> Iterator[tuple[int, PortableEntry]]:
     """Each entry with its line. The rows may have been sorted in any order."""
     notation = _survey(sheet)
-    rows = sheet.rows(_COLUMNS)
+    columns = [name for name in _COLUMNS if name not in _OPTIONAL or sheet.has(name)]
+    rows = sheet.rows(columns)
     by_run = sorted_on_disk((read_cell(line, "run", cells[0], _number), (line, cells)) for line, cells in rows)
-    return _entries(by_run, _readers(notation))
+    return _entries(by_run, columns, _readers(notation))
 
 
 def _survey(sheet: Sheet) -> Notation:
@@ -163,11 +167,11 @@ _Row = tuple[int, dict[str, str]]
 
 
 def _entries(
-    rows: Iterator[tuple[int, list[str]]], readers: Mapping[str, Callable[[str], Any]]
+    rows: Iterator[tuple[int, list[str]]], columns: Sequence[str], readers: Mapping[str, Callable[[str], Any]]
 ) -> Iterator[tuple[int, PortableEntry]]:
     uuids: dict[int, str] = {}
     exclusions: list[tuple[int, PortableDecision]] = []
-    named = ((line, dict(zip(_COLUMNS, cells, strict=True))) for line, cells in rows)
+    named = ((line, dict.fromkeys(_OPTIONAL, "") | dict(zip(columns, cells, strict=True))) for line, cells in rows)
     for _, group in groupby(named, lambda row: row[1]["run"]):
         rows_of_run = list(group)
         run, line = _run(rows_of_run, readers), rows_of_run[0][0]

@@ -15,19 +15,16 @@ from ortwatch.db.database import Database
 from ortwatch.db.queries import environment_of, result_conditions, run_conditions, runs_with_results
 from ortwatch.records.environment import VERSIONS
 from ortwatch.records.finding import InputError
-from ortwatch.records.metric import METRICS
+from ortwatch.records.metric import METRICS, TREND_METRICS
 from ortwatch.trends.queries import read_trends
 from ortwatch.trends.records import RunHead, Trend
 
-_FIGURES = (
-    "load_ms first_ms p50_ms p90_ms p99_ms spread items_per_s host_mb gpu_mb device_share max_abs_error "
-    "ratio ratio_low ratio_high"
-)
+_FIGURES = [*METRICS, "device_share", "max_abs_error", "ratio", "ratio_low", "ratio_high"]
 _TYPES = {
     **dict.fromkeys(["run", "batch"], "int64"),
     **dict.fromkeys(["threads", "baseline_run"], "Int64"),
     **dict.fromkeys(["imported", "excluded", "passed"], "bool"),
-    **dict.fromkeys([*_FIGURES.split(), "value", "paired_ratio", "step_ratio"], "float64"),
+    **dict.fromkeys([*_FIGURES, "value", "paired_ratio", "step_ratio"], "float64"),
 }
 """Any other column is text, or the time."""
 _CASE = ["case_key", "suite", "model", "provider", "batch", "mode", "threads"]
@@ -57,7 +54,7 @@ class History:
     def results(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """A row for each case of each run, whatever became of it."""
         selection, cases, results = make_selection(filters), schema.cases.c, schema.results.c
-        names = ["hardware", "status", "passed", *_FIGURES.split(), "outputs", "speed", "compared_by", "baseline_run"]
+        names = ["hardware", "status", "passed", *_FIGURES, "outputs", "speed", "compared_by", "baseline_run"]
         columns = [
             cases.key.label("case_key"),
             *(cases[name] for name in _CASE[1:]),
@@ -89,9 +86,9 @@ class History:
         return _frame(rows, [*_POINT, "step_ratio", "component", "before", "after"])
 
     def _trends(self, metric: str, filters: Filters) -> list[Trend]:
-        if metric not in METRICS:
-            raise InputError("bad-flag", f"There is no metric {metric!r}.", f"Use: {', '.join(METRICS)}.")
-        return read_trends(self._database, make_selection(filters), METRICS[metric].field)
+        if metric not in TREND_METRICS:
+            raise InputError("bad-flag", f"There is no metric {metric!r}.", f"Use: {', '.join(TREND_METRICS)}.")
+        return read_trends(self._database, make_selection(filters), TREND_METRICS[metric].field)
 
 
 def _select_runs(*more: Any) -> Select[*tuple[Any, ...]]:

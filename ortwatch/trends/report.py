@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.console import Console
 
-from ortwatch.records.metric import METRICS
+from ortwatch.records.metric import TREND_METRICS
 from ortwatch.report import wording
 from ortwatch.report.console import plain, say
 from ortwatch.report.document import SCHEMA, Document
@@ -54,7 +54,12 @@ _LABEL = 10
 
 
 def trends_document(trends: Sequence[Trend], metric: str) -> Document:
-    return {"schema": SCHEMA, "metric": metric, "unit": METRICS[metric].unit, "series": list(map(_series, trends))}
+    return {
+        "schema": SCHEMA,
+        "metric": metric,
+        "unit": TREND_METRICS[metric].unit,
+        "series": list(map(_series, trends)),
+    }
 
 
 def _series(trend: Trend) -> Document:
@@ -99,7 +104,7 @@ def show_trends(console: Console, trends: Sequence[Trend], metric: str) -> None:
 
 
 def _show_trend(console: Console, trend: Trend, name: str, metric: str) -> None:
-    values, ratios, unit = trend.figures[trend.metric], trend.figures["paired_ratio"], METRICS[metric].unit
+    values, ratios, unit = trend.figures[trend.metric], trend.figures["paired_ratio"], TREND_METRICS[metric].unit
     width, glyphs = min(max(console.width - 34, 10), 60), ASCII if console.options.ascii_only else BLOCKS
     span = f"{wording.counted(len(values), 'run')}, {_day(trend.runs[0])} to {_day(trend.runs[-1])}"
     console.print(plain(f"\n{name}  ") + plain(span, "dim"), soft_wrap=True)
@@ -119,7 +124,7 @@ def _line(console: Console, label: str, drawing: str, note: str) -> None:
 
 
 def _show_change_point(console: Console, point: ChangePoint, metric: str, paired: float) -> None:
-    step, run, words = point.step, point.run, METRICS[metric]
+    step, run, words = point.step, point.run, TREND_METRICS[metric]
     word = words.more if step.ratio > 1 else words.less
     build = run.label or wording.version(run.build_id)
     levels = f"{wording.figure(step.before)} -> {wording.figure(step.after)} {words.unit}"

@@ -1,31 +1,13 @@
 """Judge memory, load time and first-inference time."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from ortwatch.records.baseline import Growth
 from ortwatch.records.finding import Finding
+from ortwatch.records.metric import METRICS
 from ortwatch.records.run import Result
 
-
-class _Limit(NamedTuple):
-    """A figure has grown when it exceeds both this factor and this amount."""
-
-    code: str
-    wording: str
-    unit: str
-    factor: float
-    amount: float
-
-
-_LIMITS = {
-    "load_ms": _Limit("load-slower", "takes much longer to load", "ms", 2.0, 250),
-    "first_ms": _Limit("first-inference-slower", "takes much longer over its first inference", "ms", 3.0, 250),
-    "host_mb": _Limit("memory-grew", "needs much more host memory", "MB", 1.3, 100),
-    "gpu_mb": _Limit("memory-grew", "needs much more GPU memory", "MB", 1.3, 100),
-}
-
-
+_LIMITS = {name: metric.limit for name, metric in METRICS.items() if metric.limit}
 GROWTH_CODES = frozenset(limit.code for limit in _LIMITS.values())
 
 
@@ -50,7 +32,7 @@ def growth_finding(result: Result, growth: Growth, accept: str | None) -> Findin
     limit = _LIMITS[growth.field]
     code = limit.code
     message = f"{result.case.model} {limit.wording} on {result.case.provider}."
-    evidence = f"{growth.before:,.0f} to {growth.after:,.0f} {limit.unit}, confirmed in fresh processes"
+    evidence = f"{growth.before:,.0f} to {growth.after:,.0f} {METRICS[growth.field].unit}, confirmed in fresh processes"
     if not growth.of_build:
         fix = "Check that your service's start-up time and memory limit still allow for it."
         return Finding(code, "warning", f"{message} The build isn't the cause.", fix, evidence=evidence)

@@ -13,6 +13,7 @@ from ortwatch.overview.records import Overview, RunSummary, Standing
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Change, Environment
 from ortwatch.records.finding import Finding
+from ortwatch.records.metric import METRICS
 from ortwatch.records.request import Selection
 from ortwatch.report import wording
 from ortwatch.trends.records import Trend
@@ -109,7 +110,7 @@ def _hardware(overview: Overview, place: NDArray[np.int64]) -> tuple[list[str | 
     return list(kinds), np.where(~ran & unnamed, np.where(on_gpu, gpu, cpu), table.hardware)
 
 
-_DIGITS = {"p50_ms": 5, "p99_ms": 3, "load_ms": 3, "spread": 2, "items_per_s": 3, "ratio": 4}
+_DIGITS = {name: metric.page_digits for name, metric in METRICS.items() if metric.page_digits} | {"ratio": 4}
 
 
 def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
