@@ -7,7 +7,7 @@ from statistics import median
 from ortwatch.records.baseline import Baseline, Point
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Environment
-from ortwatch.records.finding import UNDECIDED
+from ortwatch.records.finding import codes_with
 from ortwatch.records.run import Result
 from ortwatch.verdicts.series import judge_series
 
@@ -48,7 +48,7 @@ def _runs(records: list[dict], slowdown: float, condition: str | None = None) ->
 
 
 def _alarms(runs: list[dict]) -> int:
-    return sum(bool(set(record["errors"]) - UNDECIDED) for record in runs)
+    return sum(bool(set(record["errors"]) - codes_with("undecided")) for record in runs)
 
 
 def _share(runs: list[dict], speed: str) -> float:

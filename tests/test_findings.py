@@ -1,4 +1,6 @@
-"""docs/findings.md has a row for every code that ortwatch can give, and for no other.
+"""The catalogue has every code that ortwatch can give, and no other. docs/findings.md has the same rows.
+
+`python -m tests.test_findings` writes that page's table from the catalogue.
 
 A finding is made only by `Finding(...)`, by an exception that carries one, or by `replace(..., code=...)`. The syntax
 tree of every module is searched for those calls, and each call's code must be one of three things:
@@ -14,13 +16,18 @@ import ast
 import re
 from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from ortwatch.data.tables import load_signatures
+from ortwatch.records.finding import Trait, load_catalogue
+from ortwatch.records.metric import METRICS
 
 ROOT = Path(__file__).parents[1]
-ROW = re.compile(r"^\| `([^`]+)` \| ([a-z, ]+) \| \S.* \|$", re.MULTILINE)
+MANUAL = ROOT / "docs" / "findings.md"
+HEADER = "| Code | Severity | Meaning, and what to do |\n|---|---|---|\n"
+KINDS = [entry for section in load_catalogue().values() for entry in section.items()]
 HYPHENATED = re.compile(r"[a-z]+(-[a-z]+)+")
 SEVERITIES = {"error", "warning", "info"}
 
@@ -31,9 +38,16 @@ COMPUTED = {
     "verdicts/cases.py": ["crashed", "hung"],
     "doctor/driver_checks.py": [],
     "doctor/library_checks.py": [],
-    "verdicts/growth.py": [],
 }
-NOT_CODES = {"fell-back", "no-baseline", "onnxruntime-gpu", "onnxruntime-openvino", "old-python"}
+NOT_CODES = {
+    "fell-back",
+    "no-baseline",
+    "onnxruntime-gpu",
+    "onnxruntime-openvino",
+    "old-python",
+    "old-file",
+    *get_args(Trait),
+}
 
 
 def name_of(node):
@@ -87,28 +101,48 @@ def given():
     trees = {str(path.relative_to(package)): ast.parse(path.read_bytes()) for path in package.rglob("*.py")}
     positions = makers(trees.values())
     in_code = {each for module, tree in trees.items() for each in codes_in(module, tree, positions)}
-    return in_code | {(each.code, each.severity) for each in load_signatures()}
+    of_metrics = {(metric.limit.code, None) for metric in METRICS.values() if metric.limit}
+    return in_code | of_metrics | {(each.code, each.severity) for each in load_signatures()}
 
 
-@pytest.fixture(scope="module")
-def rows():
-    return ROW.findall((ROOT / "docs" / "findings.md").read_text(encoding="utf-8"))
+def manual_from_catalogue():
+    lines = []
+    for heading, section in load_catalogue().items():
+        lines.append(f"| **{heading}** | | |\n")
+        lines += [
+            f"| `{code}` | {', '.join(kind['severities'])} | {kind['help']} |\n" for code, kind in section.items()
+        ]
+    return MANUAL.read_text(encoding="utf-8").partition(HEADER)[0] + HEADER + "".join(lines)
 
 
-def test_every_code_has_a_row(given, rows):
-    assert {code for code, _ in given} - set(dict(rows)) == set()
+def test_every_code_is_in_the_catalogue(given):
+    assert {code for code, _ in given} - set(dict(KINDS)) == set(), "Add them to ortwatch/records/findings.toml."
 
 
-def test_every_row_is_a_code_and_is_there_once(given, rows):
-    assert Counter(code for code, _ in rows) - Counter({code for code, _ in given}) == Counter()
+def test_every_entry_is_a_code_and_is_there_once(given):
+    assert Counter(code for code, _ in KINDS) - Counter({code for code, _ in given}) == Counter()
 
 
-def test_a_row_lists_each_severity_that_its_code_is_given(given, rows):
-    listed = {(code, severity) for code, severities in rows for severity in severities.split(", ")}
+def test_an_entry_lists_each_severity_that_its_code_is_given(given):
+    listed = {(code, severity) for code, kind in KINDS for severity in kind["severities"]}
     assert {severity for _, severity in listed} == SEVERITIES
-    assert {(code, severity) for code, severity in given if severity and code in dict(rows)} - listed == set()
+    assert {(code, severity) for code, severity in given if severity and code in dict(KINDS)} - listed == set()
+
+
+def test_the_catalogue_has_no_misspelt_key_or_trait():
+    assert {key for _, kind in KINDS for key in kind} == {"severities", "traits", "help"}
+    assert {trait for _, kind in KINDS for trait in kind.get("traits", ())} == set(get_args(Trait))
+
+
+def test_the_manual_has_the_catalogues_rows():
+    advice = "Edit ortwatch/records/findings.toml, then run `python -m tests.test_findings`."
+    assert MANUAL.read_text(encoding="utf-8") == manual_from_catalogue(), advice
 
 
 def test_a_code_that_cannot_be_read_from_the_source_is_refused():
     with pytest.raises(AssertionError, match="computes a code"):
         list(codes_in("new.py", ast.parse('Finding(f"{what}-lost", "error", "")'), {"Finding": 0}))
+
+
+if __name__ == "__main__":
+    MANUAL.write_text(manual_from_catalogue(), encoding="utf-8")

@@ -22,7 +22,7 @@ from ortwatch.data.suite_file import (
     read_suite_file,
 )
 from ortwatch.data.toml_file import line_of, read_toml, suggest
-from ortwatch.records.finding import CAN_FAIL, CAN_WARN, InputError, Severities
+from ortwatch.records.finding import InputError, Severities, codes_with
 from ortwatch.records.home import home
 from ortwatch.records.request import Request
 from ortwatch.records.suite import JOINED_BY, Model, Source, SpeedSettings, Suite, Tolerance
@@ -161,11 +161,11 @@ def _fold(table: SuiteTable, name: str, folder: Path, origin: str | None, reques
 
 
 def _severities(table: FindingsTable, origin: str | None) -> Severities:
-    for key, codes, known in (("warn", table.warn, CAN_WARN), ("fail", table.fail, CAN_FAIL)):
+    for key, codes in (("warn", table.warn), ("fail", table.fail)):
         with _on_line(origin, key, None):
             for code in codes:
-                if code not in known:
-                    raise InputError("bad-suite", f"{origin}: `{key}` can't take {code!r}.", suggest(code, list(known)))
+                if code not in (known := sorted(codes_with("can-warn" if key == "warn" else "can-fail"))):
+                    raise InputError("bad-suite", f"{origin}: `{key}` can't take {code!r}.", suggest(code, known))
                 if code in table.warn and code in table.fail:
                     raise InputError(
                         "bad-suite", f"{origin}: {code!r} is in both `warn` and `fail`.", "Keep it in one."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date
 
 from ortwatch.overview.records import Health, Kind, RunSummary, TrackState
-from ortwatch.records.finding import UNDECIDED, Finding
+from ortwatch.records.finding import ACCEPT_COMMAND, Finding, codes_with
 from ortwatch.records.run import CaseDecision, Result
 from ortwatch.records.suite import JOINED_BY
 
@@ -13,13 +13,6 @@ from ortwatch.records.suite import JOINED_BY
 
 Results = Mapping[int, Mapping[str, Sequence[Result]]]
 """By the run's number, then by the case's title. A run that is left out is no evidence about any case."""
-
-DOUBTS = UNDECIDED | {"history-unreachable", "baselines-unread"}
-"""Errors that say what a run couldn't find out, and not what is wrong with its build."""
-_FROM_COMPARING = frozenset(
-    {"slower", "memory-grew", "load-slower", "first-inference-slower", "compute-moved", "model-changed"}
-)
-"""Errors that exist only against a baseline."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +40,15 @@ def faults_of(run: RunSummary) -> Iterator[Fault]:
             yield from (Fault(run, finding, title) for title in finding.cases or [None])
 
 
+def _is_doubt(fault: Fault) -> bool:
+    """Return whether an error says what a run couldn't find out, and not what is wrong with its build."""
+    return fault.finding.code in codes_with("undecided") or fault.finding.code in codes_with("no-history")
+
+
 def is_undecided(run: RunSummary) -> bool:
     """Return whether the run measured its cases, but couldn't rule out a regression."""
     codes = {finding.code for finding in run.findings if finding.severity == "error"}
-    return run.head.verdict == "error" and bool(codes) and codes <= UNDECIDED
+    return run.head.verdict == "error" and bool(codes) and codes <= codes_with("undecided")
 
 
 def is_unmeasured(run: RunSummary) -> bool:
@@ -70,7 +68,7 @@ def last_faults(line: Sequence[RunSummary]) -> list[tuple[int, Fault]]:
         if line[place].head.verdict == "fail":
             new = [fault for fault in faults_of(line[place]) if (fault.finding.code, fault.title) not in seen]
             seen.update((fault.finding.code, fault.title) for fault in new)
-            found += [(place, fault) for fault in new if fault.finding.code not in DOUBTS]
+            found += [(place, fault) for fault in new if not _is_doubt(fault)]
     return found[::-1]
 
 
@@ -132,10 +130,14 @@ def _decides(decision: CaseDecision, fault: Fault, result: Result) -> bool:
 
 
 def _can_be_accepted(finding: Finding) -> bool:
-    """A new baseline doesn't mend outputs that differ from the suite's expected values, so their fix offers none."""
-    if finding.code in _FROM_COMPARING | UNDECIDED:
-        return True
-    return "ortwatch accept" in finding.fix if finding.fix else finding.code == "outputs-differ"
+    """Return whether `accept` mends an error.
+
+    A new baseline doesn't mend outputs that differ from the expected values or the CPU's. The history keeps no field
+    for what the outputs differed from, so for that one code the command in the stored fix is the only record.
+    """
+    if finding.code == "outputs-differ" and finding.fix:
+        return ACCEPT_COMMAND in finding.fix
+    return finding.code in codes_with("acceptable")
 
 
 def _own(fault: Fault, results: Results) -> Sequence[Result]:
@@ -169,7 +171,7 @@ def _ends(fault: Fault, results: Results, later: RunSummary) -> bool:
 
 def _is_evidence(code: str, had_baseline: bool, run: RunSummary, result: Result) -> bool:
     said = {finding.code for finding in run.findings if not finding.cases or result.case.title in finding.cases}
-    if code not in _FROM_COMPARING and code != "outputs-differ":
+    if code not in codes_with("compared") and code != "outputs-differ":
         # A case that now fails for another reason has that fault instead.
         return result.status == "ok" or run.head.verdict == "fail"
     if result.status != "ok" or "baselines-unread" in said:
@@ -209,9 +211,7 @@ def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[Cas
     if is_unmeasured(last):
         return Assessment(TrackState("unmeasured"), last, (*faults, *faults_of(last)))
     # Each run settles anew what couldn't be ruled out, so only the last one's doubts count.
-    doubts = [
-        fault for fault in faults_of(last) if fault.finding.code in DOUBTS and not is_decided(fault, results, decisions)
-    ]
+    doubts = [fault for fault in faults_of(last) if _is_doubt(fault) and not is_decided(fault, results, decisions)]
     host_slower = any(doubt.finding.code == "host-slower" for doubt in doubts)
     if faults:
         return Assessment(TrackState("broken", names, host_slower), faults[-1].run, (*faults, *doubts))

@@ -1,13 +1,28 @@
-"""What ortwatch has to say, and the errors that end a command early."""
+"""Define findings, their catalogue, and the errors that end a command early."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 Severity = Literal["error", "warning", "info"]
-UNDECIDED = frozenset(
-    {"speed-inconclusive", "outputs-uncompared", "host-slower", "no-baseline", "track-unnamed", "unjudged"}
-)
-"""The errors that mean a regression couldn't be ruled out. A run that has no other error exits 3."""
+ACCEPT_COMMAND = "ortwatch accept"
+Trait = Literal["undecided", "no-history", "compared", "acceptable", "can-warn", "can-fail"]
+"""What the program knows about a kind of finding. findings.toml explains each."""
+
+
+@cache
+def load_catalogue() -> dict[str, dict[str, dict[str, Any]]]:
+    """Return every kind of finding, by its section of the manual and then by its code."""
+    import tomllib  # A run that finds no error never needs the catalogue.
+
+    return tomllib.loads(Path(__file__).with_name("findings.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def codes_with(trait: Trait) -> frozenset[str]:
+    kinds = (entry for section in load_catalogue().values() for entry in section.items())
+    return frozenset(code for code, kind in kinds if trait in kind.get("traits", ()))
 
 
 @dataclass(frozen=True)
@@ -51,23 +66,6 @@ class MeasureError(OrtwatchError):
     """ortwatch couldn't measure or save."""
 
     exit_code = 3
-
-
-# The findings whose severity a suite can move, and the moving.
-
-CAN_WARN = (
-    *("compute-moved", "first-inference-slower", "host-slower", "load-slower", "memory-grew", "model-changed"),
-    *("model-gone", "no-baseline", "outputs-differ", "outputs-not-finite", "outputs-uncompared", "slower"),
-    *("speed-inconclusive", "track-unnamed"),
-)
-"""Errors about cases that ran. A case that doesn't run always fails."""
-CAN_FAIL = (
-    *CAN_WARN,
-    *("baseline-unavailable", "cpu-node-fallback", "cuda-node-fallback", "cuda-skipped", "dims-guessed", "gain-lost"),
-    *("gpu-shared", "host-changed", "image-not-pulled", "inputs-changed", "judged-from-history", "mode-skipped"),
-    *("model-added", "no-cpu-reference", "ort-chosen", "outputs-random", "outputs-saturated", "same-build"),
-    *("settings-changed", "timed-apart", "unsupported", "pip-not-resolved", "variable-unknown"),
-)
 
 
 @dataclass(frozen=True)

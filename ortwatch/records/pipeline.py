@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.environment import Build, Environment
-from ortwatch.records.finding import Finding, OrtwatchError, TargetError
+from ortwatch.records.finding import ACCEPT_COMMAND, Finding, OrtwatchError, TargetError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.request import Progress, Request, silent
 from ortwatch.records.run import Purpose, Run
@@ -80,7 +80,7 @@ class Draft:
 
     @property
     def accept_command(self) -> str:
-        return f"ortwatch accept {self.uuid[:8]}"  # The run has no number until it is saved.
+        return f"{ACCEPT_COMMAND} {self.uuid[:8]}"  # The run has no number until it is saved.
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,10 @@ def _smallest(results: Sequence[Result], field: str) -> float | None:
 
 def growth_finding(result: Result, growth: Growth, accept: str | None) -> Finding:
     limit = _LIMITS[growth.field]
-    code = limit.code
     message = f"{result.case.model} {limit.wording} on {result.case.provider}."
     evidence = f"{growth.before:,.0f} to {growth.after:,.0f} {METRICS[growth.field].unit}, confirmed in fresh processes"
     if not growth.of_build:
         fix = "Check that your service's start-up time and memory limit still allow for it."
-        return Finding(code, "warning", f"{message} The build isn't the cause.", fix, evidence=evidence)
+        return Finding(limit.code, "warning", f"{message} The build isn't the cause.", fix, evidence=evidence)
     fix = f"Undo what changed, or if your service can afford it: {accept}" if accept else "Undo what changed."
-    return Finding(code, "error", message, fix, evidence=evidence)
+    return Finding(limit.code, "error", message, fix, evidence=evidence)

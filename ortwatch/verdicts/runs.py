@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ortwatch.records.baseline import Baseline, Compared
 from ortwatch.records.environment import Change
-from ortwatch.records.finding import UNDECIDED, Finding
+from ortwatch.records.finding import Finding, codes_with
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.run import Result, Run, Verdict
 from ortwatch.records.suite import Suite
@@ -62,7 +62,7 @@ def judge_run(
 def verdict(results: Sequence[Result], findings: Sequence[Finding], errors: Sequence[Finding] = ()) -> Verdict:
     """Give the verdict. `findings` are about the target, and `errors` are what kept ortwatch from measuring it."""
     codes = {finding.code for finding in findings if finding.severity == "error"}
-    if codes - UNDECIDED or any(result.status == "failed" for result in results):
+    if (codes and codes - codes_with("undecided")) or any(result.status == "failed" for result in results):
         return "fail"
     return "pass" if not (codes or errors) and any(result.status == "ok" for result in results) else "error"
 
