@@ -1,5 +1,6 @@
 """Reads runs back as records."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
@@ -145,10 +146,12 @@ def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = Fals
     results: dict[int, list[Result]] = {number: [] for number in numbers}
     for row in connection.execute(select_results(whole).where(schema.results.c.run.in_(numbers))).mappings():
         results[row["run"]].append(result_of(row))
+    by_name = cache(lambda number: _by_stored_name([result.case for result in results[number]]))
     findings: dict[int, list[Finding]] = {number: [] for number in numbers}
     chosen = select(schema.findings).where(schema.findings.c.run.in_(numbers)).order_by(schema.findings.c.id)
     for row in connection.execute(chosen).mappings():
-        findings[row["run"]].append(_record(Finding, row, cases=tuple(row["cases"])))
+        titles, keys = titles_and_keys(row["cases"], by_name(row["run"])) if row["cases"] else ((), ())
+        findings[row["run"]].append(_record(Finding, row, cases=titles, case_keys=keys))
     decisions: dict[int, dict[Decision, None]] = {number: {} for number in numbers}  # One has a row for each case.
     chosen = select(schema.decisions).where(schema.decisions.c.run.in_(numbers)).order_by(schema.decisions.c.id)
     for row in connection.execute(chosen).mappings():
@@ -156,6 +159,18 @@ def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = Fals
     query = select(schema.runs, schema.environments.c.document).join(schema.environments)
     rows = {row["number"]: row for row in connection.execute(query.where(schema.runs.c.number.in_(numbers))).mappings()}
     return [_run_of(rows[number], results[number], findings[number], list(decisions[number])) for number in numbers]
+
+
+def _by_stored_name(cases: Sequence[Case]) -> dict[str, Case]:
+    """Return a run's cases by their keys, and by the titles that only one of them has."""
+    titles = Counter(case.title for case in cases)
+    return {case.key: case for case in cases} | {case.title: case for case in cases if titles[case.title] == 1}
+
+
+def titles_and_keys(names: Sequence[str], by_name: Mapping[str, Case]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Look up a stored finding's cases, each named by its title or its key. There are no keys unless all are found."""
+    titles = tuple(by_name[name].title if name in by_name else name for name in names)
+    return titles, tuple(by_name[name].key for name in names) if all(name in by_name for name in names) else ()
 
 
 def select_results(whole: bool) -> Select[Any]:

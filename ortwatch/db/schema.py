@@ -164,6 +164,7 @@ findings = Table(
     Column("severity", Text, nullable=False),
     Column("message", Text, nullable=False),
     Column("fix", Text),
+    # Titles, or keys where the run has a title twice.
     Column("cases", JSON, nullable=False),
     Column("evidence", Text),
     Index("ix_findings_run", "run"),

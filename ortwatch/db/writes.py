@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -77,7 +78,16 @@ class Writer:
             )
 
     def add_findings(self, number: int, run: Run) -> None:
-        self._insert(schema.findings, [{"run": number, **vars(finding)} for finding in run.findings])
+        """Store each finding with its cases' titles, or with their keys where the run has a title twice."""
+        titles = Counter(result.case.title for result in run.results)
+        rows = []
+        for finding in run.findings:
+            row = {name: value for name, value in vars(finding).items() if name in schema.findings.c}
+            if any(titles[title] > 1 for title in finding.cases):
+                known = {result.case.key for result in run.results}
+                row["cases"] = [key if key in known else title for title, key in finding.subjects]
+            rows.append({"run": number, **row})
+        self._insert(schema.findings, rows)
 
     def add_sketches(self, sketches: Sequence[bytes]) -> list[str | None]:
         """Their digests, and None for an empty one."""

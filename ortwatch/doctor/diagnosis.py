@@ -30,7 +30,7 @@ def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
         for name, judge in judges.items()
     ]
     result, findings = judge_case(trial, subject.signatures, accept="")
-    errors = tuple(replace(each, cases=()) for each in findings if each.severity == "error")
+    errors = tuple(each.about([]) for each in findings if each.severity == "error")
     if result.status == "ok":
         links = [replace(as_warnings(link), state="good") if link.state == "broken" else link for link in links]
         detail = f"ran on {subject.provider}" + (", and gave wrong numbers" if errors else "")

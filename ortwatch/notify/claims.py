@@ -29,7 +29,8 @@ def claim_notice(database: Database, run: Run, station: str | None, channel: str
         gpu, line = _line_to(connection, run)
         if not line:
             return None
-        assessment = read_assessment(connection, line) if run.number else assess(line, {}, [])
+        unsaved = {0: {result.case.title: [result] for result in run.results}}
+        assessment = read_assessment(connection, line) if run.number else assess(line, unsaved, [])
     state, key = assessment.state, _key(run, station, gpu, channel)
     with database.writing() as connection:
         row = _row(connection, key, _key(run, station, None, channel))

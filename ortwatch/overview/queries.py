@@ -13,7 +13,15 @@ from sqlalchemy import Connection, Select, Text, bindparam, cast, select
 
 from ortwatch.db.baselines import excluded_runs
 from ortwatch.db.database import Database
-from ortwatch.db.queries import ROWS_AT_ONCE, environment_of, read_cases, read_runs, results_of_runs, run_conditions
+from ortwatch.db.queries import (
+    ROWS_AT_ONCE,
+    environment_of,
+    read_cases,
+    read_runs,
+    results_of_runs,
+    run_conditions,
+    titles_and_keys,
+)
 from ortwatch.db.schema import decisions, environments, findings, results, runs
 from ortwatch.overview.records import Outcome, Overview, ResultTable, RunSummary, Standing
 from ortwatch.overview.state import Assessment, assess, last_faults, last_nights, results_of
@@ -136,11 +144,14 @@ def read_summaries(connection: Connection, selection: Selection) -> list[RunSumm
 
 
 def _read_findings(connection: Connection, chosen: Select[int]) -> dict[int, list[Finding]]:
-    titles = cache(lambda text: tuple(json.loads(text)))
+    """Return each run's findings. Only those about cases that share a title have keys, as results aren't read."""
+    by_key = {case.key: case for case in read_cases(connection).values()}
+    named = cache(lambda text: titles_and_keys(json.loads(text), by_key))
     columns = [cast(column, Text) if column.name == "cases" else column for column in findings.c]
     found = defaultdict(list)
     for row in connection.execute(select(*columns).where(findings.c.run.in_(chosen)).order_by(findings.c.id)):
-        found[row.run].append(Finding(row.code, row.severity, row.message, row.fix, titles(row.cases), row.evidence))
+        titles, keys = named(row.cases)
+        found[row.run].append(Finding(row.code, row.severity, row.message, row.fix, titles, row.evidence, keys))
     return found
 
 

@@ -1,10 +1,11 @@
 """Derives a track's state from its runs and people's decisions, and says which changes of it are news."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date
 
 from ortwatch.overview.records import Health, Kind, RunSummary, TrackState
+from ortwatch.records.case import Case
 from ortwatch.records.finding import ACCEPT_COMMAND, Finding, codes_with
 from ortwatch.records.run import CaseDecision, Result
 from ortwatch.records.suite import JOINED_BY
@@ -21,13 +22,19 @@ class Fault:
 
     run: RunSummary
     finding: Finding
-    title: str | None
+    title: str | None = None
     """None when the error is about the whole run."""
+    key: str | None = None
+    """None when the history names the case by its title alone."""
+    provider: str | None = None
+    """The case's provider, which `assess` looks up for the faults that still stand."""
 
     @property
     def name(self) -> str:
-        """`CODE on PROVIDER`, or `CODE`. A title starts with its provider."""
-        return f"{self.finding.code} on {self.title.split()[0]}" if self.title else self.finding.code
+        return f"{self.finding.code} on {self.provider}" if self.provider else self.finding.code
+
+    def is_about(self, case: Case) -> bool:
+        return case.key == self.key if self.key else case.title == self.title
 
 
 def results_of(number: int, results: Results) -> list[Result]:
@@ -37,7 +44,7 @@ def results_of(number: int, results: Results) -> list[Result]:
 def faults_of(run: RunSummary) -> Iterator[Fault]:
     for finding in run.findings:
         if finding.severity == "error":
-            yield from (Fault(run, finding, title) for title in finding.cases or [None])
+            yield from [Fault(run, finding, *subject) for subject in finding.subjects] or [Fault(run, finding)]
 
 
 def _is_doubt(fault: Fault) -> bool:
@@ -63,13 +70,17 @@ def has_speed_verdict(run: RunSummary, result: Result) -> bool:
 
 def last_faults(line: Sequence[RunSummary]) -> list[tuple[int, Fault]]:
     """Return each fault from the last run that had it, with that run's place in the line, oldest first."""
-    found, seen = [], set[tuple[str, str | None]]()
+    found, seen = [], set[tuple[str, str | None, str | None]]()
     for place in reversed(range(len(line))):
         if line[place].head.verdict == "fail":
-            new = [fault for fault in faults_of(line[place]) if (fault.finding.code, fault.title) not in seen]
-            seen.update((fault.finding.code, fault.title) for fault in new)
+            new = [fault for fault in faults_of(line[place]) if _identity(fault) not in seen]
+            seen.update(map(_identity, new))
             found += [(place, fault) for fault in new if not _is_doubt(fault)]
     return found[::-1]
+
+
+def _identity(fault: Fault) -> tuple[str, str | None, str | None]:
+    return fault.finding.code, fault.title, fault.key
 
 
 def open_faults(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> list[Fault]:
@@ -96,7 +107,8 @@ def is_decided(fault: Fault, results: Results, decisions: Sequence[CaseDecision]
         )
     about = [decision for decision in decisions if decision.case.title == fault.title]
     if not (own := _own(fault, results)):
-        return any(decision.action == "retire" and decision.time > fault.run.finished for decision in about)
+        retires = [decision for decision in about if decision.action == "retire" and fault.is_about(decision.case)]
+        return any(decision.time > fault.run.finished for decision in retires)
     return all(any(_decides(decision, fault, result) for decision in about) for result in own)
 
 
@@ -141,9 +153,24 @@ def _can_be_accepted(finding: Finding) -> bool:
 
 
 def _own(fault: Fault, results: Results) -> Sequence[Result]:
-    """Return the results that the fault is about. Cases that differ only in settings or suite share a title."""
-    namesakes = results.get(fault.run.head.number, {}).get(fault.title or "", ())
-    return [result for result in namesakes if not result.passed] or namesakes
+    """Return the results that the fault is about. Release 0.1 stored no key where cases shared a title."""
+    named = [result for result in _namesakes(fault, results, fault.run) if fault.is_about(result.case)]
+    return [result for result in named if not result.passed] or named
+
+
+def _namesakes(fault: Fault, results: Results, run: RunSummary) -> Sequence[Result]:
+    return results.get(run.head.number, {}).get(fault.title or "", ())
+
+
+def _successors(fault: Fault, results: Results, later: RunSummary) -> list[Result]:
+    """Return a later run's results of the fault's case, or else of the cases that a changed setting made of it."""
+    own = [result.case for result in _own(fault, results)]
+    earlier = [result.case for result in _namesakes(fault, results, fault.run)]
+    namesakes = _namesakes(fault, results, later)
+    if same := [result for result in namesakes if result.case in own]:
+        return same
+    other_suites = {case.suite for case in earlier} - {case.suite for case in own}
+    return [result for result in namesakes if result.case not in earlier and result.case.suite not in other_suites]
 
 
 def _belongs_to_another_line(fault: Fault, results: Results, last: RunSummary) -> bool:
@@ -163,14 +190,14 @@ def _ends(fault: Fault, results: Results, later: RunSummary) -> bool:
         return False
     own = _own(fault, results)
     had_baseline = any(result.baseline_run for result in own)
-    if tried := [result for result in by_title.get(fault.title, ()) if result.status != "skipped"]:
+    if tried := [result for result in _successors(fault, results, later) if result.status != "skipped"]:
         return all(_is_evidence(fault.finding.code, had_baseline, later, result) for result in tried)
     # A case that has never worked has no baseline to retire, so a pass without it is the only way to drop it.
     return later.head.verdict == "pass" and bool(own) and not had_baseline and not _can_be_accepted(fault.finding)
 
 
 def _is_evidence(code: str, had_baseline: bool, run: RunSummary, result: Result) -> bool:
-    said = {finding.code for finding in run.findings if not finding.cases or result.case.title in finding.cases}
+    said = {finding.code for finding in run.findings if not finding.cases or finding.names(result.case)}
     if code not in codes_with("compared") and code != "outputs-differ":
         # A case that now fails for another reason has that fault instead.
         return result.status == "ok" or run.head.verdict == "fail"
@@ -206,7 +233,7 @@ class Assessment:
 
 def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> Assessment:
     """Return the state after a line of runs, oldest first. Notifications and every kind of report use this one."""
-    last, faults = line[-1], open_faults(line, results, decisions)
+    last, faults = line[-1], [_with_provider(fault, results) for fault in open_faults(line, results, decisions)]
     names = tuple(sorted({fault.name for fault in faults}))
     if is_unmeasured(last):
         return Assessment(TrackState("unmeasured"), last, (*faults, *faults_of(last)))
@@ -222,6 +249,10 @@ def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[Cas
     if doubts or len(_nights_unjudged(line, results, decisions)) >= UNJUDGED_NIGHTS:
         return Assessment(TrackState("unjudged", (), host_slower), last, tuple(doubts))
     return Assessment(TrackState(), last, ())
+
+
+def _with_provider(fault: Fault, results: Results) -> Fault:
+    return replace(fault, provider=next((result.case.provider for result in _own(fault, results)), None))
 
 
 def news(told: TrackState, state: TrackState) -> Kind | None:

@@ -61,11 +61,11 @@ def _gpu(run: RunSummary) -> str | None:
 def judge_line(gpu: str | None, line: Sequence[RunSummary], assessment: Assessment, now: datetime | None) -> Standing:
     """Without `now`, it isn't asked whether the line has stopped."""
     cause = [run.head.number for run in line].index(assessment.cause.head.number)
-    standing = {(fault.finding, fault.title) for fault in assessment.errors if fault.run is assessment.cause}
+    faults = [fault for fault in assessment.errors if fault.run is assessment.cause]
     errors = [
-        replace(finding, cases=tuple(title for title in finding.cases if (finding, title) in standing))
+        finding.with_subjects(subject for subject in finding.subjects if subject in own)
         for finding in assessment.cause.findings
-        if any((finding, title) in standing for title in finding.cases or [None])
+        if (own := {(fault.title, fault.key) for fault in faults if fault.finding == finding})
     ]
     alike = takewhile(lambda index: _ending(line[index]) == _ending(line[cause]), range(cause, -1, -1))
     return Standing(
@@ -102,9 +102,8 @@ def as_verdict(standing: Standing, cause: Run) -> Run:
 def _after_decisions(standing: Standing, cause: Run) -> Run:
     """Return the run with the errors that no longer stand as warnings, and their cases as passed or skipped."""
     errors = [finding for finding in cause.findings if finding.severity == "error"]
-    if tuple(errors) == standing.errors:
+    if [(error.code, error.cases) for error in errors] == [(error.code, error.cases) for error in standing.errors]:
         return cause
-    open_cases = {title for finding in standing.errors for title in finding.cases}
     kept = {(finding.code, finding.message) for finding in standing.errors}
     ended = [
         replace(finding, severity="warning", fix="None is needed: it has since been accepted, retired or mended.")
@@ -113,7 +112,7 @@ def _after_decisions(standing: Standing, cause: Run) -> Run:
     ]
     results = [
         result
-        if result.case.title in open_cases
+        if any(finding.names(result.case) for finding in standing.errors)
         else replace(result, passed=result.status == "ok", status="ok" if result.status == "ok" else "skipped")
         for result in cause.results
     ]

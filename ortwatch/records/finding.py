@@ -1,11 +1,17 @@
 """Define findings, their catalogue, and the errors that end a command early."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
+
+from ortwatch.records.case import Case
 
 Severity = Literal["error", "warning", "info"]
+Subject = tuple[str, str | None]
+"""A case that a finding is about: its title, and its key if that is known."""
 ACCEPT_COMMAND = "ortwatch accept"
 Trait = Literal["undecided", "no-history", "compared", "acceptable", "can-warn", "can-fail"]
 """What the program knows about a kind of finding. findings.toml explains each."""
@@ -35,6 +41,25 @@ class Finding:
     """The titles of the cases that it is about; none when it is about the whole run."""
     evidence: str | None = None
     """The target's own words: a log line, or the last output before a crash."""
+    case_keys: tuple[str, ...] = ()
+    """The key of each of `cases`, since two can share a title. Empty where a stored run has only the titles."""
+
+    def about(self, cases: Iterable[Case]) -> Self:
+        """Return this finding as one about those cases."""
+        titles = {case.key: case.title for case in cases}
+        return replace(self, cases=tuple(titles.values()), case_keys=tuple(titles))
+
+    def names(self, case: Case) -> bool:
+        return case.key in self.case_keys if self.case_keys else case.title in self.cases
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        return tuple(zip(self.cases, chain(self.case_keys, repeat(None)), strict=False))
+
+    def with_subjects(self, subjects: Iterable[Subject]) -> Self:
+        unique = dict.fromkeys(subjects)
+        keys = tuple(key for _, key in unique if key)
+        return replace(self, cases=tuple(title for title, _ in unique), case_keys=keys * (len(keys) == len(unique)))
 
 
 class OrtwatchError(Exception):

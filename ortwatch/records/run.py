@@ -129,8 +129,11 @@ class Run:
         if keys is None:
             return self
         results = tuple(result for result in self.results if result.case.key in keys)
-        titles = {result.case.title for result in results}
-        findings = tuple(each for each in self.findings if not each.cases or titles.intersection(each.cases))
+        findings = tuple(
+            finding
+            for finding in self.findings
+            if not finding.cases or any(finding.names(result.case) for result in results)
+        )
         return replace(self, results=results, findings=findings)
 
     @property

@@ -120,7 +120,7 @@ def error_document(finding: Finding) -> Document:
 
 
 def _result_document(result: Result) -> Document:
-    return _pick(result.case, _CASE_KEYS) | _pick(result, _RESULT_KEYS)
+    return _pick(result.case, _CASE_KEYS) | _pick(result, _RESULT_KEYS) | {"case_key": result.case.key}
 
 
 def _pick(record: object, keys: str) -> Document:

@@ -24,7 +24,7 @@ def _add_run(root: Element, run: Run, name: str) -> None:
         test = _child(
             suite, "testcase", classname=case.suite, name=case.title, time=f"{(result.p50_ms or 0) / 1000:.6f}"
         )
-        own = [finding for finding in errors if case.title in finding.cases]
+        own = [finding for finding in errors if finding.names(case)]
         if result.status == "skipped":
             _child(test, "skipped")
         elif not result.passed:

@@ -137,8 +137,8 @@ def _is_paired(row: Row) -> bool:
 def _cell(row: Row, model: tuple[str, str]) -> Text:
     assert row.run
     results = [result for result in row.run.results if (result.case.suite, result.case.model) == model]
-    if failed := {result.case.title for result in results if result.status == "failed"}:
-        errors = (each.code for each in row.run.findings if each.severity == "error" and failed & set(each.cases))
+    if failed := [result.case for result in results if result.status == "failed"]:
+        errors = (each.code for each in row.run.findings if each.severity == "error" and any(map(each.names, failed)))
         return plain(f"FAILED {next(errors, '')}", "bold red")
     if any(result.outputs == "differ" for result in results):
         return plain("DIFFER", "bold red")

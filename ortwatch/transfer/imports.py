@@ -171,12 +171,12 @@ class Importer:
         for (ours, theirs), cases in outdated.items():
             message = f"On the track {track}, the baseline is still run {ours}, though the file has an older pass."
             fix = f"If this history was begun after that one was lost: {_accepting(theirs, cases)}"
-            yield Finding("baseline-kept", "warning", message, fix, tuple(case.title for case in cases))
+            yield Finding("baseline-kept", "warning", message, fix).about(cases)
         for (old, new), cases in moves.items():
             was, now = (f"run {number}" if number else "none" for number in (old, new))
             message = f"On the track {track}, the baseline was {was} and is now {now}."
             fix = f"To go back: {_accepting(old, cases)}" if old else "If it shouldn't be, accept another run."
-            yield Finding("baseline-moved", "warning", message, fix, tuple(case.title for case in cases))
+            yield Finding("baseline-moved", "warning", message, fix).about(cases)
 
     def _older_pass(self, track: str, case_id: int, baseline: int) -> int | None:
         """The file's first pass, if it came before a baseline that nobody chose."""

@@ -137,7 +137,7 @@ def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept
         result = _with_speed(result, measurement.comparison)
     if measurement.saturated and result.outputs != "differ":
         findings.append(_SATURATED)
-    return result, [replace(finding, cases=(result.case.title,)) for finding in [*findings, *measurement.findings]]
+    return result, [finding.about([result.case]) for finding in [*findings, *measurement.findings]]
 
 
 def _with_speed(result: Result, comparison: Comparison | None) -> Result:
@@ -159,5 +159,5 @@ def merge(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     merged: dict[tuple[str, str, str], Finding] = {}
     for finding in findings:
         first = merged.setdefault(key := (finding.code, finding.severity, finding.message), finding)
-        merged[key] = replace(first, cases=tuple(dict.fromkeys(first.cases + finding.cases)))
+        merged[key] = first.with_subjects(first.subjects + finding.subjects)
     return tuple(sorted(merged.values(), key=lambda finding: _ORDER[finding.severity]))

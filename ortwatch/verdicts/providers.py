@@ -55,10 +55,11 @@ def shared_gpus(cases: Sequence[Case], gpus: Sequence[Gpu], uses: Sequence[GpuUs
     """`cases` are those on NVIDIA's providers, and `uses` were seen while no process of ours was on a GPU."""
     by_uuid: dict[str | None, GpuUse] = {use.uuid: use for use in uses}
     for index, gpu in enumerate(gpus):
-        titles = tuple(case.title for case in cases if case.options.get("device_id", "0") == str(index))
-        if titles and (use := by_uuid.get(gpu.uuid)) and (use.pids or use.used_mb > IDLE_MB):
+        on_it = tuple(case for case in cases if case.options.get("device_id", "0") == str(index))
+        if on_it and (use := by_uuid.get(gpu.uuid)) and (use.pids or use.used_mb > IDLE_MB):
             message = f"Another process is using GPU {index}, {gpu.name} ({_seen(use)}), so its times may be too slow."
-            yield Finding("gpu-shared", "warning", message, "Find it with nvidia-smi on the host, and stop it.", titles)
+            fix = "Find it with nvidia-smi on the host, and stop it."
+            yield Finding("gpu-shared", "warning", message, fix).about(on_it)
 
 
 def _seen(use: GpuUse) -> str:

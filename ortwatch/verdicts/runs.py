@@ -48,7 +48,7 @@ def judge_run(
     advice = None if wrong else accept
     for case in compared:
         grown = [growth_finding(case.result, growth, advice) for growth in case.comparison.growth]
-        findings += [(replace(finding, cases=(case.result.case.title,)), [case.result]) for finding in grown]
+        findings += [(finding.about([case.result.case]), [case.result]) for finding in grown]
     for finding, cases in speed_findings(compared, suite.speed, advice):
         findings.append((finding, [case.result for case in cases]))
     findings += [(each, []) for each in (*lost_gains(compared, suite.speed.threshold), *host_changed(compared))]
@@ -106,7 +106,7 @@ def nothing_compared(results: Sequence[Result], against: bool) -> list[Finding]:
 def unjudged(results: Sequence[Result], findings: Sequence[Finding], accept: str) -> list[Finding]:
     """Say why `--strict` doesn't pass a run in which nothing was found wrong."""
     gaps = tuple(
-        result.case.title
+        result.case
         for result in results
         if result.status == "ok" and (result.outputs == "unchecked" or result.speed in ("inconclusive", "no-baseline"))
     )
@@ -116,4 +116,4 @@ def unjudged(results: Sequence[Result], findings: Sequence[Finding], accept: str
     fix = "The warnings say what is missing."
     if any(result.speed == "no-baseline" for result in results):
         fix = f"A run that doesn't pass makes no baseline. If this build is known to be good: {accept}"
-    return [Finding("unjudged", "error", message, fix, gaps)]
+    return [Finding("unjudged", "error", message, fix).about(gaps)]

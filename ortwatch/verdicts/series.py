@@ -138,7 +138,7 @@ def lost_gains(cases: Sequence[Compared], threshold: float) -> Iterator[Finding]
     for run, losers in lost.items():
         message = f"The build of run {run} was faster than the baseline, and this one has lost that gain."
         fix = f"To see why: ortwatch compare {run} last"
-        yield Finding("gain-lost", "warning", message, fix, tuple(each.result.case.title for each in losers))
+        yield Finding("gain-lost", "warning", message, fix).about(loser.result.case for loser in losers)
 
 
 def host_changed(cases: Sequence[Compared]) -> Iterator[Finding]:
@@ -159,4 +159,4 @@ def host_changed(cases: Sequence[Compared]) -> Iterator[Finding]:
             amount = f"{abs(change):.0%} {'more' if change > 0 else 'less'}"
             message = f"The baseline's own build takes {amount} time on {hardware} than in its earlier runs."
             fix = "That is the host and not the build: check its load, driver, power limit and cooling."
-            yield Finding("host-changed", "warning", message, fix, tuple(each.result.case.title for _, each in moved))
+            yield Finding("host-changed", "warning", message, fix).about(case.result.case for _, case in moved)

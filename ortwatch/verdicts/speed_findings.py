@@ -34,7 +34,7 @@ def speed_findings(
     for (finding, line), group in groups.items():
         count = "1 case is" if len(group) == 1 else f"{len(group)} cases are"
         message = f"{count} {finding.message}\n{_lines(group, line)}" if line else finding.message
-        yield replace(finding, message=message, cases=tuple(case.result.case.title for case in group)), group
+        yield replace(finding, message=message).about(case.result.case for case in group), group
 
 
 def _about(case: Compared, settings: SpeedSettings, accept: str | None) -> Iterator[tuple[Finding, Line | None]]:

@@ -25,6 +25,7 @@ from ortwatch.db.writes import save_run
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment, Gpu, Image
 from ortwatch.records.finding import Finding
+from ortwatch.records.metric import METRICS
 from ortwatch.records.run import OperatorChange, Result
 from ortwatch.transfer.export_table import read_table, write_table
 from ortwatch.transfer.records import PortableRun
@@ -122,7 +123,8 @@ def test_a_csv_that_a_spreadsheet_sorted_and_saved_its_own_way_gives_the_same_tr
 
 
 def test_every_field_of_a_run_travels(source, jsonl, tmp_path):
-    numbers = {field.name: 1 / (at + 1) for at, field in enumerate(fields(Result)) if field.type == float | None}
+    names = [field.name for field in fields(Result) if field.name in METRICS or field.type == float | None]
+    numbers = {name: 1 / place for place, name in enumerate(names, 1)}
     result = Result(
         Case("suite", "modèle\u2028", "cuda", 8, "device", 2, "basic", {"use_tf32": "0"}, {"seq": 128}),
         *("ok", "T4", "model hash", "inputs hash"),

@@ -18,6 +18,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.request import Selection
 from ortwatch.report.junit import runs_junit
 from tests.support.records import a_result, a_run
+from tests.support.transfers import command
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 ACCEPT = "Undo it, or: ortwatch accept 0123abcd"
@@ -28,7 +29,7 @@ def fine(model="m", **fields):
 
 
 def failing(code, *results, also=(), fix=None, verdict="fail"):
-    finding = Finding(code, "error", "", fix, tuple(result.case.title for result in results))
+    finding = Finding(code, "error", "", fix).about(result.case for result in results)
     return a_run(*(replace(each, passed=False) for each in results), *also, verdict=verdict, findings=(finding,))
 
 
@@ -230,3 +231,51 @@ def test_a_pass_on_another_gpu_is_no_recovery(track):
 
     runs = on("T4", CRASHED), on("L4", GOOD), on("T4", CRASHED), on("T4", GOOD)
     assert track.hears(*runs) == ["broke", None, None, "recovered"]
+
+
+def of_suite(suite, **fields):
+    result = fine(**fields)
+    return replace(result, case=replace(result.case, suite=suite))
+
+
+def two_suites(**codes):
+    """A run of the suites a and b, whose cases share a title, with an error for each suite that is named."""
+    results = {suite: of_suite(suite, passed=suite not in codes) for suite in "ab"}
+    findings = [Finding(code, "error", code).about([results[suite].case]) for suite, code in codes.items()]
+    return a_run(*results.values(), verdict="fail" if codes else "pass", findings=tuple(findings))
+
+
+def failures(track):
+    root = ElementTree.fromstring(runs_junit(latest_runs(track.database, Selection())))
+    tests = root.findall("*/testcase[failure]")
+    return {test.get("classname"): test[0].get("message") for test in tests if test.get("name") != "verdict"}
+
+
+def test_of_two_cases_with_one_title_each_has_only_its_own_error(track, tmp_path):
+    track.hears(two_suites(a="slower", b="memory-grew"))
+    assert failures(track) == {"a": "slower", "b": "memory-grew"}
+    command("export", "--db", track.database.name, "--out", tmp_path / "all.jsonl")
+    command("import", tmp_path / "all.jsonl", "--db", tmp_path / "copy.db")
+    for history in (track.database.name, tmp_path / "copy.db"):
+        shown = command("show", 2, "--model=m", "--db", history)
+        blamed = [(finding["cases"], finding["case_keys"]) for finding in shown["findings"]]
+        assert blamed == [(["cpu m batch 1"], [result["case_key"]]) for result in shown["results"]]
+    run = track.runs[-1]
+    assert run.showing({run.results[1].case.key}).findings == run.findings[1:]
+
+
+def test_a_namesake_neither_ends_a_fault_nor_keeps_it_open(track):
+    assert track.hears(two_suites(a="slower"), a_run(of_suite("b"))) == ["broke", None]
+    assert failures(track) == {"a": "slower"}
+    assert track.hears(a_run(of_suite("a"), of_suite("b", speed="no-baseline"))) == ["recovered"]
+
+
+def test_a_case_with_changed_settings_ends_its_fault(track):
+    assert track.hears(SLOW, a_run(replace(fine(), case=replace(fine().case, threads=7)))) == ["broke", "recovered"]
+
+
+def test_a_run_that_has_only_titles_blames_the_namesake_that_failed(track):
+    run = two_suites(a="slower")
+    assert track.hears(replace(run, findings=(replace(run.findings[0], case_keys=()),))) == ["broke"]
+    assert failures(track) == {"a": "slower"}
+    assert track.hears(two_suites()) == ["recovered"]
