@@ -18,6 +18,9 @@ _PATH_LISTS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _PROCESS_MANAGERS = ("supervisord", "honcho", "circusd")
 _IMPORT_FROM_WORKING_FOLDER = ("uvicorn", "gunicorn", "hypercorn", "daphne", "granian", "celery", "flask", "fastapi")
 _FOLDER_OPTIONS = ("--app-dir", "--chdir", "--workdir", "--pythonpath")
+_EDITS_SYS_PATH = re.compile(
+    r"(?m)^[^#\n]*\b(sys\.path(\.(insert|append|extend|remove|pop)\b|(\[[^]]*\])?\s*\+?=(?!=))|addsitedir\()"
+)
 
 
 class Application(NamedTuple):
@@ -36,13 +39,16 @@ def describe(invocation: Invocation, container: Mapping[str, str]) -> Applicatio
     state = State(environment, frozenset(), invocation.folder)
     python, words = _python_command(invocation, state)
     if python:
-        flags, folders = _import_folders(words, state)
+        flags, rest = _python_flags(words)
+        folders = _import_folders(flags, rest, state)
         if set(flags) & set("IE"):
             environment = {name: value for name, value in environment.items() if not name.startswith("PYTHON")}
         if set(flags) & set("Is"):
             environment["PYTHONNOUSERSITE"] = "1"
         if UNKNOWN in folders:
             doubt = doubt or "the application's folder comes from a command"
+        if any(map(_EDITS_SYS_PATH.search, _main_sources(flags, rest, folders, state))):
+            doubt = doubt or "the application's main script edits sys.path"
         # The children have no script, so a folder that Python would search first goes on PYTHONPATH.
         if shadowing := [folder for folder in folders if _holds_package(folder)]:
             environment["PYTHONPATH"] = ":".join(filter(None, [*shadowing, environment.get("PYTHONPATH")]))
@@ -72,11 +78,29 @@ def _python_command(invocation: Invocation, state: State) -> tuple[str | None, l
     return None, []
 
 
-def _import_folders(arguments: list[str], state: State) -> tuple[str, list[str]]:
-    """Return Python's one-letter flags, and the folders that come before PYTHONPATH when the application imports."""
+def _python_flags(arguments: list[str]) -> tuple[str, list[str]]:
+    """Split Python's arguments into its one-letter flags and the rest, which starts with the script or module."""
     flags, rest = "", list(arguments)
     while rest and not flags.endswith(("m", "c")) and (option := re.match(r"-([A-Za-z]*?)([mcWX]|$)(.*)", rest[0])):
         flags, rest = flags + option[1] + option[2], rest[2 if option[2] in ("W", "X") and not option[3] else 1 :]
+    return flags, rest
+
+
+def _main_sources(flags: str, rest: list[str], folders: list[str], state: State) -> list[str]:
+    """Return the source of the application's main script or module, and of the module that a server is given."""
+    if not rest or flags.endswith("c"):
+        return rest[:1]
+    modules = rest[:1] if flags.endswith("m") else []
+    if os.path.basename(rest[0]) in _IMPORT_FROM_WORKING_FOLDER:
+        modules += [match[1] for word in rest[1:] if (match := re.match(r"([\w.]+)(:[A-Za-z_]|$)", word))]
+    stems = [f"{folder}/{module.replace('.', '/')}" for folder in folders for module in modules]
+    stems += [] if flags.endswith("m") else [state.path(rest[0])]
+    paths = [stem + end for stem in stems for end in ("", ".py", "/__init__.py", "/__main__.py")]
+    return [procfs.read(path) for path in paths if UNKNOWN not in path and os.path.isfile(path)]
+
+
+def _import_folders(flags: str, rest: list[str], state: State) -> list[str]:
+    """Return the folders that come before PYTHONPATH when the application imports."""
     script = state.path(rest[0]) if rest and not flags.endswith(("m", "c")) else state.path(".")
     if script != UNKNOWN and not os.path.isdir(script):
         script = os.path.dirname(os.path.realpath(script))
@@ -85,7 +109,7 @@ def _import_folders(arguments: list[str], state: State) -> tuple[str, list[str]]
         words = [half for word in rest for half in word.split("=", 1)]
         given = [value for name, value in zip(words, words[1:]) if name in _FOLDER_OPTIONS]
         folders = [*(state.path(name) for name in ",".join([*given, "."]).split(",")), *folders]
-    return flags, list(dict.fromkeys(folders))
+    return list(dict.fromkeys(folders))
 
 
 def _holds_package(folder: str) -> bool:

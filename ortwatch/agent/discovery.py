@@ -64,6 +64,8 @@ class Search:
             candidates = [candidate for candidate in candidates if _is_this_python(candidate.python)] or candidates
             _adopt(_with_agreed_package(candidates, container))
             return {"python": sys.executable, "unknown": _unknown_variables(candidates), "looked": []}
+        if install := max(invocation.install for invocation in invocations):
+            return {"refused": "installs", "doubt": install, "looked": []}
         named = [(candidate, found) for candidate in candidates for found in self._named_by(candidate)]
         chosen, found = named[0] if named else (candidates[0], {})
         _adopt(chosen.variables)

@@ -33,19 +33,22 @@ def applications(
     try:
         # A script may refuse to start without a deployment's settings. The second reading goes on past its refusals.
         for stops_on_failure in (True, False):
-            ends = Shell(meanwhile, stops_on_failure).execute(command, start, replaces=True)
+            shell = Shell(meanwhile, stops_on_failure)
+            ends = shell.execute(command, start, replaces=True)
             ends = [end for end in ends if end.succeeded is not False or not stops_on_failure]
             if found := [invocation for end in ends for invocation in (*end.background, *end.foreground)]:
                 return found
     except (_TooLong, RecursionError):
         doubt = "it is too long to follow"
-    return [Invocation((), "", environment, folder, doubt)]
+    return [Invocation((), "", environment, folder, doubt, shell.install)]
 
 
 class Shell:
     def __init__(self, meanwhile: Callable[[], None], stops_on_failure: bool) -> None:
         self._meanwhile, self._stops_on_failure = meanwhile, stops_on_failure
         self._steps = self._depth = self._substitutions = 0
+        self.install = ""
+        """The first command, on any path so far, that may change ONNX Runtime or NumPy. Files outlive a subshell."""
 
     def execute(self, words: list[str], state: State, replaces: bool = False) -> list[State]:
         """Follow a program in a new process, or with `replaces` in this one."""
@@ -56,6 +59,8 @@ class Shell:
             return [state.ended(True, "conda activate base" if name == "conda" else "")]
         if name in READ_ONLY and self._substitutions:
             return [read_only_output(words, state)]
+        if name == "uv" and "run" in words:
+            self.install = self.install or programs.runtime_install(words, state)
         if launched := application.unwrap(words, state):
             ends = self.execute(*launched, replaces)
         elif name in SHELLS:
@@ -63,8 +68,18 @@ class Shell:
         elif not programs.PYTHON.fullmatch(name) and (shell := _shell_of(program)):
             ends = self._new_shell([*shell, program, *words[1:]], state)
         else:
-            ends = [_started(words, program, state, replaces)]
+            ends = [self._started(words, program, state, replaces)]
+            self.install = self.install or programs.runtime_install(words, state)
         return [state.after(end) for end in ends]
+
+    def _started(self, words: list[str], program: str, state: State, replaces: bool) -> State:
+        """Note a program as the application, unless it is a system tool that the script only calls on its way."""
+        if not replaces and not program:
+            return state.ended(False)
+        if not replaces and program != UNKNOWN and programs.is_system_tool(program):
+            return state.ended(None, UNKNOWN)
+        invocation = Invocation(tuple(words), program, state.environment, state.folder, state.doubt, self.install)
+        return state._replace(foreground=(invocation,)).ended(None, UNKNOWN)
 
     def _new_shell(self, words: list[str], parent: State) -> list[State]:
         flags, rest = "", words[1:]
@@ -81,7 +96,7 @@ class Shell:
         state = parent._replace(variables=variables, arguments=tuple(arguments), exports_all="a" in flags, arrays={})
         states = self._source_each(_startup_files(flags, state), state)
         if not rest:
-            return [_started(words, "", state, True) for state in states]
+            return [self._started(words, "", state, True) for state in states]
         if "c" in flags:
             return self._each(states, lambda state: self._script(rest[0], state))
         return self._each(states, lambda state: self._source(rest[0], state))
@@ -111,7 +126,7 @@ class Shell:
                     break
         except BadSyntax:
             doubt = "it uses shell syntax that ortwatch can't read"
-            return self._each(states, lambda state: [_started([], UNKNOWN, state._replace(doubt=doubt), True)])
+            return self._each(states, lambda state: [self._started([], UNKNOWN, state._replace(doubt=doubt), True)])
         return states
 
     def _nested(self, node: Node, states: list[State]) -> list[State]:
@@ -321,16 +336,6 @@ def _assigned_value(assignment: re.Match[str], word: Word, expander: Expander) -
         expander.state = expander.state._replace(arrays={**arrays, name: arrays.get(name, ()) * len(appends) + items})
         return None
     return expander.state.variables.get(name, "") * len(appends) + expander.text(word)[assignment.end() :]
-
-
-def _started(words: list[str], program: str, state: State, replaces: bool) -> State:
-    """Note a program as the application, unless it is a system tool that the script only calls on its way."""
-    if not replaces and not program:
-        return state.ended(False)
-    if not replaces and program != UNKNOWN and programs.is_system_tool(program):
-        return state.ended(None, UNKNOWN)
-    invocation = Invocation(tuple(words), program, state.environment, state.folder, state.doubt)
-    return state._replace(foreground=(invocation,)).ended(None, UNKNOWN)
 
 
 def _landed(state: State, jump: str) -> State:

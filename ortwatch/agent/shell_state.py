@@ -26,6 +26,8 @@ class Invocation(NamedTuple):
     environment: Mapping[str, str]
     folder: str
     doubt: str
+    install: str = ""
+    """An earlier command of the script that may change ONNX Runtime or NumPy, described for a message."""
 
 
 class State(NamedTuple):

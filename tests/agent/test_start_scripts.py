@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -12,6 +12,8 @@ from ortwatch.agent import discovery
 from ortwatch.agent.application import describe
 from ortwatch.agent.discovery import PYTHON_IS_NAMED, Search
 from ortwatch.agent.shell import applications
+from ortwatch.records.finding import MeasureError
+from ortwatch.targets.transport.probe import agent_for
 
 BASE_PYTHON = Path(sys.executable).resolve()
 SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
@@ -236,6 +238,59 @@ def test_a_doubt_is_refused_only_where_there_are_several_runtimes(image, script)
     found, _ = search(image, script)
     assert found["refused"] == "ambiguous"
     assert set(found["others"]) == {f"{image}/ort/onnxruntime", f"{image}/system/{SITE}/onnxruntime"}
+
+
+@pytest.mark.parametrize(
+    ("install", "refused"),
+    [
+        ("pip install -U onnxruntime-gpu", True),
+        ("python3 -m pip uninstall -y NumPy >/dev/null", True),
+        ("if probe; then (uv pip install 'numpy<2'); fi", True),
+        ("out=$(conda install -y -c conda-forge onnxruntime=1.20)", True),
+        ("sh -c 'cd app && pip3 install -r requirements.txt' & wait", True),
+        ("pip install --requirement=/mounted/requirements.txt", True),
+        ("pip install $(probe)", True),
+        ("pip install -e ./app", True),
+        ("cd app; poetry install; cd ..", True),
+        ("conda env update -f app/pins.txt", True),
+        ("uv sync", True),
+        ("exec uv run --with onnxruntime app/main.py", True),
+        ("pip install -i $(probe) -c app/pins.txt debugpy numpydoc msgpack-numpy", False),
+        ("pip install -r tools.txt $EXTRA_PACKAGES", False),
+        ("pip install --no-deps -e ./app", False),
+        ("pip show onnxruntime; echo pip install numpy", False),
+        ("[ -d app ] || pip install onnxruntime", False),
+    ],
+)
+def test_a_script_is_refused_if_it_may_change_the_runtime_or_numpy(image, install, refused):
+    write(image / "app/requirements.txt", "flask\n-r pins.txt")
+    write(image / "app/pins.txt", "numpy==2.0.0")
+    write(image / "tools.txt", "debugpy  # not numpy\n-r tools.txt")
+    script = f"{install}\nexec python3 app/main.py"
+    assert search(image, script)[0].get("refused") == ("installs" if refused else None)
+    assert search(image, script, **{PYTHON_IS_NAMED: "1"})[0]["python"] == sys.executable
+
+
+def test_an_install_at_start_exits_3_and_says_what_to_do(image):
+    found, _ = search(image, "pip install -i https://me:hunter2@index onnxruntime; exec python3 app/main.py")
+    connection = Mock(**{"ask.return_value": (found, b"")})
+    with pytest.raises(MeasureError, match="runs `pip install` for onnxruntime") as raised:
+        agent_for(connection, [])
+    finding = raised.value.finding
+    assert (raised.value.exit_code, finding.code) == (3, "ort-ambiguous")
+    assert "--python" in finding.fix and "hunter2" not in finding.message
+
+
+@pytest.mark.parametrize("command", ["python3 app/main.py", "python3 -m app.main", "uvicorn app.main:api"])
+def test_a_main_script_that_edits_sys_path_is_refused_where_there_are_several_runtimes(image, command):
+    write(image / "system/bin/uvicorn", "#!/usr/bin/env python3")
+    write(image / "app/main.py", "import sys\nsys.path.insert(0, 'ort')")
+    assert "refused" not in search(image, command)[0]
+    add_package(image / "ort")
+    found, _ = search(image, command)
+    assert (found["refused"], found["doubt"]) == ("ambiguous", "the application's main script edits sys.path")
+    write(image / "app/main.py", "import sys\nprint(sys.path)  # sys.path.insert(0, 'ort')")
+    assert "refused" not in search(image, command)[0]
 
 
 def test_an_unknown_value_that_chooses_no_runtime_is_named_and_its_known_part_is_kept(image):

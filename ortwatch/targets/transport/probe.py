@@ -125,6 +125,13 @@ _REFUSALS = {
         "Name the application's Python with --python, and give it any PYTHONPATH with "
         "--engine-arg=--env=PYTHONPATH=FOLDER. For a library, pass --engine-arg=--env=ORT_DYLIB_PATH=FILE.",
     ),
+    "installs": (
+        "ort-ambiguous",
+        "The start script of {name} may change ONNX Runtime or NumPy before the application starts: it runs {doubt}. "
+        "The application may therefore use other versions than the image holds.",
+        "Install the packages when the image is built. To measure the image as it was built, name its Python with "
+        "--python.",
+    ),
     "old-python": (
         "python-too-old",
         "{path} in {name} has the onnxruntime package, and is older than Python 3.8.",
@@ -139,7 +146,7 @@ class _Found:
     python: str | None = None
     library: str | None = None
     others: tuple[str, ...] = ()
-    refused: Literal["static", "dangling", "ambiguous", "old-python"] | None = None
+    refused: Literal["static", "dangling", "ambiguous", "installs", "old-python"] | None = None
     path: str | None = None
     doubt: str = ""
     unknown: tuple[str, ...] = ()
