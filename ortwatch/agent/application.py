@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Mapping, NamedTuple
 
 from . import procfs, programs
-from .evidence import expand
+from .libraries import expand
 from .shell_state import UNKNOWN, Invocation, State
 
 _PATH_LISTS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
@@ -50,7 +50,7 @@ def describe(invocation: Invocation, container: Mapping[str, str]) -> Applicatio
         if any(map(_EDITS_SYS_PATH.search, _main_sources(flags, rest, folders, state))):
             doubt = doubt or "the application's main script edits sys.path"
         # The children have no script, so a folder that Python would search first goes on PYTHONPATH.
-        if shadowing := [folder for folder in folders if _holds_package(folder)]:
+        if shadowing := [folder for folder in folders if _has_package(folder)]:
             environment["PYTHONPATH"] = ":".join(filter(None, [*shadowing, environment.get("PYTHONPATH")]))
     if UNKNOWN in (program, python):
         program, python, doubt = "", None, doubt or "the program that it starts depends on a command"
@@ -112,7 +112,7 @@ def _import_folders(flags: str, rest: list[str], state: State) -> list[str]:
     return list(dict.fromkeys(folders))
 
 
-def _holds_package(folder: str) -> bool:
+def _has_package(folder: str) -> bool:
     return any(os.path.isfile(f"{folder}/{name}") for name in ("onnxruntime/__init__.py", "onnxruntime.py"))
 
 

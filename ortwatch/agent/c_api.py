@@ -10,8 +10,9 @@ from typing import Callable
 
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
 from .c_api_table import Api, Handle, string_array
-from .c_api_values import Copy, CudaMemory, allocate, fill, read_outputs, to_value
+from .c_api_values import Copy, allocate, fill, read_outputs, to_value
 from .frames import Message
+from .libcuda import CudaMemory
 from .tensors import STRING, Tensors
 
 _LOG_WARNINGS, _ARENA_ALLOCATOR, _DEFAULT_MEMORY = 2, 1, 0

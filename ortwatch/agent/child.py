@@ -15,13 +15,13 @@ from .frames import Blob, Capture, Channel, Closed, Garbled, Message, Reply
 _SCRIPT = "import sys; sys.path[:] = [p for p in sys.path if p] + [{root!r}]; from {package}.worker import main; main()"
 
 
-class _OutOfTime(Exception):
+class _TimedOut(Exception):
     pass
 
 
 class Child:
-    def __init__(self, python: str, variables: dict[str, str], meanwhile: Callable[[], None]) -> None:
-        """`meanwhile` is called about once a second while the child is busy."""
+    def __init__(self, python: str, variables: dict[str, str], heartbeat: Callable[[], None]) -> None:
+        """`heartbeat` is called about once a second while the child is busy."""
         requests, to_child = os.pipe()
         from_child, replies = os.pipe()
         self._output_fd, output = os.pipe()
@@ -39,7 +39,7 @@ class Child:
             os.close(fd)
         self._channel = Channel(from_child, to_child, self._wait)
         self._capture = Capture(self._output_fd)
-        self._meanwhile = meanwhile
+        self._heartbeat = heartbeat
         self._deadline = 0.0
         self._paused = False
 
@@ -53,7 +53,7 @@ class Child:
         try:
             self._channel.send(request, blob)
             reply, data = self._channel.receive()
-        except _OutOfTime:
+        except _TimedOut:
             reply = {"failure": {"kind": "hung", "message": f"gave no answer within {round(timeout, 1):g} s"}}
         except Garbled as error:
             reply = {"failure": {"kind": "crashed", "message": f"sent {error}"}}
@@ -83,7 +83,7 @@ class Child:
         while True:
             left = self._deadline - time.monotonic()
             if left <= 0:
-                raise _OutOfTime
+                raise _TimedOut
             to_read, to_write = ([], [fd]) if writing else ([fd], [])
             readable, writable, _ = select.select(to_read + self._capture.fds, to_write, [], min(left, 1))
             if fd in readable or writable:
@@ -91,7 +91,7 @@ class Child:
             self._capture.drain()
             if self._process.poll() is not None and not select.select(to_read, [], [], 0)[0]:
                 raise Closed
-            self._meanwhile()
+            self._heartbeat()
 
     def _cause_of_death(self) -> str:
         try:

@@ -11,8 +11,8 @@ from typing import Callable, Iterable, Iterator, Mapping
 
 from . import programs
 from .application import Application, describe
-from .evidence import cached, expand, loader_path
 from .frames import Message
+from .libraries import cached, expand, loader_path
 from .shell import applications
 from .variables import relevant
 
@@ -41,9 +41,9 @@ _NOT_SEARCHED = re.compile(
 class Search:
     """Each way to search answers with `python`, `library` or `refused`, or with none, and with where it `looked`."""
 
-    def __init__(self, meanwhile: Callable[[], None], root: str = "/") -> None:
+    def __init__(self, heartbeat: Callable[[], None], root: str = "/") -> None:
         """`root` is the folder in which all of the target's runtimes lie."""
-        self._meanwhile, self._root = meanwhile, root
+        self._heartbeat, self._root = heartbeat, root
         self._looked: list[str] = []
         self._answers: dict[object, tuple[str | None, str]] = {}
 
@@ -58,7 +58,7 @@ class Search:
         The answer also names the variables whose values are `unknown`, and the `others` that weren't chosen.
         """
         container = dict(os.environ)
-        invocations = applications(command, container, os.getcwd(), self._meanwhile)
+        invocations = applications(command, container, os.getcwd(), self._heartbeat)
         candidates = [describe(invocation, container) for invocation in invocations]
         if container.get(PYTHON_IS_NAMED):
             candidates = [candidate for candidate in candidates if _is_this_python(candidate.python)] or candidates
@@ -71,15 +71,15 @@ class Search:
         _adopt(chosen.variables)
         files = [chosen.program] if chosen.program else []
         declared = self._declared(files)
-        lying_around = list(filter(None, [declared, *self._packages(_pythons(), {})]))
-        found = found or (lying_around[0] if lying_around else self._library(files))
+        discovered = list(filter(None, [declared, *self._packages(_pythons(), {})]))
+        found = found or (discovered[0] if discovered else self._library(files))
         runtimes = list(dict.fromkeys(_place(found) for _, found in named))
         doubt = "it starts more than one program, or chooses by a condition" if runtimes[1:] else ""
         if not doubt and (doubt := _doubt(candidates, found, bool(named or declared))):
             runtimes = self._installed(found, bool(named))
         if runtimes[1:]:
             return {"refused": "ambiguous", "others": runtimes, "doubt": doubt, "looked": self._looked}
-        others = {other.get("origin"): other.get("python") or other.get("library") for other in lying_around[::-1]}
+        others = {other.get("origin"): other.get("python") or other.get("library") for other in discovered[::-1]}
         others.pop(found.get("origin"), None)
         unknown = _unknown_variables([candidate for candidate, _ in named] or candidates)
         return {**found, "others": [*filter(None, others.values())][::-1], "unknown": unknown, "looked": self._looked}
@@ -97,7 +97,7 @@ class Search:
         """Search the whole target for runtimes, which with `same_kind` are only packages or only libraries."""
         packages, libraries = [], []
         for folder, folders, names in os.walk(self._root):
-            self._meanwhile()
+            self._heartbeat()
             folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(os.path.join(folder, name)))
             if os.path.basename(folder) == "onnxruntime" and "__init__.py" in names and "capi" in folders:
                 packages.append(folder)
@@ -114,7 +114,7 @@ class Search:
             settings = [os.environ.get(name) for name in (*_CHOOSE_PACKAGE, "PYTHONNOUSERSITE", "HOME")]
             question = (*_identity(python), *settings)
             if question not in self._answers:
-                self._meanwhile()
+                self._heartbeat()
                 answer, _ = self._answers[question] = programs.ask_python(python, variables)
                 self._looked.append(f"{python}: {'no onnxruntime package' if answer else 'does not start'}")
             answer, origin = self._answers[question]
@@ -136,7 +136,7 @@ class Search:
         return {"refused": "dangling", "path": name}
 
     def _linked(self, program: str) -> Message:
-        self._meanwhile()
+        self._heartbeat()
         if programs.embeds_runtime(program):
             return {"refused": "static", "path": program}
         library = programs.linked_runtime(program)

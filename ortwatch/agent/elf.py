@@ -12,7 +12,7 @@ from typing import Iterator, NamedTuple, Union
 Data = Union[bytes, mmap.mmap]
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
-_MOST_ENTRIES = 4096
+_MAX_ENTRIES = 4096
 
 
 class Dynamic(NamedTuple):
@@ -41,7 +41,7 @@ def dynamic(data: Data) -> Dynamic | None:
         offset, size, count = _header(data, "<32xQ14xHH")
         segments = [struct.unpack_from("<I4xQQ8xQ", data, offset + size * at) for at in range(count)]
         start, length = next((start, length) for kind, start, _, length in segments if kind == _PT_DYNAMIC)
-        entries = [struct.unpack_from("<qQ", data, start + 16 * at) for at in range(min(length // 16, _MOST_ENTRIES))]
+        entries = [struct.unpack_from("<qQ", data, start + 16 * at) for at in range(min(length // 16, _MAX_ENTRIES))]
         address = next(value for tag, value in entries if tag == _DT_STRTAB)
         strings = next(
             address - base + start

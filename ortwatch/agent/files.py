@@ -44,11 +44,11 @@ def model_hash(file_hashes: list[str]) -> str:
     return file_hashes[0] if len(file_hashes) == 1 else hashlib.sha256("".join(file_hashes).encode()).hexdigest()
 
 
-def file_hash(path: str, meanwhile: Callable[[], None] = lambda: None) -> str:
+def file_hash(path: str, heartbeat: Callable[[], None] = lambda: None) -> str:
     digest = hashlib.sha256()
     for piece in pieces_of(path):
         digest.update(piece)
-        meanwhile()
+        heartbeat()
     return digest.hexdigest()
 
 

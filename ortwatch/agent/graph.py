@@ -123,9 +123,9 @@ class Graph(NamedTuple):
 def read_graph(path: str) -> Graph:
     try:
         with open(path, "rb") as file:
-            _refuse_lookalikes(file.read(64))
+            _refuse_other_formats(file.read(64))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                graph, sizes = _read_model(Proto(data, 0, len(data)), starts_well=data[0] == 8)
+                graph, sizes = _read_model(Proto(data, 0, len(data)), starts_like_onnx=data[0] == 8)
     except (OSError, ValueError) as error:
         raise BadModel(f"can't be read: {_reason(error)}", "Check the path and its permissions.") from None
     for location, size in sizes.items():
@@ -137,7 +137,7 @@ def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _refuse_lookalikes(start: bytes) -> None:
+def _refuse_other_formats(start: bytes) -> None:
     if not start:
         raise BadModel("is empty", _DOWNLOAD_AGAIN)
     if start.startswith(LFS_POINTER):
@@ -146,7 +146,7 @@ def _refuse_lookalikes(start: bytes) -> None:
         raise BadModel("is in the .ort format", "Name the .onnx file that it was converted from.", "unsupported")
 
 
-def _read_model(model: Proto, starts_well: bool) -> tuple[Graph, dict[str, int]]:
+def _read_model(model: Proto, starts_like_onnx: bool) -> tuple[Graph, dict[str, int]]:
     """Also how long each file of external data must be."""
     try:
         graph = model.message(7)
@@ -169,7 +169,7 @@ def _read_model(model: Proto, starts_well: bool) -> tuple[Graph, dict[str, int]]
             random_outputs=random_outputs(model, nodes, _attributes),
         ), sizes
     except (Malformed, RecursionError) as error:
-        if starts_well:
+        if starts_like_onnx:
             cause = "is truncated: it ends" if isinstance(error, Truncated) else "is damaged: it stops making sense"
             raise BadModel(f"{cause} in the middle of the model", _DOWNLOAD_AGAIN) from None
         raise BadModel("is not an ONNX model", "Name an .onnx file, a folder of them, or a .toml suite.") from None
@@ -227,10 +227,10 @@ def _with_inner_nodes(nodes: list[Proto]) -> Iterator[Proto]:
 def _tensors(graph: Proto, nodes: list[Proto]) -> list[Proto]:
     graphs = [graph, *(subgraph for node in nodes for subgraph in _subgraphs(node))]
     attributes = [attribute for node in nodes for attribute in _attributes(node)]
-    dense = [tensor for each in graphs for tensor in each.messages(5)]
-    dense += [tensor for each in attributes for tensor in each.messages(5, 10)]
-    sparse = [tensor for each in graphs for tensor in each.messages(15)]
-    sparse += [tensor for each in attributes for tensor in each.messages(22)]
+    dense = [tensor for owner in graphs for tensor in owner.messages(5)]
+    dense += [tensor for attribute in attributes for tensor in attribute.messages(5, 10)]
+    sparse = [tensor for owner in graphs for tensor in owner.messages(15)]
+    sparse += [tensor for attribute in attributes for tensor in attribute.messages(22)]
     return dense + [part for tensor in sparse for part in tensor.messages(1, 2)]
 
 
@@ -248,7 +248,7 @@ def _external_sizes(tensors: list[Proto]) -> dict[str, int]:
 def _makes_data(node: Proto) -> bool:
     """Out of a shape alone. PyTorch's `expand` does its shape arithmetic with a ConstantOfShape of int64."""
     if node.text(4) == "ConstantOfShape":
-        return not any(value.integer(2) == _INT64 for each in _attributes(node) for value in each.messages(5))
+        return not any(value.integer(2) == _INT64 for attribute in _attributes(node) for value in attribute.messages(5))
     return node.text(4) in GENERATORS
 
 
@@ -278,14 +278,14 @@ def _check_external(model: str, location: str, size: int) -> None:
         cause, fix = "which is outside its folder", "Save the model again with its weights beside it."
     elif not os.path.isfile(real):
         cause, fix = "which is missing", f"Copy that file into {folder}."
-    elif flaw := _flaw_of(real, size):
+    elif flaw := _weights_fault(real, size):
         cause, fix = flaw
     else:
         return
     raise BadModel(f"keeps its weights in {location!r}, {cause}", fix, "external-data-unavailable")
 
 
-def _flaw_of(path: str, size: int) -> tuple[str, str] | None:
+def _weights_fault(path: str, size: int) -> tuple[str, str] | None:
     try:
         with open(path, "rb") as file:
             start, length = file.read(64), file.seek(0, os.SEEK_END)

@@ -77,3 +77,26 @@ class Cuda:
             raise CudaError(f"libcuda.so.1 has no {function}")
         if code:
             raise CudaError(f"{function} gave error {code}", code)
+
+
+class CudaMemory:
+    def __init__(self, ordinal: int) -> None:
+        self._driver = ctypes.CDLL("libcuda.so.1")
+        self._driver.cuMemcpy.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+        device, self._context = ctypes.c_int(), ctypes.c_void_p()
+        self._call("cuInit", 0)
+        self._call("cuDeviceGet", ctypes.byref(device), ordinal)
+        # The primary context is the one that CUDA's runtime, and so ONNX Runtime, has already made.
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(self._context), device)
+
+    def copy(self, destination: object, source: object, size: int) -> None:
+        """The driver tells the direction from the addresses."""
+        self._call("cuCtxSetCurrent", self._context)
+        self._call("cuMemcpy", destination, source, size)
+        # A copy from pageable memory may return before it has arrived, and ONNX Runtime's stream won't wait for it.
+        self._call("cuCtxSynchronize")
+
+    def _call(self, function: str, *arguments: object) -> None:
+        code = getattr(self._driver, function)(*arguments)
+        if code:
+            raise RuntimeError(f"CUDA failure {code}: {function} failed")

@@ -6,10 +6,12 @@ import ctypes
 import glob
 import os
 import re
+import struct
 import sys
-from typing import Any, Collection
+from typing import Any, Collection, Iterable, Mapping, Sequence
 
-from . import procfs
+from . import elf, procfs
+from .frames import Message
 
 # The NVIDIA libraries that this process really loaded, and those that pip installed for it.
 
@@ -60,14 +62,16 @@ def _cudnn(paths: dict[str, str]) -> str | None:
     core = "libcudnn_ops_infer" if version[:1] == ["8"] else "libcudnn_graph"
     beside = os.path.join(os.path.dirname(path), ".".join([core, "so", *version[:1]]))
     library = procfs.load(paths.get(core, beside))
-    return _decode(procfs.call(library, "cudnnGetVersion")) or ".".join(version[:3]) or None
+    return _dotted_version(procfs.call(library, "cudnnGetVersion")) or ".".join(version[:3]) or None
 
 
 def _tensorrt(path: str) -> str | None:
-    return _decode(procfs.call(_mapped(path), "getInferLibVersion")) or ".".join(_named_version(path)[:3]) or None
+    return (
+        _dotted_version(procfs.call(_mapped(path), "getInferLibVersion")) or ".".join(_named_version(path)[:3]) or None
+    )
 
 
-def _decode(number: int | None) -> str | None:
+def _dotted_version(number: int | None) -> str | None:
     """The major version counts 1,000 up to cuDNN 8 and TensorRT 8, and 10,000 after them."""
     if number is None or number <= 0:
         return None
@@ -90,16 +94,16 @@ _DRIVER = re.compile(r"lib(cuda\.|cudadebugger|nvidia-|nvrm_|nvos\.|dxcore|nss_)
 _SYSTEM = re.compile(r"ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-]")
 
 
-def loaded_files(visitor: Collection[str] | None) -> dict[str, list[str]]:
+def loaded_files(pythons_own: Collection[str] | None) -> dict[str, list[str]]:
     """Return the paths of each loaded Python package and native library, by its name.
 
-    When Python only drives the C API, `visitor` has the files that it mapped for itself. They are left out, except for
-    those that any program would load.
+    When Python only drives the C API, `pythons_own` has the files that it mapped for itself. They are left out,
+    except for those that any program would load.
     """
     mapped = [path for path in procfs.mapped_files() if ".so" in os.path.basename(path)]
-    if visitor is not None:
+    if pythons_own is not None:
         preloaded = {os.path.realpath(path) for path in re.split("[: ]", os.environ.get("LD_PRELOAD", ""))}
-        mapped = [p for p in mapped if p not in visitor or p in preloaded or _SYSTEM.match(os.path.basename(p))]
+        mapped = [p for p in mapped if p not in pythons_own or p in preloaded or _SYSTEM.match(os.path.basename(p))]
         return _by_name(mapped)
     modules = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in sorted(sys.modules.items())}
     paths = {name: path for name, path in modules.items() if isinstance(path, str)}
@@ -123,3 +127,121 @@ def _by_name(libraries: list[str]) -> dict[str, list[str]]:
 def _is_standard(path: str) -> bool:
     """The interpreter stands for its standard library, since the agent decides which of its modules get loaded."""
     return path.startswith(os.path.dirname(os.__file__) + "/") and not re.search(r"/(site|dist)-packages/", path)
+
+
+_SONAME = re.compile(r"lib(cu(?!rl|ps\b)|nv)[\w-]*\.so\.\d+(\.\d)?")
+_DEFAULT_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+_OTHER_FOLDERS = (
+    *("/usr/local/cuda*/lib", "/usr/local/cuda*/lib64", "/usr/local/cuda*/targets/*/lib", "/usr/local/lib"),
+    *("/usr/local/nvidia/lib64", "/usr/lib/wsl/lib", "/usr/lib/*-linux-gnu/nvidia", "/usr/lib/*-linux-gnu/tegra"),
+    *("/opt/*/lib", "/opt/*/lib64", "/usr/local/[Tt]ensor*/lib"),
+)
+# From glibc's dl-cache.h.
+_CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_CACHE_HEADER = struct.Struct("=20xI24x")  # the number of entries
+_CACHE_ENTRY = struct.Struct("=8xI12x")  # where its path is, from the header
+
+
+def loader_path() -> list[str]:
+    return list(filter(None, re.split("[:;]", os.environ.get("LD_LIBRARY_PATH", ""))))
+
+
+def cached(cache: str = "/etc/ld.so.cache") -> list[str]:
+    """The paths in the loader's cache, with the copy that it prefers first. An image may have no ldconfig to ask."""
+    with elf.mapped(cache) as data:
+        start = data.find(_CACHE_MAGIC)
+        if start < 0:
+            return []
+        try:
+            (count,) = _CACHE_HEADER.unpack_from(data, start)
+            entries = (start + _CACHE_HEADER.size + _CACHE_ENTRY.size * at for at in range(count))
+            return [elf.text(data, start + _CACHE_ENTRY.unpack_from(data, entry)[0]) for entry in entries]
+        except struct.error:
+            return []
+
+
+def expand(patterns: Iterable[str]) -> list[str]:
+    return [path for pattern in patterns for path in sorted(glob.glob(os.path.expanduser(pattern)))]
+
+
+class Loader:
+    def __init__(self, loads_later: Mapping[str, Sequence[str]]) -> None:
+        """`loads_later` names, for a library, those that it opens by itself and its DT_NEEDED doesn't show."""
+        self._loads_later = loads_later
+        self._cached = cached()
+        self._defaults = expand(_DEFAULT_FOLDERS)
+        # The loader first takes what is in the process, which is how preload_dlls() and `import torch` work.
+        self._loaded = {_dynamic(path).soname: path for path in procfs.mapped_files() if ".so" in path}
+        # This is how conda's Python finds its environment's libraries.
+        self._program_rpath = _dynamic(os.path.realpath(sys.executable)).rpath
+        self.libraries: dict[str, Message] = {}
+        """By name: the `path` that it resolves to, what it `needs`, and the folders `elsewhere` that hold it."""
+
+    def needs_of(self, path: str, name: str = "") -> list[str]:
+        """Resolves all that a library needs, breadth first as the loader does, and returns what it names itself."""
+        first: Message = {"path": path}
+        queue = [(name, first, self._program_rpath)]
+        for soname, library, inherited in queue:
+            own = _dynamic(library["path"])
+            rpath = [*own.rpath, *inherited]
+            library["needs"] = [*own.needed, *self._loads_later.get(soname, [])]
+            for needed in library["needs"]:
+                if not self._is_found(needed) and self._find(needed, [] if own.runpath else rpath, own.runpath):
+                    queue.append((needed, self.libraries[needed], rpath))
+        return list(first["needs"])
+
+    def add_nvidia_libraries(self, beside: str | None) -> None:
+        """Adds each NVIDIA library that lies anywhere, since what is opened later may be any of them."""
+        copies = self._nvidia_copies(beside)
+        for name in sorted(copies, key=lambda name: name not in self._loads_later):
+            if name not in self.libraries and self._find(name, self._program_rpath, []) and name in self._loads_later:
+                self.libraries[name]["needs"] = self.needs_of(self.libraries[name]["path"], name)
+        for name, folders in copies.items():
+            if not self._is_found(name):
+                self.libraries[name]["elsewhere"] = folders
+
+    def _nvidia_copies(self, beside: str | None) -> dict[str, list[str]]:
+        prefixes = filter(None, [sys.prefix, os.environ.get("CONDA_PREFIX")])
+        torch = [os.path.join(entry, "torch", "lib") for entry in sys.path]
+        others = [*pip_folders(), *torch, *(f"{prefix}/lib" for prefix in prefixes), *expand(_OTHER_FOLDERS)]
+        searched = [*loader_path(), *filter(None, [beside]), *others, *self._defaults]
+        paths = [path for folder in searched for path in glob.glob(os.path.join(glob.escape(folder), "lib[cn][uv]*"))]
+        copies: dict[str, list[str]] = {}
+        for path in dict.fromkeys([*paths, *self._cached]):
+            folder, name = os.path.split(path)
+            if _SONAME.fullmatch(name) and _is_library(path):
+                copies.setdefault(name, []).append(folder)
+        return {**{name: [] for name in self._loaded if _SONAME.fullmatch(name)}, **copies}
+
+    def _is_found(self, name: str) -> bool:
+        return bool(self.libraries.get(name, {}).get("path"))
+
+    def _find(self, name: str, before: list[str], after: list[str]) -> bool:
+        candidates = [
+            self._loaded.get(name, ""),
+            *(os.path.join(folder, name) for folder in [*before, *loader_path(), *after]),
+            *(path for path in self._cached if path.endswith(f"/{name}")),
+            *(os.path.join(folder, name) for folder in self._defaults),
+        ]
+        path = next(filter(_is_library, candidates), None)
+        self.libraries[name] = {"path": path, "real": path and os.path.realpath(path), "needs": [], "elsewhere": []}
+        return path is not None
+
+
+def _dynamic(path: str) -> elf.Dynamic:
+    """With $ORIGIN filled in."""
+    with elf.mapped(path) as data:
+        found = elf.dynamic(data) or elf.Dynamic("", [], [], [])
+    rpath, runpath = (
+        [re.sub(r"\$\{?ORIGIN\}?", lambda _: os.path.dirname(path), folder) for folder in folders]
+        for folders in (found.rpath, found.runpath)
+    )
+    return found._replace(rpath=rpath, runpath=runpath)
+
+
+def _is_library(path: str) -> bool:
+    """The loader steps over a 32-bit one. An empty file, as a badly built image has for libcuda, stops it."""
+    if not os.path.isfile(path):
+        return False
+    with elf.mapped(path) as data:
+        return data[:5] != b"\x7fELF\x01"

@@ -15,7 +15,7 @@ from . import procfs, variables
 
 def cpu_quota(root: str = "") -> float | None:
     """The tightest limit, in CPUs, on this process's cgroup and on those above it that can be seen."""
-    limits = (_limit(root + folder) for folder in _folders(root))
+    limits = (_limit(root + folder) for folder in _cgroup_folders(root))
     return min((limit for limit in limits if limit), default=None)
 
 
@@ -30,7 +30,7 @@ def _limit(folder: str) -> float | None:
     return quota / period if quota > 0 and period > 0 else None
 
 
-def _folders(root: str) -> Iterator[str]:
+def _cgroup_folders(root: str) -> Iterator[str]:
     groups = _groups(root)
     for controller, top, mount_point in _mounts(root):
         yield mount_point
@@ -86,7 +86,7 @@ ARM_CORES = {
 }
 
 
-def model(root: str = "") -> str | None:
+def cpu_model(root: str = "") -> str | None:
     if sys.platform == "darwin":
         return _sysctl("machdep.cpu.brand_string").decode(errors="replace") or None
     info = procfs.read(f"{root}/proc/cpuinfo")
@@ -98,7 +98,7 @@ def model(root: str = "") -> str | None:
     return " ".join(names[0].split()) if names else None
 
 
-def allowed() -> list[int]:
+def allowed_cpus() -> list[int]:
     try:
         return sorted(os.sched_getaffinity(0))
     except (AttributeError, OSError):
@@ -139,16 +139,16 @@ def _sysctl(name: str) -> bytes:
 METADATA = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*?)(-(?P<version>\d[^-]*)(-py\d.*)?)?\.(dist-info|egg-info|egg)")
 
 
-def installed(folders: Iterable[str]) -> dict[str, str]:
+def installed_packages(folders: Iterable[str]) -> dict[str, str]:
     """Normalised name to version. As on import, the first folder that has a package wins."""
     found: dict[str, str] = {}
     for folder in folders:
-        for name, version in _in(folder or "."):
+        for name, version in _packages_in(folder or "."):
             found.setdefault(re.sub(r"[-_.]+", "-", name).lower(), version)
     return dict(sorted(found.items()))
 
 
-def _in(folder: str) -> Iterator[tuple[str, str]]:
+def _packages_in(folder: str) -> Iterator[tuple[str, str]]:
     try:
         paths = [folder] if folder.endswith(".egg") else [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
     except (OSError, ValueError):
@@ -179,10 +179,10 @@ def describe(root: str = "") -> dict[str, Any]:
         "kernel": system.release,
         "machine": system.machine,
         "emulated": emulated(system.machine, root),
-        "cpu": model(root),
-        "cpus": allowed(),
+        "cpu": cpu_model(root),
+        "cpus": allowed_cpus(),
         "cpu_quota": cpu_quota(root),
-        "packages": installed(sys.path),
+        "packages": installed_packages(sys.path),
         "variables": variables.relevant(os.environ),
     }
 

@@ -13,8 +13,8 @@ from .shell_state import UNKNOWN, State
 PYTHON = re.compile(r"python(3(\.\d+t?)?)?")
 _LOADER = re.compile(r"ld-(linux.*|musl.*|[\d.]+\.so)")
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
-_HOSTS = re.compile(r"node(js)?|java|dotnet|supervisord")
-_QUESTION = (
+_APPLICATION_HOSTS = re.compile(r"node(js)?|java|dotnet|supervisord")
+_FIND_PACKAGE = (
     "import sys, importlib.util as u; sys.path[:] = [p for p in sys.path if p]; s = u.find_spec('onnxruntime');"
     "print('<%s:%s>' % (('usable', 'old')[sys.version_info < (3, 8)] if s else 'absent', s and s.origin))"
 )
@@ -40,14 +40,14 @@ def ask_python(python: str, variables: dict[str, str]) -> tuple[str | None, str]
 
     The answer is None if the Python doesn't start.
     """
-    answer = re.search(r"<(usable|old|absent):(.*)>", _output([python, "-c", _QUESTION], variables))
+    answer = re.search(r"<(usable|old|absent):(.*)>", _output([python, "-c", _FIND_PACKAGE], variables))
     return (answer[1], answer[2]) if answer else (None, "")
 
 
 def is_system_tool(program: str) -> bool:
     """Return whether a program is one of the distribution's, such as mkdir or curl, that can't be the application."""
     folder, name = os.path.split(program)
-    if folder not in _SYSTEM_FOLDERS or PYTHON.fullmatch(name) or _HOSTS.fullmatch(name):
+    if folder not in _SYSTEM_FOLDERS or PYTHON.fullmatch(name) or _APPLICATION_HOSTS.fullmatch(name):
         return False
     return "python" not in shebang(program) and not mentions_runtime(program)
 
@@ -115,20 +115,20 @@ def _required_runtime(file: str, state: State, seen: set[str]) -> str:
 
 
 def mentions_runtime(program: str) -> bool:
-    return any(_holds(program, text) for text in (b"onnxruntime", b"OrtGetApiBase", b"ORT_DYLIB_PATH"))
+    return any(_contains(program, text) for text in (b"onnxruntime", b"OrtGetApiBase", b"ORT_DYLIB_PATH"))
 
 
 def embeds_runtime(program: str) -> bool:
     """The names of C++ types survive stripping. A program that loads the library has to name its file."""
-    return _holds(program, b"N11onnxruntime") or (
-        _holds(program, b"OrtGetApiBase") and not _holds(program, b"libonnxruntime.")
+    return _contains(program, b"N11onnxruntime") or (
+        _contains(program, b"OrtGetApiBase") and not _contains(program, b"libonnxruntime.")
     )
 
 
 def linked_runtime(program: str) -> str | None:
     """The library that the loader would give the program. `--list` runs none of the program's code."""
     loaders = [path for path in procfs.mapped_files() if _LOADER.fullmatch(os.path.basename(path))]
-    if not loaders or not _holds(program, b"libonnxruntime.so"):
+    if not loaders or not _contains(program, b"libonnxruntime.so"):
         return None
     listed = re.search(r"libonnxruntime\.so\S* => (/.*) \(", _output([loaders[0], "--list", program], {}))
     return os.path.normpath(listed[1]) if listed else None
@@ -142,7 +142,7 @@ def shebang(file: str) -> str:
     return line[2:].decode(errors="replace").strip() if line.startswith(b"#!") else ""
 
 
-def _holds(program: str, text: bytes) -> bool:
+def _contains(program: str, text: bytes) -> bool:
     with elf.mapped(program) as data:
         return data[:4] == b"\x7fELF" and data.find(text) >= 0
 

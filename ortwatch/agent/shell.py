@@ -17,7 +17,7 @@ from .shell_syntax import BadSyntax, Node, Word, literal, parse
 
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
-_MOST_STEPS, _MOST_TURNS, _MOST_DEPTH = 50_000, 40, 16
+_MAX_STEPS, _MAX_ITERATIONS, _MAX_DEPTH = 50_000, 40, 16
 
 
 class _TooLong(Exception):
@@ -25,7 +25,7 @@ class _TooLong(Exception):
 
 
 def applications(
-    command: list[str], environment: Mapping[str, str], folder: str, meanwhile: Callable[[], None]
+    command: list[str], environment: Mapping[str, str], folder: str, heartbeat: Callable[[], None]
 ) -> list[Invocation]:
     """Return each program that may be the command's application, with the environment that it would have."""
     start = State(dict(environment), frozenset(environment), folder)
@@ -33,7 +33,7 @@ def applications(
     try:
         # A script may refuse to start without a deployment's settings. The second reading goes on past its refusals.
         for stops_on_failure in (True, False):
-            shell = Shell(meanwhile, stops_on_failure)
+            shell = Shell(heartbeat, stops_on_failure)
             ends = shell.execute(command, start, replaces=True)
             ends = [end for end in ends if end.succeeded is not False or not stops_on_failure]
             if found := [invocation for end in ends for invocation in (*end.background, *end.foreground)]:
@@ -44,8 +44,8 @@ def applications(
 
 
 class Shell:
-    def __init__(self, meanwhile: Callable[[], None], stops_on_failure: bool) -> None:
-        self._meanwhile, self._stops_on_failure = meanwhile, stops_on_failure
+    def __init__(self, heartbeat: Callable[[], None], stops_on_failure: bool) -> None:
+        self._heartbeat, self._stops_on_failure = heartbeat, stops_on_failure
         self._steps = self._depth = self._substitutions = 0
         self.install = ""
         """The first command, on any path so far, that may change ONNX Runtime or NumPy. Files outlive a subshell."""
@@ -115,7 +115,7 @@ class Shell:
             return [state._replace(doubt=f"it reads {what}").ended(None)]
         outer = {"BASH_SOURCE": state.variables.get("BASH_SOURCE")}
         ends = self._script(procfs.read(path), state.assign({"BASH_SOURCE": name if "/" in name else path}))
-        return [_landed(end.restore(outer), "return") for end in ends]
+        return [_end_jump(end.restore(outer), "return") for end in ends]
 
     def _script(self, text: str, state: State) -> list[State]:
         states = [state]
@@ -131,7 +131,7 @@ class Shell:
 
     def _nested(self, node: Node, states: list[State]) -> list[State]:
         """Follow a script's command or a function's body, either of which may call itself without end."""
-        if self._depth >= _MOST_DEPTH:
+        if self._depth >= _MAX_DEPTH:
             return [state._replace(doubt="it calls itself").ended(None) for state in states]
         self._depth += 1
         ends = self._run(node, states)
@@ -140,9 +140,9 @@ class Shell:
 
     def _run(self, node: Node, states: list[State]) -> list[State]:
         self._steps += len(states)
-        if self._steps > _MOST_STEPS:
+        if self._steps > _MAX_STEPS:
             raise _TooLong
-        self._meanwhile()
+        self._heartbeat()
         return self._each(states, lambda state: getattr(self, f"_{node.kind}")(node, state))
 
     def _each(self, states: list[State], step: Callable[[State], Iterable[State]]) -> list[State]:
@@ -177,11 +177,11 @@ class Shell:
 
     def _while(self, node: Node, state: State) -> list[State]:
         states, ends, seen = [state], [], [state]
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_ITERATIONS):
             holds, fails = self._branches(node.children[0], states)
-            turned = [_landed(end, "continue") for end in self._run(node.children[1], holds)]
-            ends += [*(end.ended() for end in fails), *(_landed(end, "break") for end in turned if end.jump)]
-            states = [end for end in turned if not end.jump and end not in seen]
+            after_body = [_end_jump(end, "continue") for end in self._run(node.children[1], holds)]
+            ends += [*(end.ended() for end in fails), *(_end_jump(end, "break") for end in after_body if end.jump)]
+            states = [end for end in after_body if not end.jump and end not in seen]
             seen += states
             if not states:
                 break
@@ -194,9 +194,9 @@ class Shell:
         states = [expander.state.ended()]
         for item in items:
             entered = [state if state.jump else state.assign({node.name: item}) for state in states]
-            turned = [_landed(end, "continue") for end in self._run(node.children[0], entered)]
-            states = [*turned, *states] if item == UNKNOWN else turned
-        return [_landed(end, "break") for end in states]
+            after_body = [_end_jump(end, "continue") for end in self._run(node.children[0], entered)]
+            states = [*after_body, *states] if item == UNKNOWN else after_body
+        return [_end_jump(end, "break") for end in states]
 
     def _case(self, node: Node, state: State) -> list[State]:
         expander, ends = self._expander(state), []
@@ -313,7 +313,7 @@ class Shell:
 
     def _call(self, body: Node, arguments: list[str], state: State) -> list[State]:
         ends = self._nested(body, [state._replace(arguments=(state.arguments[0], *arguments), shadowed={})])
-        ends = [_landed(end, "return").restore(end.shadowed) for end in ends]
+        ends = [_end_jump(end, "return").restore(end.shadowed) for end in ends]
         return [end._replace(arguments=state.arguments, shadowed=state.shadowed) for end in ends]
 
     def _expander(self, state: State) -> Expander:
@@ -338,7 +338,7 @@ def _assigned_value(assignment: re.Match[str], word: Word, expander: Expander) -
     return expander.state.variables.get(name, "") * len(appends) + expander.text(word)[assignment.end() :]
 
 
-def _landed(state: State, jump: str) -> State:
+def _end_jump(state: State, jump: str) -> State:
     return state._replace(jump="") if state.jump == jump else state
 
 

@@ -14,7 +14,7 @@ from .shell_syntax import Node, Part, Word
 
 UNKNOWN = "\0"
 """Stands in a value for text that only running the script would give. No real value can hold this character."""
-_MOST_PATHS = 16
+_MAX_PATHS = 16
 
 
 class Invocation(NamedTuple):
@@ -103,7 +103,7 @@ def merged(states: Iterable[State]) -> list[State]:
     for state in states:
         if state not in distinct:
             distinct.append(state)
-    if len(distinct) <= _MOST_PATHS:
+    if len(distinct) <= _MAX_PATHS:
         return distinct
     groups: dict[object, list[State]] = {}
     for state in distinct:

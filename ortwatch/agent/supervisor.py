@@ -61,7 +61,7 @@ class Supervisor:
         except BadModel as error:
             return {"bad_model": {"code": error.code, "cause": error.cause, "fix": error.fix}}, b""
         paths = files.model_files(path, graph.external)
-        digest = files.model_hash([files.file_hash(each, self._meanwhile) for each in paths.values()])
+        digest = files.model_hash([files.file_hash(file, self._heartbeat) for file in paths.values()])
         signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half}
         return {"files": paths, "hash": digest, "random_outputs": graph.random_outputs, **signature}, b""
 
@@ -71,14 +71,14 @@ class Supervisor:
     def hash_files(self, blob: Blob, groups: dict[str, list[str]]) -> Reply:
         """Return a short hash for each group of files. A module that came from an archive has no file to hash."""
         hashes = {
-            name: "".join(files.file_hash(path, self._meanwhile) for path in paths if os.access(path, os.R_OK))
+            name: "".join(files.file_hash(path, self._heartbeat) for path in paths if os.access(path, os.R_OK))
             for name, paths in groups.items()
         }
         return {"hashes": {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in hashes.items()}}, b""
 
     def find(self, blob: Blob, command: list[str] | None) -> Reply:
         """Look for the ONNX Runtime of an image's command, or else of this Python."""
-        search = Search(self._meanwhile)
+        search = Search(self._heartbeat)
         if command is None:
             return search.from_python(sys.executable, _isolation()), b""
         return search.from_command(command), b""
@@ -89,7 +89,7 @@ class Supervisor:
         variables = _isolation() if python == sys.executable else {}
         if pip_libraries and (folders := libraries.pip_folders()):
             variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
-        self._child = Child(python, variables, self._meanwhile)
+        self._child = Child(python, variables, self._heartbeat)
         return {}, b""
 
     def ask_child(self, blob: Blob, request: Message, timeout: float, pause: bool) -> Reply:
@@ -111,7 +111,7 @@ class Supervisor:
             child.end()
         return {}, b""
 
-    def _meanwhile(self) -> None:
+    def _heartbeat(self) -> None:
         # The controller waits for each reply, so stdin can be readable now only because it has closed.
         if select.select([self._channel.read_fd], [], [], 0)[0]:
             raise _ControllerGone
@@ -135,10 +135,10 @@ def _answer(supervisor: Any, request: Message, blob: Blob) -> Reply:
         reply: Reply = getattr(supervisor, request.pop("op"))(blob, **request)
         return reply
     except OSError as error:
-        return {"trouble": str(error)}, b""
+        return {"os_error": str(error)}, b""
 
 
-def _leave(number: int, frame: object) -> None:
+def _exit_on_signal(number: int, frame: object) -> None:
     raise _ControllerGone
 
 
@@ -152,7 +152,7 @@ def main(scratch: str) -> None:
     try:
         with contextlib.suppress(Closed, _ControllerGone):
             for number in endings:
-                signal.signal(number, _leave)
+                signal.signal(number, _exit_on_signal)
             channel.send({"scratch": scratch})
             while True:
                 channel.send(*_answer(supervisor, *channel.receive()))

@@ -12,16 +12,11 @@ import click
 from click.shell_completion import CompletionItem
 
 from ortwatch.cli.interrupts import EXIT_CODE, interrupts
-from ortwatch.records.case import PROVIDERS
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden, hidden_error
 
 # What a shell offers for the values that click can't work out from their types.
-
-
-def complete_provider(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    return [name for name in PROVIDERS if name.startswith(typed.lower())]
 
 
 def complete_path(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -36,13 +31,6 @@ db_option = click.option(
     help="The history. Default: $ORTWATCH_DB, else in $ORTWATCH_HOME.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
-
-
-def parse_batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
-    parts = [part.strip() for text in typed for part in text.split(",")]
-    if not all(part.isdecimal() and int(part) > 0 for part in parts):
-        raise click.BadParameter(f"{','.join(typed)!r} is not a list of positive numbers, like 1,8,32.")
-    return tuple(map(int, parts))
 
 
 def print_json(document: dict[str, Any]) -> None:
@@ -62,7 +50,7 @@ class Command(click.Command):
         except click.UsageError as error:
             if not as_json:
                 raise click.UsageError(redact(error.format_message()), error.ctx) from None
-            _end(
+            _fail(
                 Finding("bad-flag", "error", redact(error.format_message()), f"See {ctx.command_path} --help"), 2, True
             )
 
@@ -72,9 +60,9 @@ class Command(click.Command):
             with interrupts:
                 return super().invoke(ctx)
         except OrtwatchError as error:
-            _end(hidden_error(error), error.exit_code, as_json)
+            _fail(hidden_error(error), error.exit_code, as_json)
         except KeyboardInterrupt:
-            _end(
+            _fail(
                 Finding("interrupted", "error", "Interrupted. A run is saved whole or not at all."), EXIT_CODE, as_json
             )
         except (SystemExit, Exception) as error:
@@ -82,7 +70,7 @@ class Command(click.Command):
                 _exit(141)
             if isinstance(error, SystemExit):
                 raise
-            _end(hidden(_unexpected(error)), 3, as_json)
+            _fail(hidden(_unexpected(error)), 3, as_json)
 
 
 class CommandWithFlags(Command):
@@ -106,7 +94,7 @@ def _unexpected(error: Exception) -> Finding:
     return Finding("internal-error", "error", message, fix, evidence=traceback.format_exc())
 
 
-def _end(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:
+def _fail(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:
     from rich.console import Console
 
     from ortwatch.report.console import show_findings

@@ -5,8 +5,8 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from ortwatch.cli.command import Command, complete_provider, json_option, print_json
-from ortwatch.cli.options import take_target_options, target_option, target_options
+from ortwatch.cli.command import Command, json_option, print_json
+from ortwatch.cli.options import complete_provider, take_target_options, target_option, target_options
 from ortwatch.records.suite import Preload
 from ortwatch.secrets.hiding import hidden
 
@@ -26,7 +26,7 @@ from ortwatch.secrets.hiding import hidden
 def doctor(
     target: str, provider: str | None, preload: Preload | None, markdown: bool, as_json: bool, **fields: Any
 ) -> None:
-    """Examine a target's way to its GPU, link by link, and say how to mend it."""
+    """Check each thing that a target needs to use its GPU, and say how to fix it."""
     from rich.console import Console
 
     from ortwatch.doctor.examination import examine_target

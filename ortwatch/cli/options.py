@@ -8,10 +8,15 @@ from typing import TYPE_CHECKING, Any, cast, get_args
 
 import click
 
-from ortwatch.cli.command import complete_path, complete_provider, parse_batches
+from ortwatch.cli.command import complete_path
+from ortwatch.records.case import PROVIDERS
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import EVERYTHING, Pull, Selection, TargetOptions
 from ortwatch.secrets.forms import flag_values, redact, redact_words
+
+if TYPE_CHECKING:
+    from ortwatch.db.database import Database
+    from ortwatch.records.run import Run
 
 # The flags that the commands which start a target share: what to measure, where, and how to start it.
 
@@ -19,6 +24,17 @@ _TARGET_HELP = (
     "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
     "trtexec:VERSION|IMAGE."
 )
+
+
+def complete_provider(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    return [name for name in PROVIDERS if name.startswith(typed.lower())]
+
+
+def parse_batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
+    parts = [part.strip() for text in typed for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise click.BadParameter(f"{','.join(typed)!r} is not a list of positive numbers, like 1,8,32.")
+    return tuple(map(int, parts))
 
 
 def stacked(*options: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -98,10 +114,6 @@ def check_log_flag(targets: Iterable[str]) -> None:
 
 
 # The filters that the commands on the history share.
-
-if TYPE_CHECKING:
-    from ortwatch.db.database import Database
-    from ortwatch.records.run import Run
 
 _FILTERS: dict[str, dict[str, Any]] = {
     "model": {"multiple": True, "metavar": "M", "help": "A model's name, or part of one. Filters are repeatable."},

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from ortwatch.data.tables import numbers
 from ortwatch.doctor.library_checks import cudnn_name, version_of
-from ortwatch.doctor.records import Link, ProviderLibrary
+from ortwatch.doctor.records import CheckResult, ProviderLibrary
 from ortwatch.doctor.subject import (
     Subject,
     capability_number,
+    check_result,
+    compatible_install,
     cudnn_requirement,
-    fitting_set,
-    link,
     pip_install,
     put_on_path,
     runs_native,
@@ -21,24 +21,26 @@ from ortwatch.records.finding import Finding
 NAME = "architecture"
 
 
-def judge_architecture(subject: Subject) -> Link:
+def judge_architecture(subject: Subject) -> CheckResult:
     provider = subject.cuda_provider
     gpus = {number: gpu for gpu in subject.environment.gpus if (number := capability_number(gpu.capability))}
     if not provider or not (provider.native or provider.ptx):
-        return Link(NAME, "not checked", "there is no CUDA provider whose GPU code can be read")
+        return CheckResult(NAME, "not checked", "there is no CUDA provider whose GPU code can be read")
     has = f"the provider has code for {' '.join(provider.native) or 'none'}, PTX for {' '.join(provider.ptx) or 'none'}"
     if not gpus:
-        return Link(NAME, "not checked", f"no GPU is seen; {has}")
-    findings = [each for number, gpu in gpus.items() for each in _faults(subject, provider, gpu, number)]
-    return link(NAME, f"the GPU is {' and '.join(map(str, gpus))}; {has}", findings)
+        return CheckResult(NAME, "not checked", f"no GPU is seen; {has}")
+    findings = [finding for number, gpu in gpus.items() for finding in _faults(subject, provider, gpu, number)]
+    return check_result(NAME, f"the GPU is {' and '.join(map(str, gpus))}; {has}", findings)
 
 
 def _faults(subject: Subject, provider: ProviderLibrary, gpu: Gpu, capability: int) -> Iterator[Finding]:
     what = f"{gpu.name}, of compute capability {gpu.capability}"
     if subject.lacks_code_for(capability):
-        yield Finding("no-kernel-image", "error", f"{subject.runtime} has no code for {what}.", fitting_set(subject))
+        yield Finding(
+            "no-kernel-image", "error", f"{subject.runtime} has no code for {what}.", compatible_install(subject)
+        )
         return
-    if not runs_native(provider.native, capability) and not subject.is_to_be_replaced:
+    if not runs_native(provider.native, capability) and not subject.needs_other_runtime:
         message = (
             f"{subject.runtime} has only PTX for {what}. The driver must compile it, which makes the first load "
             "slow, and fails (error 222) if the driver is older than the CUDA that built it."
@@ -55,10 +57,10 @@ def _faults(subject: Subject, provider: ProviderLibrary, gpu: Gpu, capability: i
 
 
 def _earlier_cudnn(subject: Subject, dropped_in: str) -> str:
-    if subject.is_to_be_replaced:
-        return fitting_set(subject)
+    if subject.needs_other_runtime:
+        return compatible_install(subject)
     major = numbers(dropped_in)[0]
     if not subject.wheels or not subject.cuda or subject.evidence.tegra:
         return f"Install a cuDNN {major} that is older than {dropped_in}."
     requirement = cudnn_requirement(subject.versions, subject.cuda, major, subject.capabilities)
-    return f"{pip_install([requirement])}\n{put_on_path(subject, pips_too=True)}"
+    return f"{pip_install([requirement])}\n{put_on_path(subject, with_pip_folders=True)}"

@@ -1,17 +1,17 @@
-"""Walks the links from a target to its GPU, and keeps causes apart from their consequences."""
+"""Walks the checks from a target to its GPU, and keeps causes apart from their consequences."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ortwatch.doctor import architecture_checks, driver_checks, grant_checks, library_checks, runtime_checks
-from ortwatch.doctor.records import Diagnosis, Link
+from ortwatch.doctor.records import CheckResult, Diagnosis
 from ortwatch.doctor.subject import Subject, as_warnings
 from ortwatch.records.measurement import Measurement
 from ortwatch.verdicts.cases import diagnose, judge_case
 from ortwatch.verdicts.log_search import Signature
 
-_TRIAL = "convolution"
-_FAULTS_OF_A_MODEL = ("input-", "output-", "model-", "external-data", "unsupported-ir", "unsupported-opset")
+_LAST_CHECK = "convolution"
+_MODEL_FAULTS = ("input-", "output-", "model-", "external-data", "unsupported-ir", "unsupported-opset")
 
 
 def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
@@ -23,23 +23,23 @@ def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
         library_checks.NAME: library_checks.judge_libraries,
         architecture_checks.NAME: architecture_checks.judge_architecture,
     }
-    links = [
+    checks = [
         judge(subject)
         if subject.needs_nvidia or name == runtime_checks.NAME
-        else Link(name, "not checked", f"{subject.provider} doesn't need it")
+        else CheckResult(name, "not checked", f"{subject.provider} doesn't need it")
         for name, judge in judges.items()
     ]
     result, findings = judge_case(trial, subject.signatures, accept="")
-    errors = tuple(each.about([]) for each in findings if each.severity == "error")
+    errors = tuple(finding.about([]) for finding in findings if finding.severity == "error")
     if result.status == "ok":
-        links = [replace(as_warnings(link), state="good") if link.state == "broken" else link for link in links]
+        checks = [replace(as_warnings(check), state="good") if check.state == "broken" else check for check in checks]
         detail = f"ran on {subject.provider}" + (", and gave wrong numbers" if errors else "")
-        last = Link(_TRIAL, "broken" if errors else "good", detail, errors)
-    elif any(finding.severity == "error" for link in links for finding in link.findings):
-        last = Link(_TRIAL, "broken", f"{_how_it_failed(trial)}, which follows from the above")
+        last = CheckResult(_LAST_CHECK, "broken" if errors else "good", detail, errors)
+    elif any(finding.severity == "error" for check in checks for finding in check.findings):
+        last = CheckResult(_LAST_CHECK, "broken", f"{_how_it_failed(trial)}, which follows from the above")
     else:
-        last = Link(_TRIAL, "broken", _how_it_failed(trial), errors)
-    return Diagnosis(subject.provider, subject.environment, (*links, last), grant_checks.has_gpu(subject))
+        last = CheckResult(_LAST_CHECK, "broken", _how_it_failed(trial), errors)
+    return Diagnosis(subject.provider, subject.environment, (*checks, last), grant_checks.has_gpu(subject))
 
 
 def _how_it_failed(trial: Measurement) -> str:
@@ -54,18 +54,18 @@ def when_not_asked_for(diagnosis: Diagnosis, on_cpu: Diagnosis) -> Diagnosis:
     """With no GPU named and none granted, only what also breaks the CPU is an error."""
     cpu_errors = tuple(finding for finding in on_cpu.findings if finding.severity == "error")
     said = {finding.code for finding in cpu_errors}
-    links = [
-        as_warnings(replace(link, findings=tuple(each for each in link.findings if each.code not in said)))
-        for link in diagnosis.links
+    checks = [
+        as_warnings(replace(check, findings=tuple(finding for finding in check.findings if finding.code not in said)))
+        for check in diagnosis.checks
     ]
-    last = replace(on_cpu.links[-1], name=f"{_TRIAL}, CPU", findings=cpu_errors)
-    return replace(diagnosis, links=(*links, last), asked_for=False)
+    last = replace(on_cpu.checks[-1], name=f"{_LAST_CHECK}, CPU", findings=cpu_errors)
+    return replace(diagnosis, checks=(*checks, last), asked_for=False)
 
 
 def with_causes(measurement: Measurement, diagnosis: Diagnosis, signatures: Sequence[Signature]) -> Measurement:
     """A failed case takes the diagnosis if its provider is broken as a whole, and keeps any fault of its model."""
     failure = measurement.failure
-    causes = [each for link in diagnosis.links[:-1] for each in link.findings if each.severity == "error"]
+    causes = [finding for check in diagnosis.checks[:-1] for finding in check.findings if finding.severity == "error"]
     if not failure or not causes:
         return measurement
     outcome = {
@@ -74,5 +74,5 @@ def with_causes(measurement: Measurement, diagnosis: Diagnosis, signatures: Sequ
     }.get(failure.kind, "Nothing was timed.")
     first = replace(causes[0], message=f"{causes[0].message}\n{outcome}")
     named = diagnose(measurement.result.case, failure, signatures)
-    own = [each for each in named if each.code.startswith(_FAULTS_OF_A_MODEL)]
+    own = [finding for finding in named if finding.code.startswith(_MODEL_FAULTS)]
     return replace(measurement, causes=(*own, first, *causes[1:]))

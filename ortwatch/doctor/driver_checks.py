@@ -4,8 +4,8 @@ from posixpath import dirname, normpath
 from shlex import quote
 
 from ortwatch.doctor.grant_checks import NO_CARD_FIX, grant_advice, not_granted
-from ortwatch.doctor.records import Link
-from ortwatch.doctor.subject import NO_DEVICE, Subject, fitting_set, link, put_on_path
+from ortwatch.doctor.records import CheckResult
+from ortwatch.doctor.subject import NO_DEVICE, Subject, check_result, compatible_install, put_on_path
 from ortwatch.records.finding import Finding
 
 NAME = "driver"
@@ -13,14 +13,14 @@ _STUB, _MISMATCH, _NO_FORWARD_COMPATIBILITY = 34, 803, 804
 _NVML_MISMATCH = 18
 
 
-def judge_driver(subject: Subject) -> Link:
+def judge_driver(subject: Subject) -> CheckResult:
     evidence, path = subject.evidence, subject.libcuda.path
     if not path and evidence.cuda_failure and evidence.cuda_error is None:
-        return link(NAME, "libcuda.so.1 isn't found", [_absent(subject)])
+        return check_result(NAME, "libcuda.so.1 isn't found", [_absent(subject)])
     words = ["libcuda", subject.libcuda_version, path and f"in {dirname(path)}"]
     detail = [" ".join(filter(None, words)), subject.environment.driver and f"driver {subject.environment.driver}"]
     findings = [*_faults(subject, path or "libcuda.so.1"), *_too_old(subject)]
-    return link(NAME, ", ".join(filter(None, detail)), findings)
+    return check_result(NAME, ", ".join(filter(None, detail)), findings)
 
 
 def _absent(subject: Subject) -> Finding:
@@ -62,12 +62,12 @@ def _faults(subject: Subject, path: str) -> list[Finding]:
         return []
     if error == _STUB or "/stubs/" in (subject.libcuda.real or ""):
         message = f"{path} is the CUDA toolkit's stub, which is for linking only."
-        return [Finding("driver-absent", "error", message, _out_of_the_way(subject, path))]
+        return [Finding("driver-absent", "error", message, _remove_libcuda(subject, path))]
     if error in (_MISMATCH, _NO_FORWARD_COMPATIBILITY) and "compat" in dirname(path):
         message = f"{path} is a forward-compatibility copy, which this GPU or driver refuses (error {error})."
         if error == _MISMATCH:
-            return [Finding("driver-library-mismatch", "error", message, _out_of_the_way(subject, path))]
-        return [Finding("forward-compat-unsupported", "error", message, _out_of_the_way(subject, path))]
+            return [Finding("driver-library-mismatch", "error", message, _remove_libcuda(subject, path))]
+        return [Finding("forward-compat-unsupported", "error", message, _remove_libcuda(subject, path))]
     if error == _MISMATCH or evidence.nvml_error == _NVML_MISMATCH:
         library, module = subject.libcuda_version or "one version", evidence.kernel_module or "another"
         message = f"libcuda is {library}, and the kernel module is {module}."
@@ -75,15 +75,15 @@ def _faults(subject: Subject, path: str) -> list[Finding]:
         return [Finding("driver-library-mismatch", "error", message, fix)]
     if error is None:
         message = f"{path} is no working driver: {evidence.cuda_failure}."
-        return [Finding("driver-absent", "error", message, _out_of_the_way(subject, path))]
+        return [Finding("driver-absent", "error", message, _remove_libcuda(subject, path))]
     if error == NO_DEVICE or (evidence.denied and evidence.denied == evidence.devices):
-        return []  # The grant's link says why.
+        return []  # The grant's check says why.
     fix = grant_advice(subject) or "Run `nvidia-smi` and `dmesg | grep NVRM` on the host."
-    named = subject.named_in(f"cuInit returned error {error}")[:1]
+    named = subject.known_errors_in(f"cuInit returned error {error}")[:1]
     return named or [Finding("cuda-init-failed", "error", f"cuInit gave error {error}.", fix)]
 
 
-def _out_of_the_way(subject: Subject, path: str) -> str:
+def _remove_libcuda(subject: Subject, path: str) -> str:
     """So that the loader goes on to the host's driver."""
     folders = subject.environment.variables.get("LD_LIBRARY_PATH", "").split(":")
     kept = [folder for folder in folders if normpath(folder) != normpath(dirname(path))]
@@ -107,7 +107,7 @@ def _too_old(subject: Subject) -> list[Finding]:
     message = f"{subject.runtime} is built for CUDA {major}, which needs driver {needed}; this is {subject.driver}."
     fix = f"Upgrade the host's driver to {needed} or newer."
     if subject.fit:
-        fix = fitting_set(subject)
+        fix = compatible_install(subject)
         if not any(map(subject.lacks_code_for, subject.capabilities)):
             fix += f"\n# Or keep {subject.runtime}, and upgrade the host's driver."
     return [Finding("driver-too-old", "error", message, fix)]

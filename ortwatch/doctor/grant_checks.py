@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ortwatch.doctor.records import Link
-from ortwatch.doctor.subject import NO_DEVICE, Subject, link
+from ortwatch.doctor.records import CheckResult
+from ortwatch.doctor.subject import NO_DEVICE, Subject, check_result
 from ortwatch.records.finding import Finding
 
 NAME = "GPU granted"
@@ -51,33 +51,35 @@ def has_gpu(subject: Subject) -> bool:
     return bool(subject.environment.gpus or evidence.devices or evidence.nvml_gpus) and not _hides_all(subject)
 
 
-def judge_grant(subject: Subject) -> Link:
+def judge_grant(subject: Subject) -> CheckResult:
     evidence, gpus = subject.evidence, subject.environment.gpus
     if gpus and not evidence.cuda_failure:
-        return link(NAME, ", ".join(gpu.name for gpu in gpus))
+        return check_result(NAME, ", ".join(gpu.name for gpu in gpus))
     # A cgroup that has lost its rule for the devices closes them too, and no group would help.
     if evidence.devices and evidence.nvml_error == _NVML_UNKNOWN and evidence.place != "host":
-        lost = subject.named_in("Failed to initialize NVML: Unknown Error")
-        return link(NAME, "the device files no longer open", lost)
+        lost = subject.known_errors_in("Failed to initialize NVML: Unknown Error")
+        return check_result(NAME, "the device files no longer open", lost)
     if evidence.denied and evidence.denied == evidence.devices:
         message = f"This user can't open {', '.join(evidence.denied)}."
         denied = Finding(
             "gpu-permission-denied", "error", message, _GROUPS[evidence.place].format(device=evidence.denied[0])
         )
-        return link(NAME, "the device files are closed to this user", [denied])
+        return check_result(NAME, "the device files are closed to this user", [denied])
     if evidence.cuda_error == NO_DEVICE:
-        return link(NAME, "CUDA sees no GPU", [_unseen([*_hidden(subject), *_missing(subject)] or [_UNEXPLAINED])])
+        return check_result(
+            NAME, "CUDA sees no GPU", [_no_device_finding([*_hidden(subject), *_missing(subject)] or [_UNEXPLAINED])]
+        )
     later = [
-        replace(_unseen([each]), severity="warning", message=f"Even with a working driver, {each[0]}.")
-        for each in _hidden(subject)
+        replace(_no_device_finding([cause]), severity="warning", message=f"Even with a working driver, {cause[0]}.")
+        for cause in _hidden(subject)
     ]
     if seen := evidence.devices or [gpu.name for gpu in gpus]:
-        return link(NAME, ", ".join(seen), later)
-    # The container toolkit brings the device files and the driver together, so the driver's link has the one error.
-    return Link(NAME, "broken", "there is no NVIDIA device file", tuple(later))
+        return check_result(NAME, ", ".join(seen), later)
+    # The container toolkit brings the device files and the driver together, so the driver's check has the one error.
+    return CheckResult(NAME, "broken", "there is no NVIDIA device file", tuple(later))
 
 
-def _unseen(causes: list[tuple[str, str]]) -> Finding:
+def _no_device_finding(causes: list[tuple[str, str]]) -> Finding:
     why, fixes = zip(*causes, strict=True)
     message = f"The driver loads, but CUDA sees no GPU (error 100): {'. Besides, '.join(why)}."
     return Finding("no-device-visible", "error", message, "\n".join(fixes))

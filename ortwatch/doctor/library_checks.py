@@ -6,22 +6,29 @@ from posixpath import dirname
 from packaging.requirements import Requirement
 
 from ortwatch.data.tables import numbers
-from ortwatch.doctor.records import Link
-from ortwatch.doctor.subject import Subject, cudnn_requirement, fitting_set, link, pip_install, put_on_path
+from ortwatch.doctor.records import CheckResult
+from ortwatch.doctor.subject import (
+    Subject,
+    check_result,
+    compatible_install,
+    cudnn_requirement,
+    pip_install,
+    put_on_path,
+)
 from ortwatch.records.finding import Finding
 
 NAME = "CUDA libraries"
 _CUDA, _CUDNN, _CUDNN_PART = "cuda-library-missing", "cudnn-missing", "cudnn-sublibrary-load-failed"
 _TENSORRT = ("libnvinfer", "libnvonnxparser")
 _CODES = {("libcudnn_",): _CUDNN_PART, ("libcudnn",): _CUDNN, _TENSORRT: "tensorrt-missing", ("libcu", "libnv"): _CUDA}
-_OF_OTHER_LINKS = ("libcuda.so", "libnvidia-", "libonnxruntime")
+_COVERED_BY_OTHER_CHECKS = ("libcuda.so", "libnvidia-", "libonnxruntime")
 _PRELOADED = "If the application calls preload_dlls() or imports torch first, examine it with --preload."
 
 
-def judge_libraries(subject: Subject) -> Link:
+def judge_libraries(subject: Subject) -> CheckResult:
     evidence = subject.evidence
     if not subject.cuda_provider:
-        return Link(NAME, "not checked", "there is no CUDA provider to ask what it needs")
+        return CheckResult(NAME, "not checked", "there is no CUDA provider to ask what it needs")
     providers = [evidence.providers[name] for name in ("cuda", subject.provider) if name in evidence.providers]
     needed = [*(name for provider in providers for name in provider.needs), *filter(None, [cudnn_name(subject)])]
     lacking = dict(_missing(subject, needed, _CUDA, set()))
@@ -38,7 +45,7 @@ def judge_libraries(subject: Subject) -> Link:
         message = f"Some operators make {subject.runtime} open {_listed(later)}.\n{_states(subject, later)}"
         findings.append(Finding("cuda-library-missing", "warning", message, _fix(subject, later)))
     found = [name for name in dict.fromkeys(needed) if name.startswith(("libcudart", "libcudnn", "libnvinfer"))]
-    return link(NAME, f"not found: {', '.join(lacking)}" if lacking else ", ".join(found), findings)
+    return check_result(NAME, f"not found: {', '.join(lacking)}" if lacking else ", ".join(found), findings)
 
 
 def cudnn_name(subject: Subject) -> str | None:
@@ -54,7 +61,7 @@ def _missing(subject: Subject, names: Sequence[str], inherited: str, seen: set[s
     """Each with its finding's code. Without cuDNN itself, its parts go unsaid."""
     cudnn = subject.evidence.library(cudnn_name(subject) or "")
     for name in names:
-        if name not in seen and not name.startswith(_OF_OTHER_LINKS):
+        if name not in seen and not name.startswith(_COVERED_BY_OTHER_CHECKS):
             seen.add(name)
             code = next((code for starts, code in _CODES.items() if name.startswith(starts)), inherited)
             library = subject.evidence.library(name)
@@ -69,12 +76,12 @@ def _finding(subject: Subject, code: str, names: list[str], later: list[str]) ->
     besides = f", and for some operators {_listed(later)}" if later else ""
     every = [*names, *later]
     lines = [f"{who} needs {_listed(names)}{besides}.", _states(subject, every)]
-    if all(_is_pips(folder) for name in names for folder in subject.evidence.library(name).elsewhere[:1] or [""]):
+    if all(_is_from_pip(folder) for name in names for folder in subject.evidence.library(name).elsewhere[:1] or [""]):
         lines += [_PRELOADED] if subject.wheels and code != "tensorrt-missing" else []
     return Finding(code, "error", "\n".join(lines), _fix(subject, every))
 
 
-def _is_pips(path: str) -> bool:
+def _is_from_pip(path: str) -> bool:
     return "-packages/nvidia/" in path
 
 
@@ -88,7 +95,7 @@ def _states(subject: Subject, names: Sequence[str]) -> str:
         by_state.setdefault(_state(subject, name), []).append(name)
     if len(by_state) == 1:
         return f"{'It is' if len(names) == 1 else 'They are'} {next(iter(by_state))}."
-    return "\n".join(f"- {', '.join(each)}: {state}." for state, each in by_state.items())
+    return "\n".join(f"- {', '.join(group)}: {state}." for state, group in by_state.items())
 
 
 def _state(subject: Subject, name: str) -> str:
@@ -105,7 +112,7 @@ def version_of(subject: Subject, name: str) -> str:
     """From its file's name, or from its wheel, whose files are named by the major version alone."""
     library = subject.evidence.library(name)
     version = (library.real or name).rpartition(".so.")[2]
-    if _is_pips(library.path or next(iter(library.elsewhere), "")):
+    if _is_from_pip(library.path or next(iter(library.elsewhere), "")):
         family = f"nvidia-{_stem(name).removeprefix('lib')}"
         for package, installed in subject.environment.packages.items():
             if package.startswith(family) and numbers(installed)[:1] == numbers(version)[:1]:
@@ -118,16 +125,16 @@ def _stem(name: str) -> str:
 
 
 def _fix(subject: Subject, names: Sequence[str]) -> str:
-    if subject.is_to_be_replaced and not names[0].startswith(_TENSORRT):
-        return fitting_set(subject)
+    if subject.needs_other_runtime and not names[0].startswith(_TENSORRT):
+        return compatible_install(subject)
     elsewhere = {name: subject.evidence.library(name).elsewhere for name in names}
-    folders = [each[0] for each in elsewhere.values() if each]
-    packages = {name: _package(subject, name) for name, each in elsewhere.items() if not each}
+    folders = [places[0] for places in elsewhere.values() if places]
+    packages = {name: _package(subject, name) for name, places in elsewhere.items() if not places}
     wanted = [package for package in packages.values() if package]
     damaged = [package for package in wanted if _is_installed(subject, package)]
     lines = [pip_install(damaged, "--force-reinstall", "--no-deps")] if damaged else []
     lines += [pip_install(new)] if (new := [package for package in wanted if package not in damaged]) else []
-    lines += [put_on_path(subject, folders, pips_too=bool(wanted))] if folders or wanted else []
+    lines += [put_on_path(subject, folders, with_pip_folders=bool(wanted))] if folders or wanted else []
     if others := [name for name, package in packages.items() if not package]:
         lines.append(f"{'# ' if lines else ''}{_from_the_system(subject, others)}")
     return "\n".join(lines)
@@ -150,7 +157,7 @@ def _is_installed(subject: Subject, requirement: str) -> bool:
 
 
 def _package(subject: Subject, name: str) -> str | None:
-    cuda = subject.fit.cuda if subject.fit and subject.is_to_be_replaced else subject.cuda
+    cuda = subject.fit.cuda if subject.fit and subject.needs_other_runtime else subject.cuda
     version = numbers(name.partition(".so.")[2])
     if not cuda or not version or not subject.wheels or subject.evidence.tegra:
         return None

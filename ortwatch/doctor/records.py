@@ -53,7 +53,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Link:
+class CheckResult:
     name: str
     state: Literal["good", "broken", "not checked"]
     detail: str
@@ -64,7 +64,7 @@ class Link:
 class Diagnosis:
     provider: str
     environment: Environment
-    links: tuple[Link, ...]
+    checks: tuple[CheckResult, ...]
     has_gpu: bool
     """Whether the target was granted one, working or not."""
     asked_for: bool = True
@@ -74,13 +74,13 @@ class Diagnosis:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """Errors first, and among them the earliest link's."""
-        found = [finding for link in self.links for finding in link.findings]
+        """Errors first, and among them the earliest check's."""
+        found = [finding for check in self.checks for finding in check.findings]
         return tuple(sorted([*found, *self.notes], key=lambda finding: finding.severity != "error"))
 
     @property
     def works(self) -> bool:
-        return self.links[-1].state == "good"
+        return self.checks[-1].state == "good"
 
     @property
     def exit_code(self) -> int:

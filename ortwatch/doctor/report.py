@@ -22,11 +22,11 @@ _RELEVANT = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch|protobuf
 def show_diagnosis(console: Console, target: str, diagnosis: Diagnosis) -> None:
     say(console, f"{diagnosis.provider} on {target}", "bold")
     say(console, wording.software(diagnosis.environment), "dim")
-    made = table(["link", "state", "what was seen"], left=["what was seen"])
+    made = table(["check", "state", "what was seen"], left=["what was seen"])
     for column in made.columns:
         column.justify = "left"
-    for link in diagnosis.links:
-        made.add_row(link.name, plain(*_STYLES[link.state]), plain(link.detail))
+    for check in diagnosis.checks:
+        made.add_row(check.name, plain(*_STYLES[check.state]), plain(check.detail))
     console.print()
     show_table(console, made)
     show_findings(console, diagnosis.findings)
@@ -51,7 +51,7 @@ def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
         "Build": environment.onnxruntime_build,
         "Providers": ", ".join(environment.providers),
         "CUDA, cuDNN, TensorRT loaded": ", ".join(
-            each or "none" for each in (environment.cuda, environment.cudnn, environment.tensorrt)
+            loaded or "none" for loaded in (environment.cuda, environment.cudnn, environment.tensorrt)
         ),
         "Driver": environment.driver,
         "GPUs": ", ".join(f"{gpu.name} ({gpu.capability}, {gpu.memory_mb} MB)" for gpu in environment.gpus),
@@ -61,12 +61,14 @@ def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
     }
     findings = [
         line
-        for each in diagnosis.findings
-        for line in [f"{each.severity} {each.code}: {each.message}", *filter(None, [each.evidence]), ""]
+        for finding in diagnosis.findings
+        for line in [f"{finding.severity} {finding.code}: {finding.message}", *filter(None, [finding.evidence]), ""]
     ]
     sections = {
         "System": [f"{name}: {value or 'none'}" for name, value in facts.items()],
-        f"The way to {diagnosis.provider}": [f"{link.name}: {link.state}; {link.detail}" for link in diagnosis.links],
+        f"The way to {diagnosis.provider}": [
+            f"{check.name}: {check.state}; {check.detail}" for check in diagnosis.checks
+        ],
         "Findings": findings[:-1],
         "Packages": [f"{name}=={number}" for name, number in environment.packages.items() if _RELEVANT.search(name)],
         "Libraries loaded": list(environment.libraries.values()),
@@ -95,5 +97,5 @@ def diagnosis_document(diagnosis: Diagnosis) -> Document:
         "verdict": "pass" if diagnosis.works else "fail",
         "provider": diagnosis.provider,
         "environment": environment_document(diagnosis.environment),
-        "links": [{"name": link.name, "state": link.state, "detail": link.detail} for link in diagnosis.links],
+        "links": [{"name": check.name, "state": check.state, "detail": check.detail} for check in diagnosis.checks],
     }

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ortwatch.data.tables import numbers
-from ortwatch.doctor.records import Link
-from ortwatch.doctor.subject import Subject, fitting_set, link, one_whole_wheel, pip_install
+from ortwatch.doctor.records import CheckResult
+from ortwatch.doctor.subject import Subject, check_result, compatible_install, pip_install, reinstall_one_wheel
 from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.finding import Finding, Severity
 from ortwatch.verdicts.cases import PROVIDER_WHEELS, diagnose, install_fix
@@ -13,7 +13,7 @@ NAME = "ONNX Runtime"
 _LIBRARY_CODES = ("cuda-library-missing", "cudnn-missing", "driver-absent")
 
 
-def judge_runtime(subject: Subject) -> Link:
+def judge_runtime(subject: Subject) -> CheckResult:
     environment, wheels = subject.environment, subject.wheels
     detail = ", ".join(f"{name} {version}" for name, version in wheels.items())
     detail = detail or f"{environment.onnxruntime or 'found'} in {subject.evidence.runtime_folder}"
@@ -29,14 +29,14 @@ def judge_runtime(subject: Subject) -> Link:
         findings.append(_conflict(subject, "warning"))
     findings += _unknown_release(subject)
     if subject.import_failure:
-        return Link(NAME, "broken", f"{detail}: it won't load", tuple(findings))
-    return link(NAME, detail, findings)
+        return CheckResult(NAME, "broken", f"{detail}: it won't load", tuple(findings))
+    return check_result(NAME, detail, findings)
 
 
 def _conflict(subject: Subject, severity: Severity) -> Finding:
     names = " and ".join(subject.wheels)
     message = f"{names} are installed together. They share one folder, so the later overwrote the other."
-    return Finding("ort-wheel-conflict", severity, message, one_whole_wheel(subject))
+    return Finding("ort-wheel-conflict", severity, message, reinstall_one_wheel(subject))
 
 
 def _numpy_too_new(subject: Subject) -> list[Finding]:
@@ -53,13 +53,13 @@ def _why_it_wont_load(subject: Subject) -> list[Finding]:
     findings = diagnose(Case("", "", subject.provider, 1), subject.import_failure, subject.signatures)
     code = findings[0].code
     if code in _LIBRARY_CODES and subject.cuda_provider and subject.needs_nvidia:
-        return []  # The links of the driver and the libraries name all that is missing, and not only the first.
+        return []  # The checks of the driver and the libraries name all that is missing, and not only the first.
     if code in ("ort-wheel-conflict", "ort-import-failed", "ort-missing") and len(subject.wheels) > 1:
         return [replace(_conflict(subject, "error"), evidence=subject.import_failure.message[:500])]
     if code in ("ort-wheel-conflict", "ort-missing") and subject.wheels:
         (name,) = subject.wheels
         message = f"The files of {name} are gone, as they are after another onnxruntime wheel is uninstalled."
-        return [Finding("ort-wheel-conflict", "error", message, one_whole_wheel(subject), (), findings[0].evidence)]
+        return [Finding("ort-wheel-conflict", "error", message, reinstall_one_wheel(subject), (), findings[0].evidence)]
     return findings
 
 
@@ -68,11 +68,11 @@ def _not_in_build(subject: Subject) -> Finding:
     message = f"{name} {subject.environment.onnxruntime} was built without {subject.provider}. It has: {has}."
     case = Case("", "", subject.provider, 1)
     if subject.needs_nvidia:
-        fix = fitting_set(subject)
+        fix = compatible_install(subject)
     elif not subject.wheels:
         fix = f"Use a build of ONNX Runtime that has {case.ort_provider}."
     else:
-        fix = one_whole_wheel(subject) if subject.provider in PROVIDER_WHEELS else install_fix(case)
+        fix = reinstall_one_wheel(subject) if subject.provider in PROVIDER_WHEELS else install_fix(case)
     return Finding("provider-not-in-build", "error", message, fix)
 
 
@@ -82,7 +82,7 @@ def _missing_provider_files(subject: Subject) -> list[Finding]:
     if not missing:
         return []
     message = f"{subject.evidence.runtime_folder} lacks {' and '.join(missing)}, which ONNX Runtime loads from there."
-    fix = one_whole_wheel(subject) if subject.wheels else "Copy every libonnxruntime*.so of the release there."
+    fix = reinstall_one_wheel(subject) if subject.wheels else "Copy every libonnxruntime*.so of the release there."
     return [Finding("provider-library-missing", "error", message, fix)]
 
 

@@ -1,11 +1,11 @@
-"""Hold what every check is judged from, and work out the versions and commands that checks advise."""
+"""Hold what every check is check from, and work out the versions and commands that checks advise."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from shlex import quote
 
 from ortwatch.data.tables import CudaRelease, OrtRelease, Versions, numbers
-from ortwatch.doctor.records import Evidence, Library, Link, ProviderLibrary
+from ortwatch.doctor.records import CheckResult, Evidence, Library, ProviderLibrary
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
@@ -59,11 +59,11 @@ def best_fit(versions: Versions, driver: str | None, capabilities: Collection[in
         and (not python or numbers(release.pythons[0]) <= numbers(python)[:2] <= numbers(release.pythons[1]))
         and all(capability >= cuda.lowest for capability in capabilities)
     ]
-    native = [each for each in usable if all(runs_native(each[0].native, gpu) for gpu in capabilities)]
+    native = [pair for pair in usable if all(runs_native(pair[0].native, gpu) for gpu in capabilities)]
     compiled = [
-        each
-        for each in usable
-        if all(runs_native(each[0].native, gpu) or compiles_ptx(each[0].ptx, gpu) for gpu in capabilities)
+        pair
+        for pair in usable
+        if all(runs_native(pair[0].native, gpu) or compiles_ptx(pair[0].ptx, gpu) for gpu in capabilities)
     ]
     for release, cuda in (native or compiled)[:1]:
         wheel = [f"onnxruntime-gpu=={release.release}", *["numpy<2"] * versions.needs_numpy_1(release.release)]
@@ -75,14 +75,14 @@ def best_fit(versions: Versions, driver: str | None, capabilities: Collection[in
 def cudnn_requirement(versions: Versions, cuda: CudaRelease, major: int, capabilities: Collection[int]) -> str:
     """That major version, short of any release that dropped one of the GPUs."""
     dropped = (
-        each.first
-        for each in versions.cudnn
-        if numbers(each.first) > (major, 0) and any(gpu < each.lowest for gpu in capabilities)
+        cudnn.first
+        for cudnn in versions.cudnn
+        if numbers(cudnn.first) > (major, 0) and any(gpu < cudnn.lowest for gpu in capabilities)
     )
     return f"{cuda.cudnn_package}>={major},<{min([str(major + 1), *dropped], key=numbers)}"
 
 
-# What every link is judged from.
+# What every check is check from.
 
 GPU_WHEEL = "onnxruntime-gpu"
 NO_DEVICE = 100
@@ -174,50 +174,52 @@ class Subject:
         return best_fit(self.versions, self.driver, self.capabilities, self.environment.python)
 
     @property
-    def is_to_be_replaced(self) -> bool:
+    def needs_other_runtime(self) -> bool:
         """Whether this ONNX Runtime can't work here and another can. No fix should then mend this one."""
         return bool(self.fit) and (self.driver_is_too_old or any(map(self.lacks_code_for, self.capabilities)))
 
-    def named_in(self, text: str) -> list[Finding]:
+    def known_errors_in(self, text: str) -> list[Finding]:
         """The errors that the signatures know in a text."""
         return named_errors([text], self.signatures)
 
 
-def link(name: str, detail: str, findings: Sequence[Finding] = ()) -> Link:
+def check_result(name: str, detail: str, findings: Sequence[Finding] = ()) -> CheckResult:
     broken = any(finding.severity == "error" for finding in findings)
-    return Link(name, "broken" if broken else "good", detail, tuple(findings))
+    return CheckResult(name, "broken" if broken else "good", detail, tuple(findings))
 
 
-def as_warnings(judged: Link) -> Link:
-    findings = [replace(each, severity="warning") if each.severity == "error" else each for each in judged.findings]
-    return replace(judged, findings=tuple(findings))
+def as_warnings(check: CheckResult) -> CheckResult:
+    findings = [
+        replace(finding, severity="warning") if finding.severity == "error" else finding for finding in check.findings
+    ]
+    return replace(check, findings=tuple(findings))
 
 
-# The commands that several links advise. A fix that holds one is a shell script, whose other words are comments.
+# The commands that several checks advise. A fix that holds one is a shell script, whose other words are comments.
 
 
 def pip_install(requirements: Iterable[str], *flags: str) -> str:
-    return " ".join(["pip install", *flags, *(f'"{each}"' for each in dict.fromkeys(requirements))])
+    return " ".join(["pip install", *flags, *(f'"{requirement}"' for requirement in dict.fromkeys(requirements))])
 
 
-def put_on_path(subject: Subject, folders: Iterable[str] = (), pips_too: bool = False) -> str:
+def put_on_path(subject: Subject, folders: Iterable[str] = (), with_pip_folders: bool = False) -> str:
     """NVIDIA's wheels are off the loader's path wherever they are installed."""
     words = list(map(quote, dict.fromkeys(folders)))
-    if pips_too:
+    if with_pip_folders:
         site = quote((subject.evidence.runtime_folder or "").removesuffix("/onnxruntime/capi"))
         wanted = r"\( -path '*/nvidia/*/lib' -o -name tensorrt_libs \)"
         words.append(f'"$(find {site} -maxdepth 3 -type d {wanted} | paste -sd: -)"')
     return f'export LD_LIBRARY_PATH={":".join(words)}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
 
 
-def fitting_set(subject: Subject) -> str:
+def compatible_install(subject: Subject) -> str:
     """Replaces ONNX Runtime, CUDA and cuDNN with versions for this driver, these GPUs and this Python."""
     if subject.evidence.tegra:
         return "Install the ONNX Runtime that NVIDIA builds for this JetPack."
     if subject.environment.machine == "aarch64" and subject.wheels and GPU_WHEEL not in subject.wheels:
         install = f"pip uninstall -y {' '.join(subject.wheels)} && {pip_install([f'{GPU_WHEEL}[cuda,cudnn]'])}"
         why = "# Only recent releases have a wheel for Arm, and it wasn't checked against this driver and GPU."
-        return "\n".join([install, put_on_path(subject, pips_too=True), why])
+        return "\n".join([install, put_on_path(subject, with_pip_folders=True), why])
     if not (fit := subject.fit):
         return "No build in ortwatch's tables fits this machine, driver, GPU and Python. Build ONNX Runtime for them."
     if not subject.wheels:
@@ -229,14 +231,14 @@ def fitting_set(subject: Subject) -> str:
     if subject.driver:
         why = f"which fits this driver{' and GPU' if subject.capabilities else ''}"
     install = f"pip uninstall -y {' '.join(old)} && {pip_install(fit.requirements)}"
-    return "\n".join([install, put_on_path(subject, pips_too=True), f"# That is {fit}, {why}."])
+    return "\n".join([install, put_on_path(subject, with_pip_folders=True), f"# That is {fit}, {why}."])
 
 
-def one_whole_wheel(subject: Subject) -> str:
+def reinstall_one_wheel(subject: Subject) -> str:
     """Leaves one wheel with all its files: the one that has the provider, in the version that is there."""
     wheels = subject.wheels
-    if subject.needs_nvidia and (subject.is_to_be_replaced or GPU_WHEEL not in wheels):
-        return fitting_set(subject)
+    if subject.needs_nvidia and (subject.needs_other_runtime or GPU_WHEEL not in wheels):
+        return compatible_install(subject)
     keep = GPU_WHEEL if GPU_WHEEL in wheels else list(wheels)[-1]
     keep = "onnxruntime-openvino" if subject.provider == "openvino" else keep
     requirement = f"{keep}=={wheels[keep]}" if keep in wheels else keep

@@ -14,7 +14,7 @@ from ortwatch.notify.message import body, title
 from ortwatch.overview.records import Kind, Messenger, Notice
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
-from ortwatch.secrets.forms import no_logging
+from ortwatch.secrets.hiding import no_logging
 
 # Delivers notices to the Apprise URLs in `ORTWATCH_NOTIFY`.
 #

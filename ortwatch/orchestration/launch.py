@@ -16,7 +16,7 @@ from ortwatch.orchestration.server import LOOPBACK, NO_TELEMETRY, embedded_serve
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import Progress, Request
 from ortwatch.records.run import Run
-from ortwatch.secrets.forms import no_logging
+from ortwatch.secrets.hiding import no_logging
 from ortwatch.sweeps.records import Bisection, Matrix
 
 # A call of a flow, written down before Prefect is imported.

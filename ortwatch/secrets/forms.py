@@ -3,10 +3,8 @@
 Track names and case keys are made with these functions. `records.hiding` adds the values that this process knows.
 """
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -222,14 +220,3 @@ def _variables(text: str) -> Iterator[Span]:
 
 def _occurrences(value: str, text: str) -> Iterator[Span]:
     return (match.span() for match in re.finditer(re.escape(value), text))
-
-
-@contextmanager
-def no_logging() -> Iterator[None]:
-    """Libraries log parts of the URLs that they are given, and a Prefect worker may store their logs."""
-    before = logging.root.manager.disable
-    logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(before)

@@ -1,6 +1,8 @@
 """Hides secrets in a whole record. Each way out of ortwatch calls `hidden` on what it shows, stores or sends."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache
@@ -78,7 +80,7 @@ class _Hider:
         changed = copy(record)
         for name, value in fields.items():
             if name == "axes":
-                vars(changed)[name] = {axis: redact_axis(axis, each) for axis, each in value.items()}
+                vars(changed)[name] = {axis: redact_axis(axis, text) for axis, text in value.items()}
             elif not isinstance(value, int | float | bytes | None):
                 vars(changed)[name] = self.walk(value, _TREATMENTS.get(name, _Hider.name))
         return changed
@@ -134,3 +136,14 @@ _TREATMENTS: dict[str, Callable[[_Hider, str], str]] = {
     **dict.fromkeys(["evidence", "reason"], _Hider.output),
 }
 """How the text in a field is treated, by the field's name. Text in any other field is a name, and is kept."""
+
+
+@contextmanager
+def no_logging() -> Iterator[None]:
+    """Libraries log parts of the URLs that they are given, and a Prefect worker may store their logs."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -142,7 +142,7 @@ def _variable(assignment: str) -> tuple[str, str]:
 
 
 def _secrets(values: Iterable[str], is_credential: bool) -> Iterator[Secret]:
-    for value in (each.strip().strip("'\"") for each in values):
+    for value in (raw.strip().strip("'\"") for raw in values):
         if len(value) >= (_SHORTEST_CREDENTIAL if is_credential else SHORTEST) and not _OUR_WORDS.fullmatch(value):
             spellings = {value, unquote(value), quote(value, safe="", errors="replace")} - {MASK}
             yield from (Secret(spelling, is_credential) for spelling in spellings)

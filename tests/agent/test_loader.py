@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ortwatch.agent.evidence import cached
+from ortwatch.agent.libraries import cached
 from tests.support.cache import output_of, program
 from tests.support.driver import REPOSITORY, answer
 
@@ -13,9 +13,9 @@ from tests.support.driver import REPOSITORY, answer
 LEAF, MIDDLE = "libnvleaf.so.1", "libnvmiddle.so.1"
 PREDICT_THEN_LOAD = """
 import ctypes
-from ortwatch.agent import loader, procfs
+from ortwatch.agent import libraries, procfs
 {first}
-model = loader.Loader({{}})
+model = libraries.Loader({{}})
 model.needs_of({top!r})
 try:
     ctypes.CDLL({top!r})
@@ -82,7 +82,7 @@ def test_what_a_library_opens_later_is_followed_to_a_wheel_that_is_off_the_path(
     build(tmp_path / "on_path" / "libnvopener.so.1")
     code = f"""
 import sys
-from ortwatch.agent.loader import Loader
+from ortwatch.agent.libraries import Loader
 sys.path.append({str(tmp_path / "site")!r})
 model = Loader({{"libnvopener.so.1": [{MIDDLE!r}]}})
 model.add_nvidia_libraries(None)

@@ -64,7 +64,7 @@ def test_the_os_is_the_distribution(tmp_path):
     ],
 )
 def test_the_cpu_has_a_name_on_x86_and_arm(tmp_path, info, name):
-    assert machine.model(tree(tmp_path, {"proc/cpuinfo": info})) == name
+    assert machine.cpu_model(tree(tmp_path, {"proc/cpuinfo": info})) == name
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,9 @@ def test_packages_have_normal_names_and_the_versions_that_would_be_imported(tmp_
         "old-1.0-py3.8.egg": "",
     }
     root = tree(tmp_path, files)
-    assert machine.installed(f"{root}/{name}" for name in ("missing", "first", "second", "old-1.0-py3.8.egg")) == {
+    assert machine.installed_packages(
+        f"{root}/{name}" for name in ("missing", "first", "second", "old-1.0-py3.8.egg")
+    ) == {
         "my-project": "0.3.dev1",
         "old": "1.0",
         "onnxruntime-gpu": "1.22.0",

@@ -26,7 +26,7 @@ def errors(diagnosis):
 
 
 def states(diagnosis):
-    return {link.name: link.state for link in diagnosis.links}
+    return {check.name: check.state for check in diagnosis.checks}
 
 
 def test_the_cpu_wheel_alone_is_named_and_fails_only_if_cuda_was_asked_for(tmp_path):
@@ -78,7 +78,7 @@ def test_every_missing_library_is_listed_and_pips_copy_is_put_on_the_path(tmp_pa
     sandbox = Sandbox(tmp_path / "with a space", GPU_WHEEL, "nvidia-cuda-runtime-cu12")
     diagnosis = sandbox.doctor()
     assert errors(diagnosis) == ["driver-absent", *NO_LIBRARIES]
-    assert "code for 60 70 75 80 86 90, PTX for 90" in diagnosis.links[4].detail
+    assert "code for 60 70 75 80 86 90, PTX for 90" in diagnosis.checks[4].detail
     finding = by_code(diagnosis)["cuda-library-missing"]
     _, *lines = finding.message.splitlines()
     assert sorted(lines) == [
@@ -212,7 +212,7 @@ def test_a_part_that_was_deleted_from_cudnn_is_named_and_mended(with_libraries):
 def test_the_segfault_without_a_driver_is_put_down_to_the_driver(with_libraries, tmp_path):
     diagnosis = with_libraries.doctor()
     assert list(by_code(diagnosis)) == ["driver-absent"]
-    assert "SIGSEGV" in diagnosis.links[-1].detail
+    assert "SIGSEGV" in diagnosis.checks[-1].detail
     outcome = run(write_model(tmp_path / "a.onnx"), "--target", with_libraries.target, "--provider=cuda", "--batch=1")
     (finding,) = outcome.findings("error")
     assert (outcome.code, finding["code"]) == (1, "driver-absent")

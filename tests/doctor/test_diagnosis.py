@@ -128,7 +128,7 @@ IN_ORDER = {
 @pytest.mark.parametrize("subject", IN_ORDER.values(), ids=IN_ORDER)
 def test_a_target_in_good_order_has_six_good_links_and_no_finding(subject):
     diagnosis = diagnosed(subject, None)
-    assert [link.state for link in diagnosis.links] == ["good"] * 6
+    assert [check.state for check in diagnosis.checks] == ["good"] * 6
     assert (diagnosis.findings, diagnosis.exit_code) == ((), 0)
 
 
@@ -349,8 +349,8 @@ def test_each_broken_link_is_reported_in_order_and_the_convolution_adds_nothing(
     subject = changed(without(with_no_driver(target()), *CUDA_12), providers=CPU, packages={"onnxruntime": "1.22.0"})
     diagnosis = diagnosed(subject, Failure("crashed", "load", "was killed by SIGSEGV"))
     assert codes(diagnosis.findings) == ["driver-absent", "ort-wheel-conflict", "cuda-library-missing", "cudnn-missing"]
-    assert [link.state for link in diagnosis.links] == [*["broken"] * 4, "not checked", "broken"]
-    assert "SIGSEGV" in diagnosis.links[-1].detail
+    assert [check.state for check in diagnosis.checks] == [*["broken"] * 4, "not checked", "broken"]
+    assert "SIGSEGV" in diagnosis.checks[-1].detail
 
 
 def test_an_import_that_fails_for_a_library_is_told_once_with_all_that_are_missing():
@@ -381,7 +381,7 @@ def test_a_release_newer_than_the_tables_is_judged_from_its_binary_and_says_so()
 
 def test_the_cpu_needs_none_of_nvidias_links():
     diagnosis = diagnosed(without(with_no_driver(target(provider="cpu")), *CUDA_12), None)
-    assert [link.name for link in diagnosis.links if link.state != "not checked"] == ["ONNX Runtime", "convolution"]
+    assert [check.name for check in diagnosis.checks if check.state != "not checked"] == ["ONNX Runtime", "convolution"]
     assert diagnosis.findings == ()
 
 
@@ -446,4 +446,4 @@ def test_the_fixes_of_one_diagnosis_are_valid_scripts_that_agree_on_versions(sub
 def test_where_the_convolution_runs_nothing_earlier_is_an_error(subject):
     diagnosis = diagnosed(subject, None)
     assert (errors(subject, None), diagnosis.exit_code) == ([], 0)
-    assert "broken" not in [link.state for link in diagnosis.links]
+    assert "broken" not in [check.state for check in diagnosis.checks]

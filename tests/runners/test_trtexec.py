@@ -37,7 +37,7 @@ def cause_of(trial, log, release="8.6", given=(), survey=WITH_A_GPU):
     assert not causes.has_passed(trial, log)
     return (
         causes.refused_flag(log, numbers(release), given, load_releases().flags)
-        or causes.host_trouble(log, survey, load_signatures())
+        or causes.host_fault(log, survey, load_signatures())
         or causes.unusable(trial, log)
         or causes.model_failure("m", trial, log, 600)
     )

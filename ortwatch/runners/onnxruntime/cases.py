@@ -11,7 +11,13 @@ from ortwatch.records.environment import Environment
 from ortwatch.records.measurement import Failure, Measurement, Placement
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
-from ortwatch.runners.onnxruntime.outputs import Answers, check_against_cpu, check_answers, collect_answers, find_random
+from ortwatch.runners.onnxruntime.outputs import (
+    CaseOutputs,
+    check_against_cpu,
+    check_outputs,
+    collect_outputs,
+    find_random,
+)
 from ortwatch.runners.onnxruntime.session import Session
 from ortwatch.runners.protocol import Job, companions, loaded_together
 from ortwatch.targets.transport.agent import Agent, ChildFailed
@@ -61,7 +67,7 @@ def _measure_group(
 ) -> dict[Job, Measurement]:
     """A failure costs the case that met it. A new child then loads the others again, and goes on."""
     measured: dict[Job, Measurement] = {}
-    answers: dict[Job, Answers] = {}
+    collected: dict[Job, CaseOutputs] = {}
     to_load = [*group, *idle]
     while waiting := [job for job in group if job not in measured]:
         current = waiting[0]
@@ -72,27 +78,29 @@ def _measure_group(
             for current in waiting:
                 announce(current)
                 result = _time(sessions[current], group[current], hardware(current.case, environment))
-                answers[current] = collect_answers(sessions[current])
+                collected[current] = collect_outputs(sessions[current])
                 measured[current] = Measurement(result)
             note_loaded_libraries(agent)
             for current in sessions:
                 sessions[current].close()
         except ChildFailed as error:
             to_load.remove(current)
-            answers.pop(current, None)
+            collected.pop(current, None)
             measured[current] = failed(current, error.failure, environment)
-    for job in list(answers):
-        measured[job] = _check_outputs(agent, environment, measured[job], answers.pop(job))
+    for job in list(collected):
+        measured[job] = _with_output_checks(agent, environment, measured[job], collected.pop(job))
     return {job: measured[job] for job in group}
 
 
-def _check_outputs(agent: Agent, environment: Environment, measurement: Measurement, answers: Answers) -> Measurement:
+def _with_output_checks(
+    agent: Agent, environment: Environment, measurement: Measurement, collected: CaseOutputs
+) -> Measurement:
     try:
-        answers = find_random(agent, answers)
+        collected = find_random(agent, collected)
     except ChildFailed as error:
-        return failed(answers.job, error.failure, environment)
-    measurement = check_answers(measurement, answers)
-    return measurement if answers.job.case.provider == "cpu" else check_against_cpu(agent, measurement, answers)
+        return failed(collected.job, error.failure, environment)
+    measurement = check_outputs(measurement, collected)
+    return measurement if collected.job.case.provider == "cpu" else check_against_cpu(agent, measurement, collected)
 
 
 def _time(session: Session, placement: Placement, hardware: str) -> Result:
@@ -100,7 +108,7 @@ def _time(session: Session, placement: Placement, hardware: str) -> Result:
     first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
     samples = _steady_samples(session)
     memory, _ = session.agent.ask("memory", "run", job.model.timeout)
-    with session.agent.distrusting():
+    with session.agent.checking_reply():
         host_mb, gpu_mb = session.agent.parse(tuple[float | None, float | None], (memory["host_mb"], memory["gpu_mb"]))
     result = Result(
         job.case,

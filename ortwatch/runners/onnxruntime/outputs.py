@@ -73,7 +73,7 @@ REPEATS, REPEAT_SECONDS = 1000, 1.0
 
 
 @dataclass(frozen=True)
-class Answers:
+class CaseOutputs:
     job: Job
     inferences: Spool
     """The outputs of each feed."""
@@ -85,7 +85,7 @@ class Answers:
         return zip(self.inferences, self.job.feeds.all(self.job.case.batch), strict=True)
 
 
-def collect_answers(session: Session) -> Answers:
+def collect_outputs(session: Session) -> CaseOutputs:
     job, digest, inferences = session.job, hashlib.sha256(), Spool()
     if job.case.mode == "alternating":  # The other batches are part of what it is fed.
         digest.update(repr(job.feeds.batches).encode())
@@ -94,23 +94,23 @@ def collect_answers(session: Session) -> Answers:
         digest.update(repr(index).encode())
         digest.update(blob)
         inferences.add(session.run(feed.inputs)[1])
-    return Answers(job, inferences, digest.hexdigest())
+    return CaseOutputs(job, inferences, digest.hexdigest())
 
 
-def find_random(agent: Agent, answers: Answers) -> Answers:
+def find_random(agent: Agent, collected: CaseOutputs) -> CaseOutputs:
     """Repeat the inferences to see which of the outputs that depend on a random operator really vary.
 
     A runtime may draw once for each process, so this replaces the child. Call it when no session is open.
     """
-    job = answers.job
+    job = collected.job
     suspects = steady = set(job.file.random_outputs) - set(unreadable_outputs(job.file))
     if not suspects:
-        return answers
+        return collected
     agent.fresh_child()
     session, allowance = Session(agent, job), replace(_allowance(job), generated=False)
     repeats, deadline = 0, time.monotonic() + REPEAT_SECONDS
     while steady and (not repeats or (repeats < REPEATS and time.monotonic() < deadline)):
-        for first, feed in answers.with_feeds():
+        for first, feed in collected.with_feeds():
             again = session.run(feed.inputs)[1]
             steady = {
                 name
@@ -119,18 +119,18 @@ def find_random(agent: Agent, answers: Answers) -> Answers:
             }
             if not steady:
                 break
-        repeats += len(answers.inferences)
+        repeats += len(collected.inferences)
     session.close()
-    return replace(answers, random=frozenset(suspects - steady))
+    return replace(collected, random=frozenset(suspects - steady))
 
 
-def check_answers(measurement: Measurement, answers: Answers) -> Measurement:
+def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measurement:
     """Add what the outputs show by themselves and against `expected`, and the sketch that the history keeps."""
-    job, allowance = answers.job, _allowance(answers.job)
+    job, allowance = collected.job, _allowance(collected.job)
     unread, expected_checks = unreadable_outputs(job.file), []
     expected: set[str] = set()
     not_finite: dict[str, str] = {}
-    for given, feed in answers.with_feeds():
+    for given, feed in collected.with_feeds():
         if feed.expected:
             expected.update(feed.expected)
             check = outputs.compare(given, feed.expected, replace(allowance, generated=False), "expected")
@@ -138,33 +138,33 @@ def check_answers(measurement: Measurement, answers: Answers) -> Measurement:
         for name, value in unexpected_not_finite(given, feed.expected):
             not_finite.setdefault(name, _in_feed(value, feed))
     if expected_checks:
-        unchecked = {*answers.random, *unread, *(not_finite if allowance.generated else ())} - expected
+        unchecked = {*collected.random, *unread, *(not_finite if allowance.generated else ())} - expected
         expected_checks.append(Check("expected", None, unchecked=tuple(sorted(unchecked))))
     findings = [not_finite_finding(job.case.model, not_finite, allowance.generated)] if not_finite else []
-    if answers.random:
+    if collected.random:
         message = f"Random outputs of {job.case.model} are compared with no other run's: "
         fix = "Export it with the noise as an input, or set the noise to zero."
-        findings.append(Finding("outputs-random", "warning", f"{message}{', '.join(sorted(answers.random))}.", fix))
-    first = {name: values for name, values in next(iter(answers.inferences)).items() if not name.endswith(LAYOUT)}
+        findings.append(Finding("outputs-random", "warning", f"{message}{', '.join(sorted(collected.random))}.", fix))
+    first = {name: values for name, values in next(iter(collected.inferences)).items() if not name.endswith(LAYOUT)}
     result = replace(
         measurement.result,
-        inputs_hash=answers.inputs_hash,
+        inputs_hash=collected.inputs_hash,
         first_values=outputs.first_values(first),
-        sketch=make_sketch(answers.inferences, answers.random, unread),
+        sketch=make_sketch(collected.inferences, collected.random, unread),
     )
     return replace(
         measurement,
         result=result,
         checks=(outputs.worst(expected_checks),) if expected_checks else (),
         allowance=allowance,
-        saturated=all(map(outputs.is_saturated, answers.inferences)),
+        saturated=all(map(outputs.is_saturated, collected.inferences)),
         findings=(*measurement.findings, *findings),
     )
 
 
-def check_against_cpu(agent: Agent, measurement: Measurement, answers: Answers) -> Measurement:
+def check_against_cpu(agent: Agent, measurement: Measurement, collected: CaseOutputs) -> Measurement:
     """It may cost the child, so call it when no other session is open."""
-    job = answers.job
+    job = collected.job
     try:
         wanted = _run_alone(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))
     except ChildFailed as error:
@@ -172,7 +172,7 @@ def check_against_cpu(agent: Agent, measurement: Measurement, answers: Answers) 
         fix = "Give the model `expected` outputs in a suite."
         warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
         return replace(measurement, findings=(*measurement.findings, warning))
-    return replace(measurement, checks=(*measurement.checks, _compare(answers, wanted, _allowance(job), "cpu")))
+    return replace(measurement, checks=(*measurement.checks, _compare(collected, wanted, _allowance(job), "cpu")))
 
 
 def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowance: Allowance) -> Check:
@@ -187,15 +187,15 @@ def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowan
     return _compare(given, wanted, allowance, "baseline")
 
 
-def _run_alone(agent: Agent, job: Job) -> Answers:
+def _run_alone(agent: Agent, job: Job) -> CaseOutputs:
     session = Session(agent, job)
-    answers = collect_answers(session)
+    collected = collect_outputs(session)
     session.close()
-    return find_random(agent, answers)
+    return find_random(agent, collected)
 
 
-def _compare(ours: Answers, theirs: Answers, allowance: Allowance, reference: outputs.Reference) -> Check:
-    names, their_names = ([value.name for value in answers.job.file.outputs] for answers in (ours, theirs))
+def _compare(ours: CaseOutputs, theirs: CaseOutputs, allowance: Allowance, reference: outputs.Reference) -> Check:
+    names, their_names = ([value.name for value in collected.job.file.outputs] for collected in (ours, theirs))
     if difference := outputs.other_outputs(names, their_names):
         return Check(reference, None, difference)
     if (count := len(ours.inferences)) != len(theirs.inferences):

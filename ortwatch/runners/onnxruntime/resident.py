@@ -40,20 +40,20 @@ class Resident:
         self._case = Case("", _NAME, "cpu", 1)
         self._agent: Agent | None = None
         self._session: Session | None = None
-        self._unproven = on_gpu
+        self._gpu_unchecked = on_gpu
         try:
-            with self._guarded():
+            with self._handling_failures():
                 self._load(on_gpu)
         except BaseException:
             self.close()
             raise
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with self._guarded():
+        with self._handling_failures():
             agent = self._agent or self._restart()
-            if self._unproven:
+            if self._gpu_unchecked:
                 given = SampleSet({name: Stored(inputs[name]) for name in inputs}, {})
-                self._prove(agent, Feeds((1,), lambda: (given,)))
+                self._check_placement(agent, Feeds((1,), lambda: (given,)))
             self._session = self._session or Session(agent, self._job)
             return self._session.run(inputs)[1]
 
@@ -73,7 +73,7 @@ class Resident:
         if on_gpu:
             try:
                 with suppress(InputError):
-                    self._prove(agent, fit_inputs(model, self.file))
+                    self._check_placement(agent, fit_inputs(model, self.file))
             except ChildFailed as error:
                 if (error.failure.kind, error.failure.stage) != ("raised", "run"):
                     raise
@@ -84,7 +84,7 @@ class Resident:
         agent = self._agent = self._target.start(silent)
         self._environment, failure = probe(agent)
         if failure:
-            raise self._explained(failure)
+            raise self._error_for(failure)
         return agent
 
     def _restart(self) -> Agent:
@@ -106,14 +106,14 @@ class Resident:
             return agent.examine(source.removeprefix(IN_TARGET))
         return agent.send(local_files(source))
 
-    def _prove(self, agent: Agent, feeds: Feeds) -> None:
+    def _check_placement(self, agent: Agent, feeds: Feeds) -> None:
         self._session = None
         (outcome,) = place_jobs(agent, self._environment, [replace(self._job, feeds=feeds)], silent).values()
         if isinstance(outcome, Failure):
             raise ChildFailed(outcome)
-        self._unproven = False
+        self._gpu_unchecked = False
 
-    def _explained(self, failure: Failure) -> TargetError:
+    def _error_for(self, failure: Failure) -> TargetError:
         finding = diagnose(self._case, failure, load_signatures(), timed=False)[0]
         if failure.kind == "fell-back":
             return TargetError(finding.code, f"{_REFUSED}. {finding.message}", finding.fix, finding.evidence)
@@ -122,12 +122,12 @@ class Resident:
         return TargetError(finding.code, finding.message, finding.fix, finding.evidence)
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _handling_failures(self) -> Iterator[None]:
         try:
             yield
         except ChildFailed as error:
             self._session = None
-            raise self._explained(error.failure) from None
+            raise self._error_for(error.failure) from None
         except BaseException:
             self.close()  # After Ctrl-C, say, a reply is still on its way and would be taken for the next one.
             raise

@@ -98,18 +98,20 @@ class OnnxRuntimeRunner:
 
     def _load_model(self, model: Model) -> Loaded:
         plan, providers = self._plan, self._providers(model)
-        held = [baseline.result for baseline in plan.baselines.values() if is_of(baseline.result.case, model)]
+        earlier = [baseline.result for baseline in plan.baselines.values() if is_of(baseline.result.case, model)]
         file = None
         try:
             file = self._agent.examine(model.path) if model.in_target else self._agent.send(plan.files[model.path])
             feeds = fit_inputs(model, file)
         except (TargetError, InputError) as error:
-            if isinstance(error, InputError) and not _is_the_targets(error, model, file, held, plan.policy.one_of_many):
+            if isinstance(error, InputError) and not _is_targets_fault(
+                error, model, file, earlier, plan.policy.one_of_many
+            ):
                 raise
             cases = _cases(model, providers, model.batches, model.dims)
             return Loaded((), [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases])
         jobs = [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims_of(model, file))]
-        of_other_files = [result for result in held if result.model_hash != file.hash]
+        of_other_files = [result for result in earlier if result.model_hash != file.hash]
         findings = list(_notes(model, file, feeds))
         if not model.providers and "cuda" not in providers:
             findings.append(cuda_skipped(self._environment))
@@ -126,11 +128,11 @@ class OnnxRuntimeRunner:
         return {job: known[job.case.key, job.file.hash] for job in jobs}
 
 
-def _is_the_targets(
-    error: InputError, model: Model, file: ModelFile | None, held: Sequence[Result], one_of_many: bool
+def _is_targets_fault(
+    error: InputError, model: Model, file: ModelFile | None, earlier: Sequence[Result], one_of_many: bool
 ) -> bool:
     """A target's own file that doesn't take the inputs is its fault, if it is a new one or one of many."""
-    replaced = bool(file and held and all(result.model_hash != file.hash for result in held))
+    replaced = bool(file and earlier and all(result.model_hash != file.hash for result in earlier))
     about_the_file = re.fullmatch(r"input-\w+-mismatch|unsupported|model-file-invalid", error.finding.code)
     return model.in_target and bool(about_the_file) and (replaced or model.from_folder or one_of_many)
 
@@ -146,14 +148,14 @@ def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims:
 
 
 def _lost_batches(
-    model: Model, providers: Sequence[str], feeds: Feeds, held: Sequence[Result], accept: str
+    model: Model, providers: Sequence[str], feeds: Feeds, earlier: Sequence[Result], accept: str
 ) -> Iterator[Measurement]:
     """A model with a fixed batch runs at that one alone, so the cases that it had at others would just vanish."""
     lost = list(_cases(model, providers, [batch for batch in model.batches if batch not in feeds.batches], {}))
     message = f"{model.name} now takes only a batch of {feeds.batches[0]}."
     fix = f"Export it with a free batch. If that was meant: {retiring(accept, [model.name])}"
     finding = Finding("batch-lost", "error", message, fix)
-    for result in held:
+    for result in earlier:
         if replace(result.case, dims={}) in lost:
             yield Measurement(Result(result.case, "failed"), findings=(finding,))
 

@@ -51,7 +51,7 @@ class Session:
         reply, data = self._ask("run", "run", blob, index=index)
         self._check_provider(reply, "run")
         self._runs += 1
-        with self.agent.distrusting():
+        with self.agent.checking_reply():
             return self.agent.parse(float, reply.get("ms")), from_wire(tensors.unpack(reply["index"], data))
 
     def prepare(self) -> None:
@@ -65,7 +65,7 @@ class Session:
     def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> NDArray[np.float64]:
         """Milliseconds of at least one call and at most `most`, after `skip` calls that aren't timed."""
         _, data = self._ask("time", "run", extra=seconds, pause=pause, seconds=seconds, most=most, skip=skip)
-        with self.agent.distrusting():
+        with self.agent.checking_reply():
             samples = np.frombuffer(data, np.float64)
             if not (len(samples) and np.isfinite(samples).all() and samples.min() > 0):
                 raise ValueError("these are no timings")

@@ -15,7 +15,7 @@ from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.logs import explain
 
 _NO_GPU = ("no-device-visible", "driver-absent")
-_OF_THE_HOST = (
+_HOST_FAULTS = (
     *_NO_GPU,
     *("driver-too-old", "driver-library-mismatch", "forward-compat-unsupported", "fabric-not-ready", "device-busy"),
     *("gpu-hardware-fault", "gpu-access-lost", "gpu-permission-denied", "cuda-unknown-error", "cuda-init-failed"),
@@ -46,18 +46,18 @@ def refused_flag(log: Log, version: Version, flags: Sequence[str], spans: Sequen
     unknown = {match[1]: line for line in log.complaints if (match := _UNKNOWN_FLAG.search(line))}
     if not unknown and not any(map(_USAGE.match, log.complaints)):
         return None
-    theirs = [name for name in unknown if name in flag_values(flags)]
+    from_user = [name for name in unknown if name in flag_values(flags)]
     evidence = "\n".join(unknown.values() or log.errors[:3]) or None
-    if not theirs and (unknown or not flags):
+    if not from_user and (unknown or not flags):
         message = "This trtexec refused the flags that ortwatch gives to such a release."
         return Finding("trtexec-unusable", "error", message, "Name a release, as in trtexec:10.3.", evidence=evidence)
     release = f"TensorRT {log.version or '.'.join(map(str, version))}"
-    message = f"The trtexec of {release} refused {', '.join(theirs) or 'the flags after --'}. No model was tried."
-    fixes = [_successor(name, version, flags, spans) for name in theirs] or ["Check their values."]
+    message = f"The trtexec of {release} refused {', '.join(from_user) or 'the flags after --'}. No model was tried."
+    fixes = [_flag_advice(name, version, flags, spans) for name in from_user] or ["Check their values."]
     return Finding("trtexec-flag-refused", "error", message, "\n".join(fixes), evidence=evidence)
 
 
-def _successor(name: str, version: Version, flags: Sequence[str], spans: Sequence[FlagSpan]) -> str:
+def _flag_advice(name: str, version: Version, flags: Sequence[str], spans: Sequence[FlagSpan]) -> str:
     for span in (span for span in spans if name in span.names):
         instead = span.instead.format(value=flag_values(flags)[name] or "N")
         if span.gone and version >= numbers(span.gone):
@@ -69,13 +69,13 @@ def _successor(name: str, version: Version, flags: Sequence[str], spans: Sequenc
     return f"Look for {name} in this release's `trtexec --help`."
 
 
-def host_trouble(log: Log, survey: Survey, signatures: Sequence[Signature]) -> Finding | None:
+def host_fault(log: Log, survey: Survey, signatures: Sequence[Signature]) -> Finding | None:
     """What would stop any model."""
     if line := _first(_WRONG_GPU, log):
         message = f"This TensorRT has no code for {log.gpu.name if log.gpu else 'this GPU'}, whatever the model."
         fix = "Run it on a GPU of that release's time."
         return Finding("tensorrt-unsupported-gpu", "error", message, fix, evidence=line)
-    cause = next((each for each in explain(log.complaints, signatures) if each.code in _OF_THE_HOST), None)
+    cause = next((finding for finding in explain(log.complaints, signatures) if finding.code in _HOST_FAULTS), None)
     # CUDA calls a driver that isn't there too old.
     has_none = cause and (cause.code in _NO_GPU or (cause.code == "driver-too-old" and not survey.gpus))
     if has_none or (not cause and not survey.gpus and _first(_NO_DEVICE, log)):

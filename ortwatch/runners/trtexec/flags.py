@@ -12,7 +12,7 @@ FIRST_TIMED = (7, 1)
 WARM_UP_MS = 200
 
 _BATCHES = "Give batches with ortwatch's own --batch, before the --, and other sizes with `dims` in a suite."
-_OURS = {
+_RESERVED = {
     "--onnx": "Name the model before the --.",
     "--loadEngine": "Name the ONNX model before the --.",
     "--exportTimes": "Leave it out. The times are in the history.",
@@ -40,8 +40,8 @@ def check_flags(flags: Sequence[str]) -> None:
         if not flag.startswith("-") or not flag.isprintable():
             fix = "Name models before the --, and join a flag to its value, as in --workspace=2000."
             raise InputError("bad-flag", f"{flag!r} follows --, and is no flag for trtexec.", fix)
-        if name in _OURS:
-            raise InputError("bad-flag", f"{name} can't follow --: ortwatch decides that itself.", _OURS[name])
+        if name in _RESERVED:
+            raise InputError("bad-flag", f"{name} can't follow --: ortwatch decides that itself.", _RESERVED[name])
 
 
 def identity(flags: Sequence[str]) -> str:

@@ -45,26 +45,26 @@ class Log:
 
 def read_log(text: str) -> Log:
     banners: dict[str, str | None] = {}
-    said: dict[str, list[str]] = {"told": [], "errors": [], "complaints": []}
-    for line in (each[:_LONGEST_LINE].rstrip() for each in text.split("\n")):
+    lines: dict[str, list[str]] = {"info": [], "errors": [], "complaints": []}
+    for line in (raw[:_LONGEST_LINE].rstrip() for raw in text.split("\n")):
         level, words = match.groups() if (match := _LEVEL.match(line)) else (None, line)
         if banner := _BANNER.match(line):
             banners.setdefault(banner[1], banner[2])
         elif words:
-            said["told"] += [words] if level in ("I", None) else []
-            said["errors"] += [words] if level in ("E", "F") else []
-            said["complaints"] += [words] if level in ("E", "F", None) or "CUDA init" in words else []
-    name, capability = (_after(label, said["told"]) for label in ("Selected Device: ", "Compute Capability: "))
-    built = next(filter(None, map(_BUILT.match, said["told"])), None)
+            lines["info"] += [words] if level in ("I", None) else []
+            lines["errors"] += [words] if level in ("E", "F") else []
+            lines["complaints"] += [words] if level in ("E", "F", None) or "CUDA init" in words else []
+    name, capability = (_after(label, lines["info"]) for label in ("Selected Device: ", "Compute Capability: "))
+    built = next(filter(None, map(_BUILT.match, lines["info"])), None)
     return Log(
         opened="RUNNING" in banners,
         version=_version(number) if (number := banners.get("RUNNING")) else None,
         closing=next((word for word in ("FAILED", "PASSED") if word in banners), None),
         gpu=Gpu(name, capability=capability) if name else None,
         build_ms=float(built[1]) * 1000 if built else None,
-        has_averages=_after("Average over ", said["told"]) is not None,
-        complaints=tuple(said["complaints"]),
-        errors=tuple(said["errors"]),
+        has_averages=_after("Average over ", lines["info"]) is not None,
+        complaints=tuple(lines["complaints"]),
+        errors=tuple(lines["errors"]),
     )
 
 
@@ -109,7 +109,7 @@ def keep_log(run_uuid: str, name: str, text: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not (earlier := logs_of(run_uuid)):
         with suppress(OSError):
-            for old in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-RUNS_KEPT]:
+            for old in sorted(folder.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-RUNS_KEPT]:
                 shutil.rmtree(old)
     (folder / f"{len(earlier) + 1:04}-{_file_name(name)}.log").write_text(hidden_output(text), encoding="utf-8")
 

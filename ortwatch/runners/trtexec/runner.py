@@ -21,8 +21,7 @@ from ortwatch.records.request import Progress, Request
 from ortwatch.records.run import Result, Run
 from ortwatch.runners.onnxruntime.cases import with_times
 from ortwatch.runners.protocol import Job, Loaded, check_dims, dims_guessed, dims_of
-from ortwatch.runners.trtexec import causes as causes
-from ortwatch.runners.trtexec import flags as flags
+from ortwatch.runners.trtexec import causes, flags
 from ortwatch.runners.trtexec.log import Log, keep_log, log_folder, logs_of, read_log, read_times
 from ortwatch.secrets.hiding import hidden
 from ortwatch.targets.container.trtexec import (
@@ -54,12 +53,12 @@ class TrtexecRunner:
 
     def __init__(self, plan: Plan, target: Target, progress: Progress) -> None:
         assert isinstance(target, TrtexecTarget)
-        self._plan, self._target, self._progress, self._given = plan, target, progress, plan.request.trtexec_args
-        self._jobs = _jobs(plan, self._given)  # First, so that a wrong suite doesn't wait for a pull.
+        self._plan, self._target, self._progress, self._user_flags = plan, target, progress, plan.request.trtexec_args
+        self._jobs = _jobs(plan, self._user_flags)  # First, so that a wrong suite doesn't wait for a pull.
         self._survey = survey = target.survey(progress)
-        said = read_log(survey.usage).version
-        self._version = numbers(said or release_named(target.name) or _UNNUMBERED)
-        self.environment = Environment(tensorrt=said, driver=survey.driver, gpus=survey.gpus[:1])
+        reported = read_log(survey.usage).version
+        self._version = numbers(reported or release_named(target.name) or _UNNUMBERED)
+        self.environment = Environment(tensorrt=reported, driver=survey.driver, gpus=survey.gpus[:1])
         self.build = Build(target.build_id, None, target.image)
         self.probed: Probed | None = None
         self._findings = list(target.notes)
@@ -122,35 +121,35 @@ class TrtexecRunner:
     def _measure(self, job: Job) -> Measurement:
         version, shapes = self._version, _shapes(job)
         model = f"{MODEL_FOLDER}/{next(iter(job.file.files))}"
-        arguments = flags.arguments_for(version, model, job.case.batch, shapes, TIMES_FILE, self._given)
+        arguments = flags.arguments_for(version, model, job.case.batch, shapes, TIMES_FILE, self._user_flags)
         trial = self._target.trial(job.file.files, arguments, job.model.timeout)
-        self._keep(job, trial)
+        self._save_log(job, trial)
         log = read_log(trial.log)
         if log.gpu:
             self.environment = replace(self.environment, gpus=(log.gpu,))
         hardware = self.environment.gpus[0].name if self.environment.gpus else "unknown GPU"
         result = Result(job.case, "failed", hardware, job.file.hash)
         if not causes.has_passed(trial, log):
-            self._raise_unless_it_is_the_model(trial, log)
+            self._raise_unless_model_fault(trial, log)
             failure = causes.model_failure(job.case.model, trial, log, job.model.timeout)
             return Measurement(result, causes=(failure,))
         # A suite's files of samples can settle a size that the case doesn't name.
         inputs_hash = hashlib.sha256(shapes.encode()).hexdigest()
         result = replace(result, status="ok", inputs_hash=inputs_hash, load_ms=log.build_ms)
-        if times := read_times(trial.times, flags.warm_up_ms(version, self._given)):
+        if times := read_times(trial.times, flags.warm_up_ms(version, self._user_flags)):
             return Measurement(with_times(result, np.array(times)))
-        if reason := flags.why_untimed(version, self._given):
+        if reason := flags.why_untimed(version, self._user_flags):
             return Measurement(result, comparison=Comparison(Estimate("inconclusive", reason=reason, checkable=False)))
         message = f"trtexec passed {job.case.model}, and exported no times that can be read."
         raise MeasureError("trtexec-unusable", message, "Read its log, and check the flags after --.")
 
-    def _raise_unless_it_is_the_model(self, trial: Trial, log: Log) -> None:
-        refusal = causes.refused_flag(log, self._version, self._given, load_releases().flags)
-        found = refusal or causes.host_trouble(log, self._survey, load_signatures()) or causes.unusable(trial, log)
+    def _raise_unless_model_fault(self, trial: Trial, log: Log) -> None:
+        refusal = causes.refused_flag(log, self._version, self._user_flags, load_releases().flags)
+        found = refusal or causes.host_fault(log, self._survey, load_signatures()) or causes.unusable(trial, log)
         if found:
             raise MeasureError(found.code, found.message, found.fix, found.evidence)
 
-    def _keep(self, job: Job, trial: Trial) -> None:
+    def _save_log(self, job: Job, trial: Trial) -> None:
         try:
             keep_log(self._plan.uuid, f"{job.case.model} batch {job.case.batch}", trial.log)
         except OSError as error:

@@ -15,9 +15,9 @@ from ortwatch.targets.container.engine import value_of
 
 _INITS = re.compile(r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit")
 _CONDA_VALUES = ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd")
-_SETS_UP = {*BUILTINS, *READ_ONLY, "command", "eval", "exit", "return", "break", "continue"}
+_SETUP_COMMANDS = {*BUILTINS, *READ_ONLY, "command", "eval", "exit", "return", "break", "continue"}
 _ENVIRONMENT_FILE = re.compile(r"activate|env|vars|setup|conda|profile|bashrc")
-_PASSES_ON = re.compile(r"""exec\s+(--\s+)?"\$(@|\{@\})"\s*;?\s*(#.*)?""")
+_EXEC_ARGUMENTS = re.compile(r"""exec\s+(--\s+)?"\$(@|\{@\})"\s*;?\s*(#.*)?""")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _after_flags(words: list[str], index: int, with_values: tuple[str, ...]) -> 
 def _is_wrapper(script: str) -> bool:
     """Return whether a script may be run. One that waits, migrates or starts anything is only read, by the agent."""
     try:
-        return _passes_on(script) and all(_only_sets_up(command) for command in parse(script))
+        return _ends_in_exec(script) and all(_only_sets_up(command) for command in parse(script))
     except (BadSyntax, RecursionError):
         return False
 
@@ -96,7 +96,7 @@ def _only_sets_up(node: Node, in_substitution: bool = False) -> bool:
     texts = ["".join(part.text if part.kind == "text" else f"${part.text}" for part in word) for word in node.words]
     name, *rest = list(dropwhile(ASSIGNMENT.match, texts if node.kind == "simple" else [])) or [":"]
     harmless = (
-        name in _SETS_UP
+        name in _SETUP_COMMANDS
         or (name == "exec" and rest in ([], ["$@"], ["--", "$@"]))
         or (name in (".", "source") and bool(_ENVIRONMENT_FILE.search(basename("".join(rest[:1])))))
         or (basename(name) in CONDAS and bool({"activate", "hook"} & set(rest)))
@@ -110,6 +110,6 @@ def _only_sets_up(node: Node, in_substitution: bool = False) -> bool:
     )
 
 
-def _passes_on(script: str) -> bool:
+def _ends_in_exec(script: str) -> bool:
     lines = [line for line in map(str.strip, script.splitlines()) if line and not line.startswith("#")]
-    return bool(lines and _PASSES_ON.fullmatch(re.split(r"(?:;|&&)\s*(?=exec\s)", lines[-1])[-1]))
+    return bool(lines and _EXEC_ARGUMENTS.fullmatch(re.split(r"(?:;|&&)\s*(?=exec\s)", lines[-1])[-1]))

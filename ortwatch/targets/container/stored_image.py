@@ -92,7 +92,7 @@ def inspect(engine: Engine, name: str) -> StoredImage | None:
 def _read(data: dict[str, Any]) -> StoredImage:
     # Engines differ in whether an empty field is null, empty or left out.
     config = {key: value for key, value in (data.get("Config") or {}).items() if value}
-    learn_variables(each.partition("=")[::2] for each in config.get("Env", []))
+    learn_variables(assignment.partition("=")[::2] for assignment in config.get("Env", []))
     learn_arguments([*config.get("Entrypoint", []), *config.get("Cmd", [])])
     software = {key: config.get(key) for key in ("Env", "Entrypoint", "Cmd", "User", "WorkingDir", "Labels")}
     parts = [data["RootFS"].get("Layers"), data.get("Os"), data.get("Architecture"), software]

@@ -44,7 +44,7 @@ class Output:
     """Both streams, without what the engine and the entry point said first."""
     status: int | None
     """None if its time ran out."""
-    afterword: str = ""
+    after_text: str = ""
 
 
 def read_only(source: str, target: str) -> str:
@@ -64,7 +64,7 @@ def run_script(
     words: Sequence[str],
     seconds: float,
 ) -> Output:
-    """`words` are the script's arguments. What `afterwards` prints is the afterword, whether or not it succeeds."""
+    """`words` are the script's arguments. What `afterwards` prints is the after_text, whether or not it succeeds."""
     mark = f"ortwatch-{secrets.token_hex(8)}"
     # The marks are put together as they are printed, since an engine's complaint may quote the script.
     begun, ended = f"{mark} begun\n", f"{mark} ended "
@@ -73,23 +73,23 @@ def run_script(
         name = new_name()
         arguments = launch.arguments(name, [*flags, *launch.grant.flags], [*wrappers, "sh", "-c", whole, "sh", *words])
         with closing(Watcher(launch.engine, name)):
-            printed, in_time = _printed([launch.engine.name, "run", *arguments], begun.encode(), seconds)
+            printed, in_time = _capture_output([launch.engine.name, "run", *arguments], begun.encode(), seconds)
         _, has_begun, rest = printed.partition(begun)
         if has_begun:
             break
         if not launch.grant.retreat(complaint := hidden_output(printed).strip()[-1500:]):
             raise MeasureError("target-unreachable", f"{launch.target} didn't start.", _FIX, complaint or None)
     text, has_ended, rest = rest.partition(ended)
-    status, _, afterword = rest.partition("\n")
+    status, _, after_text = rest.partition("\n")
     if has_ended and status.isdecimal() and in_time:
-        return Output(text, int(status), afterword)
+        return Output(text, int(status), after_text)
     if not in_time:
         return Output(text, None)
     message, fix = f"The container of {launch.target} was lost.", "Check the engine's log, and run again."
     raise MeasureError("target-unreachable", message, fix, hidden_output(text).strip()[-1500:] or None)
 
 
-def _printed(command: list[str], begun: bytes, seconds: float) -> tuple[str, bool]:
+def _capture_output(command: list[str], begun: bytes, seconds: float) -> tuple[str, bool]:
     """Also whether it ended in time. The time counts from `begun`, so that a slow engine isn't taken for a hang."""
     kept, dropped = bytearray(), 0
     deadline, has_begun = time.monotonic() + START_SECONDS, False
@@ -203,7 +203,7 @@ def is_trtexec(text: str) -> bool:
 def expand_targets(texts: Iterable[str]) -> list[str]:
     """A bare `trtexec:` becomes the default releases."""
     defaults = [_KIND + release for release in load_releases().defaults]
-    return [each for text in texts for each in (defaults if text.rstrip() == _KIND else [text])]
+    return [target for text in texts for target in (defaults if text.rstrip() == _KIND else [text])]
 
 
 def release_named(text: str) -> str | None:
@@ -265,7 +265,7 @@ class TrtexecTarget(Target):
             message = f"`trtexec --help` or nvidia-smi gave no answer in {self.name} within {_SURVEY_SECONDS} s."
             raise MeasureError("trtexec-unusable", message, "Check that `nvidia-smi` works on the host.")
         assert self._prepared
-        listed = _GPU.findall(output.afterword)
+        listed = _GPU.findall(output.after_text)
         gpus, driver = tuple(Gpu(name.strip()) for _, name in listed), listed[0][0] if listed else None
         return Survey(output.text, gpus, driver, self._prepared[0].grant.no_gpu_reason)
 
@@ -273,7 +273,7 @@ class TrtexecTarget(Target):
         """Each of `model_files` is mounted by its name in `MODEL_FOLDER`, and nothing that lies beside them."""
         mounts = [read_only(path, f"{MODEL_FOLDER}/{name}") for name, path in model_files.items()]
         output = self._run(f'{_FIND}; trtexec "$@"', _SEND_TIMES, arguments, mounts, seconds)
-        return Trial(output.text, output.status, output.afterword)
+        return Trial(output.text, output.status, output.after_text)
 
     def _run(self, script: str, afterwards: str, words: Sequence[str], flags: list[str], seconds: float) -> Output:
         assert self._prepared

@@ -101,7 +101,7 @@ class Agent:
         """Why the container's engine granted no GPU."""
         self._connection = connection
         self._has_child = False
-        self._said_on_import = ""
+        self._import_output = ""
         self._folders = count()
 
     def close(self) -> None:
@@ -109,12 +109,12 @@ class Agent:
 
     def parse(self, kind: type[T], value: object) -> T:
         """Check a part of a reply, which a broken target could have filled with anything."""
-        with self.distrusting():
+        with self.checking_reply():
             parsed: T = _adapter(kind).validate_python(value)
         return parsed
 
     @contextmanager
-    def distrusting(self) -> Iterator[None]:
+    def checking_reply(self) -> Iterator[None]:
         """Around code that takes a reply apart, where an error is the reply's."""
         try:
             yield
@@ -127,7 +127,7 @@ class Agent:
         """Read the signature of a model that is in the target. `subject` is what an error calls it."""
         reply, _ = self._connection.ask("examine", path=path)
         if bad := reply.get("bad_model"):
-            with self.distrusting():
+            with self.checking_reply():
                 raise TargetError(bad["code"], f"{subject or f'{path} in the target'} {bad['cause']}.", bad["fix"])
         model = self.parse(ModelFile, reply)
         self.models[model.hash] = model
@@ -184,12 +184,12 @@ class Agent:
     def spawn(self) -> None:
         """Replace the child with one that hasn't loaded ONNX Runtime."""
         self._connection.ask("spawn", pip_libraries=self.runtime.pip_libraries, python=self.runtime.python)
-        self._has_child, self._said_on_import = True, ""
+        self._has_child, self._import_output = True, ""
 
     def load_runtime(self, cpus: tuple[int, ...] = ()) -> Message:
         library = self.runtime.library
         reply, _ = self.ask("start", "import", IMPORT_SECONDS, preload=self.preload, cpus=cpus, library=library)
-        self._said_on_import = reply["output"]
+        self._import_output = reply["output"]
         return reply
 
     def fresh_child(self, cpus: tuple[int, ...] = ()) -> None:
@@ -212,7 +212,7 @@ class Agent:
         if failure := self.parse(dict[str, object], reply.get("failure", {})):
             self._has_child = False
             if failure.get("kind") == "crashed":  # A wheel for NumPy 1 only warns on import, and crashes later.
-                reply["output"] = self._said_on_import + reply["output"]
+                reply["output"] = self._import_output + reply["output"]
             texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}
             raise ChildFailed(self.parse(Failure, {**failure, "stage": stage, **texts}))
         return reply, data

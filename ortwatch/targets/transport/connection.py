@@ -28,7 +28,7 @@ ARGUMENTS = ("-i", "-q")
 MARKER = b"<ortwatch-agent-ready>"
 
 # It must parse on any Python 3. It ends with _exit, or Python would go back to its prompt and take frames for code.
-_FIRST = """
+_BOOTSTRAP = """
 import sys
 sys.path[:] = [p for p in sys.path if p]
 import os
@@ -60,7 +60,7 @@ def payload() -> bytes:
 
 def first_line() -> bytes:
     # The marker goes in two halves, so that a command which echoes its input doesn't seem ready.
-    code = _FIRST.format(head=MARKER[:5], tail=MARKER[5:], size=len(payload()))
+    code = _BOOTSTRAP.format(head=MARKER[:5], tail=MARKER[5:], size=len(payload()))
     return f"exec({code!r})\n".encode()
 
 
@@ -69,7 +69,7 @@ SILENCE_SECONDS = 90
 REPLY_SECONDS = 1800
 """Beyond a request's own time limit. It ends a target that keeps talking and never answers."""
 MAX_BANNER = 4 << 20
-_OURS = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
+_NOT_INHERITED = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
 _ROOM_FIX = "Give it room in TMPDIR, or set TMPDIR in the target."
 _PIPE_FIX = "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched."
 _GARBLED_FIX = "Check that nothing else in the target writes to the agent's stdout."
@@ -94,7 +94,7 @@ class Stopped(Unreachable):
     """The target was killed or paused from outside, so its Python and its command are not at fault."""
 
 
-class _OutOfTime(Exception):
+class _TimedOut(Exception):
     """Its text is what the command did."""
 
 
@@ -102,7 +102,7 @@ class Connection:
     def __init__(self, name: str, command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
         """`command` must give a Python, and already end in `boot.ARGUMENTS`."""
         self.name = name
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(_OURS)}
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)}
         pipe = subprocess.PIPE
         try:
             # In a session of its own, Ctrl-C doesn't reach it: it ends, and tidies up, when its stdin closes.
@@ -126,7 +126,7 @@ class Connection:
         self._watch = contextlib.ExitStack()
         try:
             self._watch.enter_context(ended_with_us(-self._process.pid, "0", "TERM", "KILL"))  # As `close` does.
-            with self._explained(started=False):
+            with self._as_unreachable(started=False):
                 self.scratch = self._boot()
         except BaseException:
             self.close()
@@ -135,13 +135,13 @@ class Connection:
     def ask(self, op: str, blob: Blob = b"", **fields: object) -> tuple[Message, bytearray]:
         timeout = fields.get("timeout")
         self._deadline = time.monotonic() + REPLY_SECONDS + (timeout if isinstance(timeout, int | float) else 0)
-        with self._explained(started=True):
+        with self._as_unreachable(started=True):
             self._channel.send({"op": op, **fields}, blob)
             reply, data = self._channel.receive()
             while "heartbeat" in reply:
                 reply, data = self._channel.receive()
-        if "trouble" in reply:
-            message = f"The agent in {self.name} failed: {reply['trouble']}."
+        if "os_error" in reply:
+            message = f"The agent in {self.name} failed: {reply['os_error']}."
             raise MeasureError("agent-failed", message, _ROOM_FIX)
         return reply, data
 
@@ -177,8 +177,8 @@ class Connection:
                 return
             self._stderr.drain()
         if deadline == self._deadline:
-            raise _OutOfTime(f"went on for over {REPLY_SECONDS} s without finishing an answer")
-        raise _OutOfTime(f"was silent for {SILENCE_SECONDS} s")
+            raise _TimedOut(f"went on for over {REPLY_SECONDS} s without finishing an answer")
+        raise _TimedOut(f"was silent for {SILENCE_SECONDS} s")
 
     def _why_stopped(self, status: int | None) -> tuple[str, str] | None:
         """Return the cause and the fix if the target was stopped from outside. A running command's status is None."""
@@ -189,7 +189,7 @@ class Connection:
         return None
 
     @contextlib.contextmanager
-    def _explained(self, started: bool) -> Iterator[None]:
+    def _as_unreachable(self, started: bool) -> Iterator[None]:
         try:
             yield
         except Closed:
@@ -199,7 +199,7 @@ class Connection:
             cause, fix = "closed its pipe" if status is None else f"ended with status {status}", _ENDED_FIX
         except Garbled as error:
             cause, fix = f"sent {error}", _GARBLED_FIX
-        except _OutOfTime as error:
+        except _TimedOut as error:
             cause, fix = str(error), _SILENT_FIX
         else:
             return
