@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ortwatch.db.database import Database, retried
 from ortwatch.db.writes import waiting_folder
-from ortwatch.notify.claims import claim_notice, move_told, settle_notice
+from ortwatch.notify.claims import claim_notice, move_notified, settle_notice
 from ortwatch.notify.message import body, title
 from ortwatch.overview.records import Kind, Messenger, Notice
 from ortwatch.records.finding import Finding
@@ -50,7 +50,7 @@ def _send(services: "Apprise", notice: Notice) -> None:
         raise ConnectionError("the service refused it, or didn't answer")
 
 
-def notify(db: str | None, run: Run, station: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
+def notify(db: str | None, run: Run, work_pool: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
     """Whatever goes wrong is a warning, and keeps no other channel from being told."""
     channels = url_messengers() | {f"messenger {place}": each for place, each in enumerate(messengers, 1)}
     for channel, messenger in channels.items():
@@ -59,7 +59,7 @@ def notify(db: str | None, run: Run, station: str | None, messengers: Sequence[M
             yield Finding("notify-bad-url", "warning", f"{channel} is no URL that Apprise can use.", fix)
             continue
         try:
-            _tell(_states(db, run), run, station, channel, messenger)
+            _notify_channel(_states(db, run), run, work_pool, channel, messenger)
         except Exception as error:
             message = f"Notifying {channel} failed: {str(error).rstrip('.') or type(error).__name__}."
             yield Finding("notify-failed", "warning", message, "The track's next run tries again.")
@@ -72,12 +72,12 @@ def _states(db: str | None, run: Run) -> Database:
         return Database(str(stand_in))
     database = retried(lambda: Database(db))
     if stand_in.exists():
-        retried(lambda: move_told(Database(str(stand_in)), database))
+        retried(lambda: move_notified(Database(str(stand_in)), database))
     return database
 
 
-def _tell(database: Database, run: Run, station: str | None, channel: str, messenger: Messenger) -> None:
-    if not (notice := retried(lambda: claim_notice(database, run, station, channel, datetime.now(UTC)))):
+def _notify_channel(database: Database, run: Run, work_pool: str | None, channel: str, messenger: Messenger) -> None:
+    if not (notice := retried(lambda: claim_notice(database, run, work_pool, channel, datetime.now(UTC)))):
         return
     delivered = False
     try:

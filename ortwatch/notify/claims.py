@@ -23,7 +23,7 @@ from ortwatch.records.run import Run
 CLAIM_LASTS = timedelta(minutes=10)
 
 
-def claim_notice(database: Database, run: Run, station: str | None, channel: str, now: datetime) -> Notice | None:
+def claim_notice(database: Database, run: Run, work_pool: str | None, channel: str, now: datetime) -> Notice | None:
     """Return what the channel has yet to hear of the track, as it stands after this run."""
     with database.reading() as connection:
         gpu, line = _line_to(connection, run)
@@ -31,42 +31,43 @@ def claim_notice(database: Database, run: Run, station: str | None, channel: str
             return None
         unsaved = {0: {result.case.title: [result] for result in run.results}}
         assessment = read_assessment(connection, line) if run.number else assess(line, unsaved, [])
-    state, key = assessment.state, _key(run, station, gpu, channel)
+    state, key = assessment.state, _key(run, work_pool, gpu, channel)
     with database.writing() as connection:
-        row = _row(connection, key, _key(run, station, None, channel))
+        row = _row(connection, key, _key(run, work_pool, None, channel))
         if run.number and row.run and row.run > run.number:
             return None  # A later run has overtaken this one.
         being_sent = row.sender not in (None, run.uuid) and now < row.claimed + CLAIM_LASTS
-        told = _state(row.state if being_sent else row.told)
-        if told.health == state.health == "broken" and _was_decided(connection, line, row.run):
-            told = TrackState()  # A new regression is news, even if it looks like the one that was accepted.
+        last_notified = _state(row.state if being_sent else row.told)
+        if last_notified.health == state.health == "broken" and _was_decided(connection, line, row.run):
+            # A new regression is news, even if it looks like the one that was accepted.
+            last_notified = TrackState()
         values: dict[str, Any] = {"run": run.number}
-        if kind := news(told, state):
+        if kind := news(last_notified, state):
             values |= {"state": asdict(state), "sender": run.uuid, "claimed": now}
         elif not being_sent:
             values |= {"state": asdict(state), "told": asdict(state)}
         connection.execute(update(track_states).where(*_matching(key)).values(values))
     earlier = [fault for fault in assessment.errors if fault.run is not line[-1]]
     still_open = tuple(dict.fromkeys(f"{fault.name} in run {fault.run.head.number}" for fault in earlier))
-    return Notice(kind, run, station, told, still_open, gpu) if kind else None
+    return Notice(kind, run, work_pool, last_notified, still_open, gpu) if kind else None
 
 
 def settle_notice(database: Database, notice: Notice, channel: str, delivered: bool) -> None:
-    key = _key(notice.run, notice.station, notice.gpu, channel)
+    key = _key(notice.run, notice.work_pool, notice.gpu, channel)
     ours = [*_matching(key), track_states.c.sender == notice.run.uuid]
-    told = track_states.c.state if delivered else asdict(notice.before)
+    last_notified = track_states.c.state if delivered else asdict(notice.before)
     with database.writing() as connection:
-        connection.execute(update(track_states).where(*ours).values(told=told, sender=None, claimed=None))
+        connection.execute(update(track_states).where(*ours).values(told=last_notified, sender=None, claimed=None))
 
 
-def move_told(source: Database, destination: Database) -> None:
+def move_notified(source: Database, destination: Database) -> None:
     """Hand over what channels were told while `source` stood in for `destination`."""
     with source.writing() as theirs:
         for row in theirs.execute(select(track_states)).mappings().all():
             if row["told"]["health"] != "good":
                 key = _matching({name: row[name] for name in ("track", "suite", "channel")})
-                station = track_states.c.station
-                on_any_gpu = (station == row["station"]) | station.startswith(f"{row['station']}/", autoescape=True)
+                column, work_pool = track_states.c.station, row["station"]
+                on_any_gpu = (column == work_pool) | column.startswith(f"{work_pool}/", autoescape=True)
                 with destination.writing() as ours:
                     if not ours.execute(update(track_states).where(*key, on_any_gpu).values(told=row["told"])).rowcount:
                         ours.execute(insert(track_states), dict(row))
@@ -82,11 +83,11 @@ def _line_to(connection: Connection, run: Run) -> tuple[str | None, list[RunSumm
     return next(((gpu, line) for gpu, line in lines_of(runs) if line[-1].head.number == run.number), (None, []))
 
 
-def _was_decided(connection: Connection, line: Sequence[RunSummary], last_told: int | None) -> bool:
-    """Return whether decisions have since mended the track as it stood after the run `last_told`."""
-    if not last_told:
+def _was_decided(connection: Connection, line: Sequence[RunSummary], last_notified_run: int | None) -> bool:
+    """Return whether decisions have since mended the track as it stood after the run `last_notified_run`."""
+    if not last_notified_run:
         return False
-    then = [run for run in line[:-1] if run.head.number <= last_told]
+    then = [run for run in line[:-1] if run.head.number <= last_notified_run]
     return bool(then) and read_assessment(connection, then).state.health == "good"
 
 
@@ -102,9 +103,9 @@ def _row(connection: Connection, key: dict[str, Any], without_gpu: dict[str, Any
     )
 
 
-def _key(run: Run, station: str | None, gpu: str | None, channel: str) -> dict[str, Any]:
+def _key(run: Run, work_pool: str | None, gpu: str | None, channel: str) -> dict[str, Any]:
     """Each model of GPU has a state of its own. A work pool's name can't hold a slash."""
-    place = (station or "") + (f"/{gpu}" if gpu else "")
+    place = (work_pool or "") + (f"/{gpu}" if gpu else "")
     return {"track": run.track, "suite": run.suite, "station": place, "channel": channel}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ortwatch.overview.records import Kind, Notice
-from ortwatch.overview.state import UNJUDGED_NIGHTS
+from ortwatch.overview.state import INCONCLUSIVE_NIGHTS
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
 from ortwatch.report.wording import closing_line, printable, version
@@ -14,16 +14,16 @@ _HEADLINES: dict[Kind, str] = {
     "broke-differently": "broke differently",
     "recovered": "recovered",
     "unmeasured": "couldn't be measured",
-    "unjudged": f"has had no verdict on speed for {UNJUDGED_NIGHTS} nights",
+    "unjudged": f"has had no verdict on speed for {INCONCLUSIVE_NIGHTS} nights",
 }
-_WHY_UNJUDGED = ("baseline-unavailable", "speed-inconclusive", "model-changed", "inputs-changed", "unjudged")
+_WHY_INCONCLUSIVE = ("baseline-unavailable", "speed-inconclusive", "model-changed", "inputs-changed", "unjudged")
 _MOST = 3
 _WIDTH = 240
 
 
 def title(notice: Notice) -> str:
-    station = f" on {notice.station}" if notice.station else ""
-    return _line(f"ortwatch: {notice.run.track}{station} {_headline(notice)}")
+    work_pool = f" on {notice.work_pool}" if notice.work_pool else ""
+    return _line(f"ortwatch: {notice.run.track}{work_pool} {_headline(notice)}")
 
 
 def _headline(notice: Notice) -> str:
@@ -52,7 +52,7 @@ def _worst(notice: Notice) -> list[Finding]:
     """One finding for each code, since six models that lack one library have one fix."""
     findings = notice.run.findings
     if notice.kind == "unjudged" and notice.run.verdict == "pass":
-        chosen = [each for each in findings if each.code in _WHY_UNJUDGED]
+        chosen = [each for each in findings if each.code in _WHY_INCONCLUSIVE]
     else:
         chosen = [each for each in findings if each.severity == "error"]
     by_code: dict[str, Finding] = {}

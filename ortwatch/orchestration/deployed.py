@@ -95,7 +95,7 @@ def emit_notice(notice: Notice) -> None:
         "prefect.resource.id": f"ortwatch.track.{track}",
         "prefect.resource.name": track,
         "ortwatch.suite": run.suite,
-        "ortwatch.station": notice.station or "",
+        "ortwatch.station": notice.work_pool or "",
     }
     payload = {
         "title": title(notice),

@@ -23,7 +23,7 @@ from ortwatch.db.queries import (
     titles_and_keys,
 )
 from ortwatch.db.schema import decisions, environments, findings, results, runs
-from ortwatch.overview.records import Outcome, Overview, ResultTable, RunSummary, Standing
+from ortwatch.overview.records import Outcome, Overview, ResultTable, RunSummary, TrackStatus
 from ortwatch.overview.state import Assessment, assess, last_faults, last_nights, results_of
 from ortwatch.overview.status import as_verdict, judge_line, lines_of, overnight_changes
 from ortwatch.records.case import Case
@@ -107,22 +107,22 @@ def read_overview(database: Database, selection: Selection) -> Overview:
             lines = [(gpu, line) for gpu, line in lines if any(run.head.number in kept for run in line)]
             kept |= {run.head.number for _, line in lines for run in line}
             summaries = [run for run in summaries if run.head.number in kept]
-        standings = tuple(read_standing(connection, gpu, line, selection) for gpu, line in lines)
-    return Overview(now, selection, tuple(summaries), table, standings, tuple(trends))
+        statuses = tuple(read_status(connection, gpu, line, selection) for gpu, line in lines)
+    return Overview(now, selection, tuple(summaries), table, statuses, tuple(trends))
 
 
-def read_standing(
+def read_status(
     connection: Connection, gpu: str | None, line: Sequence[RunSummary], selection: Selection
-) -> Standing:
+) -> TrackStatus:
     now = datetime.now(UTC)
     # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
     judged_at = None if selection.builds else min(now, selection.until or now)
-    standing = judge_line(gpu, line, read_assessment(connection, line), judged_at)
-    start = standing.runs.index(standing.since)
-    if standing.health != "broken" or not start:
-        return standing
-    before, after = read_runs(connection, standing.runs[start - 1 : start + 1])
-    return replace(standing, changes=overnight_changes(before, after) if before.build.id and after.build.id else None)
+    status = judge_line(gpu, line, read_assessment(connection, line), judged_at)
+    start = status.runs.index(status.since)
+    if status.health != "broken" or not start:
+        return status
+    before, after = read_runs(connection, status.runs[start - 1 : start + 1])
+    return replace(status, changes=overnight_changes(before, after) if before.build.id and after.build.id else None)
 
 
 def read_summaries(connection: Connection, selection: Selection) -> list[RunSummary]:
@@ -194,8 +194,8 @@ def latest_runs(database: Database, selection: Selection) -> list[Run]:
     """Where no tracked run is selected, each target's latest."""
     with database.reading() as connection:
         summaries = read_summaries(connection, selection)
-        if standings := [read_standing(connection, gpu, line, selection) for gpu, line in lines_of(summaries)]:
-            return list(map(as_verdict, standings, read_runs(connection, [each.cause for each in standings])))
+        if statuses := [read_status(connection, gpu, line, selection) for gpu, line in lines_of(summaries)]:
+            return list(map(as_verdict, statuses, read_runs(connection, [each.cause for each in statuses])))
         heads = [run.head for run in summaries if not run.head.excluded and run.head.purpose != "imported"]
         return read_runs(
             connection, list({(head.target, head.suite, head.host): head.number for head in heads}.values())

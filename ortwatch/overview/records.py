@@ -35,7 +35,7 @@ class TrackState:
 class Notice:
     kind: Kind
     run: Run
-    station: str | None = None
+    work_pool: str | None = None
     """The work pool that ran it."""
     before: TrackState = TrackState()
     """What its receiver last heard."""
@@ -100,7 +100,7 @@ class ResultTable:
 
 
 @dataclass(frozen=True)
-class Standing:
+class TrackStatus:
     """How one suite on a track is doing, on one model of GPU or without one."""
 
     gpu: str | None
@@ -126,5 +126,5 @@ class Overview:
     runs: tuple[RunSummary, ...]
     """Oldest first, of every purpose."""
     results: ResultTable
-    standings: tuple[Standing, ...]
+    statuses: tuple[TrackStatus, ...]
     trends: tuple[Trend, ...]

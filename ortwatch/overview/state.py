@@ -213,7 +213,7 @@ def _is_evidence(code: str, had_baseline: bool, run: RunSummary, result: Result)
     return has_speed_verdict(run, result) or (code != "slower" and result.passed and result.speed != "no-baseline")
 
 
-UNJUDGED_NIGHTS = 3
+INCONCLUSIVE_NIGHTS = 3
 _KINDS: dict[Health, Kind] = {
     "good": "recovered",
     "broken": "broke",
@@ -246,7 +246,7 @@ def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[Cas
         [last]
     ):  # A case failed, and the suite made its error a warning.
         return Assessment(TrackState("broken", (), host_slower), last, tuple(doubts))
-    if doubts or len(_nights_unjudged(line, results, decisions)) >= UNJUDGED_NIGHTS:
+    if doubts or len(_inconclusive_nights(line, results, decisions)) >= INCONCLUSIVE_NIGHTS:
         return Assessment(TrackState("unjudged", (), host_slower), last, tuple(doubts))
     return Assessment(TrackState(), last, ())
 
@@ -255,22 +255,22 @@ def _with_provider(fault: Fault, results: Results) -> Fault:
     return replace(fault, provider=next((result.case.provider for result in _own(fault, results)), None))
 
 
-def news(told: TrackState, state: TrackState) -> Kind | None:
-    """Return what to tell someone who last heard of `told`."""
-    if state.health != told.health:
+def news(last_notified: TrackState, state: TrackState) -> Kind | None:
+    """Return the kind of notice that a change from `last_notified` calls for, if any."""
+    if state.health != last_notified.health:
         return _KINDS[state.health]
-    if state.faults != told.faults:
+    if state.faults != last_notified.faults:
         return "broke-differently"
-    return "unjudged" if state.host_slower and not told.host_slower else None
+    return "unjudged" if state.host_slower and not last_notified.host_slower else None
 
 
 def last_nights(line: Sequence[RunSummary]) -> list[RunSummary]:
     """Return the runs of the last few dates, all of whose results `assess` needs."""
-    first = sorted(set(map(_night, line)))[-UNJUDGED_NIGHTS:][0]
+    first = sorted(set(map(_night, line)))[-INCONCLUSIVE_NIGHTS:][0]
     return [run for run in line if _night(run) >= first]
 
 
-def _nights_unjudged(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> set[date]:
+def _inconclusive_nights(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> set[date]:
     """Return the latest dates in a row on which runs passed, or were undecided, with no verdict on speed."""
     accepted, nights = {decision.run for decision in decisions if decision.action == "accept"}, set()
     for run in reversed(last_nights(line)):

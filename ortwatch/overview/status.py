@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise, takewhile
 
-from ortwatch.overview.records import RunSummary, Standing
-from ortwatch.overview.state import UNJUDGED_NIGHTS, Assessment
+from ortwatch.overview.records import RunSummary, TrackStatus
+from ortwatch.overview.state import INCONCLUSIVE_NIGHTS, Assessment
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run, Verdict
@@ -58,7 +58,9 @@ def _gpu(run: RunSummary) -> str | None:
     return run.environment.gpus[0].name if run.environment.gpus else None
 
 
-def judge_line(gpu: str | None, line: Sequence[RunSummary], assessment: Assessment, now: datetime | None) -> Standing:
+def judge_line(
+    gpu: str | None, line: Sequence[RunSummary], assessment: Assessment, now: datetime | None
+) -> TrackStatus:
     """Without `now`, it isn't asked whether the line has stopped."""
     cause = [run.head.number for run in line].index(assessment.cause.head.number)
     faults = [fault for fault in assessment.errors if fault.run is assessment.cause]
@@ -68,7 +70,7 @@ def judge_line(gpu: str | None, line: Sequence[RunSummary], assessment: Assessme
         if (own := {(fault.title, fault.key) for fault in faults if fault.finding == finding})
     ]
     alike = takewhile(lambda index: _ending(line[index]) == _ending(line[cause]), range(cause, -1, -1))
-    return Standing(
+    return TrackStatus(
         gpu=gpu,
         runs=tuple(run.head.number for run in line),
         health=assessment.state.health,
@@ -84,27 +86,27 @@ def _ending(run: RunSummary) -> tuple[str, set[str]]:
     return run.head.verdict, {finding.code for finding in run.findings if finding.severity == "error"}
 
 
-def as_verdict(standing: Standing, cause: Run) -> Run:
-    """Return the run that explains a standing, with the standing's verdict, for a report that has only verdicts."""
-    if (cause := _after_decisions(standing, cause)).verdict != "pass":
+def as_verdict(status: TrackStatus, cause: Run) -> Run:
+    """Return the run that explains a track's status, with that status as its verdict, for Markdown and JUnit."""
+    if (cause := _after_decisions(status, cause)).verdict != "pass":
         return cause
-    if standing.missed_interval:
+    if status.missed_interval:
         message = f"The track {cause.track} has stopped running. Its last run passed, on {cause.started:%Y-%m-%d}."
         finding = Finding("track-stopped", "error", message, "Check its schedule, or leave it out with --since.")
-    elif standing.health == "unjudged":
-        message = f"The track {cause.track} has had no verdict on speed for {UNJUDGED_NIGHTS} nights."
+    elif status.health == "unjudged":
+        message = f"The track {cause.track} has had no verdict on speed for {INCONCLUSIVE_NIGHTS} nights."
         finding = Finding("unjudged", "error", message, "The run's warnings say what is missing.")
     else:
         return cause
     return replace(cause, verdict="error", findings=(finding, *cause.findings))
 
 
-def _after_decisions(standing: Standing, cause: Run) -> Run:
+def _after_decisions(status: TrackStatus, cause: Run) -> Run:
     """Return the run with the errors that no longer stand as warnings, and their cases as passed or skipped."""
     errors = [finding for finding in cause.findings if finding.severity == "error"]
-    if [(error.code, error.cases) for error in errors] == [(error.code, error.cases) for error in standing.errors]:
+    if [(error.code, error.cases) for error in errors] == [(error.code, error.cases) for error in status.errors]:
         return cause
-    kept = {(finding.code, finding.message) for finding in standing.errors}
+    kept = {(finding.code, finding.message) for finding in status.errors}
     ended = [
         replace(finding, severity="warning", fix="None is needed: it has since been accepted, retired or mended.")
         for finding in errors
@@ -112,13 +114,13 @@ def _after_decisions(standing: Standing, cause: Run) -> Run:
     ]
     results = [
         result
-        if any(finding.names(result.case) for finding in standing.errors)
+        if any(finding.names(result.case) for finding in status.errors)
         else replace(result, passed=result.status == "ok", status="ok" if result.status == "ok" else "skipped")
         for result in cause.results
     ]
     others = [finding for finding in cause.findings if finding.severity != "error"]
-    verdict: Verdict = "fail" if standing.health == "broken" else "error" if standing.errors else "pass"
-    return replace(cause, verdict=verdict, results=tuple(results), findings=(*standing.errors, *ended, *others))
+    verdict: Verdict = "fail" if status.health == "broken" else "error" if status.errors else "pass"
+    return replace(cause, verdict=verdict, results=tuple(results), findings=(*status.errors, *ended, *others))
 
 
 def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from ortwatch.records.run import Result, Run, Verdict
@@ -84,6 +85,15 @@ def _show_results(
             figures = together.load_ms, together.p50_ms, together.batch * 1000 / together.p50_ms
             made.add_row(plain(f" together, {memory}"), *map(figure, figures), style="dim")
     console.print()
+    _show_fitted(console, made)
+
+
+def _show_fitted(console: Console, made: Table) -> None:
+    """Show a table, with a shorter word for an inconclusive speed if its rows would otherwise fold."""
+    if console.measure(made, options=console.options.update_width(2 * console.width)).maximum > console.width:
+        for cell in (cell for column in made.columns if column.header == "speed" for cell in column.cells):
+            if isinstance(cell, Text):
+                cell.plain = cell.plain.replace("inconclusive", "unsure")
     show_table(console, made)
 
 
@@ -127,7 +137,7 @@ def show_history(console: Console, runs: Sequence[Run], narrowed: bool) -> None:
             plain(wording.build_name(run.build)),
             plain(run.environment.onnxruntime or "-"),
         )
-    show_table(console, made)
+    _show_fitted(console, made)
 
 
 def show_difference(console: Console, difference: Difference) -> None:
@@ -142,7 +152,7 @@ def show_difference(console: Console, difference: Difference) -> None:
         )
     console.print()
     if difference.results:
-        show_table(console, made)
+        _show_fitted(console, made)
     else:
         say(console, "They have no case in common.")
     if any(new.ratio and not new.compared_by for _, new in difference.results):

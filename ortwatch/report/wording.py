@@ -42,7 +42,7 @@ def first_value(result: Result) -> str:
 def speed(result: Result) -> str:
     if result.speed in (None, "no-baseline"):
         return "-"
-    word = {"slower": "SLOWER", "inconclusive": "unsure"}.get(result.speed or "", result.speed)
+    word = "SLOWER" if result.speed == "slower" else result.speed
     return f"{word} {percent(result.ratio)}" if result.ratio else str(word)
 
 

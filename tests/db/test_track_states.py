@@ -17,22 +17,22 @@ def good(database):
     return save_run(database, a_run(a_result(speed="same")))
 
 
-def tell(database, run, station=None, channel="chat", delivered=True, now=NOW):
-    if notice := claim_notice(database, run, station, channel, now):
+def tell(database, run, work_pool=None, channel="chat", delivered=True, now=NOW):
+    if notice := claim_notice(database, run, work_pool, channel, now):
         settle_notice(database, notice, channel, delivered)
     return notice and notice.kind
 
 
-def test_each_track_suite_station_and_channel_has_a_state_of_its_own(database):
+def test_each_track_suite_work_pool_and_channel_has_a_state_of_its_own(database):
     for expected in ("broke", None):
         assert {
             tell(database, broken(database)),
             tell(database, broken(database, track="other")),
             tell(database, broken(database, suite="other")),
-            tell(database, broken(database), station="t4"),
+            tell(database, broken(database), work_pool="t4"),
             tell(database, broken(database), channel="mail"),
         } == {expected}
-        assert tell(database, good(database), station="h100") is None
+        assert tell(database, good(database), work_pool="h100") is None
 
 
 def test_of_several_workers_that_find_the_same_fault_at_once_one_sends(database):

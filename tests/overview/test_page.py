@@ -117,8 +117,8 @@ def sideways_scroll(page):
 def test_it_opens_on_each_tracks_state_in_words_with_the_worst_first(page):
     visit(page, "#overview")
     expect(page.locator("h1")).to_have_text("2 of 3 tracks need attention")
-    expect(page.locator(".standing .state")).to_have_text(["Broken", "Stopped", "Good"])
-    broken, stopped, _ = page.locator(".standing").all_inner_texts()
+    expect(page.locator(".track-status .state")).to_have_text(["Broken", "Stopped", "Good"])
+    broken, stopped, _ = page.locator(".track-status").all_inner_texts()
     assert all(words in broken for words in ("broker", "It needs libcudnn.so.9.", "run 25", "pip install cudnn"))
     assert "No run for 19 days. It used to run every day" in stopped
 
@@ -242,8 +242,8 @@ def test_the_overview_tells_an_accepted_fault_from_an_open_one_and_from_an_undec
     save_run(database, a_run(a_result(speed="inconclusive"), track="open"))
     save("undecided", "host-slower", "error")
     with opened(browser, write_page(database, tmp_path / "report.html"), "#overview") as page:
-        expect(page.locator(".standing .state")).to_have_text(["Broken", "Unjudged", "Good"])
-        expect(page.locator(".standing .why")).to_contain_text(["No later run", "It is host-slower.", "Accepted"])
+        expect(page.locator(".track-status .state")).to_have_text(["Broken", "Inconclusive", "Good"])
+        expect(page.locator(".track-status .why")).to_contain_text(["No later run", "It is host-slower.", "Accepted"])
 
 
 def test_a_run_has_its_findings_changes_and_figures(page):
@@ -335,7 +335,7 @@ def test_a_history_of_one_run_that_measured_nothing_has_every_view(browser, tmp_
     database = Database(str(tmp_path / "history.db"))
     save_run(database, a_run(verdict="error", build=Build(), findings=(Finding("no-engine", "error", "No Docker."),)))
     with opened(browser, write_page(database, tmp_path / "report.html")) as page:
-        expect(page.locator(".standing")).to_contain_text(re.compile("Unmeasured.*No Docker"))
+        expect(page.locator(".track-status")).to_contain_text(re.compile("Unmeasured.*No Docker"))
         for fragment in [*VIEWS, "#run/1"]:
             visit(page, fragment)
         expect(page.locator("main")).to_contain_text("Nothing was measured")

@@ -40,8 +40,8 @@ def night(database, days_ago, fault=None, gpu="T4", speed="same", runtime="1.21"
     return save_run(database, a_run(result, **fields))
 
 
-def standings(database, **selection):
-    return {each.gpu: each for each in read_overview(database, Selection(**selection)).standings}
+def statuses(database, **selection):
+    return {each.gpu: each for each in read_overview(database, Selection(**selection)).statuses}
 
 
 def test_a_broken_track_says_since_when_and_what_changed_that_night(database):
@@ -49,50 +49,50 @@ def test_a_broken_track_says_since_when_and_what_changed_that_night(database):
     night(database, 3, "slower", speed="slower")
     first = night(database, 2, "crashed", runtime="1.22")
     last = night(database, 1, "crashed", runtime="1.23")
-    standing = standings(database)["T4"]
-    assert (standing.health, standing.since, standing.cause) == ("broken", first.number, last.number)
-    assert standing.changes == (Change("onnxruntime", "1.21", "1.22"),)
+    status = statuses(database)["T4"]
+    assert (status.health, status.since, status.cause) == ("broken", first.number, last.number)
+    assert status.changes == (Change("onnxruntime", "1.21", "1.22"),)
 
 
 def test_a_suite_that_is_now_run_with_another_has_no_state_of_its_own(database):
     night(database, 3, "crashed", suite="a")
     other = night(database, 2, "crashed", suite="b + c")
     both = night(database, 1, suite="a + b")
-    assert {each.cause for each in read_overview(database, Selection()).standings} == {other.number, both.number}
+    assert {each.cause for each in read_overview(database, Selection()).statuses} == {other.number, both.number}
 
 
 def test_a_slowdown_outlasts_a_noisy_night_with_another_suite(database):
     slow = night(database, 2, "slower", speed="slower", suite="a")
     night(database, 1, speed="inconclusive", suite="a + b")
-    assert [(each.health, each.cause) for each in standings(database).values()] == [("broken", slow.number)]
+    assert [(each.health, each.cause) for each in statuses(database).values()] == [("broken", slow.number)]
 
 
 def test_a_pass_on_one_gpu_hides_no_failure_on_another(database):
     night(database, 1, "crashed")
     night(database, 0, gpu="L4")
-    assert {gpu: each.health for gpu, each in standings(database).items()} == {"T4": "broken", "L4": "good"}
+    assert {gpu: each.health for gpu, each in statuses(database).items()} == {"T4": "broken", "L4": "good"}
 
 
 @pytest.mark.parametrize("host", ["with T4", "a new pod"])
 def test_a_run_that_lost_its_gpu_breaks_that_gpus_state_until_it_is_back(database, host):
     night(database, 2)
     night(database, 1, "no-gpu", gpu=None, host=host)
-    assert {gpu: each.health for gpu, each in standings(database).items()} == {"T4": "broken"}
+    assert {gpu: each.health for gpu, each in statuses(database).items()} == {"T4": "broken"}
     night(database, 0)
-    assert {gpu: each.health for gpu, each in standings(database).items()} == {"T4": "good"}
+    assert {gpu: each.health for gpu, each in statuses(database).items()} == {"T4": "good"}
 
 
 def test_a_noisy_night_is_no_recovery(database):
     slow = night(database, 1, "slower", speed="slower")
     night(database, 0, speed="inconclusive")
-    standing = standings(database)["T4"]
-    assert (standing.health, standing.cause) == ("broken", slow.number)
+    status = statuses(database)["T4"]
+    assert (status.health, status.cause) == ("broken", slow.number)
 
 
 def test_a_track_that_runs_hourly_is_unjudged_after_three_nights_too(database):
     for hours_ago in range(50, 0, -1):
         night(database, hours_ago / 24, speed="inconclusive")
-    assert standings(database)["T4"].health == "unjudged"
+    assert statuses(database)["T4"].health == "unjudged"
 
 
 def test_candidate_matrix_and_excluded_runs_are_listed_and_set_no_state(database):
@@ -101,22 +101,22 @@ def test_candidate_matrix_and_excluded_runs_are_listed_and_set_no_state(database
     night(database, 0, "crashed", purpose="matrix")
     exclude_run(database, night(database, 0, "crashed"), undo=False, reason=None)
     overview = read_overview(database, Selection())
-    assert (len(overview.runs), [each.health for each in overview.standings]) == (4, ["good"])
+    assert (len(overview.runs), [each.health for each in overview.statuses]) == (4, ["good"])
 
 
 def test_selecting_a_gpu_keeps_the_failures_that_name_no_hardware(database):
     night(database, 2, gpu="L4")
     night(database, 1)
     night(database, 0, "crashed")
-    assert {gpu: each.health for gpu, each in standings(database, hardware=("t4",)).items()} == {"T4": "broken"}
+    assert {gpu: each.health for gpu, each in statuses(database, hardware=("t4",)).items()} == {"T4": "broken"}
 
 
 def test_a_track_has_not_stopped_because_the_selection_ends(database):
     for days_ago in range(20, 10, -1):
         night(database, days_ago)
-    assert standings(database)["T4"].missed_interval == timedelta(days=1)
-    assert standings(database, until=NOW - timedelta(days=12))["T4"].missed_interval is None
-    assert standings(database, builds=("a" * 12,))["T4"].missed_interval is None
+    assert statuses(database)["T4"].missed_interval == timedelta(days=1)
+    assert statuses(database, until=NOW - timedelta(days=12))["T4"].missed_interval is None
+    assert statuses(database, builds=("a" * 12,))["T4"].missed_interval is None
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,6 @@ def test_postgresql_gives_the_same_overview(postgres_url, tmp_path):
     ours, theirs = (
         read_overview(simulate_history(place, 30), Selection()) for place in (tmp_path / "history.db", postgres_url)
     )
-    assert ours.standings == theirs.standings
+    assert ours.statuses == theirs.statuses
     assert [(run.changes, run.findings) for run in ours.runs] == [(run.changes, run.findings) for run in theirs.runs]
     assert abs(len(overview_html(ours)) - len(overview_html(theirs))) < 200

@@ -77,10 +77,10 @@ class Track:
     def health(self):
         """What the page says, which the JUnit report must agree with."""
         selection = Selection(until=self.runs[-1].started + timedelta(seconds=1))
-        (standing,) = read_overview(self.database, selection).standings
+        (status,) = read_overview(self.database, selection).statuses
         (suite,) = ElementTree.fromstring(runs_junit(latest_runs(self.database, selection)))
-        assert (suite.get("failures") == suite.get("errors") == "0") == (standing.health == "good")
-        return standing.health
+        assert (suite.get("failures") == suite.get("errors") == "0") == (status.health == "good")
+        return status.health
 
 
 @pytest.fixture

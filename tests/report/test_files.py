@@ -1,11 +1,14 @@
 from xml.etree import ElementTree
 
+import pytest
 from markdown_it import MarkdownIt
+from rich.console import Console
 
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding
 from ortwatch.report.junit import runs_junit
 from ortwatch.report.markdown import run_markdown
+from ortwatch.report.terminal import show_run
 from tests.support.records import a_result, a_run
 
 NASTY = "<script>x</script> | [a](b) @team \x1b[31m\0 ```\n# heading"
@@ -43,3 +46,11 @@ def test_markdown_fits_a_comment_and_shows_failures_first():
     text = run_markdown(a_failed_run(passing=5000))
     assert len(text) < 10_000
     assert text.index("**failed**") < text.index("model0")
+
+
+@pytest.mark.parametrize(("model", "word"), [("m", "inconclusive +9%"), ("acai_b.d1_dnn_20201130", "unsure +9%")])
+def test_an_inconclusive_speed_is_shortened_only_where_its_row_would_fold(model, word):
+    result = a_result(model, speed="inconclusive", ratio=1.09, first_values={"score": 0.802032})
+    console = Console(width=80, record=True)
+    show_run(console, a_run(result))
+    assert any(line.startswith(f" {model} ") and line.endswith(word) for line in console.export_text().splitlines())

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ortwatch.overview.records import Overview, RunSummary, Standing
+from ortwatch.overview.records import Overview, RunSummary, TrackStatus
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Change, Environment
 from ortwatch.records.finding import Finding
@@ -97,7 +97,7 @@ def _hardware(overview: Overview, place: NDArray[np.int64]) -> tuple[list[str | 
     """A case that didn't run may name no hardware, or the CPU for a lost GPU. It gets the kind it was meant for."""
     table = overview.results
     kinds = {name: code for code, name in enumerate(table.kinds_of_hardware)}
-    usual = {number: standing.gpu for standing in overview.standings for number in standing.runs}
+    usual = {number: status.gpu for status in overview.statuses for number in status.runs}
     gpus, cpus = [], []
     for run in overview.runs:
         seen = run.environment
@@ -128,7 +128,7 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
         "made": overview.made.timestamp(),
         "selection": [wording.printable(part) for part in _selected(overview.selection)],
         "runs": [writer.run(run) for run in overview.runs],
-        "standings": [writer.standing(standing) for standing in overview.standings],
+        "statuses": [writer.status(status) for status in overview.statuses],
         "groups": [writer.group(each, trends.get((each.track, each.case.key, each.hardware))) for each in groups],
         "outcomes": [outcome._asdict() for outcome in table.outcomes],
         "columns": [[name, _DIGITS.get(name)] for name in columns],
@@ -169,16 +169,16 @@ class _Writer:
             [[each.action, each.time.timestamp(), _shown(each.author), _shown(each.reason)] for each in run.decisions],
         ]
 
-    def standing(self, standing: Standing) -> dict[str, object]:
+    def status(self, status: TrackStatus) -> dict[str, object]:
         return {
-            "gpu": _shown(standing.gpu),
-            "runs": standing.runs,
-            "health": standing.health,
-            "cause": standing.cause,
-            "errors": [self.finding(finding) for finding in standing.errors],
-            "since": standing.since,
-            "changes": None if standing.changes is None else self._changes(standing.changes),
-            "missedDays": standing.missed_interval and standing.missed_interval.days,
+            "gpu": _shown(status.gpu),
+            "runs": status.runs,
+            "health": status.health,
+            "cause": status.cause,
+            "errors": [self.finding(finding) for finding in status.errors],
+            "since": status.since,
+            "changes": None if status.changes is None else self._changes(status.changes),
+            "missedDays": status.missed_interval and status.missed_interval.days,
         }
 
     def group(self, group: Group, trend: Trend | None) -> dict[str, object]:

@@ -9,7 +9,7 @@ const CELLS = [
   [(result) => result.outputs === "differ", "bad", "differ", () => "Differs"],
   [(result) => result.speed === "slower", "bad", "slower", (results) => percent(slowest(results))],
   [(result) => result.status === "ok" && !result.passed, "bad", "fail", () => "Failed"],
-  [(result) => result.speed === "inconclusive", "warn", "unsure", () => "Unsure"],
+  [(result) => result.speed === "inconclusive", "warn", "inconclusive", () => "Inconclusive"],
   [(result) => result.speed === "faster", "good", "faster", (results) => percent(fastest(results))],
   [(result) => result.speed === "same", "fine", "pass", () => "Same"],
   [(result) => result.status === "ok", "calm", "none", () => "Ran"],
@@ -68,7 +68,7 @@ function buildGrid(runs, selection, size) {
   );
 }
 
-const gpuOf = (run) => run.standing?.gpu ?? run.environment.gpus;
+const gpuOf = (run) => run.trackStatus?.gpu ?? run.environment.gpus;
 const isNews = ({ severity, code }) => severity === "error" || code === "faster";
 const endingOf = (run) => [run.verdict, distinct(run.findings.filter(isNews).map((finding) => finding.code))];
 const siteOf = (run) => dotted(run.track, gpuOf(run));

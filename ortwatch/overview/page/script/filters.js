@@ -26,11 +26,12 @@ function selectionOf(query) {
     for (let row = group.start; row < group.end; row++) withResults[report.column.run(row)] = 1;
   }
   const hasCases = (run) => passes("track", run.track) && (!narrowsCases || withResults[run.place] === 1);
-  const standings = report.standings.filter((standing) => standing.runs.some(hasCases));
+  const statuses = report.statuses.filter((status) => status.runs.some(hasCases));
   // A run that couldn't measure has no cases, and is what someone who looks at its track most needs to see.
-  const measuredNothing = (run) => run.verdict !== "pass" && standings.includes(run.standing) && !resultsOf(run).length;
+  const measuredNothing = (run) =>
+    run.verdict !== "pass" && statuses.includes(run.trackStatus) && !resultsOf(run).length;
   const hasRun = (run) => inPeriod(run) && (hasCases(run) || measuredNothing(run));
-  return { query, groups, standings, inPeriod, hasRun, isFiltered: FILTERS.some((name) => query[name]) };
+  return { query, groups, statuses, inPeriod, hasRun, isFiltered: FILTERS.some((name) => query[name]) };
 }
 
 function buildFilters() {

@@ -1,4 +1,4 @@
-// Turns what payload.py wrote into runs, groups and standings. A result stays a row's number until a view asks for it.
+// Turns what payload.py wrote into runs, groups and statuses. A result stays a row's number until a view asks for it.
 
 /** Filled once, by `loadHistory`. */
 const report = {};
@@ -26,7 +26,7 @@ async function loadHistory() {
   report.column = columnReaders(stored.columns, buffer);
   report.runs = stored.runs.map((run, place) => runOf(run, place, pools));
   report.byNumber = new Map(report.runs.map((run) => [run.number, run]));
-  report.standings = stored.standings.map((standing) => standingOf(standing, pools));
+  report.statuses = stored.statuses.map((status) => trackStatusOf(status, pools));
   report.groups = groupsOf(stored.groups, pools);
 }
 
@@ -56,13 +56,13 @@ function runOf(
     environment: pools.environments[environment],
     changes: pools.changes(changes),
     findings: findings.map((finding) => pools.findings[finding]),
-    standing: null,
+    trackStatus: null,
   };
 }
 
-function standingOf(stored, pools) {
+function trackStatusOf(stored, pools) {
   const runs = stored.runs.map((number) => report.byNumber.get(number));
-  const standing = {
+  const status = {
     ...stored,
     runs,
     latest: runs.at(-1),
@@ -71,8 +71,8 @@ function standingOf(stored, pools) {
     since: report.byNumber.get(stored.since),
     changes: stored.changes && pools.changes(stored.changes),
   };
-  for (const run of runs) run.standing = standing;
-  return standing;
+  for (const run of runs) run.trackStatus = status;
+  return status;
 }
 
 function groupsOf(stored, pools) {

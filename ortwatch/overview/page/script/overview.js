@@ -4,7 +4,7 @@ const STATES = {
   broken: ["bad", "fail", "Broken"],
   unmeasured: ["warn", "warning", "Unmeasured"],
   stopped: ["warn", "stopped", "Stopped"],
-  unjudged: ["warn", "unsure", "Unjudged"],
+  unjudged: ["warn", "inconclusive", "Inconclusive"],
   good: ["good", "pass", "Good"],
 };
 const RUNS_IN_A_STRIP = 30;
@@ -13,27 +13,27 @@ const FEW_TRACKS = 3;
 const stateOf = ({ health, missedDays }) => (missedDays && ["good", "unjudged"].includes(health) ? "stopped" : health);
 
 function overviewView(selection) {
-  const rank = (standing) => Object.keys(STATES).indexOf(stateOf(standing));
-  const standings = [...selection.standings].sort(
+  const rank = (status) => Object.keys(STATES).indexOf(stateOf(status));
+  const statuses = [...selection.statuses].sort(
     (a, b) => rank(a) - rank(b) || byName(a.latest.track, b.latest.track),
   );
-  const troubled = standings.filter((standing) => stateOf(standing) !== "good");
-  const good = standings.slice(troubled.length);
+  const notGood = statuses.filter((status) => stateOf(status) !== "good");
+  const good = statuses.slice(notGood.length);
   const none =
     "Only tracked runs give a track a state, and there is none yet. Candidate, matrix and imported runs are under Runs.";
   return [
-    heading(headline(standings, troubled), extent(report.runs.filter(selection.hasRun))),
+    heading(headline(statuses, notGood), extent(report.runs.filter(selection.hasRun))),
     el(
       "div.overview",
       el(
         "div",
-        troubled.length > 0 && section("Needs attention", stripKey(), standingList("troubled", troubled)),
+        notGood.length > 0 && section("Needs attention", stripKey(), trackList("attention", notGood)),
         good.length > 0 &&
-          section(troubled.length ? "Good" : "Tracks", !troubled.length && stripKey(), standingList("good", good)),
-        !standings.length && section("Tracks", null, nothing(selection, "track matches", none)),
+          section(notGood.length ? "Good" : "Tracks", !notGood.length && stripKey(), trackList("good", good)),
+        !statuses.length && section("Tracks", null, nothing(selection, "track matches", none)),
       ),
       section("Changes in speed", null, speedEventList(selection)),
-      standings.length <= FEW_TRACKS && firstCharts(selection),
+      statuses.length <= FEW_TRACKS && firstCharts(selection),
     ),
   ];
 }
@@ -52,10 +52,10 @@ function firstCharts(selection) {
   return cards.length > 0 && section("Latency", all, el("div.charts.pair", cards));
 }
 
-function headline(standings, troubled) {
-  const [all, bad] = [standings, troubled].map((list) => distinct(list.map((each) => each.latest.track)).length);
+function headline(statuses, notGood) {
+  const [all, bad] = [statuses, notGood].map((list) => distinct(list.map((each) => each.latest.track)).length);
   if (!all) return "Overview";
-  if (all === 1) return `${standings[0].latest.track} ${bad ? "needs attention" : "is good"}`;
+  if (all === 1) return `${statuses[0].latest.track} ${bad ? "needs attention" : "is good"}`;
   return bad ? `${bad} of ${all} tracks ${bad === 1 ? "needs" : "need"} attention` : `All ${all} tracks are good`;
 }
 
@@ -64,25 +64,25 @@ function extent(runs) {
   return `${counted(runs.length, "run")}, ${distinct([runs[0], runs.at(-1)].map((run) => day(run.time))).join(" to ")}`;
 }
 
-function standingList(name, standings) {
+function trackList(name, statuses) {
   const list = el("ul.card.rows");
-  return [list, paged(name, list, standings, 20, standingRow)];
+  return [list, paged(name, list, statuses, 20, trackRow)];
 }
 
-function standingRow(standing) {
-  const { latest } = standing;
+function trackRow(status) {
+  const { latest } = status;
   const runtime = latest.environment.onnxruntime && `ORT ${latest.environment.onnxruntime}`;
   return el(
-    "li.standing",
-    el("div.state", badge(...STATES[stateOf(standing)])),
+    "li.track-status",
+    el("div.state", badge(...STATES[stateOf(status)])),
     el(
       "div.name",
       el("a.subject", { href: hrefWithFilters("latency", { track: latest.track }) }, latest.track),
-      el("p.muted", dotted(latest.suite, standing.gpu, runtime)),
+      el("p.muted", dotted(latest.suite, status.gpu, runtime)),
     ),
-    runStrip(standing.runs.slice(-RUNS_IN_A_STRIP)),
+    runStrip(status.runs.slice(-RUNS_IN_A_STRIP)),
     el("div.last", runLink(latest, `Run ${latest.number}`), el("p.muted", ago(latest.time))),
-    el("div.why", standing.missedDays !== null && whyStopped(standing), whyTroubled(standing)),
+    el("div.why", status.missedDays !== null && whyStopped(status), whyNotGood(status)),
   );
 }
 
@@ -114,7 +114,7 @@ function whyStopped({ latest, missedDays }) {
   );
 }
 
-function whyTroubled({ health, cause, errors: said, since, changes, runs, latest }) {
+function whyNotGood({ health, cause, errors: said, since, changes, runs, latest }) {
   const codes = (label, findings) => {
     const shown = findingCodes(findings);
     return [label, shown.length > 0 && el("a.codes", { href: runHref(cause) }, shown)];

@@ -115,6 +115,6 @@ function speedBadge({ speed, ratio }) {
   const change = ratio ? ` ${percent(ratio)}` : "";
   if (speed === "slower") return badge("bad", "slower", `Slower${change}`);
   if (speed === "faster") return badge("good", "faster", `Faster${change}`);
-  if (speed === "inconclusive") return badge("warn", "unsure", `Unsure${change}`);
+  if (speed === "inconclusive") return badge("warn", "inconclusive", `Inconclusive${change}`);
   return el("span.muted", speed === "same" ? `Same${change}` : speed ? "No baseline" : "–");
 }

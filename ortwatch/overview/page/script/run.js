@@ -75,7 +75,8 @@ function closingLine(results) {
 }
 
 function neighbours(run) {
-  const line = run.standing?.runs ?? report.runs.filter((each) => each.track === run.track && each.suite === run.suite);
+  const line =
+    run.trackStatus?.runs ?? report.runs.filter((each) => each.track === run.track && each.suite === run.suite);
   const link = (other, words) =>
     other && el("a.button", { href: runHref(other), title: `Run ${other.number}`, "data-focus": words }, words);
   const place = line.indexOf(run);
