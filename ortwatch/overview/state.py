@@ -193,7 +193,8 @@ def _ends(fault: Fault, results: Results, later: RunSummary) -> bool:
     if tried := [result for result in _successors(fault, results, later) if result.status != "skipped"]:
         return all(_is_evidence(fault.finding.code, had_baseline, later, result) for result in tried)
     # A case that has never worked has no baseline to retire, so a pass without it is the only way to drop it.
-    return later.head.verdict == "pass" and bool(own) and not had_baseline and not _can_be_accepted(fault.finding)
+    needs_decision = had_baseline or _can_be_accepted(fault.finding) or fault.finding.code in codes_with("retirable")
+    return later.head.verdict == "pass" and bool(own) and not needs_decision
 
 
 def _is_evidence(code: str, had_baseline: bool, run: RunSummary, result: Result) -> bool:

@@ -13,7 +13,7 @@ Severity = Literal["error", "warning", "info"]
 Subject = tuple[str, str | None]
 """A case that a finding is about: its title, and its key if that is known."""
 ACCEPT_COMMAND = "ortwatch accept"
-Trait = Literal["undecided", "no-history", "compared", "acceptable", "can-warn", "can-fail"]
+Trait = Literal["undecided", "no-history", "compared", "acceptable", "retirable", "can-warn", "can-fail"]
 """What the program knows about a kind of finding. findings.toml explains each."""
 
 

@@ -172,8 +172,9 @@ def test_a_regression_after_an_accepted_one_is_news(track):
         ([of_build(SLOW, "b"), of_build(SLOW, "c")], 2),
         ([failing("outputs-differ", fine(outputs="differ"), fix="Widen `tolerance`.")], 2),
         ([LOST_CUDA], 2),
+        ([failing("provider-lost", also=[fine()])], 2),
     ],
-    ids=["the old baseline", "another build", "not the expected values", "a case that failed"],
+    ids=["the old baseline", "another build", "not the expected values", "a case that failed", "a lost GPU"],
 )
 def test_an_accept_that_mends_nothing_leaves_the_track_broken(track, runs, accepted):
     track.hears(*runs)
