@@ -1,4 +1,4 @@
-"""The commands that record what people decide: `accept` and `exclude`."""
+"""Define the commands that record what people decide: `accept` and `exclude`."""
 
 import os
 from typing import TYPE_CHECKING

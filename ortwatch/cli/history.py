@@ -1,4 +1,4 @@
-"""The commands that read the history."""
+"""Define the commands that read the history."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`ortwatch report`, and the files that `--report` writes."""
+"""Define `ortwatch report`, and write the files that `--report` asks for."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -71,7 +71,7 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
 
 
 def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None, answer: str = "") -> bool:
-    """For runs that were just made. It says why a file couldn't be written, and returns whether all were."""
+    """Write reports of runs that were just made. Say why any can't be written, and return whether all were."""
     from rich.console import Console
 
     from ortwatch.report.console import show_findings
@@ -91,7 +91,7 @@ def _is_page(path: Path) -> bool:
 
 
 def _page_of(runs: Sequence[Run], db: str | None) -> str:
-    """Their tracks' history, opened on the first of them."""
+    """Render the history of the runs' tracks, opened on the first run."""
     from ortwatch.db.database import Database
     from ortwatch.db.queries import find_run
 

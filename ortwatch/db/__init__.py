@@ -1,1 +1,1 @@
-"""The history: schema, migrations, writes and queries."""
+"""Keep the history: its schema, migrations, writes and queries."""

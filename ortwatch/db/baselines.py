@@ -1,4 +1,4 @@
-"""Finds each case's baseline. None is stored: it follows from the runs and from people's decisions."""
+"""Find each case's baseline. None is stored: it follows from the runs and from people's decisions."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import fields, replace
@@ -47,7 +47,7 @@ def read_baselines(
             query = select_results(case_id in wanted).where(results.c.run == number, results.c.case_id == case_id)
             result, run = result_of(connection.execute(query).mappings().one()), by_number[number]
             points = _points(connection, track, case_id, number) if case_id in wanted else ()
-            accepted = max((each.time for each in run.decisions if each.action == "accept"), default=None)
+            accepted = max((decision.time for decision in run.decisions if decision.action == "accept"), default=None)
             baselines[result.case.key] = Baseline(number, run.build, run.environment, result, points, accepted)
         return baselines
 
@@ -66,7 +66,7 @@ def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool
     accepted = [results.c.track == track, results.c.case_id == decisions.c.case_id, results.c.run == decisions.c.run]
     holds = (decisions.c.action == "retire") | exists().where(*accepted, results.c.status == "ok", _CAN_JUDGE)
     decided = decided.where(runs.c.track == track, decisions.c.run.not_in(excluded_runs()), holds)
-    latest = {each.case_id: each for each in connection.execute(decided.order_by(decisions.c.id))}
+    latest = {row.case_id: row for row in connection.execute(decided.order_by(decisions.c.id))}
     for case in connection.execute(select(cases).where(*which)).all():
         decision = latest.get(case.id)
         accepted_run = decision.run if decision and decision.action == "accept" else None
@@ -117,7 +117,7 @@ def _as_reference(connection: Connection, run: Run) -> Run:
 
 
 def _with_digest(connection: Connection, build: Build) -> Build:
-    """An image that is tested before it is pushed has a digest only in its later runs."""
+    """Add an image's digest from a later run. An image that is tested before it is pushed has none at first."""
     if not build.image or build.image.digest:
         return build
     images = connection.scalars(select(runs.c.image).where(runs.c.build_id == build.id).order_by(runs.c.number.desc()))
@@ -131,7 +131,7 @@ def _judged(track: str, case_id: int, also_run: int = 0) -> list[ColumnElement[b
 
 
 def _points(connection: Connection, track: str, case_id: int, baseline: int) -> tuple[Point, ...]:
-    """By time, since an import gives old runs new numbers."""
+    """Read a case's earlier timings in order of time, since an import gives old runs new numbers."""
     columns = [results.c[field.name] if field.name in results.c else runs.c[field.name] for field in fields(Point)]
     query = select(runs.c.started, *columns).join_from(results, runs, results.c.run == runs.c.number).limit(_POINTS)
     query = query.where(*_judged(track, case_id, also_run=baseline), results.c.status == "ok")

@@ -1,4 +1,4 @@
-"""Records what people decide about runs. A decision is added, and never changed."""
+"""Record what people decide about runs. A decision is added, and never changed."""
 
 import getpass
 import heapq
@@ -71,7 +71,7 @@ def accept_run(
 
 
 def exclude_run(database: Database, run: Run, undo: bool, reason: str | None) -> Counter[int | None]:
-    """How many cases have which run as their new baseline. None stands for no baseline."""
+    """Exclude or include a run, and count the cases by their new baseline. None stands for no baseline."""
     with database.writing() as connection:
         before = dict(baseline_runs(connection, run.track))
         _add(connection, "include" if undo else "exclude", run, [None], reason)

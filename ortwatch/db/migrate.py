@@ -1,4 +1,4 @@
-"""Brings a history to today's format, and refuses a database that isn't ours to change."""
+"""Bring a history to today's format, and refuse a database that isn't ours to change."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ RESTORE = "Restore it from a backup, or try sqlite3's .recover."
 
 
 def stored_revision(connection: Connection, name: str) -> str | None:
-    """None for a database that has no history yet."""
+    """Return the history's format, or None for a database that has no history yet."""
     tables = set(inspect(connection).get_table_names())
     if VERSION_TABLE not in tables:
         # A PostgreSQL database may be shared with other programs; a SQLite file isn't.

@@ -1,4 +1,4 @@
-"""Reads runs back as records."""
+"""Turn a selection into SQL conditions, and read runs back as records."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,10 +22,14 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Condition = ColumnElement[bool]
+T = TypeVar("T", bound="DataclassInstance")
+ROWS_AT_ONCE = 250
+"""Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
+_environments = cache(lambda: TypeAdapter(Environment))
 
 
 def run_conditions(selection: Selection) -> list[Condition]:
-    """On the table `runs`."""
+    """Return the selection's conditions on the table `runs`."""
     return _each_of(
         [runs.c.track == track for track in selection.tracks],
         [runs.c.host == host for host in selection.hosts],
@@ -36,7 +40,7 @@ def run_conditions(selection: Selection) -> list[Condition]:
 
 
 def result_conditions(selection: Selection) -> list[Condition]:
-    """On the table `results`."""
+    """Return the selection's conditions on the table `results`."""
     chosen = cases.alias()
     of_cases = _each_of(
         [_is_model(chosen.c.model, model) for model in selection.models],
@@ -50,7 +54,7 @@ def result_conditions(selection: Selection) -> list[Condition]:
 
 
 def runs_with_results(selection: Selection) -> list[Condition]:
-    """On the table `runs`: the selected ones, which must also have a selected result if any is asked for."""
+    """Return conditions for the selected runs, which must also have a selected result if any is asked for."""
     if not selection.narrows_results:
         return run_conditions(selection)
     has_one = exists().where(results.c.run == runs.c.number, *result_conditions(selection)).correlate(runs)
@@ -58,7 +62,7 @@ def runs_with_results(selection: Selection) -> list[Condition]:
 
 
 def results_of_runs(selection: Selection) -> list[Condition]:
-    """On the table `results`: the selected ones, which must also be of a selected run if any is asked for."""
+    """Return conditions for the selected results, which must also be of a selected run if any is asked for."""
     if not (of_runs := run_conditions(selection)):
         return result_conditions(selection)
     return [*result_conditions(selection), results.c.run.in_(select(runs.c.number).where(*of_runs))]
@@ -75,20 +79,13 @@ def _is_build(name: str) -> Condition:
 
 
 def _is_model(column: ColumnElement[str], name: str) -> Condition:
-    """`resnet` finds resnet18 and resnet50, unless a model has that very name."""
+    """Match a model's name. `resnet` finds resnet18 and resnet50, unless a model has that very name."""
     is_whole = exists().where(cases.alias().c.model == name)
     return (column == name) | (~is_whole & column.icontains(name, autoescape=True))
 
 
-T = TypeVar("T", bound="DataclassInstance")
-
-ROWS_AT_ONCE = 250
-"""Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
-_environments = cache(lambda: TypeAdapter(Environment))
-
-
 def recent_runs(database: Database, limit: int, selection: Selection = EVERYTHING) -> list[Run]:
-    """Newest first, without samples and outputs."""
+    """Read the latest runs, newest first, without samples and outputs."""
     runs = schema.runs.c
     chosen = select(runs.number).where(*runs_with_results(selection)).order_by(runs.started.desc(), runs.number.desc())
     with database.reading() as connection:
@@ -96,7 +93,7 @@ def recent_runs(database: Database, limit: int, selection: Selection = EVERYTHIN
 
 
 def selected_cases(database: Database, runs: Sequence[Run], selection: Selection) -> list[set[str] | None]:
-    """For each run, the keys of the cases that the selection asks about, or None for all."""
+    """Return for each run the keys of the cases that the selection asks about, or None for all."""
     if not selection.narrows_results:
         return [None] * len(runs)
     keys = select(schema.cases.c.key).join_from(schema.results, schema.cases).where(*result_conditions(selection))
@@ -105,14 +102,14 @@ def selected_cases(database: Database, runs: Sequence[Run], selection: Selection
 
 
 def require_a_run(database: Database, selection: Selection) -> None:
-    """A mistyped filter mustn't replace a file with an empty one."""
+    """Raise if the filters match no run, since a mistyped one mustn't replace a file with an empty one."""
     if selection != EVERYTHING and not recent_runs(database, 1, selection):
         message = f"No run in {database.name} matches those filters."
         raise InputError("run-not-found", message, "See `ortwatch history`.")
 
 
 def find_run(database: Database, name: str, selection: Selection = EVERYTHING) -> Run:
-    """A run by its number or UUID, `last`, or the latest run of a label or build."""
+    """Find a run by its number or UUID, `last`, or the latest run of a label or build."""
     runs = schema.runs.c
     number = name.removeprefix("#")
     ways: list[ColumnElement[bool]] = [runs.number == int(number)] if number.isdecimal() and len(number) < 10 else []
@@ -142,7 +139,7 @@ def runs_of_build(database: Database, run: Run) -> list[int]:
 
 
 def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = False) -> list[Run]:
-    """In the order of `numbers`. Only `whole` ones have their samples and outputs."""
+    """Read runs in the order of `numbers`. Only `whole` ones have their samples and outputs."""
     results: dict[int, list[Result]] = {number: [] for number in numbers}
     for row in connection.execute(select_results(whole).where(schema.results.c.run.in_(numbers))).mappings():
         results[row["run"]].append(result_of(row))
@@ -195,7 +192,7 @@ def result_of(row: RowMapping) -> Result:
 
 
 def read_cases(connection: Connection) -> dict[int, Case]:
-    """All that the history has seen, by id, oldest first."""
+    """Read every case that the history has seen, by id, oldest first."""
     rows = connection.execute(select(schema.cases).order_by(schema.cases.c.id)).mappings()
     return {row["id"]: _record(Case, row) for row in rows}
 
@@ -222,6 +219,6 @@ def _run_of(row: RowMapping, results: list[Result], findings: list[Finding], dec
 
 
 def _record(kind: type[T], row: Mapping[Any, Any], **converted: object) -> T:
-    """Fields that aren't given come from the columns or keys of the same names. Others are a later release's."""
+    """Build a record from the columns or keys named like its fields. Any others are a later release's."""
     columns = row.keys() & kind.__dataclass_fields__
     return kind(**{name: row[name] for name in columns} | converted)

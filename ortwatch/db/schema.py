@@ -1,4 +1,4 @@
-"""The history's tables. A change here needs a migration, and `REVISION` names the last one."""
+"""Define the history's tables. A change here needs a migration, and `REVISION` names the last one."""
 
 import re
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ VERSION_TABLE = "ortwatch_version"
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """SQLite keeps no time zone, so both databases hold UTC without one."""
+    """A time in UTC. SQLite keeps no time zone, so both databases hold it without one."""
 
     impl = DateTime
     cache_ok = True
@@ -41,7 +41,7 @@ class UtcTime(TypeDecorator[datetime]):
 
 
 class Text(TypeDecorator[str]):
-    """PostgreSQL refuses a NUL, and both databases refuse the surrogates that stand for a file name's odd bytes."""
+    """Text without NUL, which PostgreSQL refuses, or the surrogates for a file name's odd bytes, which both refuse."""
 
     impl = types.Text
     cache_ok = True
@@ -183,7 +183,8 @@ decisions = Table(
     Column("reason", Text),
 )
 
-# For notifications. A channel is named by its place in a list, never by its URL, and `station` is empty for none.
+# For notifications. A channel is named by its place in a list, never by its URL. `station` is the work pool, or empty,
+# and `told` is the state that the channel was last notified of.
 track_states = Table(
     "track_states",
     metadata,

@@ -1,4 +1,4 @@
-"""What a history needs because it is a file: a copy before an upgrade, and a way in when nothing can be written."""
+"""Back up a SQLite history before an upgrade, and open one when nothing can be written."""
 
 import os
 import sqlite3
@@ -12,7 +12,7 @@ _INDEX_BYTES = 1 << 16
 
 
 def back_up(file: Path, revision: str) -> Path:
-    """The caller holds the write lock, so the copy is what will be upgraded, and nobody else is making one.
+    """Copy the file. The caller holds the write lock, so this is what will be upgraded, and the only such copy.
 
     It gets its name when it is whole. The part that a kill leaves is replaced by the next attempt.
     """
@@ -36,7 +36,7 @@ def back_up(file: Path, revision: str) -> Path:
 
 
 def is_read_only(file: Path) -> bool:
-    """SQLite keeps its log in the folder of the file that a link leads to."""
+    """Return whether SQLite can't write. It keeps its log in the folder of the file that a link leads to."""
     real = file.resolve()
     return real.exists() and not (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK))
 
@@ -46,7 +46,7 @@ def is_full(file: Path) -> bool:
 
 
 def unlocked_uri(file: Path) -> str | None:
-    """For a file beside which a reader can't or mustn't make a log: its owner couldn't write to ours.
+    """Return a URI that opens a file without a log, where we can't make one or its owner couldn't write to ours.
 
     Such a reader holds no lock, so it must check `version_of` afterwards. A log that holds something is a part of the
     history, and SQLite can share it as it is.
@@ -60,7 +60,7 @@ def unlocked_uri(file: Path) -> str | None:
 
 
 def version_of(file: Path) -> tuple[int, int]:
-    """Its size, and when it was last written."""
+    """Return a file's size, and when it was last written."""
     try:
         status = file.stat()
     except FileNotFoundError:

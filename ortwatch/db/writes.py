@@ -21,13 +21,11 @@ from ortwatch.records.run import Result, Run
 from ortwatch.records.serial import dump, load_run
 from ortwatch.secrets.hiding import hidden_for_history
 
-# Saves a run, in one transaction.
-
 _RESULT_COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
 
 
 def save_run(database: Database, run: Run) -> Run:
-    """The run with its number. Saving it again changes nothing."""
+    """Save a run, and return it with its number. Saving it again changes nothing."""
     run = hidden_for_history(run)
     with database.writing() as connection:
         number = connection.scalar(select(schema.runs.c.number).where(schema.runs.c.uuid == run.uuid))
@@ -48,7 +46,7 @@ class Writer:
         self._case_ids: dict[str, int] = {}
 
     def add_run(self, run: Run, number: int | None = None) -> int:
-        """Without its results and findings. It gets the next number unless one is given."""
+        """Add a run without its results and findings. It gets the next number unless one is given."""
         row = {name: value for name, value in vars(run).items() if name in schema.runs.c and name != "number"}
         row |= {
             "build_id": run.build.id,
@@ -63,7 +61,7 @@ class Writer:
         return added
 
     def add_results(self, number: int, track: str, results: Sequence[Result], outputs: Sequence[str | None]) -> None:
-        """`outputs` are the digests of their sketches, which must be stored already."""
+        """Add results. `outputs` are the digests of their sketches, which must be stored already."""
         case_ids = self.case_ids([result.case for result in results])
         rows = [
             _result_row(result) | {"run": number, "track": track, "case_id": case_id, "outputs_digest": digest}
@@ -74,7 +72,8 @@ class Writer:
             added = select(schema.results.c.id).where(schema.results.c.run == number).order_by(schema.results.c.id)
             timed = zip(self._connection.scalars(added).all()[-len(results) :], results, strict=True)
             self._insert(
-                schema.samples, [{"result": id, "milliseconds": each.samples} for id, each in timed if each.samples]
+                schema.samples,
+                [{"result": id, "milliseconds": timing.samples} for id, timing in timed if timing.samples],
             )
 
     def add_findings(self, number: int, run: Run) -> None:
@@ -90,7 +89,7 @@ class Writer:
         self._insert(schema.findings, rows)
 
     def add_sketches(self, sketches: Sequence[bytes]) -> list[str | None]:
-        """Their digests, and None for an empty one."""
+        """Store sketches and return their digests, with None for an empty one."""
         digests = [hashlib.sha256(sketch).hexdigest() if sketch else None for sketch in sketches]
         if new := {digest: sketch for digest, sketch in zip(digests, sketches, strict=True) if digest}:
             column = schema.outputs.c.digest
@@ -100,7 +99,7 @@ class Writer:
         return digests
 
     def case_ids(self, cases: Sequence[Case]) -> list[int]:
-        """A case that the history hasn't seen is added."""
+        """Return the cases' ids, adding any that the history hasn't seen."""
         keys = [case.key for case in cases]
         if unknown := {key: case for key, case in zip(keys, cases, strict=True) if key not in self._case_ids}:
             self._look_up(unknown)
@@ -133,16 +132,13 @@ def _result_row(result: Result) -> dict[str, Any]:
     return row
 
 
-# Finished runs that wait on this host's disk for a history that couldn't take them.
-
-
 def waiting_folder(location: str | None) -> Path:
-    """Each history has its own, so a run reaches only the one that it was meant for."""
+    """Return the folder where runs wait for a history. Each has its own, so a run reaches only the right one."""
     return home() / "waiting" / hashlib.sha256(os.fsencode(name_of(url_of(location)))).hexdigest()[:16]
 
 
 def keep_run(folder: Path, run: Run) -> Path:
-    """The file is whole or absent, whenever the power fails."""
+    """Write a run to disk until the history can take it. The file is whole or absent, even if the power fails."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{run.finished:%Y%m%dT%H%M%S.%f}-{run.uuid}.json"
     with replacing(path, "utf-8") as file:
@@ -151,7 +147,7 @@ def keep_run(folder: Path, run: Run) -> Path:
 
 
 def save_waiting(folder: Path, database: Database) -> Iterator[Finding]:
-    """Oldest first. A run whose file outlives its saving isn't doubled, since the history knows its UUID."""
+    """Save the waiting runs, oldest first. The history knows their UUIDs, so a leftover file doubles none."""
     remove_abandoned_parts(folder)
     for path in sorted(folder.glob("*.json")):
         try:

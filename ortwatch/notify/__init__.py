@@ -1,1 +1,1 @@
-"""Tell people when a track's state changes."""
+"""Notify people when a track's state changes."""

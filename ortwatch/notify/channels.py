@@ -1,4 +1,8 @@
-"""Tells each channel what it has yet to hear of the run's track."""
+"""Send each channel the notice that it is due about a run's track.
+
+An Apprise URL in `ORTWATCH_NOTIFY` is a credential in every part, so it is named only by its place in the list, and
+nothing that Apprise says about it is passed on.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -16,11 +20,6 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
 from ortwatch.secrets.hiding import no_logging
 
-# Delivers notices to the Apprise URLs in `ORTWATCH_NOTIFY`.
-#
-# A URL is a credential in every part, so it is named only by its place in the list, and nothing that Apprise says about
-# it is passed on.
-
 if TYPE_CHECKING:
     from apprise import Apprise
 
@@ -28,7 +27,7 @@ _TYPES: dict[Kind, str] = {"recovered": "success", "unmeasured": "warning", "unj
 
 
 def url_messengers() -> dict[str, Messenger | None]:
-    """By name. None stands for a URL that Apprise can't use."""
+    """Return a messenger for each URL, by name. None stands for a URL that Apprise can't use."""
     urls = os.environ.get("ORTWATCH_NOTIFY", "").split()
     return {f"URL {place} of ORTWATCH_NOTIFY": _messenger(url) for place, url in enumerate(urls, 1)}
 
@@ -51,8 +50,8 @@ def _send(services: "Apprise", notice: Notice) -> None:
 
 
 def notify(db: str | None, run: Run, work_pool: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
-    """Whatever goes wrong is a warning, and keeps no other channel from being told."""
-    channels = url_messengers() | {f"messenger {place}": each for place, each in enumerate(messengers, 1)}
+    """Notify every channel. A failure is a warning, and doesn't stop the other channels."""
+    channels = url_messengers() | {f"messenger {place}": send for place, send in enumerate(messengers, 1)}
     for channel, messenger in channels.items():
         if messenger is None:
             fix = "Check it with `apprise --dry-run URL`. URLs are separated by white space."
@@ -66,7 +65,7 @@ def notify(db: str | None, run: Run, work_pool: str | None, messengers: Sequence
 
 
 def _states(db: str | None, run: Run) -> Database:
-    """The history, or while that can't take runs, a file on this host. Its outage is then announced once."""
+    """Open the history, or a file on this host while the history is down, so that an outage is announced once."""
     stand_in = waiting_folder(db) / "notices.db"
     if run.number is None:
         return Database(str(stand_in))

@@ -1,4 +1,4 @@
-"""Keeps what each channel has been told of a track. The state itself is derived from runs and decisions.
+"""Record the state that each channel was last notified of. The state itself is derived from runs and decisions.
 
 A notice is claimed, sent, and then settled. While it is claimed no other run sends the same news, which the column
 `state` holds meanwhile. If its sender dies, the claim lapses and a later run sends it.
@@ -24,7 +24,7 @@ CLAIM_LASTS = timedelta(minutes=10)
 
 
 def claim_notice(database: Database, run: Run, work_pool: str | None, channel: str, now: datetime) -> Notice | None:
-    """Return what the channel has yet to hear of the track, as it stands after this run."""
+    """Claim and return the notice that the channel is due about the track after this run, if any."""
     with database.reading() as connection:
         gpu, line = _line_to(connection, run)
         if not line:
@@ -61,7 +61,7 @@ def settle_notice(database: Database, notice: Notice, channel: str, delivered: b
 
 
 def move_notified(source: Database, destination: Database) -> None:
-    """Hand over what channels were told while `source` stood in for `destination`."""
+    """Hand over what channels were notified of while `source` stood in for `destination`."""
     with source.writing() as theirs:
         for row in theirs.execute(select(track_states)).mappings().all():
             if row["told"]["health"] != "good":
@@ -79,7 +79,7 @@ def _line_to(connection: Connection, run: Run) -> tuple[str | None, list[RunSumm
     if not run.number:
         return None, [RunSummary.of(run)]
     saved = read_summaries(connection, Selection(tracks=(run.track,)))
-    runs = [each for each in saved if (each.finished, each.head.number) <= (run.finished, run.number)]
+    runs = [summary for summary in saved if (summary.finished, summary.head.number) <= (run.finished, run.number)]
     return next(((gpu, line) for gpu, line in lines_of(runs) if line[-1].head.number == run.number), (None, []))
 
 

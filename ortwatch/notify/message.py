@@ -1,4 +1,4 @@
-"""A notice in words, short enough for a chat."""
+"""Word a notice, short enough for a chat."""
 
 from collections.abc import Iterator, Sequence
 
@@ -49,12 +49,12 @@ def body(notice: Notice) -> str:
 
 
 def _worst(notice: Notice) -> list[Finding]:
-    """One finding for each code, since six models that lack one library have one fix."""
+    """Choose one finding for each code, since six models that lack one library have one fix."""
     findings = notice.run.findings
     if notice.kind == "unjudged" and notice.run.verdict == "pass":
-        chosen = [each for each in findings if each.code in _WHY_INCONCLUSIVE]
+        chosen = [finding for finding in findings if finding.code in _WHY_INCONCLUSIVE]
     else:
-        chosen = [each for each in findings if each.severity == "error"]
+        chosen = [finding for finding in findings if finding.severity == "error"]
     by_code: dict[str, Finding] = {}
     for finding in sorted(chosen, key=lambda finding: finding.code != "host-slower"):
         by_code.setdefault(finding.code, finding)
@@ -62,7 +62,7 @@ def _worst(notice: Notice) -> list[Finding]:
 
 
 def _finding(finding: Finding) -> Iterator[str]:
-    """A message that lists cases has the worst first."""
+    """Yield a finding's first lines. A message that lists cases has the worst first."""
     yield from f"{finding.code}: {finding.message}".splitlines()[: 1 + _MOST]
     if finding.cases and not any(case in finding.message for case in finding.cases):
         yield f"Cases: {_some(finding.cases)}"
@@ -71,7 +71,7 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 
 def _ending(run: Run) -> Iterator[str]:
-    if changes := [f"{each.component} {version(each.before)} -> {version(each.after)}" for each in run.changes]:
+    if changes := [f"{change.component} {version(change.before)} -> {version(change.after)}" for change in run.changes]:
         yield f"Changed: {_some(changes)}"
     if run.number:
         yield f"More: ortwatch show {run.uuid[:8]}"

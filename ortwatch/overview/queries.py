@@ -1,4 +1,4 @@
-"""Reads all that the HTML report shows."""
+"""Read each track's status, and everything that the HTML report shows."""
 
 import json
 from collections import defaultdict
@@ -34,12 +34,12 @@ from ortwatch.records.request import Selection
 from ortwatch.records.run import CaseDecision, Decision, Result, Run
 from ortwatch.trends.queries import read_heads, read_trends
 
-# Reads what a track's state is derived from. Results are many, so only those that can matter are read.
-
 _FIELDS = ("status", "passed", "outputs", "speed", "baseline_run", "model_hash")
+_FIGURES = (*(name for name, metric in METRICS.items() if metric.page_digits), "ratio", "baseline_run")
 
 
 def read_assessment(connection: Connection, line: Sequence[RunSummary]) -> Assessment:
+    """Assess a line of runs. Results are many, so only those that can matter are read."""
     cases = read_cases(connection)
     decided = _read_case_decisions(connection, line[-1].head.track, cases)
     faults = [fault for _, fault in last_faults(line)]
@@ -47,7 +47,7 @@ def read_assessment(connection: Connection, line: Sequence[RunSummary]) -> Asses
     known = _read_case_results(connection, {run.head.number for run in deciding}, cases)
     for fault in faults:
         if fault.finding.code == "model-gone":  # Only the runs of its baselines show which models those were.
-            baselines = {each.baseline_run for each in results_of(fault.run.head.number, known) if each.baseline_run}
+            baselines = {own.baseline_run for own in results_of(fault.run.head.number, known) if own.baseline_run}
             known |= _read_case_results(connection, baselines, cases)
     assessment = assess(line, known, decided)
     # The last nights nearly always end an older fault. If they don't, a run in between may have.
@@ -89,9 +89,6 @@ def _read_case_decisions(connection: Connection, track: str, cases: Mapping[int,
     )
     latest = {case_id: row for case_id, *row in connection.execute(query.order_by(decisions.c.id))}
     return [CaseDecision(cases[case_id], *row) for case_id, row in latest.items()]
-
-
-_FIGURES = (*(name for name, metric in METRICS.items() if metric.page_digits), "ratio", "baseline_run")
 
 
 def read_overview(database: Database, selection: Selection) -> Overview:
@@ -171,7 +168,7 @@ def _read_results(connection: Connection, selection: Selection) -> ResultTable:
     for rows in connection.execute(query).partitions(ROWS_AT_ONCE):
         hardware, status, outputs, speed, compared_by, passed, *numbers = zip(*rows, strict=True)
         ended = zip(status, outputs, speed, compared_by, passed, strict=True)
-        codes = [kinds[name] for name in hardware], [outcomes[each] for each in ended]
+        codes = [kinds[name] for name in hardware], [outcomes[outcome] for outcome in ended]
         blocks.append(np.array([*codes, *numbers], np.float64))
     table = np.concatenate(blocks, axis=1)
     kind, outcome, run, case = table[:4].astype(np.int64)
@@ -187,15 +184,12 @@ def _read_results(connection: Connection, selection: Selection) -> ResultTable:
     )
 
 
-# The runs that tell each track's state today.
-
-
 def latest_runs(database: Database, selection: Selection) -> list[Run]:
-    """Where no tracked run is selected, each target's latest."""
+    """Return the runs that explain each track's status, or each target's latest if no tracked run is selected."""
     with database.reading() as connection:
         summaries = read_summaries(connection, selection)
         if statuses := [read_status(connection, gpu, line, selection) for gpu, line in lines_of(summaries)]:
-            return list(map(as_verdict, statuses, read_runs(connection, [each.cause for each in statuses])))
+            return list(map(as_verdict, statuses, read_runs(connection, [status.cause for status in statuses])))
         heads = [run.head for run in summaries if not run.head.excluded and run.head.purpose != "imported"]
         return read_runs(
             connection, list({(head.target, head.suite, head.host): head.number for head in heads}.values())

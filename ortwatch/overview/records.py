@@ -15,15 +15,13 @@ from ortwatch.records.request import Selection
 from ortwatch.records.run import Decision, Outputs, Run, Speed, Status
 from ortwatch.trends.records import RunHead, Trend
 
-# How a track is doing, and the news that this has changed.
-
 Health = Literal["good", "broken", "unmeasured", "unjudged"]
 Kind = Literal["broke", "broke-differently", "recovered", "unmeasured", "unjudged"]
 
 
 @dataclass(frozen=True)
 class TrackState:
-    """How a line of runs is doing, as far as a change in it is news. A track that has had no run is good."""
+    """The part of a track's status whose changes are notified. A track that has had no run is good."""
 
     health: Health = "good"
     faults: tuple[str, ...] = ()
@@ -38,7 +36,7 @@ class Notice:
     work_pool: str | None = None
     """The work pool that ran it."""
     before: TrackState = TrackState()
-    """What its receiver last heard."""
+    """The state that the channel was last notified of."""
     still_open: tuple[str, ...] = ()
     """The faults of earlier runs that this one has neither repeated nor ended, each with its run."""
     gpu: str | None = None
@@ -47,9 +45,6 @@ class Notice:
 
 Messenger = Callable[[Notice], None]
 """Delivers a notice, or raises."""
-
-
-# All that the HTML report shows of a history.
 
 
 @dataclass(frozen=True)
@@ -101,7 +96,7 @@ class ResultTable:
 
 @dataclass(frozen=True)
 class TrackStatus:
-    """How one suite on a track is doing, on one model of GPU or without one."""
+    """The status of one suite on a track, on one model of GPU or without one."""
 
     gpu: str | None
     runs: tuple[int, ...]

@@ -1,4 +1,7 @@
-"""Derives a track's state from its runs and people's decisions, and says which changes of it are news."""
+"""Derive a track's state from its runs and people's decisions, and say which changes call for a notice.
+
+Only evidence from a later run, or a person's decision, ends an error.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +13,15 @@ from ortwatch.records.finding import ACCEPT_COMMAND, Finding, codes_with
 from ortwatch.records.run import CaseDecision, Result
 from ortwatch.records.suite import JOINED_BY
 
-# Decides which errors of a track's runs still stand. Only evidence or a person's decision ends one.
-
 Results = Mapping[int, Mapping[str, Sequence[Result]]]
 """By the run's number, then by the case's title. A run that is left out is no evidence about any case."""
+INCONCLUSIVE_NIGHTS = 3
+_KINDS: dict[Health, Kind] = {
+    "good": "recovered",
+    "broken": "broke",
+    "unmeasured": "unmeasured",
+    "unjudged": "unjudged",
+}
 
 
 @dataclass(frozen=True)
@@ -116,7 +124,7 @@ def _all_retired(run: RunSummary, results: Results, decisions: Sequence[CaseDeci
     """Return whether the models that the run lacks, and that the runs of its baselines had, have all been retired."""
     own = results_of(run.head.number, results)
     baselines = {result.baseline_run for result in own if result.baseline_run}
-    had = {(each.case.suite, each.case.model) for number in baselines for each in results_of(number, results)}
+    had = {(old.case.suite, old.case.model) for number in baselines for old in results_of(number, results)}
     gone = had - {(result.case.suite, result.case.model) for result in own}
     retires = [decision for decision in decisions if decision.action == "retire"]
     retired = {(decision.case.suite, decision.case.model) for decision in retires}
@@ -212,15 +220,6 @@ def _is_evidence(code: str, had_baseline: bool, run: RunSummary, result: Result)
         high = result.ratio_interval[1] if result.ratio_interval else None
         return run.margin is not None and high is not None and high <= 1 + run.margin
     return has_speed_verdict(run, result) or (code != "slower" and result.passed and result.speed != "no-baseline")
-
-
-INCONCLUSIVE_NIGHTS = 3
-_KINDS: dict[Health, Kind] = {
-    "good": "recovered",
-    "broken": "broke",
-    "unmeasured": "unmeasured",
-    "unjudged": "unjudged",
-}
 
 
 @dataclass(frozen=True)

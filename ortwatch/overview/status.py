@@ -1,4 +1,4 @@
-"""How each track is doing today, as the reports show it."""
+"""Work out each track's current status, as the reports show it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ _FEWEST_DAYS = 4
 
 
 def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunSummary]]]:
-    """The runs that set a state, by track, suite and GPU, so that a good night on one GPU hides no fault on another."""
+    """Group the runs that set a state by track, suite and GPU, so that a pass on one GPU hides no fault on another."""
     suites: dict[tuple[str, str], list[RunSummary]] = {}
     for run in sorted(runs, key=_age):
         if run.head.purpose == "tracked" and not run.head.excluded:
@@ -39,12 +39,15 @@ def lines_of(runs: Sequence[RunSummary]) -> Iterator[tuple[str | None, list[RunS
 
 
 def _age(run: RunSummary) -> tuple[datetime, int]:
-    """A run that waited for the host's lock may have started before one that was measured first."""
+    """Order runs by their end. One that waited for the host's lock may have started before one measured first."""
     return run.finished, run.head.number
 
 
 def _gpus(runs: Sequence[RunSummary]) -> Iterator[str | None]:
-    """A run that went wrong without a GPU may have lost it, so it counts for its host's, else for the one last seen."""
+    """Yield the model of GPU that each run counts for.
+
+    A run that went wrong without a GPU may have lost it, so it counts for its host's, or else for the one last seen.
+    """
     telling = [run for run in runs if run.environment.gpus or run.head.verdict == "pass"]
     of_host = {run.head.host: _gpu(run) for run in reversed(telling)}
     last_seen = _gpu(telling[0]) if telling else None
@@ -61,7 +64,7 @@ def _gpu(run: RunSummary) -> str | None:
 def judge_line(
     gpu: str | None, line: Sequence[RunSummary], assessment: Assessment, now: datetime | None
 ) -> TrackStatus:
-    """Without `now`, it isn't asked whether the line has stopped."""
+    """Return a line's status. Whether it has stopped running is checked only if `now` is given."""
     cause = [run.head.number for run in line].index(assessment.cause.head.number)
     faults = [fault for fault in assessment.errors if fault.run is assessment.cause]
     errors = [
@@ -125,12 +128,12 @@ def _after_decisions(status: TrackStatus, cause: Run) -> Run:
 
 def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:
     earlier = {result.case.key: result for result in before.results}
-    pairs = [(earlier[each.case.key], each) for each in after.results if each.case.key in earlier]
+    pairs = [(earlier[result.case.key], result) for result in after.results if result.case.key in earlier]
     return changes_between_runs(before, after, pairs)
 
 
 def missed_interval(times: Sequence[datetime], now: datetime) -> timedelta | None:
-    """The usual time between a line's days of running, if it has now been silent for twice its long gaps."""
+    """Return the usual time between a line's days of running, if it has now been silent for twice its long gaps."""
     days = sorted({time.astimezone(UTC).date() for time in times})[-_DAYS_REMEMBERED:]
     if len(days) < _FEWEST_DAYS:
         return None

@@ -1,4 +1,4 @@
-"""What a case is judged against, and what comparing it showed."""
+"""Define a case's baseline, and the outcome of comparing the case with its reference."""
 
 from dataclasses import dataclass
 from datetime import datetime

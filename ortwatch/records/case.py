@@ -1,4 +1,4 @@
-"""A case: one model on one provider, with everything else that shapes its timing."""
+"""Define a case: one model on one provider, with everything else that shapes its timing."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ class Case:
 
     @property
     def key(self) -> str:
-        """The case's identity. Histories store it, so a new field may join it only when it isn't at its default."""
+        """Return the case's identity. Histories store it, so a new field may join it only when not at its default."""
         identity = [self.suite, self.model, self.provider, self.batch, self.mode]
         settings = [self.threads, self.optimisation, self.options, self.dims]
         return hashlib.sha256(json.dumps([identity, settings], sort_keys=True).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""What a target is made of."""
+"""Define the records that describe a target: its build, software and hardware."""
 
 from dataclasses import dataclass, field
 
@@ -18,7 +18,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Environment:
-    """A target as the probe saw it. What is unknown is None."""
+    """The software and hardware that the probe found in a target. An unknown field is None."""
 
     onnxruntime: str | None = None
     cuda: str | None = None
@@ -82,11 +82,10 @@ class Change:
     after: str | None
 
 
-# Who is using a GPU at one moment.
-
-
 @dataclass(frozen=True)
 class GpuUse:
+    """The processes and memory in use on a GPU at one moment."""
+
     uuid: str
     pids: tuple[int, ...]
     used_mb: int

@@ -1,4 +1,4 @@
-"""Where ortwatch keeps its default history and its caches, and whether a folder has room."""
+"""Locate the folder for the default history and the caches, and measure a folder's free space."""
 
 import os
 import sys
@@ -6,14 +6,14 @@ from pathlib import Path
 
 
 def home() -> Path:
-    """`ORTWATCH_HOME`, else the user's data folder. It may not exist yet."""
+    """Return `ORTWATCH_HOME`, or else the user's data folder. It may not exist yet."""
     if chosen := os.environ.get("ORTWATCH_HOME"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "ortwatch"
 
 
 def room_in(folder: Path) -> int:
-    """The bytes that this user can still write there, as far as its file system says."""
+    """Return how many bytes this user can still write there, as far as its file system says."""
     try:
         disk = os.statvfs(folder)
     except OSError:

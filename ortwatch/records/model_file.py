@@ -1,4 +1,4 @@
-"""A model's file, as the agent read it."""
+"""Define what the agent reads from a model's file."""
 
 from dataclasses import dataclass
 

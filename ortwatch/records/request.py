@@ -1,4 +1,4 @@
-"""What someone asked for, by flags or by a flow's parameters."""
+"""Define what a user asks for, by flags or by a flow's parameters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from datetime import datetime
 from typing import Literal
 
 Pull = Literal["always", "missing", "never"]
+Progress = Callable[[str, int, int], None]
+"""Takes what is about to happen, and how many of how many parts are done. It is never called during timing."""
 
 
 @dataclass(frozen=True)
 class TargetOptions:
-    """How to start an image."""
+    """The options for starting an image."""
 
     pull: Pull | None = None
     gpus: str | None = None
@@ -21,7 +23,7 @@ class TargetOptions:
 
 @dataclass(frozen=True)
 class Request:
-    """What is None or empty is left to the suite."""
+    """A request for a run. The suite decides any field that is None or empty."""
 
     suites: tuple[str, ...] = ()
     target: str = "local"
@@ -39,22 +41,13 @@ class Request:
     """What followed `--`."""
 
 
-# How the steps say what they are doing.
-
-Progress = Callable[[str, int, int], None]
-"""Takes what is about to happen, and how many of how many parts are done. It is never called during timing."""
-
-
 def silent(text: str, done: int, total: int) -> None:
-    """The progress that nobody watches."""
-
-
-# Which part of the history someone asks about.
+    """Discard a progress report."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What is empty or None selects everything. Several values of one field are alternatives."""
+    """A filter on the history. An empty field selects everything, and several values of a field are alternatives."""
 
     models: tuple[str, ...] = ()
     """Whole names, or else parts of names in any letter case. `hardware` is always matched by part."""
@@ -78,7 +71,7 @@ EVERYTHING = Selection()
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to build an image, short of its build arguments."""
+    """The instructions for building an image, without its build arguments."""
 
     dockerfile: str
     context: str

@@ -1,4 +1,4 @@
-"""A run and its results, as the history keeps them."""
+"""Define a run, its results and people's decisions about it, as the history keeps them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -10,11 +10,17 @@ from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.metric import Figures
 
-# What a person decided about a run.
-
 Action = Literal["accept", "retire", "exclude", "include"]
 EXCLUSIONS: tuple[Action, ...] = ("exclude", "include")
 """The actions that are about a whole run. The others are about a case's baseline."""
+Purpose = Literal["tracked", "candidate", "matrix", "imported"]
+Verdict = Literal["pass", "fail", "error"]
+Status = Literal["ok", "failed", "skipped"]
+Outputs = Literal["match", "differ", "unchecked"]
+Speed = Literal["same", "slower", "faster", "inconclusive", "no-baseline"]
+ComparedBy = Literal["pairs", "history", "identity"]
+FirstValue = bool | int | float | str | None
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 3}
 
 
 @dataclass(frozen=True)
@@ -40,16 +46,6 @@ class CaseDecision:
     """None when the run has no result for the case."""
 
 
-Purpose = Literal["tracked", "candidate", "matrix", "imported"]
-Verdict = Literal["pass", "fail", "error"]
-Status = Literal["ok", "failed", "skipped"]
-Outputs = Literal["match", "differ", "unchecked"]
-Speed = Literal["same", "slower", "faster", "inconclusive", "no-baseline"]
-ComparedBy = Literal["pairs", "history", "identity"]
-FirstValue = bool | int | float | str | None
-EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 3}
-
-
 @dataclass(frozen=True)
 class OperatorChange:
     op: str
@@ -58,7 +54,7 @@ class OperatorChange:
 
 @dataclass(frozen=True)
 class _Subject:
-    """What a result is of. These fields come before the figures, in the constructor and in exports."""
+    """The case that a result describes. These fields come before the figures, in the constructor and in exports."""
 
     case: Case
     status: Status
@@ -122,10 +118,10 @@ class Run:
 
     @property
     def excluded(self) -> bool:
-        return [each.action for each in self.decisions if each.action in EXCLUSIONS][-1:] == ["exclude"]
+        return [decision.action for decision in self.decisions if decision.action in EXCLUSIONS][-1:] == ["exclude"]
 
     def showing(self, keys: Collection[str] | None) -> "Run":
-        """With only the results of those cases, and the findings that bear on them. None is all."""
+        """Return the run with only those cases' results and the findings that bear on them. None keeps all."""
         if keys is None:
             return self
         results = tuple(result for result in self.results if result.case.key in keys)
@@ -138,5 +134,5 @@ class Run:
 
     @property
     def exit_code(self) -> int:
-        is_input = self.verdict == "error" and any(each.code == "models-skipped" for each in self.findings)
+        is_input = self.verdict == "error" and any(finding.code == "models-skipped" for finding in self.findings)
         return InputError.exit_code if is_input else EXIT_CODES[self.verdict]

@@ -1,4 +1,4 @@
-"""Records as text, to keep on disk or to hand to another process. Unlike `--json`, it loses nothing."""
+"""Serialise records, to keep on disk or to hand to another process. Unlike `--json`, it loses nothing."""
 
 import json
 from base64 import urlsafe_b64encode
@@ -19,13 +19,13 @@ def dump(record: object) -> str:
 
 
 def load_run(text: str) -> Run:
-    """Raises ValueError for what is no run."""
+    """Parse a run that `dump` wrote. Raise ValueError if the text isn't one."""
     run: Run = _adapter(Run, True).validate_python([json.loads(text)])[0]
     return run
 
 
 def record_of(kind: type[T], data: object) -> T:
-    """From parsed JSON, with finite numbers only. Raises a ValueError that names the first wrong field."""
+    """Build a record from parsed JSON with finite numbers. Raise a ValueError that names the first wrong field."""
     try:
         record: T = _adapter(kind, False).validate_python([data])[0]  # type: ignore[arg-type]
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""What to measure."""
+"""Define a suite: the models to measure, and their settings."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Shows runs to people and programs."""
+"""Show runs to people and programs."""

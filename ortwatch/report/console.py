@@ -1,4 +1,4 @@
-"""The pieces of a terminal report. Every text goes through `plain`, so none is taken for markup or a control code."""
+"""Print tables, findings and progress. All text goes through `plain`, so none is taken for markup or control codes."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,12 +28,12 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
-    """One line, which is left whole so that it can be searched for and pasted."""
+    """Print one line, unwrapped so that it can be searched for and pasted."""
     console.print(plain(text, style), soft_wrap=True)
 
 
 def table(columns: Sequence[str], left: Iterable[str]) -> Table:
-    """Numbers are never cut. The columns in `left` hold words, and fold when the terminal is narrow."""
+    """Make a table whose numbers are never cut. The columns in `left` hold words, and fold on a narrow terminal."""
     made = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="dim")
     for name in columns:
         words = name in left
@@ -64,7 +64,7 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
 def show_shared_findings(
     console: Console, by_target: Sequence[tuple[str, Iterable[Finding]]], left_out: Sequence[str]
 ) -> None:
-    """Each once, under the targets that have it."""
+    """Show each finding once, under the targets that have it."""
     owners: dict[Finding, list[str]] = {}
     first: dict[tuple[str, str], Finding] = {}
     for name, findings in by_target:
@@ -77,7 +77,7 @@ def show_shared_findings(
     for shared, found in grouped.items():
         say(console, "\nOn every target" if len(shared) == len(by_target) > 1 else f"\nOn {', '.join(shared)}", "bold")
         # One target's own words would pass for all of theirs.
-        show_findings(console, [replace(each, evidence=None) if len(shared) > 1 else each for each in found])
+        show_findings(console, [replace(finding, evidence=None) if len(shared) > 1 else finding for finding in found])
 
 
 def show_changes(console: Console, changes: Sequence[Change], most: int | None) -> None:
@@ -105,11 +105,9 @@ def _paragraphs(console: Console, text: str) -> None:
             say(console, f"  {line}")
 
 
-# Progress on stderr: a bar on a terminal, and a line for each stage in a log.
-
-
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
+    """Show progress on stderr: a bar on a terminal, or a line for each stage in a log."""
     console = Console(stderr=True)
     if not console.is_interactive:
         yield partial(_log, console)

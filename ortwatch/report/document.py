@@ -1,4 +1,4 @@
-"""The JSON that `--json` prints. Programs rely on it: keys may be added, and none may change."""
+"""Build the JSON that `--json` prints. Programs rely on it: keys may be added, and none may change."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -11,11 +11,25 @@ from ortwatch.records.metric import METRICS
 from ortwatch.records.run import Result, Run
 from ortwatch.verdicts.builds import Difference
 
-# Results in the groups that are shown together, and the totals of models that were loaded together.
+Document = dict[str, Any]
+SCHEMA = 1
+_BUILD_KEYS = "id label image"
+_CASE_KEYS = "suite model provider batch mode threads optimisation options dims"
+_RESULT_KEYS = (
+    f"status {' '.join(METRICS)} device_share cpu_operators "
+    "first_values outputs max_abs_error speed ratio ratio_interval compared_by operators baseline_run "
+    "hardware model_hash"
+)
+_ENVIRONMENT_KEYS = (
+    "onnxruntime cuda cudnn tensorrt driver onnxruntime_build onnxruntime_path providers python os machine emulated "
+    "cpu cpu_quota gpus packages libraries variables"
+)
 
 
 @dataclass(frozen=True)
 class Total:
+    """The figures of a suite's models that were loaded together."""
+
     suite: str
     provider: str
     batch: int
@@ -28,7 +42,7 @@ class Total:
 
 
 def groups(results: Sequence[Result]) -> list[list[Result]]:
-    """By suite, provider, batch and mode. Suites of a single model share their groups."""
+    """Group results by suite, provider, batch and mode. Suites of a single model share their groups."""
     models = Counter(suite for suite, _ in {(result.case.suite, result.case.model) for result in results})
     grouped: dict[tuple[str, str, int, str], list[Result]] = {}
     for result in results:
@@ -39,7 +53,7 @@ def groups(results: Sequence[Result]) -> list[list[Result]]:
 
 
 def total(group: Sequence[Result], results: Sequence[Result]) -> Total | None:
-    """None unless all the suite's models ran, and together: a total with one missing would look like a gain."""
+    """Return a group's total if all the suite's models ran together. With one missing, it would look like a gain."""
     case = group[0].case
     models = {result.case.model for result in results if result.case.suite == case.suite}
     if not 1 < len(group) == len(models) or not all(result.together and result.status == "ok" for result in group):
@@ -56,24 +70,8 @@ def total(group: Sequence[Result], results: Sequence[Result]) -> Total | None:
     )
 
 
-Document = dict[str, Any]
-SCHEMA = 1
-
-_BUILD_KEYS = "id label image"
-_CASE_KEYS = "suite model provider batch mode threads optimisation options dims"
-_RESULT_KEYS = (
-    f"status {' '.join(METRICS)} device_share cpu_operators "
-    "first_values outputs max_abs_error speed ratio ratio_interval compared_by operators baseline_run "
-    "hardware model_hash"
-)
-_ENVIRONMENT_KEYS = (
-    "onnxruntime cuda cudnn tensorrt driver onnxruntime_build onnxruntime_path providers python os machine emulated "
-    "cpu cpu_quota gpus packages libraries variables"
-)
-
-
 def run_document(run: Run, only: Collection[str] | None = None) -> Document:
-    """`only` has the keys of the cases to show."""
+    """Describe a run. `only` has the keys of the cases to show."""
     shown = run.showing(only)
     return {
         "schema": SCHEMA,
@@ -89,7 +87,7 @@ def run_document(run: Run, only: Collection[str] | None = None) -> Document:
         "totals": [asdict(each) for group in groups(shown.results) if (each := total(group, run.results))],
         "findings": _plain(shown.findings),
         "excluded": run.excluded,
-        "decisions": [{**asdict(each), "time": each.time.isoformat()} for each in run.decisions],
+        "decisions": [{**asdict(decision), "time": decision.time.isoformat()} for decision in run.decisions],
     }
 
 
@@ -114,7 +112,7 @@ def findings_document(findings: Sequence[Finding]) -> Document:
 
 
 def error_document(finding: Finding) -> Document:
-    """For a command that ended before it had anything else to say."""
+    """Describe a command that ended with an error before it had any result."""
     nothing = {"build": _pick(Build(), _BUILD_KEYS), "environment": _pick(Environment(), _ENVIRONMENT_KEYS)}
     return {**findings_document([finding]), "run": None, "verdict": "error", **nothing, "changes": [], "results": []}
 

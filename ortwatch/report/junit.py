@@ -1,4 +1,4 @@
-"""Runs as JUnit XML: a test for each case, and one for the verdict, so that a run with no case can't look green."""
+"""Render runs as JUnit XML: a test for each case, and one for the verdict, so that an empty run can't look green."""
 
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -43,5 +43,5 @@ def _child(parent: Element, tag: str, text: str = "", **attributes: str) -> Elem
 
 
 def _details(findings: Iterable[Finding]) -> str:
-    parts = ([each.message, each.evidence, each.fix and f"Fix: {each.fix}"] for each in findings)
+    parts = ([finding.message, finding.evidence, finding.fix and f"Fix: {finding.fix}"] for finding in findings)
     return "\n\n".join("\n".join(filter(None, lines)) for lines in parts)

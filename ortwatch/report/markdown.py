@@ -1,4 +1,4 @@
-"""A run in Markdown, short enough for a comment on a pull request."""
+"""Render runs as Markdown, short enough for a comment on a pull request."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ MOST_ROWS, MOST_FINDINGS, MOST_CHANGES = 40, 8, 10
 
 
 def runs_markdown(runs: Sequence[Run], answer: str = "") -> str:
-    """Several runs get a line each, those that didn't pass first, and the first of those in full."""
+    """Render runs. Several get a line each, starting with those that didn't pass, and the first of those in full."""
     if len(runs) == 1:
         return run_markdown(runs[0])
     ordered = worst_first(runs)
@@ -32,7 +32,7 @@ def run_markdown(run: Run) -> str:
     said = [finding for finding in run.findings if finding.severity != "info"]
     blocks += [*map(_finding, said[:MOST_FINDINGS]), *_more(len(said) - MOST_FINDINGS, "finding")]
     if changes := run.changes[:MOST_CHANGES]:
-        lines = [wording.change(each).replace(" -> ", " → ") for each in changes]
+        lines = [wording.change(change).replace(" -> ", " → ") for change in changes]
         blocks += ["**What changed**", "\n".join(f"- {_text(line)}" for line in lines)]
         blocks += _more(len(run.changes) - MOST_CHANGES, "change")
     if run.results:
@@ -63,6 +63,6 @@ def _more(count: int, noun: str) -> list[str]:
 
 
 def _text(text: str) -> str:
-    """On one line, and never markup, a link or a mention."""
+    """Escape text so that it stays on one line and is never markup, a link or a mention."""
     escaped = re.sub(r"[\\`*_\[\]<>|~&#!$]", r"\\\g<0>", " ".join(wording.printable(text).split()))
     return re.sub(r"@|:(?=//)", "\\g<0>\u200b", escaped)

@@ -1,4 +1,4 @@
-"""Runs, for a terminal or a CI log."""
+"""Show runs in a terminal or a CI log."""
 
 import textwrap
 from collections.abc import Callable, Collection, Sequence
@@ -40,7 +40,7 @@ def show_runner_verdict(console: Console, heading: str, run: Run) -> None:
 
 
 def show_run(console: Console, run: Run, details: bool = False, only: Collection[str] | None = None) -> None:
-    """`only` has the keys of the cases to show. The verdict is still the whole run's."""
+    """Show a run. `only` has the keys of the cases to show. The verdict is still the whole run's."""
     shown = run.showing(only)
     say(console, wording.heading(run), "bold")
     hardware = dict.fromkeys(result.hardware for result in run.results if result.hardware)
@@ -117,7 +117,7 @@ def _details(result: Result) -> list[Text]:
 
 
 def show_history(console: Console, runs: Sequence[Run], narrowed: bool) -> None:
-    """Runs that are `narrowed` to one case each show its time and speed, in place of the suite."""
+    """List runs. Those that are `narrowed` to one case each show its time and speed, in place of the suite."""
     one_case = narrowed and all(len(run.results) == 1 for run in runs)
     about = ["p50 ms", "speed"] if one_case else ["cases", "suite"]
     columns = ["run", "started", "verdict", *about, "track", "build", "ORT"]
@@ -146,7 +146,7 @@ def show_difference(console: Console, difference: Difference) -> None:
         say(console, f"{letter}: run {run.number}, {_when(run.started)}, {_verdict(run).plain}, {build}")
     made = table(["", "A ms", "B ms", "speed", "outputs", "operator"], left=["", "speed", "outputs", "operator"])
     for old, new in difference.results:
-        operator = "".join(f"{each.op} {each.delta_ms:+.2g}" for each in new.operators[:1])
+        operator = "".join(f"{top.op} {top.delta_ms:+.2g}" for top in new.operators[:1])
         made.add_row(
             plain(new.case.title), _time(old), _time(new), _speed(new), plain(*_OUTPUTS[new.outputs]), plain(operator)
         )

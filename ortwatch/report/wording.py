@@ -1,4 +1,4 @@
-"""Phrases and numbers that read the same in every kind of report."""
+"""Format the phrases and numbers that read the same in every kind of report."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ _CONTROL = re.compile(
 
 
 def printable(text: str) -> str:
-    """Names and logs come from outside, and must not steer a terminal."""
+    """Remove control characters, since names and logs come from outside and must not steer a terminal."""
     return _CONTROL.sub("", text)
 
 
@@ -23,7 +23,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, without an exponent."""
+    """Format a number with three significant digits, without an exponent."""
     if value is None:
         return "-"
     decimals = sum(abs(value) < limit for limit in (100, 10, 1, 0.1))
@@ -55,7 +55,7 @@ def change(change: Change) -> str:
 
 
 def case_names(cases: Sequence[Case]) -> list[str]:
-    """Titles, with the settings that tell apart those that share one."""
+    """Return the cases' titles, with the settings that tell apart those that share one."""
     twins: dict[str, list[Case]] = {}
     for case in cases:
         twins.setdefault(case.title, []).append(case)
@@ -71,7 +71,7 @@ def case_names(cases: Sequence[Case]) -> list[str]:
 
 
 def version(text: str | None) -> str:
-    """A hash is cut to what people compare by eye."""
+    """Format a version. A hash is cut to its first twelve digits."""
     return "none" if text is None else re.sub(r"^sha256:([0-9a-f]{12})[0-9a-f]+$", r"\1", text)
 
 
@@ -96,7 +96,7 @@ def software(environment: Environment) -> str:
 
 
 def closing_line(run: Run) -> str:
-    """The verdict, what went wrong, and what couldn't be judged."""
+    """Summarise a run in one line: its verdict, what went wrong, and what was left unchecked."""
     results = run.results
     if run.purpose == "imported":
         return f"Not judged: {counted(len(results), 'older measurement')}, imported as run {run.number}."

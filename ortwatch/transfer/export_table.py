@@ -1,4 +1,4 @@
-"""The CSV export: one row a result, for spreadsheets, with enough to give the same trends when it is read back."""
+"""Write and read the CSV export: a row for each result, with enough to give the same trends when read back."""
 
 import csv
 import json
@@ -46,11 +46,12 @@ _REQUIRED = {"run", "time", "finished", "batch", "status", "passed", "together",
 # A spreadsheet that expects another separator starts a cell after a semicolon or a tab too, quoted or not.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20]|')|^(?=\s|\Z)""")
 _GUARD = re.compile(r"(^|[;\t\r\n])'")
+_Row = tuple[int, dict[str, str]]
 
 
 @dataclass(frozen=True)
 class _Details:
-    """What is too long to repeat, and so stands in a run's first row only."""
+    """The fields that are too long to repeat, and so appear in a run's first row only."""
 
     environment: Environment
     image: Image | None = None
@@ -61,7 +62,7 @@ class _Details:
 
 
 def write_table(file: TextIO, runs: Iterable[PortableRun], rows: int) -> int:
-    """`rows` is the number of their results. Returns how many runs it wrote: one without results has no row."""
+    """Write runs with `rows` results in all, and return how many were written. One without results has no row."""
     writer, written = csv.writer(file), 0
     writer.writerow([*_COLUMNS, _COUNT])
     for run in (portable.run for portable in runs if portable.run.results):
@@ -83,7 +84,7 @@ def _run_values(run: Run) -> dict[str, Any]:
 
 
 def _details(run: Run) -> _Details:
-    exclusions = tuple(each for each in run.decisions if each.action in EXCLUSIONS)
+    exclusions = tuple(decision for decision in run.decisions if decision.action in EXCLUSIONS)
     return _Details(run.environment, run.build.image, run.build.place, run.changes, run.settings, exclusions)
 
 
@@ -104,7 +105,7 @@ def is_export(sheet: Sheet) -> bool:
 
 
 def read_table(sheet: Sheet) -> Iterator[tuple[int, PortableEntry]]:
-    """Each entry with its line. The rows may have been sorted in any order."""
+    """Yield each entry with its line. The rows may have been sorted in any order."""
     notation = _survey(sheet)
     columns = [name for name in _COLUMNS if name not in _OPTIONAL or sheet.has(name)]
     rows = sheet.rows(columns)
@@ -113,7 +114,7 @@ def read_table(sheet: Sheet) -> Iterator[tuple[int, PortableEntry]]:
 
 
 def _survey(sheet: Sheet) -> Notation:
-    """Learns the notation, and checks that all the rows are there."""
+    """Learn the notation, and check that all the rows are there."""
     notation, count, last = Notation(sheet.separator), 0, 0
     totals: dict[str, None] = {}
     for line, (moment, p50_ms, *total) in sheet.rows(["time", "p50_ms", *[_COUNT] * sheet.has(_COUNT)]):
@@ -163,9 +164,6 @@ def _json(text: str) -> Any:
         raise BadCell("isn't whole JSON", "Export the history again.") from None
 
 
-_Row = tuple[int, dict[str, str]]
-
-
 def _entries(
     rows: Iterator[tuple[int, list[str]]], columns: Sequence[str], readers: Mapping[str, Callable[[str], Any]]
 ) -> Iterator[tuple[int, PortableEntry]]:
@@ -178,7 +176,7 @@ def _entries(
         uuids[run.number or 0] = run.uuid
         wanted = {result.baseline_run for result in run.results}
         yield line, PortableRun(run, (None,) * len(run.results), {n: uuids[n] for n in wanted if n in uuids})
-        exclusions += [(line, PortableDecision(run.uuid, None, each)) for each in run.decisions]
+        exclusions += [(line, PortableDecision(run.uuid, None, decision)) for decision in run.decisions]
     yield from sorted(exclusions, key=lambda each: each[1].decision.time)
 
 

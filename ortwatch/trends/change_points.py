@@ -1,4 +1,7 @@
-"""Where a series steps to a new level. A generous scan proposes places, and the weakest go until the rest hold."""
+"""Find where a series steps to a new level, and tie each step to the run on which something changed.
+
+A generous scan proposes places, and the weakest are dropped until the rest hold.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -31,10 +34,17 @@ _PROPOSE_AT = 3.2
 """In deviations."""
 _NEEDED = 8.0
 """Of evidence. This and the other constants were set on benchmarks/simulated_series.py."""
+REACH = 2
+"""Noise can put a step this many points from where it really is."""
+_ODDS = 20
+"""A place stays possible until the values favour another by more than this."""
+_NEIGHBOURS = 20
+_NAMES_ONLY = {"revision", "version", "build", "host"}
+"""These may change with every run, and so say little about where a step is."""
 
 
 def find_steps(values: Floats) -> list[Step]:
-    """The steps in positive, finite values, oldest first."""
+    """Find the steps in positive, finite values, oldest first."""
     if len(values) < 2 * FEWEST_RUNS:
         return []
     logs = np.log(values)
@@ -50,7 +60,7 @@ def find_steps(values: Floats) -> list[Step]:
 
 
 def _propose(logs: Floats, noise: Floats) -> list[int]:
-    """Where the means of two adjoining windows differ most, from narrow windows to wide ones."""
+    """Propose the places where the means of two adjoining windows differ most, from narrow windows to wide ones."""
     count, smooth = len(logs), running_median(logs, 2 * FEWEST_RUNS - 1)
     sums = np.concatenate(([0], np.cumsum(np.where(np.abs(logs - smooth) > 3 * noise, smooth, logs))))
     places = np.arange(FEWEST_RUNS, count - FEWEST_RUNS + 1)
@@ -75,7 +85,7 @@ def _propose(logs: Floats, noise: Floats) -> list[int]:
 
 
 def _local_noise(logs: Floats) -> Floats:
-    """A deviation for each run, from the differences of neighbours in its block of runs."""
+    """Estimate a deviation for each run, from the differences of neighbours in its block of runs."""
     moves = np.abs(np.diff(logs))
     width = min(len(moves), 2 * NEAR)
     starts = np.linspace(0, len(moves) - width, math.ceil(len(moves) / width)).astype(int)
@@ -86,7 +96,7 @@ def _local_noise(logs: Floats) -> Floats:
 
 
 def _prune(logs: Floats, noise: Floats, cuts: list[int]) -> dict[int, Evidence]:
-    """Drops the cuts that fail, a round at a time. One waits for its weaker neighbours, whose runs may save it."""
+    """Drop the cuts that fail, a round at a time. One waits for its weaker neighbours, whose runs may save it."""
     needed = _NEEDED + 2 * math.log(len(logs))  # A longer series has more places where chance can make a step.
     off = logs - running_median(logs, 9)
     spikes = (np.sign(off) * (np.abs(off) > 3 * noise)).astype(np.int8)
@@ -106,7 +116,7 @@ def _prune(logs: Floats, noise: Floats, cuts: list[int]) -> dict[int, Evidence]:
         for number in inner:
             cuts[number] = locate(*_around(cuts, number, NEAR))
         found = {cuts[number]: judge(*_around(cuts, number, _REACH)) for number in inner}
-        strengths = [math.inf, *(each.strength for each in found.values()), math.inf]
+        strengths = [math.inf, *(evidence.strength for evidence in found.values()), math.inf]
         failed = {cuts[at] for at in inner if min(needed, strengths[at - 1]) > strengths[at] <= strengths[at + 1]}
         if not failed:
             return found
@@ -119,7 +129,7 @@ def _around(cuts: list[int], number: int, reach: int) -> tuple[int, int, int]:
 
 
 def _locate(before: Floats, after: Floats) -> int:
-    """The best place in both for a step between their levels. The loss is capped, so that a spike has no pull."""
+    """Find the best place for a step between the two levels. The loss is capped, so that a spike has no pull."""
     both, old, new = np.concatenate((before, after)), median(before), median(after)
     cap = max(3 * jitter(both), abs(new - old)) ** 2
     losses = (np.minimum((both - old) ** 2, cap) - np.minimum((both - new) ** 2, cap)).cumsum()
@@ -128,25 +138,17 @@ def _locate(before: Floats, after: Floats) -> int:
 
 
 def _step(values: Floats, cuts: list[int], number: int, size: float) -> Step:
-    """Drift would add to the difference of distant medians, so take the reach that agrees best with the fitted size."""
+    """Measure the levels on each side of a cut.
+
+    Drift would add to the difference of distant medians, so the reach that agrees best with the fitted size is used.
+    """
     spans = (_around(cuts, number, reach) for reach in (_REACH, NEAR, 9))
     steps = (Step(cut, median(values[start:cut]), median(values[cut:stop])) for start, cut, stop in spans)
     return min(steps, key=lambda step: abs(math.log(step.ratio) - size))
 
 
-# Ties a step in a series to the run on which something changed.
-
-REACH = 2
-"""Noise can put a step this many points from where it really is."""
-_ODDS = 20
-"""A place stays possible until the values favour another by more than this."""
-_NEIGHBOURS = 20
-_NAMES_ONLY = {"revision", "version", "build", "host"}
-"""These may change with every run, and so say little about where a step is."""
-
-
 def possible_places(values: NDArray[np.float64], steps: Sequence[Step], which: int) -> list[int]:
-    """Where that step may be, likeliest first. A step far above the noise has one place."""
+    """Return where that step may be, likeliest first. A step far above the noise has one place."""
     step = steps[which]
     start = steps[which - 1].index if which else 0
     end = steps[which + 1].index if which + 1 < len(steps) else len(values)
@@ -164,7 +166,7 @@ def possible_places(values: NDArray[np.float64], steps: Sequence[Step], which: i
 
 
 def settle(step: Step, changes: Mapping[int, Sequence[Change]]) -> Step:
-    """`changes` has each possible place, likeliest first. One where something changed beats one where nothing did."""
+    """Move a step to the likeliest place where something changed. `changes` has each place, likeliest first."""
 
     def weight(index: int) -> tuple[bool, bool]:
         return any(change.component not in _NAMES_ONLY for change in changes[index]), bool(changes[index])

@@ -1,4 +1,4 @@
-"""The history as pandas tables. docs/analysis.md names their columns, and programs rely on them."""
+"""Give the history as pandas tables. docs/analysis.md names their columns, and programs rely on them."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -41,24 +41,26 @@ class History:
         return f"History({self._database.name!r})"
 
     def runs(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """A row for each run, oldest first."""
+        """Return a row for each run, oldest first."""
         runs = schema.runs.c
         query = _select_runs(runs.uuid, runs.suite, runs.target, runs.environment)
         with self._database.reading() as connection:
             rows = connection.execute(query.where(*runs_with_results(make_selection(filters)))).all()
-            known = {digest: environment_of(each) for digest, each in connection.execute(select(schema.environments))}
-        versions = {digest: [getattr(each, name) for name in VERSIONS] for digest, each in known.items()}
+            known = {
+                digest: environment_of(stored) for digest, stored in connection.execute(select(schema.environments))
+            }
+        versions = {digest: [getattr(seen, name) for name in VERSIONS] for digest, seen in known.items()}
         names = [*query.selected_columns.keys()[:-1], *VERSIONS]
         return _frame(((*row[:-1], *versions[row[-1]]) for row in rows), names)
 
     def results(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """A row for each case of each run, whatever became of it."""
+        """Return a row for each case of each run, whatever became of it."""
         selection, cases, results = make_selection(filters), schema.cases.c, schema.results.c
         names = ["hardware", "status", "passed", *_FIGURES, "outputs", "speed", "compared_by", "baseline_run"]
         columns = [
             cases.key.label("case_key"),
             *(cases[name] for name in _CASE[1:]),
-            *(results[each] for each in names),
+            *(results[name] for name in names),
         ]
         query = _select_runs(*columns).join(schema.results, results.run == schema.runs.c.number).join(schema.cases)
         query = query.where(*run_conditions(selection), *result_conditions(selection)).order_by(results.id)
@@ -66,22 +68,22 @@ class History:
             return _frame(map(tuple, connection.execute(query)), query.selected_columns.keys())
 
     def trends(self, metric: str = "p50", **filters: Unpack[Filters]) -> pd.DataFrame:
-        """A row for each point of each series. `step_ratio` is known at change points."""
+        """Return a row for each point of each series. `step_ratio` is known at change points."""
         rows = []
         for trend in self._trends(metric, filters):
-            steps = {each.step.index: each.step.ratio for each in trend.change_points}
+            steps = {point.step.index: point.step.ratio for point in trend.change_points}
             points = zip(trend.runs, trend.figures[trend.metric], trend.figures["paired_ratio"], strict=True)
             series = _series(trend)
             rows += [(*_run(run), *series, *rest, steps.get(index)) for index, (run, *rest) in enumerate(points)]
         return _frame(rows, [*_POINT, "value", "paired_ratio", "step_ratio"])
 
     def changes(self, metric: str = "p50", **filters: Unpack[Filters]) -> pd.DataFrame:
-        """A row for each thing that changed at each change point, and one with no `component` where nothing did."""
+        """Return a row for each change at each change point, or one with no `component` if nothing changed."""
         rows = [
             (*_run(point.run), *_series(trend), point.step.ratio, *change)
             for trend in self._trends(metric, filters)
             for point in trend.change_points
-            for change in [astuple(each) for each in point.changes] or [(None,) * 3]
+            for change in [astuple(change) for change in point.changes] or [(None,) * 3]
         ]
         return _frame(rows, [*_POINT, "step_ratio", "component", "before", "after"])
 
@@ -109,7 +111,7 @@ def _series(trend: Trend) -> tuple[object, ...]:
 
 
 def _frame(rows: Iterable[tuple[object, ...]], names: Sequence[str]) -> pd.DataFrame:
-    """An empty table, and a column that is all unknown, have their types too."""
+    """Build a table with fixed types, even if it is empty or a column is all unknown."""
     frame = pd.DataFrame(list(rows), columns=list(names))
     frame["time"] = pd.to_datetime(frame["time"], utc=True).dt.as_unit("us")
     return frame.astype({name: _TYPES.get(name, "string") for name in names if name != "time"})

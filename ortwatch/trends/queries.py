@@ -1,4 +1,4 @@
-"""Reads series, as columns, and finds their change points."""
+"""Read series as columns, and find their change points."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
@@ -20,11 +20,11 @@ from ortwatch.trends.change_points import find_steps, possible_places, settle
 from ortwatch.trends.records import ChangePoint, RunHead, Trend
 from ortwatch.verdicts.builds import Side, changed_files, changes_between
 
-# Looks up what changed at a series' steps.
+_PAIRED_RATIO = case((results.c.compared_by == "pairs", results.c.ratio))
 
 
 class SeriesChanges:
-    """A track's series tend to step on the same runs, so it remembers what it has read."""
+    """Looks up what changed at a series' steps. A track's series tend to step on the same runs, so it caches."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -69,18 +69,15 @@ def _changed(component: str, before: str | None, after: str | None) -> tuple[Cha
     return () if before == after else (Change(component, before, after),)
 
 
-_PAIRED_RATIO = case((results.c.compared_by == "pairs", results.c.ratio))
-
-
 def read_heads(connection: Connection, selection: Selection) -> list[RunHead]:
-    """Oldest first, of every purpose."""
+    """Read the heads of the selected runs of every purpose, oldest first."""
     columns = [runs.c[field.name] for field in fields(RunHead) if field.name != "excluded"]
     query = select(*columns, runs.c.number.in_(excluded_runs())).where(*run_conditions(selection))
     return [RunHead(*tuple(row)) for row in connection.execute(query.order_by(runs.c.started, runs.c.number))]
 
 
 def read_trends(database: Database, selection: Selection, metric: str = "p50_ms") -> list[Trend]:
-    """By track, hardware and case. `metric` names a result's field."""
+    """Read the selected series, sorted by track, hardware and case. `metric` names a result's field."""
     with database.reading() as connection:
         heads = [head for head in read_heads(connection, selection) if head.in_trends]
         known = read_cases(connection)

@@ -1,4 +1,4 @@
-"""A series over time, with its change points."""
+"""Define a series over time, with its change points."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

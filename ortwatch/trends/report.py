@@ -1,4 +1,4 @@
-"""Trends, for a terminal and as JSON."""
+"""Show trends as sparklines in a terminal, and as JSON."""
 
 import math
 import textwrap
@@ -16,15 +16,18 @@ from ortwatch.report.console import plain, say
 from ortwatch.report.document import SCHEMA, Document
 from ortwatch.trends.records import ChangePoint, RunHead, Trend
 
-# A series as one line of characters.
-
 BLOCKS, ASCII = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _LEAST_RANGE = math.log(1.2)
 """So that noise of a percent or two doesn't look like a mountain range."""
+_MOST_CHANGES = 4
+_LABEL = 10
 
 
 def sparkline(values: NDArray[np.float64], width: int, glyphs: str, levels: Iterable[float] = ()) -> str:
-    """On a log scale that has room for `levels` and clips spikes. Where points share a column it is their median."""
+    """Draw a series as one line of characters, on a log scale that has room for `levels` and clips spikes.
+
+    Points that share a column are drawn as their median.
+    """
     columns = _columns(len(values), width)
     known = values > 0
     if not known.any():
@@ -40,17 +43,13 @@ def sparkline(values: NDArray[np.float64], width: int, glyphs: str, levels: Iter
 
 
 def marks(indexes: Iterable[int], points: int, width: int) -> str:
-    """The line that goes under a sparkline, with a caret at each of these points."""
+    """Return the line that goes under a sparkline, with a caret at each of these points."""
     marked = set(_columns(points, width)[list(indexes)].tolist())
     return "".join("^" if at in marked else " " for at in range(min(points, width)))
 
 
 def _columns(points: int, width: int) -> NDArray[np.int64]:
     return np.arange(points, dtype=np.int64) * min(points, width) // points
-
-
-_MOST_CHANGES = 4
-_LABEL = 10
 
 
 def trends_document(trends: Sequence[Trend], metric: str) -> Document:
@@ -76,14 +75,14 @@ def _series(trend: Trend) -> Document:
         ],
         "change_points": [
             {
-                **_place(each.run),
-                "ratio": each.step.ratio,
-                "before": each.step.before,
-                "after": each.step.after,
-                "paired_ratio": paired[each.step.index],
-                "changes": list(map(asdict, each.changes)),
+                **_place(point.run),
+                "ratio": point.step.ratio,
+                "before": point.step.before,
+                "after": point.step.after,
+                "paired_ratio": paired[point.step.index],
+                "changes": list(map(asdict, point.changes)),
             }
-            for each in trend.change_points
+            for point in trend.change_points
         ],
     }
 
@@ -108,15 +107,15 @@ def _show_trend(console: Console, trend: Trend, name: str, metric: str) -> None:
     width, glyphs = min(max(console.width - 34, 10), 60), ASCII if console.options.ascii_only else BLOCKS
     span = f"{wording.counted(len(values), 'run')}, {_day(trend.runs[0])} to {_day(trend.runs[-1])}"
     console.print(plain(f"\n{name}  ") + plain(span, "dim"), soft_wrap=True)
-    levels = [level for each in trend.change_points for level in (each.step.before, each.step.after)]
+    levels = [level for point in trend.change_points for level in (point.step.before, point.step.after)]
     _line(console, metric, sparkline(values, width, glyphs, levels), f"last {wording.figure(values[-1])} {unit}")
     if metric == "p50" and len(paired := np.flatnonzero(~np.isnan(ratios))):
         when = "on baseline" if paired[-1] == len(ratios) - 1 else f"at run {trend.runs[paired[-1]].number}"
         _line(console, "in pairs", sparkline(ratios, width, glyphs), f"{wording.percent(ratios[paired[-1]])} {when}")
     if trend.change_points:
-        _line(console, "", marks([each.step.index for each in trend.change_points], len(values), width), "")
-    for each in trend.change_points:
-        _show_change_point(console, each, metric, ratios[each.step.index] if metric == "p50" else math.nan)
+        _line(console, "", marks([point.step.index for point in trend.change_points], len(values), width), "")
+    for point in trend.change_points:
+        _show_change_point(console, point, metric, ratios[point.step.index] if metric == "p50" else math.nan)
 
 
 def _line(console: Console, label: str, drawing: str, note: str) -> None:

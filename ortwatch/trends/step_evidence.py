@@ -1,4 +1,4 @@
-"""How much better a step explains two adjoining stretches of log values than noise, drift or spikes do."""
+"""Weigh how much better a step explains two adjoining stretches of log values than noise, drift or spikes do."""
 
 import math
 from dataclasses import dataclass
@@ -7,44 +7,10 @@ from functools import cache, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-# Levels and spreads of a series that spikes don't move.
-
 Floats = NDArray[np.float64]
 
 LEAST_NOISE = 0.001
 """In logs. Memory can be exactly constant."""
-
-
-def median(values: Floats) -> float:
-    """On a few dozen values, np.median takes ten times as long."""
-    ordered = np.sort(values)
-    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
-
-
-def running_median(values: Floats, width: int) -> Floats:
-    """Of an odd width. The values are mirrored at their ends."""
-    return np.sort(values[_windows(len(values), width)])[:, width // 2]
-
-
-@lru_cache(maxsize=256)
-def _windows(count: int, width: int) -> NDArray[np.intp]:
-    padded = np.pad(np.arange(count), width // 2, "symmetric")
-    return np.asarray(padded[np.arange(count)[:, None] + np.arange(width)])
-
-
-def jitter(logs: Floats) -> float:
-    """The median move from one run to the next, which for independent normal noise is 0.95 deviations."""
-    return median(np.abs(logs[1:] - logs[:-1]))
-
-
-def least_noise(logs: Floats) -> float:
-    """Most moves of rounded values can be zero, and then the smallest gap between two values shows the rounding."""
-    ordered = np.sort(logs)
-    gaps = ordered[1:] - ordered[:-1]
-    gaps = gaps[gaps > 0]
-    return max(float(gaps.min()) / 3 if len(gaps) else 0, LEAST_NOISE)
-
-
 FEWEST_RUNS = 3
 """At one level. Two in a row are spikes."""
 NEAR = 30
@@ -61,6 +27,36 @@ _INDEPENDENT = 0.5
 """The prior weight of independent noise. The other kinds share the rest."""
 
 
+def median(values: Floats) -> float:
+    """Return the median. On a few dozen values, np.median takes ten times as long."""
+    ordered = np.sort(values)
+    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+
+
+def running_median(values: Floats, width: int) -> Floats:
+    """Return the running median of an odd width. The values are mirrored at their ends."""
+    return np.sort(values[_windows(len(values), width)])[:, width // 2]
+
+
+@lru_cache(maxsize=256)
+def _windows(count: int, width: int) -> NDArray[np.intp]:
+    padded = np.pad(np.arange(count), width // 2, "symmetric")
+    return np.asarray(padded[np.arange(count)[:, None] + np.arange(width)])
+
+
+def jitter(logs: Floats) -> float:
+    """Return the median move from one run to the next, which for independent normal noise is 0.95 deviations."""
+    return median(np.abs(logs[1:] - logs[:-1]))
+
+
+def least_noise(logs: Floats) -> float:
+    """Return a floor for the noise. Rounded values seldom move, so their smallest gap shows the rounding."""
+    ordered = np.sort(logs)
+    gaps = ordered[1:] - ordered[:-1]
+    gaps = gaps[gaps > 0]
+    return max(float(gaps.min()) / 3 if len(gaps) else 0, LEAST_NOISE)
+
+
 @dataclass(frozen=True)
 class Evidence:
     strength: float
@@ -70,7 +66,7 @@ class Evidence:
 
 
 def weigh(before: Floats, after: Floats) -> Evidence:
-    """A step is as strong as drift, correlated noise and unequal noise leave it."""
+    """Weigh the evidence for a step that remains after drift, correlated noise and unequal noise."""
     both = np.concatenate((before, after))
     least = 1.5 * least_noise(both)  # So that a move of two units of rounding is no spike.
     old, new = _without_spikes(before, both, least), _without_spikes(after, both, least)
@@ -82,7 +78,7 @@ def weigh(before: Floats, after: Floats) -> Evidence:
 
 
 def against_bursts(logs: Floats, spikes: NDArray[np.int8], start: int, cut: int, stop: int) -> float:
-    """How unlikely the shorter side is as a burst of spikes, from how often those around it come and go on.
+    """Return how unlikely the shorter side is as a burst of spikes, from how often nearby ones start and last.
 
     `spikes` is 1 at a run far above its neighbours, and -1 at one far below.
     """
@@ -113,7 +109,7 @@ def _without_spikes(side: Floats, both: Floats, least: float) -> Floats:
 
 
 def _against_wandering(old: Floats, new: Floats) -> Evidence:
-    """Generalised least squares with and without the step, each averaged over the kinds of noise.
+    """Fit generalised least squares with and without the step, each averaged over the kinds of noise.
 
     The cosine transform makes the terms of each kind nearly independent, so a fit is a weighted sum.
     """
@@ -131,7 +127,7 @@ def _against_wandering(old: Floats, new: Floats) -> Evidence:
 
 @cache
 def _kinds_of_noise(count: int) -> tuple[Floats, Floats, NDArray[np.complex128]]:
-    """For each kind, the inverse of its spectrum and its cost; and what turns a padded FFT into a cosine transform."""
+    """Return each kind's inverse spectrum and cost, and the factors that make a padded FFT a cosine transform."""
     angles = np.pi * np.arange(1, count) / (2 * count)
     frequency = 2 * np.sin(angles)
     spectra = [np.ones(count - 1)]
@@ -146,7 +142,7 @@ def _kinds_of_noise(count: int) -> tuple[Floats, Floats, NDArray[np.complex128]]
 
 
 def _against_unequal_noise(old: Floats, new: Floats, size: float, nearby: float) -> float:
-    """Welch's statistic, squared: a long quiet stretch mustn't vouch for a short noisy one."""
+    """Return Welch's statistic, squared: a long quiet stretch mustn't vouch for a short noisy one."""
     variance = 0.0
     for side in (old, new):
         moves = side[1:] - side[:-1]

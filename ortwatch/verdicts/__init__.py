@@ -1,1 +1,1 @@
-"""Pure judging: records in, verdicts out."""
+"""Turn records into findings and verdicts, without any I/O."""

@@ -13,12 +13,13 @@ from ortwatch.records.suite import Tolerance
 from ortwatch.verdicts.outputs import allowance_for
 from ortwatch.verdicts.sketch import compare_sketches
 
-# Tell builds and hardware apart.
-
 Side = tuple[Build, Environment]
 LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
 _HOST_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 _RUNTIME_PACKAGE = re.compile(r"onnxruntime|nvidia|cuda|tensorrt|openvino|numpy|torch")
+_REPORTED_BY_THE_RUNTIME = ("onnxruntime", "onnxruntime build", "providers")
+_NOT_SOFTWARE = ("revision", "version", "build", "gpu", "cpu", "cpu quota", "kernel", "driver")
+_NEAR_THE_RUNTIME = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch")
 
 
 def fingerprint(environment: Environment) -> str:
@@ -67,15 +68,11 @@ def hardware(case: Case, environment: Environment) -> str:
     return ", ".join(part for part in parts if part)
 
 
-# What differs between two builds, the likeliest cause of a regression first.
-
-_TOLD_BY_THE_RUNTIME = ("onnxruntime", "onnxruntime build", "providers")
-_NOT_SOFTWARE = ("revision", "version", "build", "gpu", "cpu", "cpu quota", "kernel", "driver")
-_NEAR_THE_RUNTIME = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch")
-
-
 def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tuple[Change, ...]:
-    """A CUDA library that only one side loaded is a change only if both sides asked for CUDA."""
+    """List what differs between two builds, the likeliest cause of a regression first.
+
+    A CUDA library that only one side loaded is a change only if both sides asked for CUDA.
+    """
     runtime = before[1].onnxruntime, after[1].onnxruntime
     unloaded = _has_runtime_that_will_not_load(before[1]) or _has_runtime_that_will_not_load(after[1])
     changes = []
@@ -85,7 +82,7 @@ def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tup
             unused = name in LOADED_ON_USE and None in values and not both_asked_for_cuda
             follows_the_version = name == "onnxruntime build" and runtime[0] != runtime[1]
             repeats_the_version = name.startswith("package onnxruntime") and values == runtime
-            unknown = unloaded and name in _TOLD_BY_THE_RUNTIME
+            unknown = unloaded and name in _REPORTED_BY_THE_RUNTIME
             if values[0] != values[1] and not (unused or unknown or follows_the_version or repeats_the_version):
                 changes.append(Change(name, *values))
     if all(change.component in _NOT_SOFTWARE for change in changes):
@@ -101,7 +98,7 @@ def _edited_files(before: Environment, after: Environment) -> list[Change]:
 
 
 def changes_between_runs(before: Run, after: Run, pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
-    """In the build, and then in the files of the cases in `pairs`."""
+    """List the changes in the build, and then in the files of the cases in `pairs`."""
     on_cuda = asks_for_cuda(before.results) and asks_for_cuda(after.results)
     software = changes_between((before.build, before.environment), (after.build, after.environment), on_cuda)
     return software + changed_files(pairs)
@@ -136,7 +133,7 @@ def asks_for_cuda(results: Iterable[Result]) -> bool:
 
 
 def changed_files(pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
-    """For cases before and after, each model whose file or inputs differ."""
+    """List each model whose file or inputs differ between the two results of a pair."""
     changes: dict[str, Change] = {}
     for before, after in pairs:
         for kind, old, new in (
@@ -149,9 +146,6 @@ def changed_files(pairs: Iterable[tuple[Result, Result]]) -> tuple[Change, ...]:
     return tuple(changes.values())
 
 
-# Two saved runs side by side.
-
-
 @dataclass(frozen=True)
 class Difference:
     before: Run
@@ -162,10 +156,10 @@ class Difference:
 
 
 def difference(before: Run, after: Run, same_build: Collection[int]) -> Difference:
-    """`same_build` are the runs of the build of `before`."""
+    """Compare two saved runs. `same_build` are the runs of the build of `before`."""
     # The same case if there is one, else the one that differs only in its suite or settings.
     earlier = {key: result for result in before.results for key in (result.case.title, result.case.key)}
-    found = [(earlier.get(each.case.key) or earlier.get(each.case.title), each) for each in after.results]
+    found = [(earlier.get(result.case.key) or earlier.get(result.case.title), result) for result in after.results]
     pairs = [(old, new) for old, new in found if old]
     named = (after.settings.get("against") or {}).get("build", False) == before.build.id
     results = tuple((old, _against(new, old, named or new.baseline_run in same_build)) for old, new in pairs)
@@ -173,7 +167,7 @@ def difference(before: Run, after: Run, same_build: Collection[int]) -> Differen
 
 
 def _against(new: Result, old: Result, was_reference: bool) -> Result:
-    """Only pairs give a verdict on speed. Two runs that were timed apart give a bare ratio."""
+    """Judge a result against an older one. Only pairs give a verdict on speed; other runs give a bare ratio."""
     # Both builds of a pair run the new files, so its ratio says nothing of a run that had others.
     was_reference &= (new.model_hash, new.inputs_hash) == (old.model_hash, old.inputs_hash)
     if not (was_reference and new.compared_by == "pairs"):

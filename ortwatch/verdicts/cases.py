@@ -1,4 +1,4 @@
-"""Judges a case by itself."""
+"""Judge one case: where its compute ran, why it failed, and whether its outputs match."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,11 +13,28 @@ from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.log_text import clean
 from ortwatch.verdicts.logs import named_errors
 
-# Where a model's compute ran.
+PROVIDER_WHEELS = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"}
+_DOING = {"import": "loading ONNX Runtime", "load": "loading the model", "run": "running the model"}
+_DIFFERENCES = {
+    "expected": ("the expected values", "Check this build of ONNX Runtime, or widen `tolerance` in the suite."),
+    "cpu": ("the CPU's", "Turn off reduced precision (CUDA: use_tf32 = 0), or widen `tolerance` in the suite."),
+    "baseline": ("the reference's, with the same file", "Undo what changed.\nOr, if it is right: {accept}"),
+    "old-file": ("its earlier file's", "Bring the earlier file back.\nOr, if the new numbers are right: {accept}"),
+}
+_SATURATED = Finding(
+    "outputs-saturated",
+    "warning",
+    "Every output is 0, 1 or no number, as it might be on a broken runtime too, so a match proves little.",
+    "Give these models a file of real samples in a suite's `inputs`.",
+)
+_ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
 def place(case: Case, nodes: Sequence[Node], model_nodes: int) -> Placement:
-    """A provider may fuse its nodes into one, so the share comes from counting those that it didn't take."""
+    """Return the provider's share of the compute nodes, and the operators left on the CPU.
+
+    A provider may fuse its nodes into one, so the share comes from counting those that it didn't take.
+    """
     if case.provider == "cpu":
         return Placement(1.0)
     left = [node for node in nodes if node.compute and node.provider != case.ort_provider]
@@ -42,12 +59,6 @@ def placement_findings(result: Result) -> list[Finding]:
     message += f" Left on the CPU: {operator_list(result.cpu_operators)}."
     fix = "Each crossing costs a copy. Export the model with operators, types and an opset that the provider has."
     return [Finding("cpu-node-fallback", "warning", message, fix)]
-
-
-# Says why a case failed, from what its child raised and printed.
-
-PROVIDER_WHEELS = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"}
-_DOING = {"import": "loading ONNX Runtime", "load": "loading the model", "run": "running the model"}
 
 
 def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature], timed: bool = True) -> list[Finding]:
@@ -99,21 +110,6 @@ def install_fix(case: Case) -> str:
     return f"Install a build of ONNX Runtime that has {case.ort_provider}."
 
 
-_DIFFERENCES = {
-    "expected": ("the expected values", "Check this build of ONNX Runtime, or widen `tolerance` in the suite."),
-    "cpu": ("the CPU's", "Turn off reduced precision (CUDA: use_tf32 = 0), or widen `tolerance` in the suite."),
-    "baseline": ("the reference's, with the same file", "Undo what changed.\nOr, if it is right: {accept}"),
-    "old-file": ("its earlier file's", "Bring the earlier file back.\nOr, if the new numbers are right: {accept}"),
-}
-_SATURATED = Finding(
-    "outputs-saturated",
-    "warning",
-    "Every output is 0, 1 or no number, as it might be on a broken runtime too, so a match proves little.",
-    "Give these models a file of real samples in a suite's `inputs`.",
-)
-_ORDER = {"error": 0, "warning": 1, "info": 2}
-
-
 def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept: str) -> tuple[Result, list[Finding]]:
     result, checks = measurement.result, measurement.checks
     findings = list(measurement.causes)
@@ -155,7 +151,7 @@ def _with_speed(result: Result, comparison: Comparison | None) -> Result:
 
 
 def merge(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Errors first, and each thing said once, with all the cases that it is about."""
+    """Merge findings that say the same thing into one that names all their cases, and put errors first."""
     merged: dict[tuple[str, str, str], Finding] = {}
     for finding in findings:
         first = merged.setdefault(key := (finding.code, finding.severity, finding.message), finding)

@@ -1,4 +1,4 @@
-"""Whether a case gave the right numbers."""
+"""Check that a case's outputs are finite and match a reference."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -26,7 +26,7 @@ _BLOCK = 1 << 20
 
 
 class Scale(NamedTuple):
-    """How large an output's values are, without the infinite ones."""
+    """The magnitude of an output's values, without the infinite ones."""
 
     root_mean_square: float
     small: float
@@ -45,7 +45,7 @@ def allowance_for(case: Case, tolerance: Tolerance, half_weights: bool) -> Allow
 
 
 def allowed_errors(allowance: Allowance, dtype: str, scale: Scale, reference: Array) -> Array:
-    """How far a value may lie from each of `reference`.
+    """Return how far a value may lie from each of `reference`.
 
     Rounding errors follow the size of a whole tensor, not of each value, so the default atol does too. It is capped,
     or a mask of -1e9 among logits, or a box's pixels among its scores, would let every small value pass.
@@ -64,7 +64,7 @@ def allowed_errors(allowance: Allowance, dtype: str, scale: Scale, reference: Ar
 
 
 def scale_of(values: Array) -> Scale:
-    """`values` are flat. A large output is sampled, at an odd stride so as not to keep to one of its columns."""
+    """Measure the scale of flat values. A large output is sampled at an odd stride, to cover all its columns."""
     sizes = np.abs(values[:: values.size // _BLOCK | 1].astype(np.float64))
     sizes = sizes[np.isfinite(sizes)]
     if not (top := float(sizes.max(initial=0))):
@@ -73,7 +73,7 @@ def scale_of(values: Array) -> Scale:
 
 
 def errors_between(values: Array, reference: Array) -> Array:
-    """Absolute errors: none between equal NaNs or infinities, and infinite where only one side is a number."""
+    """Return absolute errors: none between equal NaNs or infinities, and infinite where only one side is a number."""
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.abs(values - reference)
     equal = (values == reference) | (np.isnan(values) & np.isnan(reference))
@@ -83,7 +83,7 @@ def errors_between(values: Array, reference: Array) -> Array:
 def compare(
     outputs: Mapping[str, Array], wanted: Mapping[str, Array], allowance: Allowance, reference: Reference
 ) -> Check:
-    """One inference's outputs against a reference. A wanted scalar stands for every value."""
+    """Compare one inference's outputs with a reference. A wanted scalar stands for every value."""
     checks = [_compare_one(name, outputs[name], values, allowance, reference) for name, values in wanted.items()]
     return worst(checks)
 
@@ -109,7 +109,7 @@ def other_outputs(names: Collection[str], wanted: Collection[str]) -> str | None
 
 
 def compare_randomness(random: Collection[str], in_reference: Collection[str], reference: Reference) -> Check:
-    """Outputs that vary in the reference can't be checked, and no others may vary."""
+    """Check that only the outputs that vary in the reference vary here. Their values can't be checked."""
     new = sorted(set(random) - set(in_reference))
     difference = f"{new[0]} varies from call to call, and is steady in the reference" if new else None
     return Check(reference, None, difference, unchecked=tuple(sorted(in_reference)))
@@ -164,7 +164,7 @@ def pieces(values: Array) -> Iterator[Array]:
 
 
 def _errors(values: Array, wanted: Array, allowance: Allowance, scale: Scale | None) -> tuple[Array, Array]:
-    """Each value's error, and whether it is too large. Strings have no scale."""
+    """Return each value's error, and whether it is too large. Strings have no scale."""
     if scale is None:
         return (wrong := values != wanted), wrong
     exact = wanted.astype(np.float64)
@@ -195,16 +195,13 @@ def _plain(value: Any) -> FirstValue:
 
 
 def is_saturated(outputs: Mapping[str, Array]) -> bool:
-    """Whether every floating-point value is 0, 1 or no number, as it might be on a broken runtime too."""
+    """Return whether every floating-point value is 0, 1 or no number, as it might be on a broken runtime too."""
     floats = [values for values in outputs.values() if "float" in values.dtype.name]
     blocks = (piece.astype(np.float64) for values in floats for piece in pieces(values))
     return bool(floats) and not any(
         (np.isfinite(values) & (np.abs(values) > _SATURATION) & (np.abs(values - 1) > _SATURATION)).any()
         for values in blocks
     )
-
-
-# Finds NaN and infinity in a case's outputs, and says what they mean.
 
 
 def unexpected_not_finite(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
@@ -227,7 +224,7 @@ def _first_unexpected(flat: Array, expected: Array | None) -> int | None:
 
 
 def not_finite_finding(model: str, values: Mapping[str, str], generated: bool) -> Finding:
-    """`values` has the first such value of each output, in words."""
+    """Report NaN or infinity in a model's outputs. `values` describes the first such value of each output."""
     evidence = "; ".join(list(values.values())[:3])
     if generated:
         message = f"{model} gives NaN or infinity from generated inputs, so those values can't be checked."

@@ -1,4 +1,4 @@
-"""Which providers a model is measured on, and in which modes."""
+"""Choose a model's providers and modes, and report a GPU that is lost or shared."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -6,6 +6,10 @@ from ortwatch.records.case import NVIDIA_PROVIDERS, PROVIDERS, Case
 from ortwatch.records.environment import Environment, Gpu, GpuUse
 from ortwatch.records.finding import Finding
 from ortwatch.records.suite import Model
+
+IDLE_MB = 2048
+"""NVML counts the driver's reserve and a desktop as used. More than this gives away a process that it hides."""
+_MOST_PIDS = 5
 
 
 def providers_for(model: Model, environment: Environment, with_baseline: Collection[Case]) -> tuple[str, ...]:
@@ -22,7 +26,7 @@ def providers_for(model: Model, environment: Environment, with_baseline: Collect
 
 
 def lost_gpu(models: Iterable[Model], reference: Environment, environment: Environment) -> list[Finding]:
-    """With no provider named, a build that sees no GPU is measured on its CPU alone, and would pass on that."""
+    """Report a build that has lost its GPU. With no provider named, it would pass on its CPU alone."""
     had_cuda = reference.gpus and PROVIDERS["cuda"] in reference.providers
     if environment.gpus or not had_cuda or all(model.providers for model in models):
         return []
@@ -44,15 +48,11 @@ def has_mode(case: Case) -> bool:
     return case.mode != "cuda-graph" or case.provider in NVIDIA_PROVIDERS
 
 
-# Whether other work is on the GPUs that are about to be timed.
-
-IDLE_MB = 2048
-"""NVML counts the driver's reserve and a desktop as used. More than this gives away a process that it hides."""
-_MOST_PIDS = 5
-
-
 def shared_gpus(cases: Sequence[Case], gpus: Sequence[Gpu], uses: Sequence[GpuUse]) -> Iterator[Finding]:
-    """`cases` are those on NVIDIA's providers, and `uses` were seen while no process of ours was on a GPU."""
+    """Warn of other work on the GPUs that are about to be timed.
+
+    `cases` are those on NVIDIA's providers, and `uses` were seen while no process of ours was on a GPU.
+    """
     by_uuid: dict[str | None, GpuUse] = {use.uuid: use for use in uses}
     for index, gpu in enumerate(gpus):
         on_it = tuple(case for case in cases if case.options.get("device_id", "0") == str(index))

@@ -12,8 +12,6 @@ from ortwatch.records.run import Result
 from ortwatch.verdicts.cases import operator_list
 from ortwatch.verdicts.sketch import compare_sketches
 
-# Choose the baseline that a case is compared with, and say which of its stored numbers apply.
-
 
 def baseline_for(result: Result, baselines: Mapping[str, Baseline]) -> Baseline | None:
     """Return the case's own baseline, or else the track's nearest one, so that a new case is compared too.
@@ -128,7 +126,7 @@ def _uncompared(baseline: Baseline, accept: str) -> Finding:
 def _what_is_new(
     result: Result, comparison: Comparison, new_file: bool, of_files: Sequence[Check], accept: str
 ) -> Iterator[Finding]:
-    """`of_files` are the checks of the new model file's outputs against the old one's."""
+    """Report a new file, input, setting or model. `of_files` check the new file's outputs against the old one's."""
     baseline, case = comparison.baseline, result.case
     if new_file:
         yield _model_changed(result, comparison, of_files, accept)

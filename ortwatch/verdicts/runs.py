@@ -1,4 +1,4 @@
-"""Judges a run by its cases."""
+"""Judge a run by its cases."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ def judge_run(
         findings += [(finding.about([case.result.case]), [case.result]) for finding in grown]
     for finding, cases in speed_findings(compared, suite.speed, advice):
         findings.append((finding, [case.result for case in cases]))
-    findings += [(each, []) for each in (*lost_gains(compared, suite.speed.threshold), *host_changed(compared))]
+    findings += [(finding, []) for finding in (*lost_gains(compared, suite.speed.threshold), *host_changed(compared))]
 
     moved = [(suite.severities.apply(finding), about) for finding, about in findings]
     faulty = {result.case.key for finding, about in moved if finding.severity == "error" for result in about}
@@ -68,7 +68,7 @@ def verdict(results: Sequence[Result], findings: Sequence[Finding], errors: Sequ
 
 
 def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
-    """A target's problem outranks a run that couldn't be measured."""
+    """Return the worst verdict. A target's problem outranks a run that couldn't be measured."""
     return min(verdicts, key=_WORST_FIRST.index)
 
 
@@ -79,20 +79,20 @@ def worst_first(runs: Iterable[Run]) -> list[Run]:
 def what_changed(
     results: Sequence[Result], now: Side, against: Side | None, baselines: Mapping[str, Baseline]
 ) -> tuple[Change, ...]:
-    """Since the other build, or else since the baseline of the first case that went wrong."""
+    """List the changes since the other build, or else since the baseline of the first case that went wrong."""
     if against:
         return changes_between(against, now, asks_for_cuda(results))
     held = [(baselines[result.case.key], result) for result in results if result.case.key in baselines]
     if not held:
         return ()
     baseline, _ = min(held, key=lambda pair: pair[1].passed)
-    on_cuda = asks_for_cuda(result for each, result in held if each.run == baseline.run)
-    files = changed_files((each.result, result) for each, result in held)
+    on_cuda = asks_for_cuda(result for own, result in held if own.run == baseline.run)
+    files = changed_files((own.result, result) for own, result in held)
     return changes_between((baseline.build, baseline.environment), now, on_cuda) + files
 
 
 def nothing_compared(results: Sequence[Result], against: bool) -> list[Finding]:
-    """A candidate makes no baseline, so it can't pass as a track's first run."""
+    """Report a candidate that had no reference. It makes no baseline, so it can't pass as a track's first run."""
     if {result.speed for result in results if result.status == "ok"} != {"no-baseline"}:
         return []
     if against:

@@ -1,4 +1,4 @@
-"""Whether a case is slower than its baseline, from earlier runs alone. It is the weaker test."""
+"""Judge speed from earlier runs alone, which is the weaker test, and notice lost gains and changed hosts."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -24,6 +24,8 @@ _NEAR = 1.5
 """Only times under this many times the first one can join the baseline's level."""
 LEAST_NOISE = 0.01
 """A few runs in a row can agree more closely than any two nights will."""
+_HOST_CHANGE = 0.1
+_HOST_CHANGE_WITH_NO_HISTORY = 0.5
 
 
 def series_of(baseline: Baseline, result: Result) -> list[Point]:
@@ -32,7 +34,7 @@ def series_of(baseline: Baseline, result: Result) -> list[Point]:
 
 
 def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
-    """The baseline build's own first timings in a series, both when it was run and when it was the other of a pair."""
+    """Return the baseline build's first timings in a series, from its own runs and as the reference of a pair."""
     times = []
     later = {point.run for point in dropwhile(lambda point: point.run != baseline.run, baseline.points)}
     for point in points:
@@ -45,7 +47,7 @@ def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
 
 
 def noise_of(points: Sequence[Point]) -> tuple[float, int]:
-    """The deviation of log times among runs of one build, and its degrees of freedom.
+    """Return the deviation of log times among runs of one build, and its degrees of freedom.
 
     Spikes count in full: it is they that would raise false alarms. Runs that were called slower or faster don't.
     """
@@ -109,20 +111,14 @@ def _fastest(result: Result) -> float:
     return float(np.frombuffer(result.samples, "<f4").min(initial=result.p50_ms or 0))
 
 
-# What a comparison with the baseline alone can't see: a gain that was lost, and a host that changed.
-
-_HOST_CHANGE = 0.1
-_HOST_CHANGE_WITH_NO_HISTORY = 0.5
-
-
 def lost_gains(cases: Sequence[Compared], threshold: float) -> Iterator[Finding]:
-    """A faster build that nobody accepted leaves room for a later one to fall back unnoticed."""
+    """Warn when a build has lost the gain of a faster one that nobody accepted, which the baseline can't show."""
     lost: dict[int, list[Compared]] = {}
-    for each in cases:
-        result, baseline = each.result, each.baseline
+    for case in cases:
+        result, baseline = case.result, case.baseline
         if not baseline or result.speed == "slower":
             continue
-        if each.comparison.same_build:  # Whatever the night's noise, that build is as fast as itself.
+        if case.comparison.same_build:  # Whatever the night's noise, that build is as fast as itself.
             ratio = low = 1.0
         else:
             ratio, low = result.ratio or 0, min(result.ratio_interval or [0])
@@ -134,7 +130,7 @@ def lost_gains(cases: Sequence[Compared], threshold: float) -> Iterator[Finding]
             and ratio > (point.ratio or 1) * (1 + threshold)
         ]
         if gains:
-            lost.setdefault(gains[-1], []).append(each)
+            lost.setdefault(gains[-1], []).append(case)
     for run, losers in lost.items():
         message = f"The build of run {run} was faster than the baseline, and this one has lost that gain."
         fix = f"To see why: ortwatch compare {run} last"
@@ -142,18 +138,18 @@ def lost_gains(cases: Sequence[Compared], threshold: float) -> Iterator[Finding]
 
 
 def host_changed(cases: Sequence[Compared]) -> Iterator[Finding]:
-    """Pairs and identity can't see a slower host, so compare the baseline build's times with its earlier ones."""
+    """Compare the baseline build's times with its earlier ones, since pairs and identity can't see a slower host."""
     hosts: dict[str | None, list[tuple[float, bool, Compared]]] = {}
-    for each in cases:
-        points = series_of(each.baseline, each.result) if each.baseline else []
-        ms = each.result.p50_ms if each.comparison.same_build else each.result.baseline_p50_ms
-        times = baseline_times(each.baseline, points) if each.baseline else []
-        if ms and times and not each.comparison.host_ratio:
+    for case in cases:
+        points = series_of(case.baseline, case.result) if case.baseline else []
+        ms = case.result.p50_ms if case.comparison.same_build else case.result.baseline_p50_ms
+        times = baseline_times(case.baseline, points) if case.baseline else []
+        if ms and times and not case.comparison.host_ratio:
             ratio, (noise, degrees) = ms / median(times), noise_of(points)
             limit = max(_HOST_CHANGE, 4 * noise) if degrees >= FEWEST_RUNS - 1 else _HOST_CHANGE_WITH_NO_HISTORY
-            hosts.setdefault(each.result.hardware, []).append((ratio, max(ratio, 1 / ratio) > 1 + limit, each))
+            hosts.setdefault(case.result.hardware, []).append((ratio, max(ratio, 1 / ratio) > 1 + limit, case))
     for hardware, seen in hosts.items():
-        moved = [(ratio, each) for ratio, beyond, each in seen if beyond]
+        moved = [(ratio, case) for ratio, beyond, case in seen if beyond]
         if len(moved) > len(seen) / 2:
             change = median(ratio for ratio, _ in moved) - 1
             amount = f"{abs(change):.0%} {'more' if change > 0 else 'less'}"

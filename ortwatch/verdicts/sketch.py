@@ -1,4 +1,4 @@
-"""A case's outputs in a bounded size, to compare with a later run's.
+"""Summarise a case's outputs in a bounded size, to compare with a later run's.
 
 Outputs of up to `MAX_VALUES` values in all are kept whole. Past that, one that is over its equal share is kept as the
 statistics of `verdicts.blocks`. Every output also has a SHA-256 digest, which is all that is kept of strings and of
@@ -31,19 +31,18 @@ from ortwatch.verdicts.outputs import (
     worst,
 )
 
-# Statistics of the blocks of a large output, gathered a piece at a time.
-#
-# No statistic can move further than the worst value of its block does, so one that moves too far proves a wrong value.
-
 STATISTICS = ("first value", "least value", "greatest value", "mean", "greatest magnitude", *["weighted mean"] * 4)
 """Sketches of ortwatch 0.1 have the first four. The rest leave out NaN and infinity."""
 FIRST, LEAST, GREATEST, MEAN, MAGNITUDE, WEIGHTED = range(6)
 _SIGMAS = 7
+MAX_VALUES = 1 << 16
+"""For all of a case's tensors together, and once more for its sequences and maps."""
 
 
 class Blocks:
-    """Cuts `size` values into `count` blocks.
+    """Gathers statistics of `size` values in `count` blocks, a piece at a time.
 
+    No statistic can move further than the worst value of its block, so one that moves too far proves a wrong value.
     Each weighted mean gives every position a fixed pseudo-random weight from -1 to 1, so it changes when values swap.
     """
 
@@ -89,14 +88,10 @@ def weighted_share(length: int) -> float:
     return min(1, _SIGMAS / float(np.sqrt(3 * length)))
 
 
-MAX_VALUES = 1 << 16
-"""For all of a case's tensors together, and once more for its sequences and maps."""
-
-
 def make_sketch(
     inferences: Iterable[Mapping[str, Array]], random: Collection[str] = (), unread: Collection[str] = ()
 ) -> bytes:
-    """`inferences` is read twice. The same outputs always give the same bytes."""
+    """Summarise the outputs of `inferences`, which is read twice. The same outputs always give the same bytes."""
     sizes: dict[str, int] = {}
     dtypes: dict[str, str] = {}
     for outputs in inferences:
@@ -219,7 +214,7 @@ class _Sketch:
 
     @property
     def is_old(self) -> bool:
-        """Whether ortwatch 0.1 wrote it."""
+        """Return whether ortwatch 0.1 wrote it."""
         return any(output.size is None for output in self.outputs.values())
 
 
@@ -248,7 +243,7 @@ def _read(stored: bytes) -> _Sketch:
 
 
 def compare_sketches(sketch: bytes, baseline: bytes, allowance: Allowance) -> Check:
-    """The check is incomplete when it found no difference, but a value may differ that the sketches don't show."""
+    """Compare two sketches. The check is incomplete if they match but could hide a value that differs."""
     now, before = _read(sketch), _read(baseline)
     names, old_names = _known_to(before, now), _known_to(now, before)
     if difference := other_outputs(names, old_names):

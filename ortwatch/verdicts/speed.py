@@ -1,4 +1,4 @@
-"""Whether one build is slower than another, from pairs of fresh processes, and when to stop looking.
+"""Decide from pairs of fresh processes whether a build is slower, when to stop, and which operators to blame.
 
 A pair gives one log ratio. Their 20% trimmed mean, with the Tukey-McLaughlin interval that Yuen's test uses, shrugs off
 the pairs that a busy machine spoiled.
@@ -44,7 +44,7 @@ def t_quantile(degrees: int, tail: float) -> float:
 
 
 def classify(centre: float, error: float, degrees: int, looks: int, cases: int, threshold: float) -> Estimate:
-    """From a log ratio and its standard error. The interval's lower end guards alarms, and its upper end passes."""
+    """Classify a log ratio with its standard error. The interval's lower end guards alarms; its upper end, passes."""
     below = min(error * t_quantile(degrees, FALSE_ALARMS / (looks * cases)), 20)
     above = min(error * t_quantile(degrees, FALSE_PASSES / looks), 20)
     speed: Speed = "inconclusive"
@@ -56,7 +56,7 @@ def classify(centre: float, error: float, degrees: int, looks: int, cases: int, 
 
 
 def pair_ratios(turns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """Each build's log ratio to the first, from the log times of their turns: the mean of the middle half.
+    """Return each build's log ratio to the first, as the interquartile mean over the log times of their turns.
 
     A slow model has too few turns to trim. Other work only ever adds time, so there each build's best turn counts.
     """
@@ -68,7 +68,7 @@ def pair_ratios(turns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
 
 
 def has_enough_turns(turns: Sequence[NDArray[np.float64]], effort: int) -> bool:
-    """It looks at the spread of their ratios alone, so stopping favours neither build."""
+    """Return whether to stop. Only the spread of the ratios counts, so stopping favours neither build."""
     if len(turns) < _FEWEST_TURNS * effort:
         return False
     logs = np.array(turns)
@@ -88,7 +88,7 @@ def judge_pairs(log_ratios: Sequence[float], cases: int, threshold: float) -> Es
 
 
 def is_settled(estimate: Estimate, threshold: float) -> bool:
-    """A `same` whose estimate is a gain may yet prove `faster`, so it gets more pairs."""
+    """Return whether a case needs no more pairs. A `same` whose estimate is a gain may yet prove `faster`."""
     may_be_faster = estimate.speed == "same" and (estimate.ratio or 1) < 1 / (1 + threshold)
     return estimate.speed != "inconclusive" and not may_be_faster
 
@@ -105,11 +105,8 @@ def is_bounded(result: Result, settings: SpeedSettings) -> bool:
     return result.ratio_interval[1] < 1 + max(settings.margin, floor)
 
 
-# Which operators account for a slowdown.
-
-
 def blame_operators(before: Sequence[Node], after: Sequence[Node], slowdown_ms: float) -> tuple[OperatorChange, ...]:
-    """The largest change first; none when under half of the slowdown is inside operators."""
+    """Return the operators behind a slowdown, largest first, or none if they account for under half of it."""
     deltas: dict[str, float] = defaultdict(float)
     for sign, nodes in ((-1, before), (1, after)):
         for node in nodes:

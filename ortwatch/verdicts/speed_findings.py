@@ -38,7 +38,7 @@ def speed_findings(
 
 
 def _about(case: Compared, settings: SpeedSettings, accept: str | None) -> Iterator[tuple[Finding, Line | None]]:
-    """A finding that has a line for each case gets their number put before its message."""
+    """Yield a case's findings about speed. One with a line for each case gets their count before its message."""
     result, comparison = case.result, case.comparison
     severity: Severity = "error" if settings.gates(result.case.provider) else "warning"
     if comparison.host_ratio:

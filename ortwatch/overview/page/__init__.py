@@ -1,4 +1,4 @@
-"""The history as one HTML file that works offline."""
+"""Render the history as one HTML file that works offline."""
 
 import gzip
 import hashlib
@@ -25,7 +25,7 @@ _COMPRESSION = 4
 
 
 def overview_html(overview: Overview, opens_on: int | None = None) -> str:
-    """`opens_on` is the number of the run to show first."""
+    """Render the page. `opens_on` is the number of the run to show first."""
     document, columns = payload(overview)
     script = "\n".join(_asset(f"script/{name}.js") for name in _SCRIPTS)
     plotly, plotly_hash = _plotly()
@@ -49,7 +49,7 @@ def _asset(name: str) -> str:
 
 @cache
 def _plotly() -> tuple[str, str]:
-    """Packed, it is a third of the size, and a view without charts opens without waiting for it."""
+    """Return Plotly packed, and its hash. It is then a third of the size, and views without charts needn't wait."""
     source = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_bytes()
     return _packed(source), _hash(source)
 

@@ -1,4 +1,4 @@
-"""An overview as the JSON document and the columns that script/history.js reads."""
+"""Encode an overview as the JSON document and the columns that script/history.js reads."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -19,19 +19,23 @@ from ortwatch.report import wording
 from ortwatch.trends.records import Trend
 from ortwatch.verdicts.builds import hardware
 
-# What repeats from night to night goes into the page once.
-
 T = TypeVar("T", bound=Hashable)
+_DECADES = 20
+"""On each side of 1."""
+_ON_A_CPU = Case("", "", "cpu", 1)
+_DIGITS = {name: metric.page_digits for name, metric in METRICS.items() if metric.page_digits} | {"ratio": 4}
 
 
 class Pool(Generic[T]):
+    """Stores each distinct value once, since most repeat from night to night."""
+
     def __init__(self, describe: Callable[[T], object]) -> None:
         self._describe = describe
         self._places: dict[T, int] = {}
         self.items: list[object] = []
 
     def __call__(self, value: T) -> int:
-        """Its place in `items`."""
+        """Return the value's index in `items`."""
         place = self._places.get(value)
         if place is None:
             place = self._places[value] = len(self.items)
@@ -39,14 +43,8 @@ class Pool(Generic[T]):
         return place
 
 
-# Columns of numbers as bytes that compress well. script/unpack.js reads them.
-
-_DECADES = 20
-"""On each side of 1."""
-
-
 def quantised(values: NDArray[np.float64], digits: int) -> NDArray[np.int64]:
-    """Each value's rank among the numbers of so many significant digits, or 0 if it is unknown or not positive."""
+    """Return each value's rank among the numbers of so many significant digits, or 0 if unknown or not positive."""
     known = (values > 10.0**-_DECADES) & (values < 10.0**_DECADES)
     values = np.where(known, values, 1)
     decade, least = np.floor(np.log10(values)), 10 ** (digits - 1)
@@ -55,19 +53,19 @@ def quantised(values: NDArray[np.float64], digits: int) -> NDArray[np.int64]:
 
 
 def packed(column: NDArray[np.int64]) -> bytes:
-    """Steps between neighbours, with the sign in the lowest bit; all first bytes, then all second bytes, and so on."""
+    """Encode a column as bytes that compress well, for script/unpack.js.
+
+    They are the differences of neighbours, with the sign in the lowest bit: all first bytes, then all second ones.
+    """
     steps = np.diff(column, prepend=0)
     unsigned = ((steps << 1) ^ (steps >> 63)).astype("<u4")
     return unsigned.view(np.uint8).reshape(-1, 4).T.tobytes()
 
 
-# Sorts results into one group for each track, case and kind of hardware. A group holds a series and its failures.
-
-_ON_A_CPU = Case("", "", "cpu", 1)
-
-
 @dataclass(frozen=True)
 class Group:
+    """The results of one track, case and kind of hardware: a series with its failures."""
+
     track: str
     case: Case
     hardware: str | None
@@ -75,7 +73,7 @@ class Group:
 
 
 def grouped(overview: Overview) -> tuple[list[Group], NDArray[np.intp], NDArray[np.int64]]:
-    """The groups; the table's rows, group by group and oldest first; and the place of each one's run."""
+    """Return the groups; the table's rows, group by group and oldest first; and the place of each one's run."""
     table, runs = overview.results, overview.runs
     numbers = np.array([run.head.number for run in runs], np.int64)
     by_number = np.argsort(numbers)
@@ -94,7 +92,10 @@ def grouped(overview: Overview) -> tuple[list[Group], NDArray[np.intp], NDArray[
 
 
 def _hardware(overview: Overview, place: NDArray[np.int64]) -> tuple[list[str | None], NDArray[np.int64]]:
-    """A case that didn't run may name no hardware, or the CPU for a lost GPU. It gets the kind it was meant for."""
+    """Return the kinds of hardware, and the one that each result was meant for.
+
+    A case that didn't run may name no hardware, or the CPU for a lost GPU.
+    """
     table = overview.results
     kinds = {name: code for code, name in enumerate(table.kinds_of_hardware)}
     usual = {number: status.gpu for status in overview.statuses for number in status.runs}
@@ -108,9 +109,6 @@ def _hardware(overview: Overview, place: NDArray[np.int64]) -> tuple[list[str | 
     ran = np.array([outcome.status == "ok" for outcome in table.outcomes], bool)[table.outcome]
     unnamed = (table.hardware == kinds.get(None, -1)) | (table.hardware == cpu)
     return list(kinds), np.where(~ran & unnamed, np.where(on_gpu, gpu, cpu), table.hardware)
-
-
-_DIGITS = {name: metric.page_digits for name, metric in METRICS.items() if metric.page_digits} | {"ratio": 4}
 
 
 def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
@@ -129,7 +127,7 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
         "selection": [wording.printable(part) for part in _selected(overview.selection)],
         "runs": [writer.run(run) for run in overview.runs],
         "statuses": [writer.status(status) for status in overview.statuses],
-        "groups": [writer.group(each, trends.get((each.track, each.case.key, each.hardware))) for each in groups],
+        "groups": [writer.group(group, trends.get((group.track, group.case.key, group.hardware))) for group in groups],
         "outcomes": [outcome._asdict() for outcome in table.outcomes],
         "columns": [[name, _DIGITS.get(name)] for name in columns],
         "texts": writer.text.items,
@@ -142,7 +140,7 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
 
 
 class _Writer:
-    """Every name and log passes through `text` or `_shown`, which drop the characters that would reorder a line."""
+    """Encodes records. Names and logs pass through `text` or `_shown`, which drop characters that reorder a line."""
 
     def __init__(self) -> None:
         self.text: Pool[str | None] = Pool(_shown)
@@ -153,7 +151,7 @@ class _Writer:
         self._changes = cache(lambda changes: [self.change(change) for change in changes])
 
     def run(self, run: RunSummary) -> list[object]:
-        """A list, since thousands of runs would repeat the keys."""
+        """Encode a run as a list, since thousands of runs would repeat the keys."""
         head = run.head
         names = head.purpose, head.verdict, head.suite, head.target, head.track, head.host
         return [
@@ -222,7 +220,7 @@ def _facts(environment: Environment) -> tuple[str | None, ...]:
 
 
 def _settings(case: Case) -> Iterator[str]:
-    """What tells a case from others of the same model, provider and batch."""
+    """Yield the settings that tell a case from others of the same model, provider and batch."""
     if case.mode != "host":
         yield case.mode
     if case.threads:
