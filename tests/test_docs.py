@@ -91,7 +91,7 @@ def starts_prefect(words):
 def is_slow(block):
     """Prefect's server, or an installation from the package index. Its lines may need each other, so all wait."""
     if block.language == "python":
-        return "check_build" in block.text
+        return "prefect" in block.text
     commands = [words for line in lines_of(block) for words in line.commands if words[0] == "ortwatch"]
     here = [words for words in commands if words[1:] and not ELSEWHERE.search(" ".join(words))]
     return any(starts_prefect(words) or "pip:" in " ".join(words) for words in here)

@@ -14,7 +14,7 @@ from ortwatch.data.selection import Filters
 from ortwatch.db.database import Database
 
 RECORD = Path(__file__).with_name("public.txt")
-MADE_FOR_YOU = ("BuildFailed", "ExecutionContext", "Graph", "GraphError", "OrtwatchError")
+MADE_FOR_YOU = ("BuildFailed", "Check", "ExecutionContext", "Graph", "GraphError", "OrtwatchError")
 TABLES = ("runs", "results", "trends", "changes")
 
 
@@ -42,6 +42,8 @@ def python_lines():
     for error in (ortwatch.BuildFailed("", {}, 1), ortwatch.OrtwatchError("", "")):
         names = [name for name in dir(error) if name[0] != "_" and not hasattr(Exception, name)]
         yield from (f"python {type(error).__name__}.{name}" for name in names)
+    check = ortwatch.Check("", "", "", None, None, "null")
+    yield from (f"python Check.{name}" for name in dir(check) if name[0] != "_")
     yield from (f"python History filter {name}" for name in Filters.__annotations__)
 
 

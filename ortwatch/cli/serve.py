@@ -32,7 +32,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
     from ortwatch.db.database import Database
     from ortwatch.orchestration.launch import connected, server_is_configured
     from ortwatch.orchestration.rebuild import AllowList
-    from ortwatch.orchestration.server import ending_with, lasting_server, password_file
+    from ortwatch.orchestration.server import ending_with, password_file, persistent_server
 
     options = take_target_options(fields)
     parameters = {**_parameters(Request(**fields, options=options)), "allow": list(allow)}
@@ -40,7 +40,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
     if db:  # The flow runs inherit it, and Prefect never sees a password in it.
         os.environ["ORTWATCH_DB"] = db if "://" in db else history.name
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        own = None if server_is_configured() else stack.enter_context(lasting_server(port))
+        own = None if server_is_configured() else stack.enter_context(persistent_server(port))
         click.echo("Starting Prefect ...", err=True)
         if own:
             own.wait_until_ready()

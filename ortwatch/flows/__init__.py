@@ -1,1 +1,1 @@
-"""The Prefect flows. `chain` is their body and imports no Prefect, so that `--direct` can call it."""
+"""The Prefect flows and tasks. `pipeline` is their body and imports no Prefect, so that `--direct` can call it."""

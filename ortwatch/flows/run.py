@@ -1,4 +1,4 @@
-"""The Prefect flow: the chain, with each step as a task."""
+"""Define `check_build`, the Prefect flow that takes one target through the pipeline."""
 
 import os
 
@@ -10,35 +10,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from prefect.artifacts import create_table_artifact
-from prefect.context import FlowRunContext
 from prefect.states import Cancelled
 
 from ortwatch.flows.pipeline import Pipeline
+from ortwatch.flows.tasks import BuildFailed, PrefectSteps
 from ortwatch.orchestration import deployed
-from ortwatch.orchestration.caller import current_caller, failed_state, named_flow
-from ortwatch.orchestration.deployed import emit_notice, station
-from ortwatch.orchestration.rebuild import apply_event
+from ortwatch.orchestration.caller import RunPage, named_flow
+from ortwatch.orchestration.rebuild import apply_event, read_event
 from ortwatch.records.finding import OrtwatchError
-from ortwatch.records.pipeline import Context
 from ortwatch.records.request import Pull, Request, TargetOptions
-from ortwatch.records.run import Run
 from ortwatch.report.document import run_document
 from ortwatch.report.wording import closing_line
-
-_COLUMNS = ("model", "provider", "batch", "mode", "status", "load_ms", "p50_ms", "items_per_s", "outputs", "speed")
-
-
-class BuildFailed(Exception):
-    """The run didn't pass. `report` is what `ortwatch run --json` prints, and `exit_code` what it exits with."""
-
-    def __init__(self, message: str, report: dict[str, Any], exit_code: int) -> None:
-        super().__init__(message, report, exit_code)
-        self.report = report
-        self.exit_code = exit_code
-
-    def __str__(self) -> str:
-        return str(self.args[0])
+from ortwatch.tasks.plan import draft_of
 
 
 @named_flow("ortwatch")
@@ -110,35 +93,28 @@ def check_build(
         ),
         trtexec_args=tuple(trtexec_args),
     )
-    caller, context = current_caller(), FlowRunContext.get()
-    assert context and context.flow_run
+    page = RunPage()
+    steps, is_deployed = PrefectSteps(page, names_flow_run=True), bool(page.flow_run.deployment_id)
     try:
-        if context.flow_run.deployment_id:
+        if is_deployed:
             deployed.end_with_the_worker()
-            if deployed.is_overtaken(context.flow_run):
-                return cast(dict[str, Any], Cancelled(name="Skipped", message="A later night is due too."))
+            if deployed.is_overtaken(page.flow_run):
+                return cast(dict[str, Any], Cancelled(name="Skipped", message="A newer scheduled run is already due."))
             deployed.refuse_throwaway_paths(request)
         if event is not None:
             request = apply_event(request, event, allow)
-        progress = deployed.log_stage if context.flow_run.deployment_id else caller.progress
-        live = Context(progress, caller.pause, [attach_table], [] if caller.embedded else [emit_notice], station())
-        run = Pipeline(live, caller.step).run(
-            request, unattended=bool(context.flow_run.deployment_id) and event is None
-        )
+            steps.image_name = read_event(event).image
+        page.rename(*steps.name_and_tags(draft_of(request)))
+        run = Pipeline(steps.run_context(), steps).run(request, unattended=is_deployed and event is None)
     except Exception as error:
-        caller.outcome = error
+        page.caller.outcome = error
         if isinstance(error, OrtwatchError) and event is not None:
             deployed.attach_outcome(error)
-        return failed_state(error)
-    caller.outcome = run
+        return page.fail(error)
+    page.caller.outcome = run
     if event is not None:
         deployed.attach_outcome(run)
     report = run_document(run)
     if run.verdict == "pass":
         return report
-    return failed_state(BuildFailed(closing_line(run), report, run.exit_code))
-
-
-def attach_table(run: Run, key: str = "ortwatch-results") -> None:
-    table = [{column: result[column] for column in _COLUMNS} for result in run_document(run)["results"]]
-    create_table_artifact(table, key=key, description=closing_line(run))
+    return page.fail(BuildFailed(closing_line(run), report, run.exit_code))

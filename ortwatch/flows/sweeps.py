@@ -1,14 +1,19 @@
-"""`matrix` and `bisect` as Prefect flows."""
+"""Define `matrix` and `bisect` as Prefect flows."""
 
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from prefect.artifacts import create_markdown_artifact
+
 from ortwatch.flows.pipeline import Pipeline
-from ortwatch.flows.run import BuildFailed, attach_table
-from ortwatch.orchestration.caller import current_caller, failed_state, named_flow
+from ortwatch.flows.tasks import BuildFailed, PrefectSteps, attach_table, shown
+from ortwatch.orchestration.caller import RunPage, named_flow
 from ortwatch.records.pipeline import Context
 from ortwatch.records.run import EXIT_CODES
+from ortwatch.report.markdown import runs_markdown
 from ortwatch.secrets.hiding import hidden
 from ortwatch.sweeps import bisect_report, matrix_report
 from ortwatch.sweeps.bisect import run_bisect
@@ -21,29 +26,37 @@ T = TypeVar("T", Matrix, Bisection)
 @named_flow("ortwatch-matrix")
 def check_matrix(sweep: Sweep) -> dict[str, Any]:
     """Run a suite on many targets, compare them, and save their runs."""
-    return _as_flow(run_matrix, sweep, matrix_report.matrix_document, matrix_report.closing_line)
+    return _as_flow("matrix", run_matrix, sweep, matrix_report.matrix_document, matrix_report.closing_line)
 
 
 @named_flow("ortwatch-bisect")
 def find_first_bad(sweep: Sweep) -> dict[str, Any]:
     """Find the first target on which a case fails, gives other numbers or is slower, and save the runs."""
-    return _as_flow(run_bisect, sweep, bisect_report.bisection_document, bisect_report.closing_line)
+    return _as_flow("bisect", run_bisect, sweep, bisect_report.bisection_document, bisect_report.closing_line)
 
 
 def _as_flow(
+    command: str,
     work: Callable[[Sweep, Pipeline], T],
     sweep: Sweep,
     document: Callable[[T], dict[str, Any]],
     line: Callable[[T], str],
 ) -> dict[str, Any]:
-    caller = current_caller()
+    page = RunPage()
+    first, *others = sweep.targets or [sweep.axes or ""]
+    page.rename(f"{command} of {shown(first)}" + f" and {len(others)} more" * bool(others), [command])
     outlet = partial(attach_table, key="ortwatch-matrix")  # The other key's latest table stays the nightly run's.
-    pipeline = Pipeline(Context(caller.progress, caller.pause, [outlet]), caller.step)
+    pipeline = Pipeline(Context(page.progress, page.paused, [outlet]), PrefectSteps(page))
     try:
-        outcome = caller.outcome = hidden(work(sweep, pipeline))
+        outcome = page.caller.outcome = hidden(work(sweep, pipeline))
     except Exception as error:
-        caller.outcome = error
-        return failed_state(error)
+        page.caller.outcome = error
+        return page.fail(error)
+    page.log_findings(outcome.findings)
+    page.log(line(outcome), logging.INFO if outcome.verdict == "pass" else logging.ERROR)
+    page.send()
+    with suppress(Exception):  # A server that has gone is reported when the flow run ends.
+        create_markdown_artifact(runs_markdown(outcome.runs, line(outcome)), key=f"ortwatch-{command}-report")
     if outcome.verdict == "pass":
         return document(outcome)
-    return failed_state(BuildFailed(line(outcome), document(outcome), EXIT_CODES[outcome.verdict]))
+    return page.fail(BuildFailed(line(outcome), document(outcome), EXIT_CODES[outcome.verdict]))

@@ -100,7 +100,12 @@ def announce(client: SyncPrefectClient, rebuild: Rebuild, build: str | None) -> 
     state = [rebuild.label, [str(each.id) for each in admitted], [str(each.id) for each in reused + passed_over]]
     resource = {"prefect.resource.id": f"ortwatch.repository.{repository}", "prefect.resource.name": rebuild.image}
     event = {"event": EVENT, "resource": resource, "payload": {**asdict(rebuild), "key": str(key)}}
-    return Announcement(_send(client, event, uuid5(key, json.dumps(state)), admitted), is_new=True)
+    flow_runs = _send(client, event, uuid5(key, json.dumps(state)), admitted)
+    for flow_run in flow_runs:  # The server gives it a random name, and the flow names it only once it starts.
+        if flow_run.state and flow_run.state.is_scheduled():
+            flow_run.name = rebuild.image
+            client.update_flow_run(flow_run.id, name=flow_run.name)
+    return Announcement(flow_runs, is_new=True)
 
 
 def _is_reusable(client: SyncPrefectClient, flow_run: FlowRun, listener: Listener, label: str | None) -> bool:

@@ -1,39 +1,46 @@
-"""What all our flows share: how one is declared, how it fails, and what its caller adds to it."""
+"""Connect a flow run to its caller and to its page in Prefect: declare it, write its log, name it and fail it."""
 
+import logging
 import signal
 import traceback
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ParamSpec, Self, TypeVar, TypeVarTuple, cast
+from datetime import UTC, datetime
+from typing import Any, ParamSpec, Self, TypeVar, cast
 from uuid import UUID
 
-from prefect import Flow, Task
-from prefect.cache_policies import NO_CACHE
-from prefect.context import FlowRunContext
+from prefect import Flow, get_client, get_run_logger
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import LogCreate
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.events.worker import EventsWorker
+from prefect.exceptions import Abort
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import get_current_settings
 from prefect.states import Failed
 
-from ortwatch.records.finding import OrtwatchError
+from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.pipeline import Pause
 from ortwatch.records.request import Progress, silent
 from ortwatch.records.run import Run
+from ortwatch.report.wording import counted, printable
 from ortwatch.secrets.forms import redact, redact_words
 from ortwatch.secrets.hiding import hidden_error, hidden_output
 from ortwatch.sweeps.records import Bisection, Matrix
 
-Arguments = TypeVarTuple("Arguments")
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-class StepFailed(Exception):
-    """Stands in for a step's error inside its task, since Prefect stores the text of what a task raises."""
+_LEVELS = {"error": logging.ERROR, "warning": logging.WARNING, "info": logging.INFO}
+RECORD_SECONDS = 30
+_MOST_FAILURES = 2
+"""After this many failed requests a page is left as it is, since each one to a server that has gone takes seconds."""
 
 
 @dataclass
 class Caller:
-    """One call of the flow: what the command line adds to it and learns from it, which Prefect can't carry."""
+    """What the command line adds to one call of a flow and learns from it, which Prefect can't carry."""
 
     progress: Progress = silent
     pause: Pause = nullcontext
@@ -44,47 +51,137 @@ class Caller:
     flow_run_id: UUID | None = None
     tasks: int = 0
     outcome: Run | Matrix | Bisection | Exception | None = None
-    """How the chain ended, which Prefect can't say once its server has gone."""
-
-    def step(self, function: Callable[[*Arguments], R], /, *arguments: *Arguments) -> R:
-        """Run a step as a task in this thread. Prefect walks what a task takes and returns, so it is shown neither."""
-        results: list[R] = []
-        errors: list[Exception] = []
-
-        def run() -> None:
-            try:
-                results.append(function(*arguments))
-            except Exception as error:
-                errors.append(error)
-                raise StepFailed(f"{type(error).__name__}: {_describe(error)}") from None
-
-        self.tasks += 1
-        task = Task(
-            run,
-            name=function.__name__,
-            description=function.__doc__,
-            cache_policy=NO_CACHE,
-            persist_result=False,
-            retries=0,
-        )
-        with suppress(StepFailed):
-            task()
-        if errors:
-            raise errors.pop()
-        return results.pop()
+    """How the pipeline ended, which Prefect can't say once its server has gone."""
 
 
 CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
-def current_caller() -> Caller:
-    """Inside a flow run, whose id it learns."""
-    caller, context = CALLER.get() or Caller(), FlowRunContext.get()
-    assert context and context.flow_run
-    caller.flow_run_id = context.flow_run.id
-    if caller.on_sigterm:
-        signal.signal(signal.SIGTERM, caller.on_sigterm)
-    return caller
+class RunPage:
+    """Writes the log, name and tags of the current flow run. A server that fails never stops a measurement.
+
+    Lines are posted from the calling thread and not by Prefect's log handler, whose thread wakes every two seconds,
+    and which the command line turns off. They also go to Prefect's console logger, where that is on.
+    """
+
+    def __init__(self) -> None:
+        context = FlowRunContext.get()
+        if context is None or context.flow is None or context.flow_run is None:
+            raise RuntimeError("ortwatch's tasks must be called inside a Prefect flow.")
+        self.caller, self.flow_run = CALLER.get() or Caller(), context.flow_run
+        self.caller.flow_run_id = self.flow_run.id
+        if self.caller.on_sigterm:
+            signal.signal(signal.SIGTERM, self.caller.on_sigterm)
+        self._keeps_name = bool(context.flow.flow_run_name)
+        self._logger = get_run_logger()
+        self._lines: list[LogCreate] = []
+        self._stage = self._name = ""
+        self._is_paused, self._failures = False, 0
+
+    def progress(self, text: str, done: int, total: int) -> None:
+        """Show progress to the caller and log it. A stage that has no count is sent at once, since it may be a wait."""
+        self.caller.progress(text, done, total)
+        if text != self._stage:
+            self._stage = text
+            self.log(hidden_output(text))
+            if not total:
+                self.send()
+
+    def log(self, message: str, level: int = logging.INFO) -> None:
+        """Add a line that has no secrets to those that `send` will post, with the present time."""
+        task = TaskRunContext.get()
+        line = LogCreate(
+            name="ortwatch",
+            level=level,
+            message=printable(message),
+            timestamp=cast(Any, datetime.now(UTC)),
+            flow_run_id=self.flow_run.id,
+            task_run_id=task.task_run.id if task else None,
+        )
+        self._lines.append(line)
+        if not self._is_paused:
+            self._echo([line])
+
+    def log_findings(self, findings: Iterable[Finding]) -> None:
+        """Log each finding at the level of its severity. Their secrets must be hidden already."""
+        for finding in findings:
+            more = f" and {counted(len(finding.cases) - 1, 'more case')}" if finding.cases[1:] else ""
+            heading = f"{finding.code}: {finding.cases[0]}{more}" if finding.cases else finding.code
+            evidence = [f"| {line}" for line in (finding.evidence or "").splitlines()]
+            lines = [heading, finding.message, *evidence, finding.fix and f"Fix: {finding.fix}"]
+            self.log("\n".join(filter(None, lines)), _LEVELS[finding.severity])
+
+    def send(self) -> None:
+        """Post the lines that are waiting, unless cases are being timed."""
+        if self._is_paused or not self._lines:
+            return
+        is_wanted = get_current_settings().logging.to_api.enabled
+        if not is_wanted or self._request(lambda client: client.create_logs(self._lines)):
+            self._lines = []
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Hold back the log, and pause the caller's embedded server, while cases are timed."""
+        self.send()
+        send_events()
+        self._is_paused, before = True, len(self._lines)
+        try:
+            with self.caller.pause():
+                yield
+        finally:
+            self._is_paused = False
+            self._echo(self._lines[before:])
+
+    def rename(self, name: str, tags: Collection[str]) -> None:
+        """Name the flow run, unless its flow has a `flow_run_name`, and add tags to those that it began with."""
+        if name != self._name:
+            self._name = name
+            changes: dict[str, Any] = {"tags": sorted({*self.flow_run.tags, *tags})}
+            if not self._keeps_name:
+                changes["name"] = self.flow_run.name = name
+            self._request(lambda client: client.update_flow_run(self.flow_run.id, **changes))
+
+    def fail(self, error: Exception) -> dict[str, Any]:
+        """Return a Failed state, which Prefect raises as `error` in the caller, so it stands in for any result.
+
+        Of an error that the flow raised itself, Prefect would log a traceback and keep a pickle on disk. A worker logs
+        the traceback of a state's error too, unless that is Prefect's own signal to stop.
+        """
+        message = describe(error)
+        if isinstance(error, OrtwatchError):
+            error.finding = hidden_error(error)
+            self.log_findings([error.finding])
+        self.send()
+        if not self.flow_run.deployment_id:
+            return cast(dict[str, Any], Failed(message=message, data=error))
+        logging.getLogger("prefect.engine").setLevel(logging.WARNING)  # It would say that the server aborted the run.
+        return cast(dict[str, Any], Failed(message=message, data=Abort(message)))
+
+    def _echo(self, lines: Iterable[LogCreate]) -> None:
+        for line in lines:
+            self._logger.log(line.level, line.message, extra={"send_to_api": False})
+
+    def _request(self, request: Callable[[SyncPrefectClient], object]) -> bool:
+        if self._failures >= _MOST_FAILURES:
+            return False
+        try:
+            with get_client(sync_client=True) as client:
+                request(client)
+        except Exception:
+            self._failures += 1
+            return False
+        return True
+
+
+def send_events() -> bool:
+    """Send the tasks' states and Prefect's own log lines, and return whether the server took them in time.
+
+    That stops their threads and closes their connection, so that no pause can time it out. The next one reopens it.
+    """
+    logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # It warns whenever it is drained with a queue.
+    waited = EventsWorker.drain_all(timeout=RECORD_SECONDS)
+    APILogWorker.drain_all(timeout=RECORD_SECONDS)
+    return isinstance(waited, tuple) and not waited[1]
 
 
 class _RedactedFlow(Flow[P, R]):
@@ -110,21 +207,11 @@ def _redacted(value: object) -> object:
 
 
 def named_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
-    """Whatever the user's defaults, a verdict is never retried and nothing is stored outside the history."""
+    """Declare a flow that never retries a verdict and stores no result, whatever the user's defaults are."""
     return lambda function: _RedactedFlow(function, name=name, retries=0, persist_result=False, log_prints=False)
 
 
-def failed_state(error: Exception) -> dict[str, Any]:
-    """A state that Prefect raises as `error` in the caller, and so stands in for any result.
-
-    Of an error that the flow raised itself, Prefect would log a traceback and keep a pickle on disk.
-    """
-    if isinstance(error, OrtwatchError):
-        error.finding = hidden_error(error)
-    return cast(dict[str, Any], Failed(message=_describe(error), data=error))
-
-
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     """Return an error's text without secrets. A bug's text includes its traceback."""
     if isinstance(error, OrtwatchError):
         finding = hidden_error(error)

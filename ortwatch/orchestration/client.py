@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -17,14 +16,13 @@ from prefect.events.clients import PrefectEventsClient
 from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.settings import get_current_settings, temporary_settings
 
-from ortwatch.orchestration.caller import CALLER, Caller
+from ortwatch.orchestration.caller import CALLER, RECORD_SECONDS, Caller, send_events
 from ortwatch.orchestration.launch import Call, Outcome
 from ortwatch.orchestration.server import Server
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.request import Progress
 
 _ANSWER_SECONDS = 10
-_RECORD_SECONDS = 30
 _INTERRUPTED_SECONDS = 2
 _NEVER_SECONDS = 365 * 24 * 3600
 
@@ -82,7 +80,7 @@ def _check_server() -> None:
 
 
 def _run_flow(call: Call[Outcome], progress: Progress, server: Server | None) -> Outcome:
-    caller = Caller(progress, partial(_quiet, server), embedded=server is not None)
+    caller = Caller(progress, server.paused if server else nullcontext, embedded=server is not None)
     if callable(handler := signal.getsignal(signal.SIGTERM)):
         caller.on_sigterm = handler
     flow = resolve_name(call.flow)
@@ -94,7 +92,7 @@ def _run_flow(call: Call[Outcome], progress: Progress, server: Server | None) ->
         except Exception as error:
             trouble = error
         finally:
-            recorded = _send_events() and trouble is None and (server is None or _wait_for_task_runs(caller))
+            recorded = send_events() and trouble is None and (server is None or _wait_for_task_runs(caller))
     outcome: Any = caller.outcome
     if isinstance(outcome, Exception):
         raise outcome
@@ -117,26 +115,13 @@ def _calling_as(caller: Caller) -> Iterator[None]:
         CALLER.reset(token)
 
 
-@contextmanager
-def _quiet(server: Server | None) -> Iterator[None]:
-    _send_events()
-    with server.paused() if server else nullcontext():
-        yield
-
-
-def _send_events() -> bool:
-    """Send the tasks' states and close their connection, so that no pause can time it out. The next one reopens it."""
-    waited = EventsWorker.drain_all(timeout=_RECORD_SECONDS)
-    return isinstance(waited, tuple) and not waited[1]
-
-
 def _wait_for_task_runs(caller: Caller) -> bool:
     """The server makes task runs from events in its own time, and loses those that it hasn't reached when it stops."""
     if caller.flow_run_id is None:
         return True
     ours = FlowRunFilter(id=FlowRunFilterId(any_=[caller.flow_run_id]))
     # An interrupt may have come before the last task began, and whoever sent it is waiting.
-    deadline = time.monotonic() + (_INTERRUPTED_SECONDS if caller.outcome is None else _RECORD_SECONDS)
+    deadline = time.monotonic() + (_INTERRUPTED_SECONDS if caller.outcome is None else RECORD_SECONDS)
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
             task_runs = client.read_task_runs(flow_run_filter=ours)

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
 
-from prefect import get_client, get_run_logger
+from prefect import get_client
 from prefect.artifacts import Artifact
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
@@ -28,7 +28,6 @@ from ortwatch.records.finding import InputError, OrtwatchError
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 from ortwatch.records.serial import dump
-from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden, hidden_error
 
 OUTCOME = "ortwatch-outcome"
@@ -45,12 +44,6 @@ def end_with_the_worker() -> None:
 
     with suppress(AttributeError, OSError):  # Only Linux has it, and in a container of its own we have no parent.
         threading.Thread(target=wait, args=[os.pidfd_open(os.getppid())], daemon=True).start()
-
-
-def log_stage(text: str, done: int, total: int) -> None:
-    """Put each stage in the flow run's log, so that a wait for the host's lock can be seen. Timing logs nothing."""
-    if not total:
-        get_run_logger().info(redact(text))
 
 
 def is_overtaken(flow_run: FlowRun) -> bool:
@@ -108,7 +101,7 @@ def emit_notice(notice: Notice) -> None:
         raise ConnectionError("Prefect didn't take the event")
 
 
-def station() -> str | None:
+def work_pool() -> str | None:
     """The work pool of this flow run, or of the flow run that called it."""
     if (context := FlowRunContext.get()) is None or context.flow_run is None:
         return None

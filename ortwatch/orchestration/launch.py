@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ortwatch.orchestration.lock import host_lock
-from ortwatch.orchestration.server import LOOPBACK, NO_TELEMETRY, embedded_server, lasting_server_variables
+from ortwatch.orchestration.server import LOOPBACK, NO_TELEMETRY, embedded_server, persistent_server_variables
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import Progress, Request
 from ortwatch.records.run import Run
@@ -78,7 +78,7 @@ def _running_server() -> dict[str, str] | None:
     """The variables that point Prefect at it; a configured one needs none."""
     if server_is_configured():
         return {}
-    variables = lasting_server_variables()
+    variables = persistent_server_variables()
     return variables and variables | _loopback_without_proxy()
 
 

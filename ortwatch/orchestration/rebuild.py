@@ -127,7 +127,7 @@ _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 def apply_event(request: Request, event: str, allow: Sequence[str]) -> Request:
-    rebuild, allowed = _read(event), AllowList.of(request.target, allow)
+    rebuild, allowed = read_event(event), AllowList.of(request.target, allow)
     if not (name := allowed.admit(rebuild.image)):
         raise allowed.refusal(rebuild.image)
     return replace(
@@ -140,7 +140,7 @@ def apply_event(request: Request, event: str, allow: Sequence[str]) -> Request:
     )
 
 
-def _read(event: str) -> Rebuild:
+def read_event(event: str) -> Rebuild:
     fix = 'Send it with `ortwatch trigger`, or with a payload like {"image": "team/app:1.2"}.'
     try:
         rebuild = TypeAdapter(Rebuild).validate_json(event.partition(" ")[2], strict=True)

@@ -2,20 +2,30 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
+from asyncio import sleep
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from uuid import UUID
 
+import httpx
 from prefect import Flow, get_client
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.exceptions import ObjectNotFound
+from prefect.logging import get_logger
 from prefect.runner import Runner
 from prefect.schedules import Cron
+from prefect.settings import temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
 from ortwatch.orchestration.rebuild import EVENT, EVENT_TEMPLATE
 from ortwatch.records.finding import InputError
+
+_SHORTEST_DELAY, _DELAY_WORTH_A_WARNING, _LONGEST_DELAY = 0.5, 4.0, 60.0
+"""Seconds between polls."""
+_EARLY = timedelta(seconds=1)
 
 
 def deployments(flow: Flow[..., Any], parameters: dict[str, Any], cron: str, zone: str) -> list[RunnerDeployment]:
@@ -47,8 +57,45 @@ def serve_deployments(wanted: list[RunnerDeployment], when_ready: Callable[[], N
 
 
 async def _run(wanted: list[RunnerDeployment], when_ready: Callable[[], None]) -> None:
-    runner = Runner("ortwatch", query_seconds=0.5, prefetch_seconds=1, limit=1, pause_on_shutdown=False)
-    for each in wanted:
-        await runner.aadd_deployment(each)
+    """Start Prefect's runner for one flow run at a time.
+
+    Its own loop would poll and log while cases are timed, and would end at a 429 that outlasts the client's retries.
+    """
+    runner = Runner("ortwatch", prefetch_seconds=_EARLY.seconds, limit=1, pause_on_shutdown=False)
+    ids = [await runner.aadd_deployment(deployment) for deployment in wanted]
     when_ready()
-    await runner.start()
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    async for _ in due_runs(ids):
+        await runner.start(run_once=True)
+        signal.signal(signal.SIGTERM, on_sigterm)  # The runner leaves its handler, which fails once it has stopped.
+
+
+async def due_runs(deployment_ids: list[UUID]) -> AsyncIterator[None]:
+    """Yield whenever a flow run is due. Polling slows down while the server is away or answers 429 or 5xx."""
+    delay = _SHORTEST_DELAY
+    async with get_client() as client:
+        while True:
+            try:
+                with temporary_settings({"client.max_retries": 0}):  # Or the client's retries would hide a 429.
+                    due = await client.get_scheduled_flow_runs_for_deployments(
+                        deployment_ids, scheduled_before=datetime.now(UTC) + _EARLY
+                    )
+            except httpx.HTTPError as error:
+                before, delay = delay, _longer(delay, error)
+                if before < _DELAY_WORTH_A_WARNING <= delay:
+                    get_logger("runner").warning("The Prefect server is busy or away, so it is asked less often.")
+            else:
+                delay = max(_SHORTEST_DELAY, 0.8 * delay)
+                if due:
+                    yield
+            await sleep(delay)
+
+
+def _longer(delay: float, error: httpx.HTTPError) -> float:
+    """Return the delay after a failed poll, or raise the error if waiting can't help."""
+    asked = ""
+    if isinstance(error, httpx.HTTPStatusError):
+        if error.response.status_code not in (408, 429) and not error.response.is_server_error:
+            raise error
+        asked = error.response.headers.get("Retry-After", "")
+    return max(min(2 * delay, _LONGEST_DELAY), int(asked) if asked.isdecimal() else 0)

@@ -101,7 +101,7 @@ def embedded_server(progress: Progress = silent) -> Iterator[Server]:
             ) from error
         progress("Starting Prefect", 0, 0)
         auth = f"ortwatch:{secrets.token_urlsafe(32)}"
-        with spawn_server(socket.create_server((LOOPBACK, 0)), folder, log, lock, auth, lasting=False) as server:
+        with spawn_server(socket.create_server((LOOPBACK, 0)), folder, log, lock, auth, persistent=False) as server:
             yield server
 
 
@@ -115,9 +115,9 @@ def _take(lock: IO[bytes], progress: Progress) -> None:
 
 @contextmanager
 def spawn_server(
-    listener: socket.socket, folder: Path, log: IO[bytes], lock: IO[bytes], auth: str, lasting: bool
+    listener: socket.socket, folder: Path, log: IO[bytes], lock: IO[bytes], auth: str, persistent: bool
 ) -> Iterator[Server]:
-    """It takes the listener over. A `lasting` server has the UI, and runs schedules and automations."""
+    """It takes the listener over. A `persistent` server has the UI, and runs schedules and automations."""
     # The user's Prefect settings, in variables or in the working directory, are about some other server.
     inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     settings = {
@@ -136,7 +136,7 @@ def spawn_server(
                 "-m",
                 "ortwatch.orchestration.server_child",
                 str(listener.fileno()),
-                *(["lasting"] if lasting else []),
+                *(["persistent"] if persistent else []),
             ],
             stdin=subprocess.PIPE,
             stdout=log,
@@ -161,7 +161,7 @@ def password_file() -> Path:
 
 
 @contextmanager
-def lasting_server(port: int) -> Iterator[Server]:
+def persistent_server(port: int) -> Iterator[Server]:
     """With its UI and all its services. Its data and its password last from one start to the next."""
     folder = password_file().parent
     with ExitStack() as stack:
@@ -181,7 +181,7 @@ def lasting_server(port: int) -> Iterator[Server]:
             raise MeasureError(
                 "home-unwritable", message, "Set ORTWATCH_HOME to a folder that you can write to."
             ) from None
-        with spawn_server(listener, folder, log, lock, auth, lasting=True) as server:
+        with spawn_server(listener, folder, log, lock, auth, persistent=True) as server:
             yield server
 
 
@@ -210,7 +210,7 @@ def ending_with(server: Server) -> Iterator[None]:
             raise MeasureError("prefect-server-failed", message, fix) from None
 
 
-def lasting_server_variables() -> dict[str, str] | None:
+def persistent_server_variables() -> dict[str, str] | None:
     """Prefect's settings for the server of a `serve` that is running with our home."""
     folder = password_file().parent
     try:

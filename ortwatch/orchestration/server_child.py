@@ -71,4 +71,4 @@ async def _serve_everything(listener: socket.socket) -> None:
 if __name__ == "__main__":
     _die_with_parent()
     gc.disable()  # Imports make no garbage, and looking for it takes a tenth of the start-up.
-    asyncio.run((_serve_everything if "lasting" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))
+    asyncio.run((_serve_everything if "persistent" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))

@@ -40,7 +40,7 @@ def test_a_matrix_is_a_flow_of_the_tasks_of_a_run_and_stores_no_secret(tmp_path)
     )
     assert (name, state) == ("ortwatch-matrix", "Failed")
     assert json.loads(parameters)["sweep"]["targets"] == [good, "exec:false --token=***"]
-    tasks = {name.partition("-")[0] for (name,) in in_prefect("select name from task_run")}
+    tasks = {name.partition(":")[0] for (name,) in in_prefect("select name from task_run")}
     assert tasks >= {"plan", "probe_environment", "load_sessions", "run_inference", "judge", "persist_results"}
     assert "hunter2" not in done.stdout + done.stderr
 

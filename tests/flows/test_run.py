@@ -1,4 +1,7 @@
+import fcntl
 import json
+import logging
+import os
 import pickle
 import socket
 import subprocess
@@ -7,22 +10,27 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import pytest
-from prefect import flow, get_client
-from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect import flow, get_client, task
+from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFilter, LogFilter
+from prefect.client.schemas.objects import FlowRun, TaskRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
 
+import ortwatch
 from ortwatch import BuildFailed, check_build
+from ortwatch.orchestration.caller import RunPage
 from ortwatch.orchestration.server import Server, embedded_server
 from ortwatch.records.finding import InputError
+from ortwatch.records.pipeline import TargetRun
 from ortwatch.records.request import Request, TargetOptions
+from ortwatch.tasks.plan import draft_of
 
 STEPS = [
     "plan",
@@ -66,29 +74,46 @@ def suite(ztf: Path, folder: Path, score: float) -> Path:
     return path
 
 
-def last_flow_run() -> FlowRun:
+def last_flow_run(of: str = "ortwatch") -> FlowRun:
     with get_client(sync_client=True) as client:
-        ours = FlowFilter(name={"any_": ["ortwatch"]})
+        ours = FlowFilter(name={"any_": [of]})
         return client.read_flow_runs(flow_filter=ours, sort=FlowRunSort.START_TIME_DESC)[0]
 
 
-def finished_tasks(flow_run: FlowRun, last: str = "publish") -> list[str]:
-    """Their names in order, once the server has got as far as the last one."""
+def finished_tasks(flow_run: FlowRun, last: str = "publish") -> dict[str, TaskRun]:
+    """Return the task runs in order, by the name of their task, once the server has got as far as the last one."""
     send_everything()
     with get_client(sync_client=True) as client:
         for _ in range(600):
-            tasks = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [flow_run.id]}))
-            finished = sorted((task.end_time, task.name.rpartition("-")[0]) for task in tasks if task.end_time)
-            if finished and finished[-1][1] == last and len(finished) == len(tasks):
+            runs = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [flow_run.id]}))
+            ended = sorted((run for run in runs if run.end_time), key=lambda run: run.end_time)
+            finished = {run.name.partition(":")[0]: run for run in ended}
+            if last in finished and len(ended) == len(runs):
                 break
             time.sleep(0.1)
-    return [name for _, name in finished]
+    return finished
 
 
-def table(flow_run: FlowRun) -> Any:
+def edges(tasks: dict[str, TaskRun]) -> set[tuple[str, str]]:
+    names = {run.id: name for name, run in tasks.items()}
+    return {
+        (names[source.id], name)
+        for name, run in tasks.items()
+        for given in run.task_inputs.values()
+        for source in given
+    }
+
+
+def logs(flow_run: FlowRun) -> list[tuple[int, str]]:
     with get_client(sync_client=True) as client:
-        (artifact,) = client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [flow_run.id]}))
-    return json.loads(str(artifact.data))
+        return [(log.level, log.message) for log in client.read_logs(LogFilter(flow_run_id={"any_": [flow_run.id]}))]
+
+
+def artifact(flow_run: FlowRun, kind: str) -> Any:
+    chosen = ArtifactFilter(flow_run_id={"any_": [flow_run.id]}, type={"any_": [kind]})
+    with get_client(sync_client=True) as client:
+        (found,) = client.read_artifacts(artifact_filter=chosen)
+    return json.loads(str(found.data)) if kind == "table" else found.data
 
 
 def test_a_pass_returns_the_report_to_the_users_own_flow(server: Server, ztf: Path, tmp_path: Path) -> None:
@@ -102,8 +127,14 @@ def test_a_pass_returns_the_report_to_the_users_own_flow(server: Server, ztf: Pa
     assert (report["verdict"], report["run"], report["build"]["label"]) == ("pass", 1, "nightly-42")
     assert flow_run.state_name == "Completed"
     assert flow_run.parent_task_run_id
-    assert finished_tasks(flow_run) == STEPS
-    assert [row["p50_ms"] for row in table(flow_run)] == [report["results"][0]["p50_ms"]]
+    tasks = finished_tasks(flow_run)
+    assert edges(tasks) == set(pairwise(STEPS))
+    assert flow_run.name == "local, build nightly-42"
+    assert [run.name for run in tasks.values()] == [f"{step}: local, build nightly-42" for step in STEPS]
+    for run in (flow_run, *tasks.values()):
+        assert sorted(run.tags) == ["build:nightly-42", "target:local", "track:local"]
+    (row,) = artifact(flow_run, "table")
+    assert row["p50_ms"] == float(f"{report['results'][0]['p50_ms']:.3g}")
 
 
 def test_a_failed_build_is_saved_then_fails_the_flow_run_and_raises(server: Server, ztf: Path, tmp_path: Path) -> None:
@@ -119,7 +150,16 @@ def test_a_failed_build_is_saved_then_fails_the_flow_run_and_raises(server: Serv
     assert (failure.exit_code, failure.report["verdict"], failure.report["run"]) == (1, "fail", 1)
     assert str(failure).startswith("FAIL: ")
     assert flow_run.state and (flow_run.state.name, flow_run.state.message) == ("Failed", str(failure))
-    assert [row["outputs"] for row in table(flow_run)] == ["differ"]
+    assert [row["outputs"] for row in artifact(flow_run, "table")] == ["differ"]
+    assert edges(finished_tasks(flow_run)) == set(pairwise(STEPS))
+    lines, page = logs(flow_run), artifact(flow_run, "markdown")
+    assert any(text.startswith("Starting local") for _, text in lines)
+    assert not any("Traceback" in text for _, text in lines)
+    for finding in failure.report["findings"]:
+        (level,) = [level for level, text in lines if text.startswith(finding["code"]) and finding["message"] in text]
+        assert logging.getLevelName(level).lower() == finding["severity"]
+        assert finding["severity"] == "info" or (finding["message"] in page and finding["fix"] in page)
+    assert "ortwatch fail" in page
     assert not (server.folder / "storage").exists()
 
 
@@ -130,7 +170,8 @@ def test_no_credential_reaches_the_server(server: Server, ztf: Path, tmp_path: P
             [suite(ztf, tmp_path, 0.802032)],
             db=f"postgresql://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/history",
         )
-    assert finished_tasks(last_flow_run())[-1] == "publish"
+    assert list(finished_tasks(last_flow_run())) == STEPS
+    assert last_flow_run().name == "renamed"
     assert raised.value.exit_code == 3
     with pytest.raises(InputError):
         check_build(
@@ -138,7 +179,18 @@ def test_no_credential_reaches_the_server(server: Server, ztf: Path, tmp_path: P
             target="exec:env API_TOKEN=hunter2 python3",
             engine_args=["--env=HF_TOKEN=hunter2", "--password", "hunter2"],
         )
-    assert finished_tasks(last_flow_run(), last="plan") == ["plan"]
+    assert list(finished_tasks(last_flow_run(), last="plan")) == ["plan"]
+
+    target = "exec:env API_TOKEN=hunter2 python3"  # Prefect logs the lines of a traceback.
+
+    @flow
+    def own_flow() -> None:
+        with ortwatch.plan([tmp_path / "missing.onnx"], target=target):
+            pass
+
+    with pytest.raises(InputError):
+        own_flow()
+    finished_tasks(last_flow_run("own-flow"), last="plan")
 
     stored = b"".join(file.read_bytes() for file in server.folder.rglob("*") if file.is_file())
     assert b"postgresql://me:***@" in stored
@@ -152,11 +204,14 @@ def test_steps_get_the_whole_request_and_their_own_objects_in_the_calling_thread
         def __iter__(self) -> Iterator[object]:
             raise AssertionError("Prefect walked a step's data")
 
-    def echo(handle: Handle) -> tuple[Handle, int]:
-        return handle, threading.get_ident()
+    def echo(run: TargetRun, runs: list[TargetRun]) -> TargetRun:
+        seen.extend([run.runner, threading.get_ident()])
+        return run
 
     def chain(pipeline, request: Request, **others: object) -> None:
-        seen.extend([request, *pipeline.step(echo, handle)])
+        seen.append(request)
+        run = TargetRun(draft_of(request), runner=handle)
+        assert pipeline.step(echo, run, [run]) is run
         raise InputError("enough", "The chain ends here.")
 
     seen: list[object] = []
@@ -173,6 +228,69 @@ def test_steps_get_the_whole_request_and_their_own_objects_in_the_calling_thread
     assert seen[0] == request
     assert seen[1] is handle
     assert seen[2] == threading.get_ident()
+
+
+def is_locked() -> bool:
+    with open(os.environ["ORTWATCH_LOCK"]) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def test_a_users_task_runs_between_the_public_ones_under_the_lock(server: Server, ztf: Path, tmp_path: Path) -> None:
+    @task(task_run_name="promote", persist_result=True, result_storage_key="check")
+    def promote(check: ortwatch.Check) -> ortwatch.Check:
+        assert is_locked()
+        assert (check.verdict, check.track, check.report["results"][0]["status"]) == ("pass", "app", "ok")
+        return check
+
+    @flow
+    def promotion() -> dict[str, Any]:
+        with ortwatch.plan([suite(ztf, tmp_path, 0.802032)], track="app", providers=["cpu"]) as check:
+            check = ortwatch.run_inference(ortwatch.load_sessions(ortwatch.probe_environment(check)))
+            with pytest.raises(RuntimeError, match="judge was called out of turn"):
+                ortwatch.judge(check)
+            check = promote(ortwatch.judge(ortwatch.compare_builds(check)))
+            return ortwatch.publish(ortwatch.persist_results(check))
+
+    with temporary_settings({"results.local_storage_path": tmp_path}):
+        assert (promotion()["run"], is_locked()) == (1, False)
+
+    tasks = finished_tasks(last_flow_run("promotion"))
+    assert edges(tasks) == {*pairwise(STEPS), ("judge", "promote"), ("promote", "persist_results")}
+    assert tasks["judge"].name.startswith("judge: app on local, build ")
+
+
+def test_the_public_tasks_save_a_target_that_cannot_start_and_never_pass_it(server: Server) -> None:
+    @flow
+    def broken() -> BuildFailed:
+        with pytest.raises(BuildFailed) as raised, ortwatch.plan(["demo"], target="exec:false") as check:
+            for step in STEPS[1:]:
+                check = getattr(ortwatch, step)(check)
+        return raised.value
+
+    failure = broken()
+
+    assert (failure.exit_code, failure.report["run"]) == (3, 1)
+    tasks = finished_tasks(last_flow_run("broken"))
+    assert tasks["probe_environment"].state_name == "Failed"
+    assert ("probe_environment", "compare_builds") in edges(tasks)
+    assert not any("Traceback" in text for _, text in logs(last_flow_run("broken")))
+
+
+def test_what_is_said_while_cases_are_timed_reaches_the_server_afterwards(server: Server) -> None:
+    @flow
+    def timing() -> None:
+        page = RunPage()
+        with page.paused():
+            page.progress("Timing a case", 0, 0)
+            assert (logging.INFO, "Timing a case") not in logs(page.flow_run)
+        page.send()
+        assert (logging.INFO, "Timing a case") in logs(page.flow_run)
+
+    timing()
 
 
 def test_every_part_of_a_request_is_a_described_parameter() -> None:

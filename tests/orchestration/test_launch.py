@@ -19,12 +19,12 @@ from ortwatch.records.home import home
 # The real command, with something done at the moment that timing begins. It must import Prefect as late as that does.
 COMMAND = """
 import contextlib, os, signal, sys
-from ortwatch import server
 from ortwatch.cli import main
-from ortwatch.tasks import run_inference
+from ortwatch.orchestration import server
+from ortwatch.runners.onnxruntime import runner
 
 event, servers = sys.argv.pop(1), []
-embedded_server, measure_jobs = server.embedded_server, run_inference.measure_jobs
+embedded_server, measure_jobs = server.embedded_server, runner.measure_jobs
 
 @contextlib.contextmanager
 def noted(progress):
@@ -41,7 +41,7 @@ def timing(*arguments):
         signal.raise_signal(signal.Signals[event])
     return measure_jobs(*arguments)
 
-server.embedded_server, run_inference.measure_jobs = noted, timing
+server.embedded_server, runner.measure_jobs = noted, timing
 main()
 """
 
@@ -98,8 +98,9 @@ def test_the_embedded_server_rests_during_timing_and_records_everything(data: Pa
     assert (code, document["run"]) == (0, 1)
     assert not codes(document) & {"prefect-incomplete", "publish-failed"}
     assert query(data, "select state_name from flow_run") == ["Completed"]
-    assert query(data, "select state_name from task_run") == ["Completed"] * 7
-    assert query(data, "select type from artifact") == ["table"]
+    assert query(data, "select state_name from task_run") == ["Completed"] * 8
+    assert query(data, "select type from artifact order by type") == ["markdown", "table"]
+    assert any("PASS: " in line for line in query(data, "select message from log"))
     assert not Path(os.environ["PREFECT_HOME"]).exists()
 
 
@@ -131,6 +132,7 @@ def test_the_server_of_the_users_profile_gets_the_run_and_its_verdict(users_serv
 
     assert (code, document["run"]) == (1, 1)
     assert query(users_server.folder, "select state_name from flow_run") == ["Failed"]
+    assert any("FAIL: " in line for line in query(users_server.folder, "select message from log"))
     assert not (home() / "prefect").exists()
 
 
@@ -158,4 +160,4 @@ def test_eight_runs_at_once_on_a_new_home_are_all_recorded() -> None:
 
     assert [each.wait() for each in commands] == [0] * 8
     assert query(home() / "prefect", "select state_name from flow_run") == ["Completed"] * 8
-    assert query(home() / "prefect", "select state_name from task_run") == ["Completed"] * 56
+    assert query(home() / "prefect", "select state_name from task_run") == ["Completed"] * 64

@@ -1,5 +1,6 @@
 """One `ortwatch serve`, with its real server and runner, for all of these."""
 
+import asyncio
 import os
 import re
 import signal
@@ -14,9 +15,11 @@ from xml.etree import ElementTree
 
 import httpx
 import pytest
+from prefect.settings import temporary_settings
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
+from ortwatch.orchestration.serve import due_runs
 from ortwatch.records.request import Selection
 from tests.support.cache import output_of
 from tests.support.command import ORTWATCH, ortwatch
@@ -24,6 +27,7 @@ from tests.support.images import build_image
 from tests.support.models import write_model, write_suite
 from tests.support.prefect_api import prefect_api
 from tests.support.processes import eventually, running
+from tests.support.receiver import receiving
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +40,7 @@ class Served:
     base: str
     prefix: str
     api: httpx.Client
+    log: Path
 
     def build(self, name, lines=""):
         return build_image(f"{self.prefix}/{name}:latest", f"FROM {self.base}\nLABEL test={uuid.uuid4()}\n{lines}")
@@ -86,7 +91,8 @@ def served(podman, ort_image, tmp_path_factory):
     with running(
         *ORTWATCH, "serve", a_suite(folder).name, *flags, log=folder / "log", cwd=folder, **variables
     ) as serve:
-        yield Served(folder / "home", ort_image, prefix, api_of(serve.wait_until_it_says("Ready"), folder / "home"))
+        api = api_of(serve.wait_until_it_says("Ready"), folder / "home")
+        yield Served(folder / "home", ort_image, prefix, api, serve.log)
     names = output_of(podman, "images", "--format={{.Repository}}:{{.Tag}}").split()
     output_of(podman, "rmi", "--ignore", "nothing", *(name for name in names if name.startswith(prefix)))
 
@@ -109,6 +115,9 @@ def test_trigger_gates_on_the_runs_code_and_a_build_is_measured_once(served, tmp
     assert (broken.code, "now-fails" in broken.stdout) == (1, True)
     assert ElementTree.parse(tmp_path / "run.xml").find("testsuite").get("failures") == "2"
     assert [run.purpose for run in served.runs("app")] == ["candidate", "tracked"]
+    assert f"{image}, build v1" in [flow_run["name"] for flow_run in served.flow_runs("/app:")]
+    assert not any("Traceback" in log["message"] for log in served.api.post("logs/filter").json())
+    assert not re.search("Traceback|at capacity", served.log.read_text())
 
 
 def test_a_build_under_watch_makes_exactly_one_run_and_so_does_one_that_it_missed(served, podman, tmp_path):
@@ -141,6 +150,27 @@ def test_with_no_server_trigger_exits_3():
     outcome = ortwatch("trigger", "localhost/app", "--json")
     assert (outcome.code, outcome.codes()) == (3, ["prefect-unreachable"])
     assert ortwatch("trigger", "localhost/app", PREFECT_API_URL="http://127.0.0.1:1/api").code == 3
+
+
+def test_serve_polls_less_often_while_the_server_answers_429(monkeypatch):
+    delays = []
+
+    async def sleep(seconds):
+        delays.append(seconds)
+        if len(delays) == 8:
+            server.status = 401
+
+    async def poll():
+        await anext(due_runs([uuid.uuid4()]))
+
+    monkeypatch.setattr("ortwatch.orchestration.serve.sleep", sleep)
+    with receiving() as server:
+        server.status = 429
+        settings = {"client.csrf_support_enabled": False, "client.server_version_check_enabled": False}
+        url = f"http://127.0.0.1:{server.server_port}/api"
+        with temporary_settings({"api.url": url, **settings}), pytest.raises(httpx.HTTPStatusError, match="401"):
+            asyncio.run(poll())
+    assert delays == [1, 2, 4, 8, 16, 32, 60, 60]
 
 
 def test_after_downtime_the_schedule_runs_one_missed_night(tmp_path):

@@ -19,7 +19,7 @@ from ortwatch.orchestration.announce import announce, wait_for
 from ortwatch.orchestration.deployed import OUTCOME
 from ortwatch.orchestration.launch import connected
 from ortwatch.orchestration.rebuild import EVENT, EVENT_TEMPLATE, Rebuild
-from ortwatch.orchestration.server import lasting_server
+from ortwatch.orchestration.server import persistent_server
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import silent
 from ortwatch.records.serial import dump
@@ -40,7 +40,7 @@ PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
 def server(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ORTWATCH_HOME", str(tmp_path_factory.mktemp("server")))
-        with lasting_server(0) as server:
+        with persistent_server(0) as server:
             server.wait_until_ready()
             yield server
 
