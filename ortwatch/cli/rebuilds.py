@@ -1,4 +1,4 @@
-"""The commands that announce rebuilds: `trigger` and `watch`."""
+"""Define `trigger` and `watch`, the commands that announce rebuilds."""
 
 import time
 from contextlib import suppress
@@ -50,16 +50,16 @@ def trigger(
         from ortwatch.orchestration.announce import announce, wait_for
 
         announced = announce(client, rebuild, None if again else build)
-        names = ", ".join(each.name for each in announced.flow_runs)
+        names = ", ".join(flow_run.name for flow_run in announced.flow_runs)
         said = f"Made the flow run {names}." if announced.is_new else f"This build already has the flow run {names}."
         click.echo(said + ("" if announced.is_new else " --again makes another."), err=wait or bool(reports) or as_json)
         if not wait and not reports:
             if as_json:
-                flow_runs = [str(each.id) for each in announced.flow_runs]
+                flow_runs = [str(flow_run.id) for flow_run in announced.flow_runs]
                 print_json({"schema": SCHEMA, "flow_runs": flow_runs, "new": announced.is_new})
             return
         with showing_progress() as progress:
-            runs = [wait_for(client, each, deadline, progress) for each in announced.flow_runs]
+            runs = [wait_for(client, flow_run, deadline, progress) for flow_run in announced.flow_runs]
     worst, *others = worst_first(runs)
     for other in others:
         click.echo(f"On {other.host}: {other.verdict}, run {other.number}.", err=True)
@@ -69,25 +69,25 @@ def trigger(
 @click.command(cls=Command)
 @click.option("--every", type=click.FloatRange(0.1), default=5, show_default=True, help="Seconds between looks.")
 def watch(every: float) -> None:
-    """Announce each new image in this machine's engine that a deployment allows, once a build."""
+    """Announce flow_run new image in this machine's engine that a deployment allows, once a build."""
     from ortwatch.orchestration.launch import connected
     from ortwatch.report.wording import printable
 
-    started, trouble = False, ""
+    started, last_error = False, ""
     with suppress(KeyboardInterrupt):
         while True:
             try:
-                with connected() as client:  # Anew each time, since `serve` may have been started again.
+                with connected() as client:  # Anew flow_run time, since `serve` may have been started again.
                     from ortwatch.orchestration.announce import look_once
 
                     for line in look_once(client):
                         click.echo(printable(line))
-                if trouble or not started:
+                if last_error or not started:
                     click.echo("Watching. Ctrl-C stops it.")
-                started, trouble = True, ""
+                started, last_error = True, ""
             except OrtwatchError as error:
                 if not started:
                     raise
-                if trouble != (trouble := str(error)):
-                    click.echo(f"{printable(trouble)} Still trying.", err=True)
+                if last_error != (last_error := str(error)):
+                    click.echo(f"{printable(last_error)} Still trying.", err=True)
             time.sleep(every)

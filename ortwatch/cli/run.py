@@ -1,4 +1,4 @@
-"""`ortwatch run`."""
+"""Define `ortwatch run`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`ortwatch serve`."""
+"""Define `ortwatch serve`."""
 
 import os
 from contextlib import ExitStack, suppress
@@ -61,7 +61,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
 
 
 def _parameters(request: Request) -> dict[str, Any]:
-    """Checked now, and not at three in the morning."""
+    """Return the deployments' parameters, after checking them now so that they don't fail at the first night's run."""
     from ortwatch.data.model_files import read_models
     from ortwatch.data.suites import default_suite
     from ortwatch.orchestration.launch import parameters_of
@@ -72,6 +72,6 @@ def _parameters(request: Request) -> dict[str, Any]:
     targets_of(request)
     runner_for(request.target).check(request, alone=True)
     refuse_stored_secrets(request.target, [*request.options.engine_args, *request.trtexec_args])
-    suites = [os.path.abspath(each) if os.path.exists(each) else each for each in request.suites or [default_suite()]]
+    suites = [os.path.abspath(name) if os.path.exists(name) else name for name in request.suites or [default_suite()]]
     parameters = parameters_of(replace(request, suites=tuple(suites), track=request.track and redact(request.track)))
     return {name: list(value) if isinstance(value, tuple) else value for name, value in parameters.items() if value}

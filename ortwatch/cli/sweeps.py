@@ -1,4 +1,4 @@
-"""`ortwatch matrix` and `ortwatch bisect`."""
+"""Define `ortwatch matrix` and `ortwatch bisect`."""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Announce rebuilt images to the Prefect server, and wait for their runs."""
+"""Announce rebuilt images to the Prefect server, by name or as an engine gets them, and wait for their runs."""
 
 import json
 import time
@@ -26,8 +26,6 @@ from ortwatch.records.serial import load_run
 from ortwatch.targets.container.engine import Engine
 from ortwatch.targets.container.stored_image import REPOSITORY, inspect
 
-# Announces a rebuild to the Prefect server, sees that runs were made of it, and waits for them.
-
 CONFIRM_SECONDS = 120
 RESEND_SECONDS = 20
 _PAGE, _REMEMBERED = 200, 2000
@@ -53,6 +51,7 @@ class Announcement:
 
 
 def listeners(client: SyncPrefectClient) -> list[Listener]:
+    """Return the deployments that a rebuild's event starts, or raise if there are none."""
     actions = {
         action.deployment_id: action
         for automation in client.read_automations()
@@ -81,7 +80,7 @@ def announce(client: SyncPrefectClient, rebuild: Rebuild, build: str | None) -> 
     everyone = listeners(client)
     admitted = [listener for listener in everyone if listener.allowed.admit(rebuild.image)]
     if not admitted:  # The flow refuses it too, but that would be seen only by someone who waits.
-        raise AllowList("", tuple(pattern for each in everyone for pattern in each.allowed.patterns)).refusal(
+        raise AllowList("", tuple(pattern for listener in everyone for pattern in listener.allowed.patterns)).refusal(
             rebuild.image
         )
     name = admitted[0].allowed.admit(rebuild.image)
@@ -97,7 +96,7 @@ def announce(client: SyncPrefectClient, rebuild: Rebuild, build: str | None) -> 
     if len(reused) == len(admitted):
         return Announcement(reused, is_new=False)
     # The server drops an event whose id it has seen, so two senders that find the same state make one run.
-    state = [rebuild.label, [str(each.id) for each in admitted], [str(each.id) for each in reused + passed_over]]
+    state = [rebuild.label, [str(listener.id) for listener in admitted], [str(run.id) for run in reused + passed_over]]
     resource = {"prefect.resource.id": f"ortwatch.repository.{repository}", "prefect.resource.name": rebuild.image}
     event = {"event": EVENT, "resource": resource, "payload": {**asdict(rebuild), "key": str(key)}}
     flow_runs = _send(client, event, uuid5(key, json.dumps(state)), admitted)
@@ -154,17 +153,17 @@ def _flow_runs(client: SyncPrefectClient, listener: Listener, ids: Sequence[UUID
     for offset in range(0, most, _PAGE):
         order = FlowRunSort.EXPECTED_START_TIME_DESC
         page = client.read_flow_runs(flow_run_filter=chosen, sort=order, limit=_PAGE, offset=offset)
-        yield from (each for each in page if any(str(id) in str(each.parameters.get("event")) for id in ids))
+        yield from (run for run in page if any(str(id) in str(run.parameters.get("event")) for id in ids))
         if len(page) < _PAGE:
             return
 
 
 def wait_for(client: SyncPrefectClient, flow_run: FlowRun, deadline: float, progress: Progress) -> Run:
-    """`deadline` is on the monotonic clock. An error that ended the flow is raised here as it was there."""
+    """Wait for a flow run and return its run, or raise the error that ended it. `deadline` is monotonic time."""
     while not (state := _state(client, flow_run)) or not state.is_final():
         name = state.name if state else "Unknown"
         if time.monotonic() > deadline:
-            fix = "Check that its worker is running, or raise --timeout. The run goes on without us."
+            fix = "Check that its worker is running, or raise --timeout. The run itself continues."
             raise MeasureError("wait-timed-out", f"The flow run {flow_run.name} is still {name}.", fix)
         progress(f"Waiting for the flow run {flow_run.name}: {name}", 0, 0)
         time.sleep(1)
@@ -192,28 +191,30 @@ def _outcome(client: SyncPrefectClient, flow_run: FlowRun) -> dict[str, str]:
     return cast(dict[str, str], json.loads(str(artifacts[0].data))) if artifacts else {}
 
 
-# Announces the images that appear in an engine. It polls, since Docker forgets events while a watcher is down.
-
-
 def look_once(client: SyncPrefectClient) -> Iterator[str]:
-    """Yields a line for each thing that it does."""
-    allow_lists = [each.allowed for each in listeners(client)]
-    for engine in dict.fromkeys(each.engine for each in allow_lists):
+    """Announce the allowed images that are new in each engine, and yield a line for each.
+
+    Watching is done by polling, since Docker forgets events while a watcher is down.
+    """
+    allow_lists = [listener.allowed for listener in listeners(client)]
+    for engine in dict.fromkeys(allowed.engine for allowed in allow_lists):
         images, seen = _images(Engine(engine)), _read_seen(engine)
         if seen is None:
             _write_seen(engine, seen := set(images))
             yield f"The images that {engine} has now are left alone. `ortwatch trigger IMAGE` measures one."
         for key, (name, image_id) in images.items():
-            wanted = key not in seen and any(each.engine == engine and each.admit(name) for each in allow_lists)
+            wanted = key not in seen and any(
+                allowed.engine == engine and allowed.admit(name) for allowed in allow_lists
+            )
             if wanted and (image := inspect(Engine(engine), image_id)):
                 announced = announce(client, Rebuild(name, image.id), image.build_id)
                 _write_seen(engine, seen := {*(seen & images.keys()), key})
-                runs = ", ".join(each.name for each in announced.flow_runs)
+                runs = ", ".join(flow_run.name for flow_run in announced.flow_runs)
                 yield f"{name}: {'flow run' if announced.is_new else 'the same build as in flow run'} {runs}"
 
 
 def _images(engine: Engine) -> dict[str, tuple[str, str]]:
-    """Oldest first: for each repository and image, one of its names and its id."""
+    """Return a name and the id for each repository and image, oldest first."""
     rows = [line.split() for line in engine.lines("images", "--no-trunc", "--format={{.Repository}} {{.Tag}} {{.ID}}")]
     return {
         f"{repository} {image_id}": (f"{repository}:{tag}", image_id)

@@ -1,4 +1,4 @@
-"""Calls the flow against a server, and sees to it that the server's troubles never cost a measurement."""
+"""Call a flow against a Prefect server, so that a failure of the server never costs a measurement."""
 
 import signal
 import time
@@ -51,7 +51,7 @@ def run_on_embedded_server(call: Call[Outcome], progress: Progress, server: Serv
 
 
 def using(variables: Mapping[str, str]) -> AbstractContextManager[object]:
-    """Prefect reads its variables on import, which may have been before we chose the server."""
+    """Point Prefect at a server. It read its variables on import, perhaps before the server was chosen."""
     names = {"PREFECT_API_URL": "api.url", "PREFECT_API_AUTH_STRING": "api.auth_string"}
     settings: dict[Any, object] = {setting: variables[name] for name, setting in names.items() if name in variables}
     return temporary_settings(settings)
@@ -84,22 +84,22 @@ def _run_flow(call: Call[Outcome], progress: Progress, server: Server | None) ->
     if callable(handler := signal.getsignal(signal.SIGTERM)):
         caller.on_sigterm = handler
     flow = resolve_name(call.flow)
-    trouble: Exception | None = None
+    server_error: Exception | None = None
     # Prefect's internal logger heeds this setting alone, and not `logging.disable`.
     with _calling_as(caller), temporary_settings(set_defaults={"internal.logging_level": "CRITICAL"}):
         try:
             flow(**call.parameters, return_state=True)
         except Exception as error:
-            trouble = error
+            server_error = error
         finally:
-            recorded = send_events() and trouble is None and (server is None or _wait_for_task_runs(caller))
+            recorded = send_events() and server_error is None and (server is None or _wait_for_task_runs(caller))
     outcome: Any = caller.outcome
     if isinstance(outcome, Exception):
         raise outcome
     if not isinstance(outcome, call.gives):
-        raise _unusable(trouble) from trouble
+        raise _unusable(server_error) from server_error
     finished: Outcome = outcome
-    return finished if recorded else replace(finished, findings=(*finished.findings, _unrecorded(trouble)))
+    return finished if recorded else replace(finished, findings=(*finished.findings, _unrecorded(server_error)))
 
 
 @contextmanager
@@ -116,7 +116,7 @@ def _calling_as(caller: Caller) -> Iterator[None]:
 
 
 def _wait_for_task_runs(caller: Caller) -> bool:
-    """The server makes task runs from events in its own time, and loses those that it hasn't reached when it stops."""
+    """Wait until the server has recorded every task run, since it loses the events still queued when it stops."""
     if caller.flow_run_id is None:
         return True
     ours = FlowRunFilter(id=FlowRunFilterId(any_=[caller.flow_run_id]))
@@ -158,7 +158,7 @@ def _unrecorded(error: Exception | None) -> Finding:
 
 
 def _first_cause(error: BaseException | None) -> BaseException | None:
-    """Prefect wraps some HTTP errors in a RuntimeError that says less."""
+    """Unwrap an HTTP error from the less informative RuntimeError that Prefect sometimes raises."""
     return error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
 
 

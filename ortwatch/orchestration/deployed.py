@@ -1,4 +1,4 @@
-"""What a flow run must see to when a worker started it, and nobody is watching."""
+"""Support flow runs that a deployment started: guard them, and report their outcome as an artifact or an event."""
 
 import json
 import os
@@ -22,7 +22,6 @@ from prefect.events import emit_event
 from prefect.runtime import flow_run
 
 from ortwatch.notify.message import body, title
-from ortwatch.orchestration.server import NO_TELEMETRY
 from ortwatch.overview.records import Notice
 from ortwatch.records.finding import InputError, OrtwatchError
 from ortwatch.records.request import Request
@@ -34,7 +33,7 @@ OUTCOME = "ortwatch-outcome"
 
 
 def end_with_the_worker() -> None:
-    """A killed worker leaves its runs going, where they would hold the host's lock. Agents end when we do."""
+    """End this process, and so its agents, if the worker is killed. An orphaned run would hold the host's lock."""
 
     def wait(worker: int) -> None:
         select.select([worker], [], [])
@@ -47,18 +46,18 @@ def end_with_the_worker() -> None:
 
 
 def is_overtaken(flow_run: FlowRun) -> bool:
-    """Whether a later night of its schedule is due too. After downtime, only the last missed one is run."""
+    """Return whether a newer scheduled run is already due. After downtime, only the last missed one is run."""
     if not flow_run.auto_scheduled or not flow_run.expected_start_time:
         return False
     due = {"after_": flow_run.expected_start_time, "before_": datetime.now(UTC)}
     chosen = {"deployment_id": {"any_": [flow_run.deployment_id]}, "expected_start_time": due}
     with get_client(sync_client=True) as client:
         others = client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(chosen))
-    return any(each.auto_scheduled and each.expected_start_time != flow_run.expected_start_time for each in others)
+    return any(other.auto_scheduled and other.expected_start_time != flow_run.expected_start_time for other in others)
 
 
 def refuse_throwaway_paths(request: Request) -> None:
-    """A worker's temporary folder has no models, so the demo would pass, and a history there would be lost."""
+    """Refuse default paths in a worker's temporary folder, where the demo would pass and a history would be lost."""
     folder, history = Path.cwd(), request.db or os.environ.get("ORTWATCH_DB") or "/"
     is_temporary = folder.parent == Path(tempfile.gettempdir()).resolve() and folder.name.endswith("prefect")
     if is_temporary and (not request.suites or not ("://" in history or os.path.expanduser(history).startswith("/"))):
@@ -67,21 +66,17 @@ def refuse_throwaway_paths(request: Request) -> None:
 
 
 def attach_outcome(outcome: Run | OrtwatchError) -> None:
-    """For `trigger --wait`, which has the server's address and no history."""
+    """Store the run or error as an artifact for `trigger --wait`, which can reach the server but not the history."""
     if isinstance(outcome, Run):
-        results = tuple(replace(each, samples=b"", sketch=b"") for each in outcome.results)
+        results = tuple(replace(result, samples=b"", sketch=b"") for result in outcome.results)
         data = {"run": dump(replace(outcome, results=results))}
     else:
         data = {"finding": json.dumps(asdict(hidden_error(outcome))), "exit_code": str(outcome.exit_code)}
     Artifact(type="result", key=OUTCOME, data=data, description="What `ortwatch trigger --wait` prints.").create()
 
 
-# A change in a track's state as a Prefect event, for automations to act on.
-
-os.environ.update(NO_TELEMETRY)  # Prefect reports to its makers as it is imported.
-
-
 def emit_notice(notice: Notice) -> None:
+    """Emit a change in a track's state as a Prefect event, for automations to act on."""
     notice = hidden(notice)
     run, track = notice.run, notice.run.track
     resource = {
@@ -102,7 +97,7 @@ def emit_notice(notice: Notice) -> None:
 
 
 def work_pool() -> str | None:
-    """The work pool of this flow run, or of the flow run that called it."""
+    """Return the work pool of this flow run, or of the flow run that called it."""
     if (context := FlowRunContext.get()) is None or context.flow_run is None:
         return None
     if context.flow_run.work_pool_name or not context.flow_run.parent_task_run_id:

@@ -1,4 +1,4 @@
-"""Runs the flow for the command line: on the user's Prefect server or `serve`'s, else on an embedded one.
+"""Run a flow for the command line: on the user's Prefect server or `serve`'s, else on an embedded one.
 
 Prefect is imported late, so that the embedded server starts up while this process does.
 """
@@ -19,13 +19,16 @@ from ortwatch.records.run import Run
 from ortwatch.secrets.hiding import no_logging
 from ortwatch.sweeps.records import Bisection, Matrix
 
-# A call of a flow, written down before Prefect is imported.
+if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
 
 Outcome = TypeVar("Outcome", Run, Matrix, Bisection)
 
 
 @dataclass(frozen=True)
 class Call(Generic[Outcome]):
+    """A call of a flow, described before Prefect is imported."""
+
     flow: str
     """As `module:name`."""
     parameters: dict[str, Any]
@@ -33,14 +36,10 @@ class Call(Generic[Outcome]):
 
 
 def parameters_of(request: Request) -> dict[str, Any]:
-    """As `check_build` takes them, with the target's options among the rest."""
+    """Return a request as the parameters of `check_build`, with the target's options among the rest."""
     parameters = asdict(request)
     options: dict[str, Any] = parameters.pop("options")
     return parameters | options
-
-
-if TYPE_CHECKING:
-    from prefect.client.orchestration import SyncPrefectClient
 
 
 def call_flow(call: Call[Outcome], progress: Progress, check: Callable[[], object]) -> Outcome:
@@ -62,7 +61,7 @@ def call_flow(call: Call[Outcome], progress: Progress, check: Callable[[], objec
 
 @contextmanager
 def connected(quietly: bool = True) -> Iterator["SyncPrefectClient"]:
-    """A client of the configured server, else of `serve`'s. Children that are started meanwhile use it too."""
+    """Yield a client of the configured server, else of `serve`'s. Child processes started meanwhile use it too."""
     with _variables(NO_TELEMETRY), _no_logging() if quietly else nullcontext():
         if (variables := _running_server()) is None:
             fix = "Set PREFECT_API_URL, or start `ortwatch serve` on this machine."
@@ -75,7 +74,7 @@ def connected(quietly: bool = True) -> Iterator["SyncPrefectClient"]:
 
 
 def _running_server() -> dict[str, str] | None:
-    """The variables that point Prefect at it; a configured one needs none."""
+    """Return the variables that point Prefect at a running server, or None. A configured server needs none."""
     if server_is_configured():
         return {}
     variables = persistent_server_variables()
@@ -98,7 +97,7 @@ def server_is_configured() -> bool:
 
 
 def _has_prefect_settings() -> bool:
-    """Whether anything might name a server. Only then is it worth a second to ask Prefect which setting wins."""
+    """Return whether any setting might name a server. Only then is it worth a second to import Prefect and ask."""
     variables = {name.upper() for name, value in os.environ.items() if value}
     prefect_home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
     return (
@@ -116,7 +115,7 @@ def _may_hold(path: Path, pattern: bytes) -> bool:
 
 
 def _loopback_without_proxy() -> dict[str, str]:
-    """Prefect's client obeys `HTTP_PROXY` even for loopback, and would hand the proxy the password."""
+    """Exempt loopback from `HTTP_PROXY`, through which Prefect's client would otherwise send the password."""
     if not any(name.lower().endswith("_proxy") for name in os.environ):
         return {}
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
@@ -138,5 +137,5 @@ def _variables(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def _no_logging() -> AbstractContextManager[None]:
-    """Prefect logs through a dozen loggers and the root one. `PREFECT_DEBUG_MODE` lets them speak."""
+    """Turn all logging off, since Prefect uses a dozen loggers and the root one, unless `PREFECT_DEBUG_MODE` is set."""
     return nullcontext() if os.environ.get("PREFECT_DEBUG_MODE") else no_logging()

@@ -19,12 +19,13 @@ from ortwatch.targets.container.engine import ENGINES, Engine
 from ortwatch.targets.container.stored_image import REPOSITORY, Reference, StoredImage, inspect
 from ortwatch.targets.kinds import engine_of
 
-# The announcement that an image was rebuilt.
-
 EVENT = "ortwatch.image.rebuilt"
 EVENT_TEMPLATE = "{{ event.id }} {{ event.payload | tojson }}"
 """How a deployment's trigger hands the event to the flow. It is one string, because Prefect silently makes no run when
 a value is missing or of the wrong type, and a string is neither."""
+MAX_LABEL = 200
+_HASH = re.compile(r"sha256:[0-9a-f]{64}")
+_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,16 @@ class Rebuild:
         return uuid5(NAMESPACE_URL, json.dumps([EVENT, repository, build, self.candidate, self.strict]))
 
 
-# Which images an event may name.
-
-_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
-
-
 @dataclass(frozen=True)
 class AllowList:
+    """The repositories that an event may name."""
+
     engine: str
     patterns: tuple[str, ...]
 
     @classmethod
     def of(cls, target: str, patterns: Sequence[str]) -> Self:
-        """A deployment's: the repository of its own target, and its patterns."""
+        """Return a deployment's list, which has the repository of its own target and its patterns."""
         engine = engine_of(target)
         own = stored_image.parse(target.partition(":")[2]) if engine else None
         for pattern in patterns:
@@ -65,7 +63,7 @@ class AllowList:
         return cls(engine or "docker", (own.repository, *patterns) if own and own.repository else tuple(patterns))
 
     def admit(self, image: str) -> Reference | None:
-        """The name to give the engine, or None if it is malformed or not allowed."""
+        """Return the name to give the engine, or None if it is malformed or not allowed."""
         name = stored_image.parse(image)
         if not name or not name.repository:
             return None
@@ -86,7 +84,7 @@ class AllowList:
         return InputError("image-not-allowed", message, "Add it with `serve --allow`, or to `allow` in prefect.yaml.")
 
     def _split(self, repository: str) -> tuple[str, str]:
-        """The registry, as an engine tells it from a path, and the path. A * never crosses from one to the other."""
+        """Split a repository into registry and path as an engine does, so that a * never matches across the two."""
         first, slash, rest = repository.partition("/")
         is_host = slash and (first == "localhost" or first != first.lower() or any(mark in first for mark in ".:"))
         registry, path = (first.lower(), rest) if is_host else ("", repository)
@@ -95,11 +93,8 @@ class AllowList:
         return registry, path
 
 
-# What the sender of an announcement knows of an image.
-
-
 def identify(rebuild: Rebuild) -> tuple[Rebuild, str | None]:
-    """With its digest or id where that is known, and what to know this build by.
+    """Add the image's digest or id where the sender knows it, and also return what identifies the build.
 
     An engine here is believed only about an image that no registry has. Its copy of any other may be an old one, and
     measuring that would pass a build that nobody looked at.
@@ -120,13 +115,8 @@ def identify(rebuild: Rebuild) -> tuple[Rebuild, str | None]:
     return rebuild, None
 
 
-# Turns an untrusted event into a request. All that it can choose is which allowed image, a label and two switches.
-
-MAX_LABEL = 200
-_HASH = re.compile(r"sha256:[0-9a-f]{64}")
-
-
 def apply_event(request: Request, event: str, allow: Sequence[str]) -> Request:
+    """Apply an untrusted event, which can choose only an allowed image, a label and two switches."""
     rebuild, allowed = read_event(event), AllowList.of(request.target, allow)
     if not (name := allowed.admit(rebuild.image)):
         raise allowed.refusal(rebuild.image)
@@ -149,7 +139,7 @@ def read_event(event: str) -> Rebuild:
         raise InputError(
             "bad-event", f"The event's {next(iter(detail['loc']), 'payload')}: {detail['msg']}.", fix
         ) from None
-    if not all(_HASH.fullmatch(each) for each in (rebuild.id, rebuild.digest) if each is not None):
+    if not all(_HASH.fullmatch(value) for value in (rebuild.id, rebuild.digest) if value is not None):
         raise InputError("bad-event", "The event's id and digest must each be sha256: and 64 hex digits.", fix)
     if len(rebuild.label or "") > MAX_LABEL:
         raise InputError("bad-event", f"The event's label is over {MAX_LABEL} characters.", fix)
@@ -171,7 +161,9 @@ def _pinned(allowed: AllowList, name: Reference, rebuild: Rebuild) -> str:
 
 def _require_name(image: StoredImage, name: Reference, engine: str) -> None:
     """Refuse an image that neither has nor had a name in the announced repository, whose track it would be saved on."""
-    names = [each.text for each in (*image.tags, *image.digests, *image.former_tags) if each.repository != REPOSITORY]
+    names = [
+        known.text for known in (*image.tags, *image.digests, *image.former_tags) if known.repository != REPOSITORY
+    ]
     if any(map(AllowList(engine, (name.repository or "",)).admit, names)):
         return
     why = "it belongs to another repository" if names else f"{engine} has no name for it, as when its tag has moved on"

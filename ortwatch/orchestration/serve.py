@@ -1,4 +1,4 @@
-"""Registers the two deployments, and runs their flow runs on this machine."""
+"""Register the two deployments, and run their flow runs on this machine."""
 
 import asyncio
 import signal
@@ -43,13 +43,13 @@ def deployments(flow: Flow[..., Any], parameters: dict[str, Any], cron: str, zon
 
 
 def serve_deployments(wanted: list[RunnerDeployment], when_ready: Callable[[], None]) -> None:
-    """Until it is interrupted. The schedule stays on, so that the next start finds the night that it missed."""
+    """Serve the deployments until interrupted. The schedule stays on, so the next start finds a missed run."""
     with get_client(sync_client=True) as client:
-        for each in wanted:
+        for deployment in wanted:
             with suppress(ObjectNotFound):
-                if pool := client.read_deployment_by_name(f"{each.flow_name}/{each.name}").work_pool_name:
+                if pool := client.read_deployment_by_name(f"{deployment.flow_name}/{deployment.name}").work_pool_name:
                     message = (
-                        f"The server's deployment {each.name} belongs to the work pool {pool}, and would be replaced."
+                        f"The deployment {deployment.name} belongs to the work pool {pool}, and would be replaced."
                     )
                     raise InputError("bad-flag", message, "Start a worker for that pool, or delete the deployment.")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Only then does asyncio stop the runner in order.

@@ -1,4 +1,7 @@
-"""Run ortwatch's own Prefect server: for one command, or for as long as `serve` lasts."""
+"""Run ortwatch's own Prefect server on loopback, for one command or for as long as `serve` lasts.
+
+This module imports no Prefect. The server is a child process, which runs `server_child.py`.
+"""
 
 import base64
 import errno
@@ -23,16 +26,12 @@ from ortwatch.records.finding import MeasureError, OrtwatchError
 from ortwatch.records.home import home, room_in
 from ortwatch.records.request import Progress, silent
 
-# Our Prefect server: a child on loopback that lives as long as one command, be that `run` or `serve`.
-#
-# This half runs in the command, and imports no Prefect. `server_child.py` is the other.
-
 LOOPBACK = "127.0.0.1"
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 START_SECONDS = 300
 """A first start compiles Prefect and migrates its database, perhaps on a busy machine."""
 _ROOM = 8 << 20
-"""For its database and that one's log. With less it may fail, and have no room to say why."""
+"""The free bytes needed for the database and its journal. With fewer the server may fail, with no room to say why."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Server:
         return f"http://{LOOPBACK}:{self.port}/api"
 
     def wait_until_ready(self) -> None:
-        """The socket listens from the start, so one request waits until the child answers it or dies."""
+        """Wait until the server answers or dies. Its socket listens from the start, so one request is enough."""
         connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=START_SECONDS)
         try:
             authorization = f"Basic {base64.b64encode(self.auth.encode()).decode()}"
@@ -69,7 +68,7 @@ class Server:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Take all CPU time from the server, whose event loop ticks even when it is idle."""
+        """Pause the server while cases are timed, since its event loop uses the CPU even when idle."""
         self.process.send_signal(signal.SIGSTOP)
         try:
             yield
@@ -117,7 +116,7 @@ def _take(lock: IO[bytes], progress: Progress) -> None:
 def spawn_server(
     listener: socket.socket, folder: Path, log: IO[bytes], lock: IO[bytes], auth: str, persistent: bool
 ) -> Iterator[Server]:
-    """It takes the listener over. A `persistent` server has the UI, and runs schedules and automations."""
+    """Start the server on a listener, which it takes over. A `persistent` one has the UI, schedules and automations."""
     # The user's Prefect settings, in variables or in the working directory, are about some other server.
     inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     settings = {
@@ -153,16 +152,13 @@ def spawn_server(
             process.kill()  # SQLite keeps whatever was committed, and an orderly exit would only add time.
 
 
-# The Prefect server that `serve` keeps, and how other commands on this machine find it.
-
-
 def password_file() -> Path:
     return home() / "serve" / "password"
 
 
 @contextmanager
 def persistent_server(port: int) -> Iterator[Server]:
-    """With its UI and all its services. Its data and its password last from one start to the next."""
+    """Run the server of `serve`, with its UI and all services. Its data and password are kept between starts."""
     folder = password_file().parent
     with ExitStack() as stack:
         try:
@@ -187,7 +183,7 @@ def persistent_server(port: int) -> Iterator[Server]:
 
 @contextmanager
 def ending_with(server: Server) -> Iterator[None]:
-    """Interrupts the block if the server dies, once any run in progress has been saved."""
+    """Interrupt the block if the server dies, once any run in progress has been saved."""
     over = threading.Event()
 
     def watch() -> None:
@@ -211,7 +207,7 @@ def ending_with(server: Server) -> Iterator[None]:
 
 
 def persistent_server_variables() -> dict[str, str] | None:
-    """Prefect's settings for the server of a `serve` that is running with our home."""
+    """Return Prefect's settings for the server of a `serve` that is running with this home, or None."""
     folder = password_file().parent
     try:
         with (folder / "server.lock").open("rb") as lock:

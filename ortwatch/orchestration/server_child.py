@@ -1,4 +1,4 @@
-"""The process that is our Prefect server. `server.py` starts it, with a listening socket and in its folder."""
+"""Serve Prefect's API. `server.py` starts this process in the server's folder, with a listening socket."""
 
 import asyncio
 import ctypes
@@ -25,7 +25,7 @@ def _die_with_parent() -> None:
 
 
 async def _migrate(folder: Path) -> None:
-    """SQLite's migrations aren't atomic, so a first start that was interrupted is begun again."""
+    """Migrate the database. SQLite's migrations aren't atomic, so an interrupted first start begins again."""
     from prefect.server.database import provide_database_interface
 
     unfinished = folder / "creating"
