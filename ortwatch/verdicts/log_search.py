@@ -4,12 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import product
-from re import _parser  # type: ignore[attr-defined]
-from typing import Any
+
+import re2
 
 from ortwatch.records.finding import Severity
 from ortwatch.secrets.forms import redact
+
+CONTEXT = 2000
+"""How many characters on each side of a match may belong to the same message."""
+_LINE_REACH = 1000
+_EVIDENCE = 500
+_WHITESPACE = b" \t\n\r\v\f"
 
 
 @dataclass(frozen=True)
@@ -28,68 +33,6 @@ class Signature:
     near: str | None = None
     unless: str | None = None
     vague: bool = False
-
-
-# Works out which literal text a regular expression can't match without.
-
-Choice = frozenset[bytes]
-"""Texts of which every match holds at least one."""
-_ANYTHING: Choice = frozenset({b""})
-_MOST_SPELLINGS = 32
-
-
-def required_literals(pattern: str) -> list[Choice]:
-    """Conditions that every match meets, the most telling first. Syntax that isn't understood adds none."""
-    return _choices(_parser.parse(pattern))
-
-
-def _choices(items: Any) -> list[Choice]:
-    choices, run = [], _ANYTHING
-    for operator, argument in items:
-        spellings = _spellings(operator.name, argument)
-        if spellings and len(run) * len(spellings) <= _MOST_SPELLINGS:
-            run = frozenset(map(b"".join, product(run, spellings)))
-            continue
-        choices.append(run)
-        run = spellings or _ANYTHING
-        if operator.name == "SUBPATTERN":
-            choices += _choices(argument[-1])
-        elif operator.name == "BRANCH":
-            choices.append(frozenset().union(*(_choices(branch)[0] for branch in argument[1])))
-    return sorted([*choices, run], key=lambda choice: (-min(map(len, choice)), len(choice)))
-
-
-def _spellings(operator: str, argument: Any) -> Choice | None:
-    """Every text that one item matches, if they can be listed."""
-    if operator == "LITERAL":
-        return frozenset({bytes([argument])})
-    if operator == "SUBPATTERN":
-        return _either([argument[-1]])
-    if operator == "BRANCH":
-        return _either(argument[1])
-    if operator == "MAX_REPEAT" and argument[:2] == (0, 1):
-        return _either([[], argument[2]])
-    return None
-
-
-def _either(branches: Any) -> Choice | None:
-    texts: set[bytes] = set()
-    for branch in branches:
-        parts = []
-        for operator, argument in branch:
-            if not (spellings := _spellings(operator.name, argument)):
-                return None
-            parts.append(spellings)
-        texts.update(map(b"".join, product(*parts)))
-    return frozenset(texts)
-
-
-CONTEXT = 2000
-"""How many characters on each side of a match may belong to the same message."""
-_LINE_REACH = 1000
-_EVIDENCE = 500
-_WORD = 8  # the bytes in memoryview's format "Q"
-_WHITESPACE = b" \t\n\r\v\f"
 
 
 @dataclass(frozen=True)
@@ -133,32 +76,20 @@ class Passage:
 
 
 class Search:
-    """Runs a pattern only on passages that hold the literals it needs."""
+    """Finds signatures in passages. RE2's filter first rules out the patterns whose literal text is absent."""
 
     def __init__(self, signatures: Iterable[Signature]) -> None:
-        self._short: set[bytes] = set()
-        self._by_word: dict[int, set[bytes]] = {}
-        # A literal of 15 bytes or more covers a whole aligned 8-byte word wherever it lies. So one
-        # pass over a passage's words rules out hundreds of literals at once.
-        for literal in {text for each in signatures for pattern in each.patterns for text in _needs(pattern)[0]}:
-            if len(literal) < 2 * _WORD - 1:
-                self._short.add(literal)
-                continue
-            for shift in range(_WORD):
-                self._by_word.setdefault(_words(literal[-_WORD - shift :])[0], set()).add(literal)
-        self._words = frozenset(self._by_word)
+        self._patterns = [pattern for signature in signatures for pattern in signature.patterns]
+        self._filter = re2.Filter()
+        for pattern in self._patterns:
+            self._filter.Add(_for_filter(pattern))
+        self._filter.Compile()
 
     def sightings(self, passage: Passage, signatures: Iterable[Signature]) -> Iterator[tuple[Signature, Sighting]]:
-        squeezed = passage.folded.translate(None, _WHITESPACE)
-        likely = self._short.union(*(self._by_word[word] for word in self._words.intersection(_words(squeezed))))
-        holds = cache(lambda literal: literal in squeezed)
+        found = self._filter.Match(passage.folded.translate(None, _WHITESPACE), potential=True)
+        possible = {self._patterns[index] for index in found or ()}
         for signature in signatures:
-            patterns = [
-                pattern
-                for pattern in signature.patterns
-                if any(map(holds, _needs(pattern)[0] & likely)) and all(any(map(holds, c)) for c in _needs(pattern))
-            ]
-            if sighting := _sight(signature, patterns, passage):
+            if sighting := _sight(signature, [text for text in signature.patterns if text in possible], passage):
                 yield signature, sighting
 
 
@@ -199,10 +130,6 @@ def _captured(match: re.Match[bytes], text: str) -> dict[str, str]:
     return {name: "".join(filter(str.isprintable, text[slice(*span)][:_EVIDENCE])) for name, span in spans.items()}
 
 
-def _words(data: bytes) -> memoryview:
-    return memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
-
-
 def _lower(pattern: str) -> str:
     # Lowering both sides is several times faster than IGNORECASE, which can't skip ahead to a literal.
     return re.sub(r"(\\.|\(\?P)|[A-Z]", lambda part: part[1] or part[0].lower(), pattern)
@@ -213,6 +140,6 @@ def _compile(pattern: str) -> re.Pattern[bytes]:
     return re.compile(_lower(pattern).replace(" ", r"\s*+").encode(), re.MULTILINE)
 
 
-@cache
-def _needs(pattern: str) -> list[Choice]:
-    return required_literals(_lower(pattern).replace(" ", ""))
+def _for_filter(pattern: str) -> str:
+    """Loosen a pattern into RE2's syntax: without spaces, with lookarounds optional, and with no possessive repeats."""
+    return re.sub(r"(?<=[*+?}])\+", "", re.sub(r"\(\?<?[=!]", "(?:|", _lower(pattern))).replace(" ", "")

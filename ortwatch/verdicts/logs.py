@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from ortwatch.records.finding import Finding
 from ortwatch.verdicts.log_search import CONTEXT, Passage, Search, Sighting, Signature
 from ortwatch.verdicts.log_text import clean
 
 _BATCH_CHARACTERS = 1 << 17
+_search = lru_cache(1)(Search)
 
 
 def explain(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
     """The findings that a log supports, likeliest first. An item of `lines` may hold many lines, and is raw text."""
-    search = Search(signatures)
+    search = _search(tuple(signatures))
     seen: dict[Signature, Sighting] = {}
     for passage in _passages(lines):
         named = any(each.severity == "error" and not each.vague for each in seen)
