@@ -24,6 +24,14 @@ def _out(ctx: click.Context, param: click.Parameter, path: Path) -> Path:
     return path
 
 
+def _encoding(ctx: click.Context, param: click.Parameter, name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise click.BadParameter(f"there is no encoding {name!r}. Use a name such as cp1252 or shift_jis.") from None
+    return name
+
+
 @click.command(cls=Command)
 @click.option(
     "--out",
@@ -64,9 +72,16 @@ def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> 
 @click.command("import", cls=Command)
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--track", metavar="NAME", help="For older measurements: put them in this track's series.")
+@click.option(
+    "--encoding",
+    default="utf-8",
+    callback=_encoding,
+    metavar="NAME",
+    help="The encoding of a file that isn't UTF-8, such as cp1252.",
+)
 @db_option
 @json_option
-def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> None:
+def import_(file: Path, track: str | None, encoding: str, db: str | None, as_json: bool) -> None:
     """Add an export, or a CSV of older measurements, to the history.
 
     That CSV has the columns time, build, model, provider, batch and p50_ms. An import is all or nothing, and adds only
@@ -79,7 +94,7 @@ def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> Non
     from ortwatch.transfer.imports import imported_document, show_imported
 
     try:
-        imported = hidden(_import(file, track and redact(track), db))
+        imported = hidden(_import(file, track and redact(track), encoding, db))
     except Refused as error:
         where = f"{file}, line {error.line}" if error.line else str(file)
         raise InputError("bad-import", f"{where}: {error.problem}. Nothing was imported.", error.fix) from None
@@ -89,7 +104,7 @@ def import_(file: Path, track: str | None, db: str | None, as_json: bool) -> Non
         show_imported(Console(), imported, name_of(url_of(db)))
 
 
-def _import(file: Path, track: str | None, db: str | None) -> "Imported":
+def _import(file: Path, track: str | None, encoding: str, db: str | None) -> "Imported":
     """A file is opened before the history, so that a wrong one starts no history."""
     from ortwatch.db.database import Database
     from ortwatch.records.finding import Refused
@@ -101,11 +116,11 @@ def _import(file: Path, track: str | None, db: str | None) -> "Imported":
 
     if not file.is_file():
         raise Refused(None, "it is a pipe or a device, which can be read only once", "Save it as a file first.")
-    sheet = None if looks_like_json(file) else Sheet(file)
+    sheet = None if looks_like_json(file, encoding) else Sheet(file, encoding)
     if sheet and not is_export(sheet):
         groups = read_older(sheet)
         return import_older(Database(db), groups, track)
     if track:
         raise InputError("bad-flag", f"{file} is an export, whose runs keep their own tracks.", "Leave out --track.")
-    entries = read_table(sheet) if sheet else read_lines(file)
+    entries = read_table(sheet) if sheet else read_lines(file, encoding)
     return import_entries(Database(db), ((line, hidden(entry)) for line, entry in entries))

@@ -1,43 +1,68 @@
-"""Reads a text file of any size however Windows saved it, and writes one whole or not at all."""
+"""Read text files and logs of any size, and replace a file atomically.
+
+A byte order mark decides the encoding. Without one the text is UTF-8, unless the user names another encoding.
+"""
 
 import codecs
 import fcntl
+import io
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
+import webencodings
+
 from ortwatch.records.finding import InputError, MeasureError, Refused
 
-
-def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+BLOCK_BYTES = 1 << 17
+_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zX", b"\x28\xb5\x2f\xfd")  # gzip, zip, xz, zstd
 
 
-codecs.register_error("ortwatch-cp1252", _as_cp1252)
+def decode(data: bytes, errors: str = "replace") -> str:
+    """Return the text of a small file, with Unix line ends."""
+    return io.StringIO(webencodings.decode(data, "utf-8", errors)[0], newline=None).read()
 
 
-def lines_of(path: Path) -> Iterator[str]:
-    """With their line ends. What is neither marked as UTF-16 nor valid UTF-8 is taken for cp1252."""
+def lines_of(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """Yield the lines of a file to import, with their line ends."""
+    codec, rest = webencodings.Encoding(encoding, codecs.lookup(encoding)), ""
     try:
-        with path.open("rb") as start:
-            wide = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        encoding, errors = ("utf-16", "strict") if wide else ("utf-8-sig", "ortwatch-cp1252")
-        with path.open(encoding=encoding, errors=errors, newline="") as file:
-            yield from file
-    except UnicodeError:
-        raise Refused(None, "its UTF-16 text is cut short or damaged", "Save it again.") from None
+        with path.open("rb") as file:
+            for text in webencodings.iter_decode(iter(partial(file.read, 8 * BLOCK_BYTES), b""), codec, "strict")[0]:
+                *lines, rest = io.StringIO(rest + text, newline="")
+                yield from lines
+    except UnicodeError as error:
+        problem = f"it isn't valid {getattr(error, 'encoding', encoding).replace('charmap', encoding).upper()} text"
+        fix = "Save it as UTF-8 text, or name its encoding with --encoding, such as cp1252, cp1251 or shift_jis."
+        raise Refused(None, problem, fix) from None
     except OSError as error:
         raise Refused(None, f"it can't be read: {error.strerror}", "Check its path and permissions.") from None
+    if rest:
+        yield rest
+
+
+def read_log(stream: BinaryIO) -> Iterator[str]:
+    """Yield a log's text in blocks of whole lines. Only a line longer than a block is cut."""
+    head, rest = stream.read(BLOCK_BYTES), ""
+    if head.startswith(_COMPRESSED):
+        raise InputError("bad-flag", "The log is compressed.", "Unpack it first, as in: zcat LOG | ortwatch explain -")
+    for text in webencodings.iter_decode(chain([head], iter(partial(stream.read, BLOCK_BYTES), b"")), "utf-8")[0]:
+        rest += text.replace("\0", "")  # On Windows, ONNX Runtime mixes wide and narrow text in one stream.
+        if end := rest.rfind("\n") + 1 or (len(rest) if len(rest) > BLOCK_BYTES else 0):
+            yield rest[:end]
+            rest = rest[end:]
+    if rest:
+        yield rest
 
 
 @contextmanager
 def replacing(path: Path, encoding: str) -> Iterator[TextIO]:
-    """What was at `path` stays until all is written."""
+    """Open a file that replaces `path` only once all of it is written."""
     real = Path(os.path.realpath(path))
     remove_abandoned_parts(real.parent)
     try:
@@ -54,7 +79,7 @@ def replacing(path: Path, encoding: str) -> Iterator[TextIO]:
 
 
 def remove_abandoned_parts(folder: Path) -> None:
-    """Those whose writer was killed, and so holds their lock no more."""
+    """Delete the partial files whose writer was killed, and so no longer holds their lock."""
     with suppress(OSError):
         for part in folder.glob(".ortwatch-*.part"):
             with suppress(OSError), part.open("r+b", buffering=0) as file:
@@ -76,47 +101,3 @@ def _part_in(folder: Path, encoding: str) -> Iterator[tuple[Path, TextIO]]:
         finally:
             with suppress(OSError):
                 part.unlink()
-
-
-# Decodes a log of any size.
-
-BLOCK_BYTES = 1 << 17
-_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zX", b"\x28\xb5\x2f\xfd")  # gzip, zip, xz, zstd
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-
-
-def read_log(stream: BinaryIO) -> Iterator[str]:
-    """The log's text in blocks of whole lines. Only a line longer than a block is cut."""
-    rest = ""
-    for text in _decode(stream):
-        rest += text.replace("\0", "")
-        end = rest.rfind("\n") + 1 or (len(rest) if len(rest) > BLOCK_BYTES else 0)
-        if end:
-            yield rest[:end]
-            rest = rest[end:]
-    if rest:
-        yield rest
-
-
-def _decode(stream: BinaryIO) -> Iterator[str]:
-    head = b""
-    while len(head) < 4 and (chunk := stream.read(4)):
-        head += chunk
-    if head.startswith(_COMPRESSED):
-        raise InputError("bad-flag", "The log is compressed.", "Unpack it first, as in: zcat LOG | ortwatch explain -")
-    decoder = codecs.getincrementaldecoder(_encoding(head))(errors="replace")
-    yield decoder.decode(head)
-    yield from map(decoder.decode, iter(partial(stream.read, BLOCK_BYTES), b""))
-    yield decoder.decode(b"", final=True)
-
-
-def _encoding(head: bytes) -> str:
-    # Unmarked UTF-16 is read as UTF-8 too, and loses only what isn't ASCII once its NULs are gone. Guessing
-    # would lose more: on Windows, ONNX Runtime mixes wide and narrow text in one stream.
-    return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), "utf-8")

@@ -1,6 +1,5 @@
 """Reads a suite's or a matrix's TOML as people save it, and finds the line of a key."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ortwatch.data.text_files import decode
 from ortwatch.records.finding import InputError
 from ortwatch.records.suite import Model
 
@@ -17,7 +17,7 @@ MAX_BYTES = 4 << 20
 
 def read_toml(path: Path, parse_float: Callable[[str], object] = float) -> tuple[str, dict[str, Any]]:
     """Its text, and what that holds."""
-    text = re.sub(r"\r\n?", "\n", _read_text(path))
+    text = _read_text(path)
     try:
         return text, tomllib.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
@@ -51,11 +51,11 @@ def _read_text(path: Path) -> str:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError("bad-suite", f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Split it.")
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return decode(data, "strict")
     except OSError as error:
         raise InputError("bad-suite", f"{path} can't be read: {error.strerror}.", "Check its permissions.") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError("bad-suite", f"{path}, line {line}: the text is not UTF-8.", "Save it as UTF-8.") from None
 
 
@@ -67,9 +67,8 @@ def _syntax_fix(text: str, error: Exception) -> str:
     return "Write paths with / or in 'single quotes'." if "\\" in line else 'Mend that line; text needs "quotes".'
 
 
-# What a mistyped name may have meant.
-
-
 def suggest(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(known)}."
+    """Return a fix that names the known word nearest to a mistyped one, whatever the letter case."""
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f"Did you mean {spellings[close[0]]!r}?" if close else f"Use one of: {', '.join(known)}."

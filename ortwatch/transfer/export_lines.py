@@ -37,13 +37,13 @@ def write_lines(file: TextIO, entries: Iterable[PortableEntry]) -> int:
     return runs
 
 
-def looks_like_json(path: Path) -> bool:
-    return next((text.lstrip()[0] in "{[" for text in lines_of(path) if text.strip()), False)
+def looks_like_json(path: Path, encoding: str) -> bool:
+    return next((text.lstrip()[0] in "{[" for text in lines_of(path, encoding) if text.strip()), False)
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, PortableEntry]]:
+def read_lines(path: Path, encoding: str) -> Iterator[tuple[int, PortableEntry]]:
     """Each entry with its line. The header is checked at once, and the rest as it is read."""
-    documents = ((line, _parse(line, text)) for line, text in enumerate(lines_of(path), 1) if text.strip())
+    documents = ((line, _parse(line, text)) for line, text in enumerate(lines_of(path, encoding), 1) if text.strip())
     fix = "Give a file that `ortwatch export` wrote, or a CSV."
     try:
         line, header = next(documents)

@@ -26,9 +26,9 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))  # An exported enviro
 class Sheet:
     """The header is the line near the top that names the most of `COLUMNS`, whichever separator it takes."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        top = list(islice(lines_of(path), _LINES_ABOVE))
+    def __init__(self, path: Path, encoding: str = "utf-8") -> None:
+        self._path, self._encoding = path, encoding
+        top = list(islice(lines_of(path, encoding), _LINES_ABOVE))
         hint = re.match(r'"?sep=(.)"?\s*$', top[0], re.IGNORECASE) if top else None
         candidates = [
             (line, separator, _names(text, separator))
@@ -50,7 +50,7 @@ class Sheet:
         places = [self._place(column, columns) for column in columns]
         width = len(self._names)
         named = max(place for place, name in enumerate(self._names) if name) + 1
-        lines = islice(lines_of(self._path), self._header_line, None)
+        lines = islice(lines_of(self._path, self._encoding), self._header_line, None)
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         line = self._header_line + 1
         try:

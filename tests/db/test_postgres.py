@@ -50,6 +50,6 @@ def test_a_connection_that_is_cut_during_a_write_counts_as_an_outage(postgres_ur
 
 def test_a_save_outlasts_a_restart_of_the_server(postgres, postgres_url, monkeypatch):
     database = Database(postgres_url)
-    monkeypatch.setattr(database, "sleep", lambda seconds: postgres.start())
+    monkeypatch.setattr("ortwatch.db.database.sleep", lambda seconds: postgres.start())
     postgres.stop()
     assert database.retried(lambda: save_run(database, a_run())).number == 1
