@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import func, select, text
 
 from ortwatch.db import schema
-from ortwatch.db.database import Database, HistoryDown
+from ortwatch.db.database import Database, HistoryDown, retried
 from ortwatch.db.writes import save_run
 from ortwatch.records.finding import MeasureError
 from tests.support.postgres import PASSWORD
@@ -52,4 +52,4 @@ def test_a_save_outlasts_a_restart_of_the_server(postgres, postgres_url, monkeyp
     database = Database(postgres_url)
     monkeypatch.setattr("ortwatch.db.database.sleep", lambda seconds: postgres.start())
     postgres.stop()
-    assert database.retried(lambda: save_run(database, a_run())).number == 1
+    assert retried(lambda: save_run(database, a_run())).number == 1
