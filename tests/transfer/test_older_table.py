@@ -18,9 +18,9 @@ HEADER = ",".join(COLUMNS)
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("older") / "old.csv"
 
-    def read(content):
+    def read(content, encoding="utf-8"):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return [each for group in read_older(Sheet(path)) for each in group]
+        return [each for group in read_older(Sheet(path, encoding)) for each in group]
 
     return read
 
@@ -40,7 +40,7 @@ def test_a_german_excels_file_is_read(read):
         '03.04.2025 02:00;nächtlich-1;btsbot;CUDAExecutionProvider;1.024;1.234,5;"zwei\nZeilen"\r\n;;;;;;\r\n'
         "02.04.2025 02:00;nächtlich-0; btsbot ;TRT;8;1,234;\r\n"
     )
-    assert [tuple(vars(each).values()) for each in read(text.encode("cp1252"))] == [
+    assert [tuple(vars(each).values()) for each in read(text.encode("cp1252"), "cp1252")] == [
         (8, datetime(2025, 4, 2, 2, tzinfo=UTC), "nächtlich-0", "btsbot", "tensorrt", 8, 1.234),
         (5, datetime(2025, 4, 3, 2, tzinfo=UTC), "nächtlich-1", "btsbot", "cuda", 1024, 1234.5),
     ]
@@ -52,6 +52,7 @@ def test_a_german_excels_file_is_read(read):
         *("2025-03-14T14:30:00Z", "2025-03-14 15:30:00.000+01:00", "2025/03/14 14:30", "20250314 14:30 UTC"),
         *("3/14/25 2:30 PM", "14/03/2025 9:30 -0500", "14.3.25 14:30", "14-Mar-25 14:30", "1741962600"),
         *("Friday, March 14, 2025 2:30:00 p.m.", "Fri, 14 Mar 2025 17:30:00 GMT+3", "1741962600000"),
+        *("Fri Mar 14 14:30:00 UTC 2025", "14. 3. 2025 14:30", "14:30 14/03/2025", "2025-03-14t14:30z"),
     ],
 )
 def test_a_time_is_read_in_its_usual_spellings(read, spelling):
@@ -63,6 +64,7 @@ def test_a_time_is_read_in_its_usual_spellings(read, spelling):
     [
         ("time", ["03/04/2025", "13/04/2025"], datetime(2025, 4, 3, tzinfo=UTC)),
         ("time", ["03/04/2025", "04/13/2025"], datetime(2025, 3, 4, tzinfo=UTC)),
+        ("time", ["2025-03-04", "13/04/2025"], datetime(2025, 3, 4, tzinfo=UTC)),
         ("time", ["3/3/2025 12:05 AM"], datetime(2025, 3, 3, 0, 5, tzinfo=UTC)),
         ("p50_ms", ["1,234", "0.5"], 1234),
         ("p50_ms", ["1,234", "0,5"], 1.234),
@@ -86,6 +88,11 @@ def test_the_other_rows_settle_what_a_cell_means(read, column, cells, meant):
         (table("time", "2025-03-14", "03/04/2025"), 3, "may be 4 March 2025 or 3 April 2025"),
         (table("time", "13/04/2025", "04/13/2025", "03/04/2025"), 4, "may be"),
         (table("time", "24/03/25"), 2, "may be 25 March 2024 or 24 March 2025"),
+        (table("time", "14:30 03/04/2025"), 2, "may be"),
+        *(
+            (table("time", cell), 2, "isn't a date")
+            for cell in ("March 2025", "14 March", "14:30", "030425", "2025-14-03")
+        ),
         (table("time", "45730.5"), 2, "count of days"),
         (table("time", "2025-03-14 10:00 CST"), 2, "isn't a date"),
         (table("time", "2025-02-30"), 2, "isn't a date"),
@@ -109,7 +116,8 @@ def test_the_other_rows_settle_what_a_cell_means(read, column, cells, meant):
         (f"{HEADER},Time\n", 1, "two columns"),
         (HEADER, None, "no rows"),
         ("", None, "empty"),
-        (b"PK\3\4\0\xff", None, "no line of column names"),
+        (b"PK\3\4\0", None, "no line of column names"),
+        (table("model", "модель").encode("cp1251"), None, "isn't valid UTF-8"),
         (table("model", "m").encode("utf-16")[:-1], None, "UTF-16"),
     ],
 )
@@ -160,7 +168,10 @@ def test_a_table_is_read_as_it_was_meant_or_refused_as_ambiguous(
         cells = [time.strftime(dates), build, model, provider.title(), batch, f"{ms:,}".translate(local)]
         writer.writerow([cells[index] for index in order])
     try:
-        found = [tuple(vars(each).values())[1:] for each in read(text.getvalue().encode(encoding))]
+        found = [
+            tuple(vars(each).values())[1:]
+            for each in read(text.getvalue().encode(encoding), "cp1252" if encoding == "cp1252" else "utf-8")
+        ]
     except Refused as error:
         assert "may be" in error.problem
         assert "/" in dates or all(len(f"{row[5]}".partition(".")[2]) == 3 for row in rows)
