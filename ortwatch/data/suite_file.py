@@ -19,11 +19,11 @@ MAX_THREADS = 1024
 T = TypeVar("T")
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-def _lower(value: object) -> object:
+def lowered(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
@@ -48,7 +48,7 @@ def _typable(value: T) -> T:
     return value
 
 
-OneOrMore = Annotated[list[T], BeforeValidator(_listed), Field(min_length=1)]
+OneOrMore = Annotated[list[T], BeforeValidator(listed), Field(min_length=1)]
 Count = Annotated[int, Field(gt=0, lt=1 << 31)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
@@ -58,36 +58,36 @@ Scalar = bool | int | float | str
 ByName = Annotated[dict[str, T], BeforeValidator(_dotted)]
 
 
-class _Table(BaseModel):
+class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
 
-class ToleranceTable(_Table):
+class ToleranceTable(Table):
     atol: Amount | None = None
     rtol: Amount | None = None
 
 
-class SpeedTable(_Table):
+class SpeedTable(Table):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     floor_us: Amount | None = None
     budget: Seconds | None = None
-    gate: Annotated[list[str], BeforeValidator(_listed)] | None = None
+    gate: Annotated[list[str], BeforeValidator(listed)] | None = None
 
 
-class FindingsTable(_Table):
-    warn: Annotated[list[str], BeforeValidator(_listed)] = []
-    fail: Annotated[list[str], BeforeValidator(_listed)] = []
+class FindingsTable(Table):
+    warn: Annotated[list[str], BeforeValidator(listed)] = []
+    fail: Annotated[list[str], BeforeValidator(listed)] = []
 
 
-class SharedKeys(_Table):
+class SharedKeys(Table):
     """What a suite can set for all its models, and a model for itself."""
 
     batches: OneOrMore[Count] | None = None
     providers: OneOrMore[str] | None = None
-    modes: OneOrMore[Annotated[Mode, BeforeValidator(_lower)]] | None = None
+    modes: OneOrMore[Annotated[Mode, BeforeValidator(lowered)]] | None = None
     threads: Annotated[int, Field(gt=0, le=MAX_THREADS)] | None = None
-    optimisation: Annotated[Optimisation, BeforeValidator(_lower)] | None = None
+    optimisation: Annotated[Optimisation, BeforeValidator(lowered)] | None = None
     timeout: Seconds | None = None
     seconds: Seconds | None = None
     samples: Annotated[int, Field(gt=0, le=MAX_SAMPLES)] | None = None
@@ -113,7 +113,7 @@ class SuiteTable(SharedKeys):
     findings: FindingsTable = Field(default_factory=FindingsTable)
 
 
-_TABLES: dict[str, type[_Table]] = {
+_TABLES: dict[str, type[Table]] = {
     "models": ModelTable,
     "tolerance": ToleranceTable,
     "speed": SpeedTable,

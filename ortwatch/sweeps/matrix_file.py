@@ -1,24 +1,25 @@
-"""A matrix file: axes, and the target or the Dockerfile that their values go into."""
+"""Read a matrix file: its axes, and the target or the Dockerfile that their values go into."""
 
-import difflib
 import math
 import os
 import re
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import BeforeValidator, Field, ValidationError
+
+from ortwatch.data.suite_file import OneOrMore, Table, listed, lowered
+from ortwatch.data.text_files import decode
 from ortwatch.data.toml_file import line_of, read_toml, suggest
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Recipe
 
 MOST_COMBINATIONS = 256
-_BUILD_KEYS = ["context", "engine", "build_flags"]
-_KEYS = ["target", "dockerfile", *_BUILD_KEYS, "axes"]
-_ENGINES = ["docker", "podman"]
 _PLACEHOLDER = re.compile(r"\{\s*(\w+)\s*\}")
 _AXES = 'Write [axes], and below it a line for each, like ort = ["1.20.1", "1.22.0"].'
+_RELATIVE = "Paths are relative to the matrix file."
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,27 @@ class MatrixFile:
     """The first axis changes slowest."""
 
 
+def _as_line(value: object) -> object:
+    return " ".join(str(value).splitlines()).strip() if type(value) in (str, int) else value
+
+
+_Value = Annotated[str, Field(pattern=r"^[^\x00-\x1f]*$"), BeforeValidator(_as_line)]
+_Text = Annotated[_Value, Field(min_length=1)]
+
+
+class _MatrixTable(Table):
+    target: _Text | None = None
+    dockerfile: _Text | None = None
+    context: _Text | None = None
+    engine: Annotated[Literal["docker", "podman"], BeforeValidator(lowered)] | None = None
+    build_flags: Annotated[list[_Value], BeforeValidator(listed)] = Field(default_factory=list)
+    axes: Annotated[dict[Annotated[str, Field(pattern="^[A-Za-z0-9_]+$")], OneOrMore[_Value]], Field(min_length=1)]
+
+
+class _Mistake(Exception):
+    """A mistake in the file. Its arguments are the key, the problem and the fix."""
+
+
 def fill(template: str, values: dict[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda match: values[match[1]], template)
 
@@ -37,104 +59,79 @@ def read_matrix_file(typed: str) -> MatrixFile:
     path = Path(os.path.expanduser(typed))
     if not os.path.exists(path):
         raise InputError("bad-suite", f"There is no matrix file at {path}.", "Check the path.")
-    return _Reader(path).read()
-
-
-class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._text, self._table = read_toml(path, parse_float=str)  # As a number, 1.20 would become 1.2.
-
-    def read(self) -> MatrixFile:
-        if "models" in self._table:
-            raise self._wrong("models", "this is a suite, not a matrix file.", "Name it before the flags.")
-        for key in self._table:
-            if key not in _KEYS:
-                is_axis = isinstance(self._table[key], list) and "axes" not in self._table
-                raise self._wrong(key, f"unknown key {key!r}.", _AXES if is_axis else suggest(key, _KEYS))
-        axes = self._axes()
-        if ("target" in self._table) == ("dockerfile" in self._table):
-            fix = 'Write one of them at the top: target = "pip:onnxruntime=={ort}", or dockerfile = "Dockerfile".'
-            raise self._wrong("dockerfile", "it needs either 'target' or 'dockerfile'.", fix)
-        source = self._template(axes) if "target" in self._table else self._recipe(axes)
-        return MatrixFile(source, [dict(zip(axes, values, strict=True)) for values in product(*axes.values())])
-
-    def _axes(self) -> dict[str, list[str]]:
-        table = self._table.get("axes")
-        if not table or not isinstance(table, dict):
-            raise self._wrong("axes", "it has no table of axes.", _AXES)
-        for name in table:
-            if name in _KEYS and name not in self._table and not isinstance(table[name], list):
-                raise self._wrong(name, f"{name!r} is among the axes.", "Move it to the top, above [axes].")
-            if not re.fullmatch(r"\w+", name, re.ASCII):
-                raise self._wrong(name, f"an axis can't be called {name!r}.", "Use letters, digits and underscores.")
-        axes = {name: list(dict.fromkeys(self._texts(name, values))) for name, values in table.items()}
-        for name, values in axes.items():
-            if not values:
-                raise self._wrong(name, f"the axis {name!r} has no values.", "Give it some, or remove it.")
+    text, document = read_toml(path, parse_float=str)  # As a number, 1.20 would become 1.2.
+    try:
+        table = _validate(document)
+        source = _template(table.target, table) if table.target else _recipe(path.parent, table)
+        axes = {name: dict.fromkeys(values) for name, values in table.axes.items()}
         if (count := math.prod(map(len, axes.values()))) > MOST_COMBINATIONS:
-            raise self._wrong("axes", f"{count:,} combinations are over {MOST_COMBINATIONS}.", "List fewer values.")
-        return axes
-
-    def _template(self, axes: dict[str, list[str]]) -> str:
-        template = self._one("target")
-        for key in _BUILD_KEYS:
-            if key in self._table:
-                raise self._wrong(key, f"{key!r} is only for a 'dockerfile'.", "Remove it.")
-        used = _PLACEHOLDER.findall(template)
-        for name in used:
-            if name not in axes:
-                raise self._wrong("target", f"there is no axis {name!r}.", _nearest(name, list(axes)))
-        for name in axes:
-            if name not in used:
-                raise self._wrong(name, f"the target doesn't use {name!r}.", f"Put {{{name}}} in it, or remove it.")
-        return template
-
-    def _recipe(self, axes: dict[str, list[str]]) -> Recipe:
-        dockerfile = self._place("dockerfile")
-        try:
-            # An engine only warns of an argument that nothing takes, and would build the same image every time.
-            declared = _arguments(dockerfile.read_text(encoding="utf-8-sig", errors="replace"))
-        except OSError as error:
-            message = f"{dockerfile} can't be read: {error.strerror}."
-            raise self._wrong("dockerfile", message, "Paths are relative to the matrix file.") from None
-        for name in axes:
-            if name not in declared:
-                fix = _nearest(name, declared) if declared else f"Add the line: ARG {name}"
-                raise self._wrong(name, f"{dockerfile} has no ARG {name}.", fix)
-        context = self._place("context") if "context" in self._table else dockerfile.parent
-        if not context.is_dir():
-            raise self._wrong("context", f"there is no folder {context}.", "Paths are relative to the matrix file.")
-        engine = self._one("engine").lower() if "engine" in self._table else None
-        if engine and engine not in _ENGINES:
-            raise self._wrong("engine", f"there is no engine {engine!r}.", suggest(engine, _ENGINES))
-        flags = self._texts("build_flags", self._table.get("build_flags", []))
-        return Recipe(str(dockerfile), str(context), engine, tuple(flags))
-
-    def _place(self, key: str) -> Path:
-        return Path(os.path.abspath(self._path.parent / os.path.expanduser(self._one(key).replace("\\", "/"))))
-
-    def _one(self, key: str) -> str:
-        if not isinstance(value := self._table[key], str) or not value.strip():
-            raise self._wrong(key, f"{key!r} can't be {value!r:.80}.", 'It should be one text, in "quotes".')
-        return self._texts(key, " ".join(value.splitlines()))[0]
-
-    def _texts(self, key: str, given: Any) -> list[str]:
-        values = given if isinstance(given, list) else [given]
-        for value in values:
-            if type(value) not in (str, int) or re.search(r"[\x00-\x1f]", str(value).strip()):
-                raise self._wrong(key, f"{key!r} can't hold {value!r:.80}.", 'It should be plain text, in "quotes".')
-        return [str(value).strip() for value in values]
-
-    def _wrong(self, key: str, message: str, fix: str) -> InputError:
-        return InputError("bad-suite", f"{self._path}{line_of(self._text, (key,), key)}: {message}", fix)
+            raise _Mistake("axes", f"{count:,} combinations are over {MOST_COMBINATIONS}.", "List fewer values.")
+    except _Mistake as mistake:
+        key, problem, fix = mistake.args
+        raise InputError("bad-suite", f"{path}{line_of(text, (key,), key)}: {problem}", fix) from None
+    return MatrixFile(source, [dict(zip(axes, values, strict=True)) for values in product(*axes.values())])
 
 
-def _nearest(name: str, known: list[str]) -> str:
-    """`suggest` is for names in lower case, and a build argument's is usually in upper."""
-    spellings = {each.upper(): each for each in known}
-    close = difflib.get_close_matches(name.upper(), spellings, n=1)
-    return f"Did you mean {spellings[close[0]]!r}?" if close else suggest(name, known)
+def _validate(document: dict[str, Any]) -> _MatrixTable:
+    keys = list(_MatrixTable.model_fields)
+    if "models" in document:
+        raise _Mistake("models", "this is a suite, not a matrix file.", "Name it before the flags.")
+    try:
+        table = _MatrixTable.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also makes the right one seem missing, so it goes first.
+        detail = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        key, value = str(detail["loc"][:2][-1] if detail["loc"][0] == "axes" else detail["loc"][0]), detail["input"]
+        if detail["type"] == "extra_forbidden":
+            is_axis = isinstance(value, list) and "axes" not in document
+            raise _Mistake(key, f"unknown key {key!r}.", _AXES if is_axis else suggest(key, keys)) from None
+        if key == "axes":
+            raise _Mistake(key, "it has no table of axes.", _AXES) from None
+        if detail["loc"][-1] == "[key]":
+            raise _Mistake(key, f"an axis can't be called {key!r}.", "Use letters, digits and underscores.") from None
+        fixes = {"literal_error": "Use docker or podman.", "too_short": "Give it a value, or remove it."}
+        fix = fixes.get(detail["type"], 'It should be one plain text, in "quotes".')
+        raise _Mistake(key, f"{key!r} can't be {value!r:.80}.", fix) from None
+    for name, values in document["axes"].items():
+        if name in keys and name not in document and not isinstance(values, list):
+            raise _Mistake(name, f"{name!r} is among the axes.", "Move it to the top, above [axes].")
+    if bool(table.target) == bool(table.dockerfile):
+        fix = 'Write one of them at the top: target = "pip:onnxruntime=={ort}", or dockerfile = "Dockerfile".'
+        raise _Mistake("dockerfile", "it needs either 'target' or 'dockerfile'.", fix)
+    return table
+
+
+def _template(target: str, table: _MatrixTable) -> str:
+    if key := min(table.model_fields_set - {"target", "axes"}, default=None):
+        raise _Mistake(key, f"{key!r} is only for a 'dockerfile'.", "Remove it.")
+    used = _PLACEHOLDER.findall(target)
+    for name in used:
+        if name not in table.axes:
+            raise _Mistake("target", f"there is no axis {name!r}.", suggest(name, list(table.axes)))
+    for name in table.axes:
+        if name not in used:
+            raise _Mistake(name, f"the target doesn't use {name!r}.", f"Put {{{name}}} in it, or remove it.")
+    return target
+
+
+def _recipe(folder: Path, table: _MatrixTable) -> Recipe:
+    dockerfile = _absolute(folder, table.dockerfile or "")
+    try:
+        declared = _arguments(decode(dockerfile.read_bytes()))
+    except OSError as error:
+        raise _Mistake("dockerfile", f"{dockerfile} can't be read: {error.strerror}.", _RELATIVE) from None
+    for name in table.axes:
+        if name not in declared:  # An engine would only warn, and build the same image every time.
+            fix = suggest(name, declared) if declared else f"Add the line: ARG {name}"
+            raise _Mistake(name, f"{dockerfile} has no ARG {name}.", fix)
+    context = _absolute(folder, table.context) if table.context else dockerfile.parent
+    if not context.is_dir():
+        raise _Mistake("context", f"there is no folder {context}.", _RELATIVE)
+    return Recipe(str(dockerfile), str(context), table.engine, tuple(table.build_flags))
+
+
+def _absolute(folder: Path, typed: str) -> Path:
+    return Path(os.path.abspath(folder / os.path.expanduser(typed.replace("\\", "/"))))
 
 
 def _arguments(dockerfile: str) -> list[str]:

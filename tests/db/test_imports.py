@@ -276,7 +276,7 @@ def test_an_export_that_is_cut_anywhere_is_refused_and_adds_nothing(source, tmp_
         (3, '"first_values":{}', '"first_values":{"y":NaN}', "first_values"),
         (3, '"settings":{}', '"settings":{"against":"x"}', "against"),
         (3, '"device_share":1.0', '"device_share":null', "device_share"),
-        (3, '+00:00"', '"', "no zone"),
+        (3, '+00:00"', '"', "timezone"),
         (3, '"outputs":["', '"outputs":["0', "stored outputs"),
         (4, '"run":"', '"run":"0', "no earlier line"),
         (4, '"exclude"', '"accept"', "names none"),
