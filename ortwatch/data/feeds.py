@@ -36,7 +36,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Made:
+class GeneratedInput:
     """A constant, or with none, values that are seeded by the input's name."""
 
     name: str
@@ -80,7 +80,7 @@ class Made:
         return tuple(batch if axis == self.axis else size for axis, size in enumerate(self.shape))
 
 
-Column = Stored | Made
+Column = Stored | GeneratedInput
 
 
 @dataclass(frozen=True)

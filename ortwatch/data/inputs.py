@@ -19,7 +19,7 @@ from ortwatch.data.arrays import (
     type_name,
     with_lost_type,
 )
-from ortwatch.data.feeds import Column, Feeds, Made, SampleSet, Stored
+from ortwatch.data.feeds import Column, Feeds, GeneratedInput, SampleSet, Stored
 from ortwatch.data.toml_file import suggest, where_set
 from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import ModelFile, Value
@@ -121,7 +121,7 @@ def fit_inputs(model: Model, file: ModelFile) -> Feeds:
     if (size := max(sum(column.size(batch) for column in each.inputs.values()) for each in sets)) > MAX_BYTES:
         message = f"{model.origin}: a batch of {batch:,} for {model.name} takes {size / (1 << 30):,.1f} GB."
         raise InputError("too-large", message, f"Lower the batch or `dims`; the limit is {MAX_BYTES >> 30} GB.")
-    generated = any(isinstance(column, Made) and column.is_random for column in sets[0].inputs.values())
+    generated = any(isinstance(column, GeneratedInput) and column.is_random for column in sets[0].inputs.values())
     return Feeds(fitter.batches, lambda: _read_sets(model, file)[1], fitter.guessed, generated)
 
 
@@ -215,7 +215,7 @@ class _Fitter:
             message = f"The inputs of {self._model.name} differ in their number of samples: {listed}."
             raise InputError("input-shape-mismatch", message, "Give each file one row for each sample.")
         columns: dict[str, Column] = {
-            value.name: stored.get(value.name) or self._made(value, dims) for value in self._file.inputs
+            value.name: stored.get(value.name) or self._generated(value, dims) for value in self._file.inputs
         }
         answers = {key: Stored(np.array(value)) for key, value in self._model.expected.items() if key not in expected}
         for value in self._file.outputs:
@@ -249,7 +249,7 @@ class _Fitter:
             raise InputError("input-shape-mismatch", message, "Save it in that shape, with samples along the batch.")
         return Stored(fitted, axis)
 
-    def _made(self, value: Value, dims: dict[str, int]) -> Made:
+    def _generated(self, value: Value, dims: dict[str, int]) -> GeneratedInput:
         constant, axis = self._model.inputs.get(value.name), self._axes.get(value.name)
         assert not isinstance(constant, Path)
         what = f"the input {value.name!r} of {self._model.name}"
@@ -266,7 +266,7 @@ class _Fitter:
                 name = dim_name(value, at)
                 dim = dims[name] if name in dims else self.guessed.setdefault(name, default_size(dim))
             sizes.append(dim if isinstance(dim, int) else 1)
-        return Made(value.name, value.element, tuple(sizes), axis, constant)
+        return GeneratedInput(value.name, value.element, tuple(sizes), axis, constant)
 
     def _answer(self, value: Value, path: Path, array: Array, samples: int) -> Stored:
         array = with_lost_type(array, value.element)
