@@ -1,13 +1,14 @@
 """What every test gets: no telemetry, none of the developer's own state, and no skip that could mislead."""
 
 import os
+import pkgutil
 import tempfile
 from collections.abc import Generator
+from importlib import import_module
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
-from hypothesis.internal.conjecture import providers
+from hypothesis import is_hypothesis_test, settings
 
 pytest_plugins = ["pytester", "tests.support.runtimes", "tests.support.images", "tests.support.postgres"]
 
@@ -15,9 +16,6 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "PREFECT_SERV
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None)
 settings.load_profile("quick")
-# Or it would also draw the literals of whichever of our modules are imported by then, whatever the seed.
-assert providers._get_local_constants
-providers._get_local_constants = lambda: providers._local_constants
 
 
 def keep_state_in(folder: Path, patch: pytest.MonkeyPatch) -> None:
@@ -74,6 +72,18 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
         by_fixture = any(name == "podman" or name.endswith("_image") for name in item.fixturenames)
         contained = by_fixture or imported & {"tests.support.images", "tests.support.sandbox", "tests.support.trtexec"}
         item.add_marker(pytest.mark.xdist_group("containers" if contained else item.module.__name__))
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Import all our modules before any property test runs, so that it draws the same examples in every selection.
+
+    Whatever the seed, Hypothesis also draws the literals of the local modules that have been imported.
+    """
+    if any(is_hypothesis_test(getattr(item, "obj", None)) for item in session.items):
+        for package in ("ortwatch", "benchmarks", "scripts"):
+            for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+                if not module.name.endswith(("__main__", ".migrations.env")):
+                    import_module(module.name)
 
 
 def fail_if_skipped(report: pytest.TestReport | pytest.CollectReport, why: str) -> None:
