@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
+from tzlocal import get_localzone_name
+
 from ortwatch.data.suites import name_of
 
 SUITE = "ortwatch.toml"
@@ -43,9 +45,11 @@ def automations_text() -> str:
 
 
 def local_time_zone() -> str:
-    named = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
-    zone = named.rpartition("zoneinfo/")[2]
-    return zone if re.fullmatch(r"[A-Za-z]+/[\w/+-]+", zone) else "UTC"
+    """Return the name of the host's time zone, or UTC if it has none or its settings conflict."""
+    try:
+        return get_localzone_name() or "UTC"
+    except (LookupError, ValueError):
+        return "UTC"
 
 
 def _quoted(value: object) -> str:

@@ -5,7 +5,6 @@ import os
 import re
 import sqlite3
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,15 @@ from typing import TypeVar
 from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.pool import NullPool
+from tenacity import (
+    Retrying,
+    retry_if_exception_message,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_chain,
+    wait_fixed,
+)
 
 from ortwatch.db import sqlite_file
 from ortwatch.db.migrate import RESTORE, stored_revision, upgrade
@@ -23,9 +31,29 @@ from ortwatch.records.finding import InputError, MeasureError
 from ortwatch.records.home import home
 from ortwatch.secrets.forms import redact_credentials
 
-# Where a history is: a file's path, or a PostgreSQL server's URL.
-
+T = TypeVar("T")
 _FIX = "Give a file's path, or postgresql://USER:PASSWORD@HOST/DATABASE with %40 for an @ in the password."
+BUSY_SECONDS = 30
+_WRITE_LOCK = 0x6F727477
+"""The key of our advisory lock in PostgreSQL: "ortw"."""
+_BEGIN_POSTGRES_WRITE = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "  # A stricter level would see the tables as before the wait.
+    f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'; SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+)
+# Without keepalives, a server that vanishes during a query is waited for until the kernel gives up, after hours.
+_POSTGRES_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5, "client_encoding": "utf8"}
+_REFUSED = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|permission denied")
+"""libpq gives no code when it can't connect, so only its words tell a server that said no from one that is away."""
+_ELSEWHERE = "Make it and its folder writable, or name another with --db or ORTWATCH_HOME."
+_FIXES = {
+    "password": "Check the user and the password, in the URL or in PGPASSWORD.",
+    "locked": "Close the program that holds it, and try again.",
+    "disk is full": "Free some space on its disk.",
+    "No space left": "Free some space on its disk.",
+    "Read-only": _ELSEWHERE,
+    "not a database": "Name another file with --db or ORTWATCH_DB.",
+    "malformed": RESTORE,
+}
 
 
 def url_of(location: str | None) -> URL:
@@ -58,29 +86,6 @@ def _parse(location: str) -> URL | None:
     except (ArgumentError, ValueError):
         return None
     return None if url.password and location.count("@") > 1 else url
-
-
-BUSY_SECONDS = 30
-_WRITE_LOCK = 0x6F727477
-"""The key of our advisory lock in PostgreSQL: "ortw"."""
-_BEGIN_POSTGRES_WRITE = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "  # A stricter level would see the tables as before the wait.
-    f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'; SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
-)
-# Without keepalives, a server that vanishes during a query is waited for until the kernel gives up, after hours.
-_POSTGRES_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5, "client_encoding": "utf8"}
-_REFUSED = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|permission denied")
-"""libpq gives no code when it can't connect, so only its words tell a server that said no from one that is away."""
-_ELSEWHERE = "Make it and its folder writable, or name another with --db or ORTWATCH_HOME."
-_FIXES = {
-    "password": "Check the user and the password, in the URL or in PGPASSWORD.",
-    "locked": "Close the program that holds it, and try again.",
-    "disk is full": "Free some space on its disk.",
-    "No space left": "Free some space on its disk.",
-    "Read-only": _ELSEWHERE,
-    "not a database": "Name another file with --db or ORTWATCH_DB.",
-    "malformed": RESTORE,
-}
 
 
 class NoHistory(MeasureError):
@@ -207,16 +212,10 @@ class Database:
 def _when_unlocked(connection: Connection, statement: str) -> None:
     """SQLite's own wait for a lock is deaf to signals, and a change of the journal mode doesn't wait at all."""
     milliseconds = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
-    deadline = time.monotonic() + milliseconds / 1000
     connection.exec_driver_sql("PRAGMA busy_timeout = 100").close()
-    while True:
-        try:
-            connection.exec_driver_sql(statement).close()
-            break
-        except DBAPIError as error:
-            if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+    is_locked, limit = retry_if_exception_message(match=".*locked"), stop_after_delay(milliseconds / 1000)
+    retrying = Retrying(retry=is_locked, stop=limit, wait=wait_fixed(0.01), reraise=True)
+    retrying(connection.exec_driver_sql, statement).close()
     connection.exec_driver_sql(f"PRAGMA busy_timeout = {milliseconds}").close()
 
 
@@ -225,17 +224,7 @@ def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
 
 
-# Tries again what a lost connection cut short.
-
-T = TypeVar("T")
-PAUSES = (0.5, 1, 3)
-
-
 def retried(action: Callable[[], T]) -> T:
-    """`action` must be safe to repeat, since a commit may have arrived whose answer didn't."""
-    for pause in PAUSES:
-        try:
-            return action()
-        except HistoryDown:
-            sleep(pause)
-    return action()
+    """Call `action`, and again after a lost connection. It must be safe to repeat, since a commit may have arrived."""
+    is_down, pauses = retry_if_exception_type(HistoryDown), wait_chain(*map(wait_fixed, (0.5, 1, 3)))
+    return Retrying(retry=is_down, stop=stop_after_attempt(4), wait=pauses, sleep=sleep, reraise=True)(action)

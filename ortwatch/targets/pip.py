@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
-from ortwatch.data.tables import Versions, numbers
+from ortwatch.data.tables import Versions
+from ortwatch.data.text_files import decode
 from ortwatch.records.finding import Finding, InputError, MeasureError
 from ortwatch.records.home import home
 from ortwatch.records.request import Progress
@@ -27,6 +29,11 @@ from ortwatch.targets.transport.agent import Agent, Runtime
 _ARCHIVES = (".whl", ".zip", ".gz", ".bz2", ".xz", ".tgz")
 _INDEX_FAULT = re.compile(r"Failed to fetch|Request failed|error sending request|Failed to read `--find-links`")
 _INDEX_FIX = "Check that the index can be reached. An earlier environment is reused only if every requirement has ==."
+_KIND = "pip:"
+_END = r"\d+(?:\.\d+)*|latest"
+_RANGE = re.compile(rf"(?P<package>(?P<name>[\w.-]+)(\[[^]]*\])?)==(?P<ends>(?P<first>{_END})\.\.(?P<last>{_END}))")
+_RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino")
+_MOST_RELEASES = 500
 
 
 class PipTarget(Target):
@@ -137,7 +144,7 @@ def _all_words(arguments: list[str], folder: str = "", above: tuple[str, ...] = 
         if not value or path in above:
             continue
         if os.path.isfile(path) and os.access(path, os.R_OK) and not path.endswith(_ARCHIVES):
-            lines = re.sub(r"(?m)(^|\s)#.*|;.*", "", Path(path).read_text(errors="replace"))
+            lines = re.sub(r"(?m)(^|\s)#.*|;.*", "", decode(Path(path).read_bytes()))
             yield from _all_words(lines.split(), os.path.dirname(path), (*above, path))
         elif os.path.exists(path):
             yield path
@@ -174,24 +181,19 @@ def _identity(word: str, folder: str = "", above: tuple[str, ...] = ()) -> objec
     if file.endswith(_ARCHIVES):
         status = os.stat(file)
         return word, file, status.st_size, status.st_mtime_ns
-    text = Path(file).read_text(errors="replace")
+    text = decode(Path(file).read_bytes())
     return word, file, [_identity(each, os.path.dirname(file), (*above, file)) for each in text.split()]
 
 
-# Releases in a `pip:` target: a range of them, and what an old one needs.
-
-_KIND = "pip:"
-_END = r"\d+(?:\.\d+)*|latest"
-_RANGE = re.compile(rf"(?P<package>(?P<name>[\w.-]+)(\[[^]]*\])?)==(?P<ends>(?P<first>{_END})\.\.(?P<last>{_END}))")
-_PINNED = re.compile(r"(?<![\w-])onnxruntime([-_](gpu|openvino))?(\[[^]]*\])?\s*===?\s*(?P<version>\d+\.\d+)", re.I)
-_MOST_RELEASES = 500
-
-
 def with_numpy_1(text: str, versions: Versions) -> str:
-    """Old wheels don't say that they need it. A target that names NumPy is left as it is."""
-    pinned = _PINNED.search(text) if text.startswith(_KIND) else None
-    needs = pinned and versions.needs_numpy_1(pinned["version"]) and not re.search(r"\bnumpy\b", text, re.I)
-    return f"{text} numpy<2" if needs else text
+    """Add `numpy<2` to a target that pins an old ONNX Runtime, whose wheel omits that limit, unless it names NumPy."""
+    specifiers = {}
+    for word in split_words(text.removeprefix(_KIND)) if text.startswith(_KIND) else []:
+        with suppress(InvalidRequirement):
+            requirement = Requirement(word)
+            specifiers[str(canonicalize_name(requirement.name))] = requirement.specifier
+    pins = [clause.version for name in _RUNTIMES for clause in specifiers.get(name, ()) if "==" in clause.operator]
+    return f"{text} numpy<2" if "numpy" not in specifiers and any(map(versions.needs_numpy_1, pins)) else text
 
 
 def expand_range(text: str) -> list[str]:
@@ -218,12 +220,12 @@ class _Index:
 
     def __init__(self, python: str, arguments: list[str], package: str, name: str) -> None:
         self._python, self._arguments, self._package = python, arguments, package
-        self._line = re.compile(rf"^ \+ {re.sub(r'[-_.]+', '-', name)}==(\S+)", re.I | re.M)
+        self._line = re.compile(rf"^ \+ {canonicalize_name(name)}==(\S+)", re.I | re.M)
 
     def between(self, first: str, last: str) -> list[str]:
         """An end stands for every release that starts with it, and must have one that can be installed."""
         ends = [(self._newest("" if end == "latest" else f"=={end}.*"), end) for end in (first, last)]
-        (oldest, start), (newest, _) = ordered = sorted(ends, key=lambda end: numbers(end[0]))
+        (oldest, start), (newest, _) = ordered = sorted(ends, key=lambda end: Version(end[0]))
         lowest, releases = oldest if start == "latest" else start, [newest]
         while len(releases) < _MOST_RELEASES:
             try:

@@ -1,13 +1,13 @@
 """Run the programs that prepare a target, and end them with ortwatch."""
 
 import contextlib
-import fcntl
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from filelock import FileLock
 from uv import find_uv_bin
 
 from ortwatch.records.finding import MeasureError
@@ -95,9 +95,7 @@ def fill_once(folder: Path, fill: Callable[[], None]) -> None:
     if is_filled(folder):
         return
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with open(f"{folder}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(f"{folder}.lock"):
             if is_filled(folder):
                 return
             shutil.rmtree(folder, ignore_errors=True)

@@ -51,6 +51,16 @@ def test_a_run_says_whom_it_waits_for_and_goes_on_when_that_one_is_killed(holder
     assert f"process {holder.pid}" in text
 
 
+def test_every_user_may_write_to_the_lock_and_a_link_in_its_place_is_refused(tmp_path, monkeypatch):
+    lock = Path(os.environ["ORTWATCH_LOCK"])
+    with host_lock(silent):
+        assert lock.stat().st_mode & 0o777 == 0o666
+    (tmp_path / "link").symlink_to(lock)
+    monkeypatch.setenv("ORTWATCH_LOCK", str(tmp_path / "link"))
+    with pytest.raises(MeasureError, match="Can't open"), host_lock(silent):
+        pass
+
+
 def test_a_waiting_run_says_when_the_holder_is_stopped_and_how_to_resume_it(holder):
     said = []
     with host_lock(lambda text, done, total: (said.append(text), stop(holder) if len(said) == 1 else holder.kill())):

@@ -3,10 +3,13 @@
 import re
 import shutil
 import subprocess
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import sleep
 from typing import IO
+
+from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_incrementing
+from tenacity.wait import wait_base
 
 from ortwatch.records.finding import InputError, MeasureError, TargetError
 from ortwatch.secrets.hiding import hidden_output
@@ -45,11 +48,11 @@ class Engine:
 
     def lines(self, *arguments: str) -> list[str]:
         """The output of a command that only a broken engine refuses."""
-        for pause in (0, 0.2, 0.5):  # Podman's listings fail for a moment while an image is being removed.
-            time.sleep(pause)
-            if (answer := self.ask(*arguments)).ok:
-                return answer.text.splitlines()
-        raise self._unreachable(answer.complaint)
+        # Podman's listings fail for a moment while an image is being removed.
+        retrying = retrying_while(lambda answer: not answer.ok, attempts=3, wait=wait_incrementing(0.2, 0.3))
+        if not (answer := retrying(self.ask, *arguments)).ok:
+            raise self._unreachable(answer.complaint)
+        return answer.text.splitlines()
 
     def _unreachable(self, evidence: str) -> MeasureError:
         fix = f"Check that `{self.name} ps` works for this user."
@@ -59,6 +62,17 @@ class Engine:
 # The flags that a user passes on to an engine. They may hold secrets, so no message shows them.
 
 _TAKEN = ("--name", "--detach", "-d", "--tty", "-t", "-it", "-ti", "-dit", "-itd", "--")
+
+
+def retrying_while(failed: Callable[[Answer], bool], attempts: int, wait: wait_base) -> Retrying:
+    """Return a policy that repeats an engine's command while it fails, and then gives its last answer."""
+    return Retrying(
+        retry=retry_if_result(failed),
+        stop=stop_after_attempt(attempts),
+        wait=wait,
+        sleep=sleep,
+        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+    )
 
 
 def read_engine_args(given: Sequence[str]) -> list[str]:

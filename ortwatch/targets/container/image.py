@@ -4,7 +4,8 @@ import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from time import sleep
+
+from tenacity import wait_exponential
 
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding, InputError, MeasureError
@@ -12,7 +13,15 @@ from ortwatch.records.home import home
 from ortwatch.records.request import Progress, Pull, TargetOptions
 from ortwatch.secrets.forms import redact
 from ortwatch.targets.container import stored_image
-from ortwatch.targets.container.engine import PULL_SECONDS, Answer, Engine, Grant, read_engine_args, value_of
+from ortwatch.targets.container.engine import (
+    PULL_SECONDS,
+    Answer,
+    Engine,
+    Grant,
+    read_engine_args,
+    retrying_while,
+    value_of,
+)
 from ortwatch.targets.container.entry_point import EntryPoint
 from ortwatch.targets.container.launch import Launch, sweep
 from ortwatch.targets.container.stored_image import Reference, StoredImage, held_image, inspect, our_tags
@@ -21,9 +30,6 @@ from ortwatch.targets.transport.agent import Agent
 from ortwatch.targets.transport.connection import Stopped, Unreachable
 from ortwatch.targets.transport.probe import agent_for
 
-# Turns an image's name into an image that the engine holds, pulling it when that is right.
-
-PAUSES = (1, 3, 9)
 # Both engines pass on the words of Go's network library. A host that doesn't exist is a mistake, and isn't among these.
 _NETWORK = re.compile(
     r"i/o timeout|handshake timeout|Timeout exceeded|deadline exceeded|connection (refused|reset|timed out)|\bEOF\b"
@@ -62,17 +68,10 @@ class Puller:
         return self._pulled(name, progress, f"{self.engine.name} can't pull {name.text}, so its copy may be old.")
 
     def pull(self, name: str) -> Answer:
-        """It is tried again after a fault of the network, and not after a registry's refusal."""
-        for pause in PAUSES:
-            answer = self._pull_once(name)
-            if answer.ok or not _NETWORK.search(answer.complaint.rpartition("\n")[2]):
-                return answer
-            sleep(pause)
-        return self._pull_once(name)
-
-    def _pull_once(self, name: str) -> Answer:
+        """Pull an image. A network fault is retried after 1, 3 and 9 seconds, but a registry's refusal is not."""
         platform = [f"--platform={self.platform}"] if self.platform else []
-        return self.engine.ask("pull", "--quiet", *platform, name, seconds=PULL_SECONDS)
+        retrying = retrying_while(_is_network_fault, attempts=4, wait=wait_exponential(exp_base=3))
+        return retrying(self.engine.ask, "pull", "--quiet", *platform, name, seconds=PULL_SECONDS)
 
     def _built_here(self, name: Reference, image: StoredImage, digests: list[str]) -> Resolved | None:
         if not digests:
@@ -98,6 +97,10 @@ class Puller:
             _receipt(image).parent.mkdir(parents=True, exist_ok=True)
             _receipt(image).touch()
         return Resolved(image, next(iter(_digests(_in_full(name, image), image)), None))
+
+
+def _is_network_fault(answer: Answer) -> bool:
+    return not answer.ok and bool(_NETWORK.search(answer.complaint.rpartition("\n")[2]))
 
 
 def _receipt(image: StoredImage) -> Path:
