@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError, create_model
 
@@ -46,7 +46,7 @@ _ResultWithFigures = create_model("_ResultWithFigures", __base__=_Result, **_FIG
 
 
 class _Settings(BaseModel):
-    against: dict[str, Any] | None = None
+    against: dict[str, Any] | Literal[""] | None = None
     paths: dict[str, Annotated[list[str], Field(min_length=1, max_length=2)]] = Field(default_factory=dict)
 
 
