@@ -1,4 +1,4 @@
-"""One model on any target, in the shape of wasi-nn's API: a graph, and contexts that set, compute and get."""
+"""Run one model on any target, through an API like wasi-nn's: load a graph, set inputs, compute and get outputs."""
 
 import os
 import threading
@@ -53,7 +53,7 @@ class Graph:
         return ExecutionContext(self)
 
     def close(self) -> None:
-        """End its process. So does dropping the graph and its contexts, or the end of the program."""
+        """End the graph's process. That also happens when the graph and its contexts are dropped, or at exit."""
         with self._lock:
             self._close()
 
@@ -102,7 +102,7 @@ class ExecutionContext:
         self._outputs = self._graph._compute(self._inputs)
 
     def get_output(self, key: int | str) -> Array:
-        """A copy of an output of the last `compute`, by its index or name."""
+        """Return a copy of an output of the last `compute`, by its index or name."""
         value = _find("output", self._file.outputs, key)
         if self._outputs is None:
             raise GraphError("There is no output until `compute` has succeeded.")

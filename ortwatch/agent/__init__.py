@@ -1,4 +1,5 @@
-"""The only code that runs inside a target.
+"""Measure models from inside a target. This is the only code that runs there.
 
-It needs Python 3.8 and the standard library, and travels under another package name, so its imports are relative.
+It needs only Python 3.8 and the standard library. Its files are sent as one flat folder under another package name, so
+its imports are relative.
 """

@@ -1,4 +1,4 @@
-"""Work out which Python an application runs in, and the variables with which a child imports what it would."""
+"""Work out which Python an application runs in and with which variables, through launchers such as env and conda."""
 
 from __future__ import annotations
 
@@ -22,19 +22,33 @@ _EDITS_SYS_PATH = re.compile(
     r"(?m)^[^#\n]*\b(sys\.path(\.(insert|append|extend|remove|pop)\b|(\[[^]]*\])?\s*\+?=(?!=))|addsitedir\()"
 )
 
+CONDAS = ("conda", "mamba", "micromamba")
+_TRANSPARENT = re.compile(
+    r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit|nvidia_entrypoint\.sh|nohup|setsid|nice|ionice|chrt|time"
+    r"|timeout|stdbuf|taskset|numactl|setpriv|xvfb-run|dockerize|wait-for(-it)?(\.sh)?|ddtrace-run|newrelic-admin"
+    r"|opentelemetry-instrument"
+)
+_PROJECT_RUNNERS = ("uv", "poetry", "pdm", "pipenv", "pixi", "hatch", "rye")
+_RUN_OPTIONS = (
+    *("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-e", "--environment", "--manifest-path"),
+    *("--python", "--project", "--directory", "-C", "--with", "--env-file", "--extra", "--group", "--package"),
+)
+_CONDA_ROOTS = ("/opt/*conda*", "/opt/*forge*", "/*conda*", "~/*conda*", "~/*forge*", "~/micromamba", "~/.conda")
+
 
 class Application(NamedTuple):
     program: str
     python: str | None
     variables: dict[str, str]
-    """Its whole environment. Where the script's value is unknown, the container's value stands in."""
+    """The whole environment. Where the script's value is unknown, the container's value stands in."""
     unknown: tuple[str, ...]
     """The variables whose values are unknown, in whole or in part."""
     doubt: str
-    """Why it may use another runtime than these variables lead to."""
+    """Why it may use another runtime than these variables lead to. Empty if there is no such reason."""
 
 
 def describe(invocation: Invocation, container: Mapping[str, str]) -> Application:
+    """Return an application's Python, and the variables with which a measuring process imports what it would."""
     environment, program, doubt = dict(invocation.environment), invocation.program, invocation.doubt
     state = State(environment, frozenset(), invocation.folder)
     python, words = _python_command(invocation, state)
@@ -49,7 +63,7 @@ def describe(invocation: Invocation, container: Mapping[str, str]) -> Applicatio
             doubt = doubt or "the application's folder comes from a command"
         if any(map(_EDITS_SYS_PATH.search, _main_sources(flags, rest, folders, state))):
             doubt = doubt or "the application's main script edits sys.path"
-        # The children have no script, so a folder that Python would search first goes on PYTHONPATH.
+        # A measuring process has no script, so a folder that Python would search first goes on PYTHONPATH.
         if shadowing := [folder for folder in folders if _has_package(folder)]:
             environment["PYTHONPATH"] = ":".join(filter(None, [*shadowing, environment.get("PYTHONPATH")]))
     if UNKNOWN in (program, python):
@@ -65,7 +79,7 @@ def describe(invocation: Invocation, container: Mapping[str, str]) -> Applicatio
 
 
 def _python_command(invocation: Invocation, state: State) -> tuple[str | None, list[str]]:
-    """Return the Python that a program is or is a script for, and that Python's arguments."""
+    """Return the Python that runs a program, directly or through its `#!` line, and that Python's arguments."""
     program, arguments = invocation.program, list(invocation.words[1:])
     if program in ("", UNKNOWN) or os.path.basename(program) in _PROCESS_MANAGERS:
         return None, []
@@ -117,7 +131,8 @@ def _has_package(folder: str) -> bool:
 
 
 def _absolute_paths(environment: Mapping[str, str], state: State) -> dict[str, str]:
-    """Resolve relative paths in the application's folder. The children stay in the image's, where models are named."""
+    """Return the variables that hold paths, with relative ones resolved in the application's folder."""
+    # The measuring processes stay in the image's working folder, to which the paths of models are relative.
     paths = {name: environment[name].split(":") for name in _PATH_LISTS if environment.get(name)}
     paths.update({name: [environment[name]] for name in ("LD_PRELOAD", "ORT_DYLIB_PATH") if name in environment})
     return {
@@ -127,22 +142,6 @@ def _absolute_paths(environment: Mapping[str, str], state: State) -> dict[str, s
         )
         for name, entries in paths.items()
     }
-
-
-# Programs that set up an environment and then start another program, such as env, gosu, uv and conda.
-
-CONDAS = ("conda", "mamba", "micromamba")
-_TRANSPARENT = re.compile(
-    r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit|nvidia_entrypoint\.sh|nohup|setsid|nice|ionice|chrt|time"
-    r"|timeout|stdbuf|taskset|numactl|setpriv|xvfb-run|dockerize|wait-for(-it)?(\.sh)?|ddtrace-run|newrelic-admin"
-    r"|opentelemetry-instrument"
-)
-_PROJECT_RUNNERS = ("uv", "poetry", "pdm", "pipenv", "pixi", "hatch", "rye")
-_RUN_OPTIONS = (
-    *("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-e", "--environment", "--manifest-path"),
-    *("--python", "--project", "--directory", "-C", "--with", "--env-file", "--extra", "--group", "--package"),
-)
-_CONDA_ROOTS = ("/opt/*conda*", "/opt/*forge*", "/*conda*", "~/*conda*", "~/*forge*", "~/micromamba", "~/.conda")
 
 
 def unwrap(words: list[str], state: State) -> tuple[list[str], State] | None:
@@ -199,6 +198,7 @@ def _activated(prefix: str, state: State) -> State:
 
 
 def _in_project(runner: str, options: dict[str, str], command: list[str], state: State) -> tuple[list[str], State]:
+    """Follow `uv run` or a similar command into its project's environment."""
     state = state.change_folder(_first(options, "--directory", "-C") or ".")
     project = Path(state.path(options.get("--project", ".")))
     name = state.variables.get("UV_PROJECT_ENVIRONMENT", ".venv") if runner == "uv" else ".venv"

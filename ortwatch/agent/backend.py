@@ -1,4 +1,4 @@
-"""What the worker needs of a way to reach ONNX Runtime."""
+"""Define the interface that the worker uses to reach ONNX Runtime, through either Python or the C API."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ WEBGPU = "WebGpuExecutionProvider"
 class Settings(NamedTuple):
     path: str
     provider: str
-    """ONNX Runtime's own name for it."""
+    """ONNX Runtime's own name for the provider."""
     options: dict[str, str]
     threads: int | None
     optimisation: int
@@ -25,27 +25,29 @@ class Settings(NamedTuple):
     outputs: dict[str, int]
     """The outputs to return, with their element types (0 where the model doesn't say)."""
     profile: str | None
-    """Where the name of the profile's file starts, if there is to be one."""
+    """The prefix of the profile's file name, or None for no profiling."""
     containers: Sequence[str] = ()
-    """The outputs that are sequences, maps or optionals. They are returned as `containers.flatten` gives them."""
+    """The outputs that are sequences, maps or optionals. They are returned as `tensors.flatten` gives them."""
     has_optional: bool = False
 
     @property
     def device_id(self) -> int:
-        """Which GPU, for CUDA and TensorRT."""
+        """Return the index of the GPU that CUDA or TensorRT uses."""
         return int(self.options.get("device_id", 0))
 
 
 class Call(NamedTuple):
+    """An inference whose inputs are ready, so that it can be repeated and timed."""
+
     run: Callable[[], Any]
-    """One whole inference, finished when it returns. This alone is timed."""
+    """Runs one inference, and waits for it to finish. This alone is timed."""
     outputs: Callable[[Any], Tensors]
-    """Takes what `run` has just returned."""
+    """Converts what `run` has just returned to tensors."""
 
 
 class Session(Protocol):
     def providers(self) -> list[str]:
-        """The providers that the session really has, now."""
+        """Return the providers that the session has now, which may be fewer than were asked for."""
 
     def prepare(self, feed: Tensors) -> Call: ...
 
@@ -56,6 +58,6 @@ class Session(Protocol):
 
 class Backend(Protocol):
     def describe(self) -> Message:
-        """The fields of an environment that are about ONNX Runtime."""
+        """Return the fields of an environment that describe ONNX Runtime."""
 
     def open(self, settings: Settings) -> Session: ...

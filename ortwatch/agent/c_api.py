@@ -1,4 +1,4 @@
-"""The backend that drives libonnxruntime.so through its C API, for targets that have no Python package."""
+"""Drive libonnxruntime.so through its C API, for targets that have no Python package."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class CSession:
         self._captured: tuple[Call, dict[str, Handle], object] | None = None
 
     def providers(self) -> list[str]:
-        """The C API can't list them, but it never falls back either: a provider that can't start is an error."""
+        """Return the providers that were asked for. The C API can't list them, but it never falls back silently."""
         return list(self._providers)
 
     def end_profile(self) -> str:
@@ -96,7 +96,7 @@ class CSession:
         return Call(call.run, lambda _: call.outputs(self._settings))
 
     def _prepare_graph(self, feed: Tensors) -> Call:
-        """A CUDA graph reads the buffers that it was captured with, so each later feed is copied into them."""
+        """Prepare a CUDA graph's call. The graph reads the buffers of its capture, so each feed is copied there."""
         api = self._api
         layout = {name: (tensor.element, list(tensor.shape)) for name, tensor in feed.items()}
         if any(tensor.element == STRING for tensor in feed.values()):
@@ -156,7 +156,7 @@ def _bound_outputs(api: Api, binding: Handle, settings: Settings, copy: Copy) ->
 
 
 class _HostCall:
-    """A plain `Run`. It owns the last run's outputs, and releases them for the next, as an application would."""
+    """A plain `Run` with tensors on the host. It frees each run's outputs before the next, as an application would."""
 
     def __init__(self, api: Api, session: Handle, inputs: dict[str, Handle], names: list[str]) -> None:
         self._api, self._names, self._inputs = api, names, inputs

@@ -1,4 +1,4 @@
-"""ONNX Runtime's table of C functions, and the objects that they make."""
+"""Call ONNX Runtime's table of C functions through ctypes, and own the objects that they make."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_vo
 from typing import Any, Iterable
 
 VERSION = 15
-"""That of ONNX Runtime 1.15, the first that can say how it was built and take a string with a NUL in it."""
+"""The API of ONNX Runtime 1.15, the first that can say how it was built and take a string with a NUL in it."""
 
 # Each function's place in `struct OrtApi` of onnxruntime_c_api.h, which only ever grows, and its number of arguments.
 FUNCTIONS = {
@@ -88,7 +88,7 @@ class _ApiBase(ctypes.Structure):
 
 
 class Handle:
-    """An object of ONNX Runtime's. It is released with its last reference, and before those that it `needs`."""
+    """An ONNX Runtime object that is released with its last reference. It keeps the objects that it `needs` alive."""
 
     def __init__(self, address: int, release: Any, needs: object = None) -> None:
         self._as_parameter_ = address
@@ -117,7 +117,7 @@ class Api:
         self.allocator = self.get("GetAllocatorWithDefaultOptions")
 
     def error(self, status: int) -> RuntimeError:
-        """Worded as the Python package words it, so that one failure reads the same through both."""
+        """Turn a status into an error that is worded as the Python package words it, and release the status."""
         code = self.functions["GetErrorCode"](status)
         message = self.functions["GetErrorMessage"](status).decode(errors="replace")
         self.functions["ReleaseStatus"](status)
@@ -129,13 +129,13 @@ class Api:
             raise self.error(status)
 
     def get(self, name: str, *arguments: object, kind: Any = c_size_t) -> int:
-        """The number or address that a function writes to its last argument."""
+        """Call a function, and return the number or address that it writes to its last argument."""
         result = kind()
         self.call(name, *arguments, byref(result))
         return int(result.value)
 
     def text(self, name: str, *arguments: object) -> bytes:
-        """The string that a function makes with an allocator."""
+        """Call a function that allocates a string, and return a copy of that string."""
         address = self.get(name, *arguments, self.allocator)
         text = ctypes.string_at(address)
         self.call("AllocatorFree", self.allocator, address)

@@ -11,15 +11,13 @@ from .backend import Settings
 from .c_api_table import Api, Handle
 from .tensors import STRING, Map, Tensor, Tensors, byte_size, flatten
 
-# Tensors to and from the C API's values.
-
 _SEQUENCE, _MAP = 2, 3
 Copy = Callable[[Any, Any, int], object]
-"""Like memmove: to where, from where, and how many bytes."""
+"""A function like memmove, which takes a destination, a source and a number of bytes."""
 
 
 def allocate(api: Api, tensor: Tensor, allocator: Handle | int) -> Handle:
-    """An unfilled value of this tensor's type and shape."""
+    """Return an unfilled value of this tensor's type and shape."""
     shape = (c_int64 * len(tensor.shape))(*tensor.shape)
     address = api.get("CreateTensorAsOrtValue", allocator, shape, len(shape), tensor.element)
     return api.own("Value", address, needs=allocator)
@@ -87,6 +85,3 @@ def _string(api: Api, value: Handle | int, index: int) -> str:
     buffer = ctypes.create_string_buffer(api.get("GetStringTensorElementLength", value, index))
     api.call("GetStringTensorElement", value, len(buffer), index, buffer)
     return buffer.raw.decode(errors="replace")
-
-
-# Copies to and from a GPU through NVIDIA's driver, which version 15 of the C API can't do.

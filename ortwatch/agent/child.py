@@ -1,4 +1,4 @@
-"""The supervisor's hold on a child: its time limit, its output and its death."""
+"""Start a worker process for the supervisor, limit its time, capture its output and report how it died."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class _TimedOut(Exception):
 
 class Child:
     def __init__(self, python: str, variables: dict[str, str], heartbeat: Callable[[], None]) -> None:
-        """`heartbeat` is called about once a second while the child is busy."""
+        """Start the worker. `heartbeat` is called about once a second while it is busy."""
         requests, to_child = os.pipe()
         from_child, replies = os.pipe()
         self._output_fd, output = os.pipe()
@@ -44,7 +44,7 @@ class Child:
         self._paused = False
 
     def ask(self, request: Message, blob: Blob, timeout: float) -> Reply:
-        """The child's reply or its `failure`, with the `output` that it printed."""
+        """Send a request, and return the reply or a `failure`, with the `output` that the worker printed."""
         self._deadline = time.monotonic() + timeout
         if self._paused:
             self._signal(signal.SIGCONT)
@@ -64,7 +64,7 @@ class Child:
         return {**reply, "output": self._capture.take()}, data
 
     def pause(self) -> None:
-        """Until the next request. ONNX Runtime's idle threads spin, which would slow another build's turn."""
+        """Stop the worker until the next request. ONNX Runtime's idle threads spin, which would slow another build."""
         self._signal(signal.SIGSTOP)
         self._paused = True
 

@@ -1,4 +1,4 @@
-"""Finds the ONNX Runtime that a target's application would use: a Python's package, or libonnxruntime.so."""
+"""Find the ONNX Runtime that a target's application would use: a Python's package, or libonnxruntime.so."""
 
 from __future__ import annotations
 
@@ -39,16 +39,16 @@ _NOT_SEARCHED = re.compile(
 
 
 class Search:
-    """Each way to search answers with `python`, `library` or `refused`, or with none, and with where it `looked`."""
+    """Finds a runtime. An answer has `python`, `library`, `refused` or none of these, and lists where it `looked`."""
 
     def __init__(self, heartbeat: Callable[[], None], root: str = "/") -> None:
-        """`root` is the folder in which all of the target's runtimes lie."""
+        """Prepare a search. `root` is the folder that is walked when the whole target must be searched."""
         self._heartbeat, self._root = heartbeat, root
         self._looked: list[str] = []
         self._answers: dict[object, tuple[str | None, str]] = {}
 
     def from_python(self, python: str, variables: dict[str, str]) -> Message:
-        """That Python's package, else a library."""
+        """Find that Python's onnxruntime package, or else a library."""
         found = next(self._packages([python], variables), None) or self._declared([]) or self._library([])
         return {**found, "looked": self._looked}
 
@@ -94,7 +94,7 @@ class Search:
         return []
 
     def _installed(self, found: Message, same_kind: bool) -> list[str]:
-        """Search the whole target for runtimes, which with `same_kind` are only packages or only libraries."""
+        """List every runtime in the target. With `same_kind`, list only packages or only libraries, like `found`."""
         packages, libraries = [], []
         for folder, folders, names in os.walk(self._root):
             self._heartbeat()
@@ -124,7 +124,7 @@ class Search:
                 yield {"refused": "old-python", "path": python, "origin": origin}
 
     def _declared(self, files: list[str]) -> Message:
-        """As Rust's `ort` reads it: a relative name is beside the program, or else left to the loader."""
+        """Find the library in ORT_DYLIB_PATH. As in Rust's `ort`, a relative name is first tried beside the program."""
         name = os.environ.get("ORT_DYLIB_PATH")
         if not name:
             self._looked.append("ORT_DYLIB_PATH: not set")
@@ -136,6 +136,7 @@ class Search:
         return {"refused": "dangling", "path": name}
 
     def _linked(self, program: str) -> Message:
+        """Find the library that a program is linked to, or refuse a program that has ONNX Runtime built in."""
         self._heartbeat()
         if programs.embeds_runtime(program):
             return {"refused": "static", "path": program}
@@ -143,6 +144,7 @@ class Search:
         return _library_answer(library) if library else {}
 
     def _library(self, files: list[str]) -> Message:
+        """Find a library in the usual places, which include the folders of `files`."""
         location = os.environ.get("ORT_LIB_LOCATION")
         beside = [os.path.dirname(file) for file in files]
         places = {
@@ -160,7 +162,7 @@ class Search:
 
 
 def library_in(folder: str) -> str | None:
-    """The shortest name, which is the link that a program would be given."""
+    """Return a folder's libonnxruntime.so. Of several, the shortest name is the link that a program would be given."""
     paths = glob.glob(os.path.join(glob.escape(folder), "libonnxruntime.so*"))
     paths = [path for path in paths if LIBRARY.fullmatch(os.path.basename(path)) and os.path.isfile(path)]
     return os.path.abspath(min(sorted(paths), key=len)) if paths else None
@@ -198,7 +200,7 @@ def _unknown_variables(candidates: list[Application]) -> list[str]:
 
 
 def _with_agreed_package(candidates: list[Application], container: Mapping[str, str]) -> dict[str, str]:
-    """Return the first candidate's variables, without a choice of package that another candidate doesn't make."""
+    """Return the first candidate's variables, with only those Python paths that every candidate shares."""
     variables = dict(candidates[0].variables)
     for name in _CHOOSE_PACKAGE:
         first, *others = (candidate.variables.get(name, "").split(":") for candidate in candidates)
@@ -216,7 +218,8 @@ def _adopt(variables: Mapping[str, str]) -> None:
 
 
 def _identity(python: str) -> tuple[str, str]:
-    """A virtual environment's Python is a link to another, so only links in one folder are the same Python."""
+    """Return a key that is equal for two paths of the same Python."""
+    # A virtual environment's Python is a link to its base, so the folder is part of the key.
     return os.path.realpath(os.path.dirname(python)), os.path.realpath(python)
 
 

@@ -1,4 +1,8 @@
-"""Read a 64-bit little-endian shared library without loading it: what it needs, and which GPUs it has code for."""
+"""Read a 64-bit little-endian shared library without loading it: what it needs, and which GPUs it has code for.
+
+The ELF layouts are from elf.h. NVIDIA doesn't publish the layout of the .nv_fatbin section, but this reading of it
+agrees with `cuobjdump --list-elf --list-ptx`.
+"""
 
 from __future__ import annotations
 
@@ -7,26 +11,30 @@ import mmap
 import struct
 from typing import Iterator, NamedTuple, Union
 
-# Reads what the loader reads of a 64-bit little-endian shared library, without loading it. Layouts are from elf.h.
-
 Data = Union[bytes, mmap.mmap]
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
 _MAX_ENTRIES = 4096
+
+_MAGIC = 0xBA55ED50
+_CONTAINER = struct.Struct("<I2xHQ")  # magic, header size, size of its entries
+_ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
+_KINDS = {1: "ptx", 2: "native"}
+_THIS_ARCHITECTURE_ONLY = 0x100000
 
 
 class Dynamic(NamedTuple):
     soname: str
     needed: list[str]
     rpath: list[str]
-    """Searched before LD_LIBRARY_PATH. A library that has a `runpath` has none."""
+    """The folders that are searched before LD_LIBRARY_PATH. A library that has a `runpath` has none."""
     runpath: list[str]
-    """Searched after it."""
+    """The folders that are searched after LD_LIBRARY_PATH."""
 
 
 @contextlib.contextmanager
 def mapped(path: str) -> Iterator[Data]:
-    """A file's bytes, which are read only where they are touched. None of them if it can't be read."""
+    """Map a file into memory, so that only the parts in use are read. An unreadable file gives no bytes."""
     with contextlib.ExitStack() as stack:
         data: Data = b""
         with contextlib.suppress(OSError, ValueError):
@@ -36,7 +44,7 @@ def mapped(path: str) -> Iterator[Data]:
 
 
 def dynamic(data: Data) -> Dynamic | None:
-    """None for what is no such library."""
+    """Return what a library's dynamic section says, or None if the data is no such library."""
     try:
         offset, size, count = _header(data, "<32xQ14xHH")
         segments = [struct.unpack_from("<I4xQQ8xQ", data, offset + size * at) for at in range(count)]
@@ -58,7 +66,7 @@ def dynamic(data: Data) -> Dynamic | None:
 
 
 def section(data: Data, name: str) -> range:
-    """Where a section lies in the file; empty if there is none."""
+    """Return the range of a section's bytes in the file, which is empty if there is no such section."""
     with contextlib.suppress(struct.error, IndexError, OverflowError):
         offset, size, count, names_index = _header(data, "<40xQ10xHHH")
         sections = [struct.unpack_from("<I20xQQ", data, offset + size * at) for at in range(count)]
@@ -82,19 +90,8 @@ def _folders(paths: list[str]) -> list[str]:
     return [folder for path in paths for folder in path.split(":") if folder]
 
 
-# Which GPUs a library has code for, from the headers in its .nv_fatbin section.
-#
-# NVIDIA doesn't publish the layout. This reading of it agrees with `cuobjdump --list-elf --list-ptx`.
-
-_MAGIC = 0xBA55ED50
-_CONTAINER = struct.Struct("<I2xHQ")  # magic, header size, size of its entries
-_ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
-_KINDS = {1: "ptx", 2: "native"}
-_THIS_ARCHITECTURE_ONLY = 0x100000
-
-
 def gpu_code(data: Data, span: range) -> dict[str, list[str]]:
-    """For `native` and `ptx`, architectures such as "86" and "90a"."""
+    """Return the architectures, such as "86" and "90a", for which a fat binary has `native` code and `ptx`."""
     found: dict[str, set[tuple[int, str]]] = {kind: set() for kind in _KINDS.values()}
     at, stop = span.start, min(span.stop, len(data))
     while at + _CONTAINER.size <= stop:

@@ -1,4 +1,4 @@
-"""What a diagnosis needs beyond the probe. It starts CUDA, so it is for a child that is thrown away."""
+"""Gather what `doctor` needs to know of a target. This starts CUDA, so run it in a worker that is then discarded."""
 
 from __future__ import annotations
 
@@ -14,15 +14,13 @@ from .libraries import Loader
 from .nvidia import kernel_module_version
 from .nvml import Nvml
 
-# Finds libraries as the loader would, and where else they lie. Loading CUDA's would take seconds, or crash.
-
 # /dev/nvidiactl is left out: a container that was granted no GPU can have it.
 _DEVICES = ("/dev/nvidia[0-9]*", "/dev/dxg", "/dev/nvgpu/igpu*", "/dev/nvhost-gpu")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def gather(library: str | None, loads_later: Mapping[str, Sequence[str]]) -> Message:
-    """`library` is the libonnxruntime.so in use, if the Python package isn't."""
+    """Return the evidence. `library` is the libonnxruntime.so in use, or None for the Python package."""
     loader, folder = Loader(loads_later), _runtime_folder(library)
     providers = {
         name: _provider(loader, path)
@@ -65,7 +63,7 @@ def _place() -> str:
 
 
 def _cards() -> int:
-    """The bus shows the host's cards even to a container that wasn't granted one."""
+    """Count NVIDIA's cards on the PCI bus, which shows the host's even to a container that wasn't granted one."""
     return sum(
         procfs.read(f"{device}/vendor") == _NVIDIA_VENDOR and procfs.read(f"{device}/class").startswith(_DISPLAY_CLASS)
         for device in glob.glob("/sys/bus/pci/devices/*")

@@ -1,4 +1,4 @@
-"""The supervisor's scratch folder, and the files of a model, which the controller lists and hashes the same way."""
+"""Look after the supervisor's scratch folder, and list and hash a model's files just as the controller does."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _CLAIMED = "claimed"
 
 
 def claim(scratch: str) -> None:
-    """Lock our folder for as long as we live, and remove the folders of agents that were killed."""
+    """Lock the scratch folder until this process ends, and remove the folders of agents that were killed."""
     with contextlib.suppress(OSError):
         fcntl.flock(os.open(scratch, os.O_RDONLY), fcntl.LOCK_EX)
         os.mkdir(os.path.join(scratch, _CLAIMED))
@@ -40,7 +40,7 @@ def _remove_if_abandoned(folder: str) -> None:
 
 
 def model_hash(file_hashes: list[str]) -> str:
-    """A lone file's SHA-256, else one over the model's and its external data's."""
+    """Return a model's hash: its file's SHA-256, or with external data a SHA-256 of all the files' hashes."""
     return file_hashes[0] if len(file_hashes) == 1 else hashlib.sha256("".join(file_hashes).encode()).hexdigest()
 
 
@@ -65,6 +65,6 @@ def models_in(folder: str) -> list[str]:
 
 
 def model_files(path: str, external: list[str]) -> dict[str, str]:
-    """A model's files, itself first: the name in its folder, and the path."""
+    """Return the paths of a model's files by their names in its folder, with the model itself first."""
     names = dict.fromkeys([os.path.basename(path), *map(os.path.normpath, external)])
     return {name: os.path.join(os.path.dirname(path), name) for name in names}

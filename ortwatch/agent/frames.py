@@ -1,4 +1,8 @@
-"""Read and write a process's pipes: frames of bounded JSON and raw bytes, and its printed output."""
+"""Read and write a process's pipes: frames of data, and the text that it prints.
+
+A frame is a header, a JSON object of bounded size, and raw bytes. The controller, the supervisor and the worker all use
+it.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +12,11 @@ import select
 import struct
 from typing import Any, Callable, Dict, Tuple, Union
 
-# The wire format: a header, a bounded JSON object, then raw bytes. The controller, supervisor and child all use it.
-
 Message = Dict[str, Any]
 Blob = Union[bytes, bytearray, memoryview]
 Reply = Tuple[Message, Blob]
 Wait = Callable[[int, bool], None]
-"""Returns once a descriptor can be read (False) or written (True), or raises."""
+"""A function that blocks until a descriptor can be read (False) or written (True), or raises."""
 
 MAGIC = b"ORTW"
 HEADER = struct.Struct("!4sIQ")
@@ -22,13 +24,16 @@ MAX_MESSAGE = 16 << 20
 MAX_BLOB = 4 << 30
 PIECE = 1 << 20
 
+HEAD = 16 << 10
+TAIL = 48 << 10
+
 
 class Closed(Exception):
-    """The other side has gone."""
+    """The other side has closed the pipe."""
 
 
 class Garbled(Exception):
-    """The other side sent something that is no frame."""
+    """The other side sent something that is not a frame."""
 
 
 def wait_forever(fd: int, writing: bool) -> None:
@@ -81,29 +86,25 @@ class Channel:
         return piece
 
     def _read(self, size: int) -> bytearray:
-        data = bytearray()  # It grows with what arrives, so a size that lies allocates nothing.
+        data = bytearray()  # It grows with what arrives, so a false size allocates nothing.
         while len(data) < size:
             data += self.read_some(min(size - len(data), PIECE))
         return data
 
 
-# Keeps the start and the end of a process's output, however much it prints.
-
-HEAD = 16 << 10
-TAIL = 48 << 10
-
-
 class Capture:
+    """Keeps the start and the end of a process's output, however much it prints."""
+
     def __init__(self, fd: int) -> None:
         os.set_blocking(fd, False)
         self._fd = fd
         self._data = bytearray()
         self._cut = False
         self.fds = [fd]
-        """What to select on; empty once the stream has ended."""
+        """The descriptors to select on. The list is empty once the stream has ended."""
 
     def drain(self) -> None:
-        for _ in range(32):  # More than a pipe holds, and yet a flood can't keep us here.
+        for _ in range(32):  # This empties a full pipe, but endless output can't block the caller.
             try:
                 piece = os.read(self._fd, 1 << 16)
             except BlockingIOError:
@@ -117,7 +118,7 @@ class Capture:
                 self._cut = True
 
     def take(self) -> str:
-        """What was printed since the last call."""
+        """Return what was printed since the last call."""
         self.drain()
         data = self._data[:HEAD] + (b"\n[...]\n" if self._cut else b"") + self._data[HEAD:]
         self._data, self._cut = bytearray(), False

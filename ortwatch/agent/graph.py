@@ -1,93 +1,21 @@
-"""Reads what we need of an ONNX file: its signature, its external data and which of its nodes compute.
+"""Read an ONNX file's inputs, outputs and external data, and find which nodes compute and which outputs are random.
 
-The numbers are those of the fields in onnx.proto.
+The field numbers are those of onnx.proto.
 """
 
 from __future__ import annotations
 
 import mmap
 import os
-from typing import Callable, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from .frames import Message
 from .protobuf import Malformed, Proto, Truncated
 
-# Finds the outputs of a model that depend on a random operator. The numbers are those of the fields in onnx.proto.
-
 GENERATORS = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
 _RANDOM = (*GENERATORS, "Sampling")
 _TRAINING_MODE = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskBiasDropout": 4}
-"""The place of the input that makes each of these operators random, unless it is false."""
-
-
-def random_outputs(model: Proto, nodes: list[Proto], attributes: Callable[[Proto], list[Proto]]) -> list[str]:
-    """`nodes` are all of the model's, with those of its subgraphs and functions."""
-    if not any(node.text(4) in _RANDOM or _training_mode(node) for node in nodes):
-        return []
-    graph = model.messages(7)[-1]
-    tracer = _Tracer(model.messages(25), attributes)
-    flags = tracer.graph(graph, set(), set())
-    return [value.text(1) for value, is_random in zip(graph.messages(12), flags) if is_random]
-
-
-def _training_mode(node: Proto) -> str:
-    place = _TRAINING_MODE.get(node.text(4))
-    return "" if place is None else "".join(node.texts(1)[place : place + 1])
-
-
-class _Tracer:
-    """Follows random values through a graph. `false` holds the names in scope that are the constant false."""
-
-    def __init__(self, functions: list[Proto], attributes: Callable[[Proto], list[Proto]]) -> None:
-        self._functions = {(function.text(10), function.text(1), function.text(13)): function for function in functions}
-        self._attributes = attributes
-
-    def graph(self, graph: Proto, random: set[str], false: set[str]) -> list[bool]:
-        """Return whether each of the graph's outputs is random."""
-        false = false | {tensor.text(8) for tensor in graph.messages(5) if _is_false(tensor)}
-        random = self._spread(graph.messages(1), random, false)
-        return [value.text(1) in random for value in graph.messages(12)]
-
-    def _spread(self, nodes: list[Proto], random: set[str], false: set[str]) -> set[str]:
-        constants = [node for node in nodes if node.text(4) == "Constant"]
-        false = false | {
-            node.text(2)
-            for node in constants
-            for attribute in self._attributes(node)
-            if any(map(_is_false, attribute.messages(5)))
-        }
-        random, known = set(random), -1
-        while len(random) > known:  # ONNX Runtime also takes nodes that aren't in order.
-            known = len(random)
-            for node in nodes:
-                flags = self._node(node, random, false)
-                random.update(name for name, is_random in zip(node.texts(2), flags) if name and is_random)
-        return random
-
-    def _node(self, node: Proto, random: set[str], false: set[str]) -> list[bool]:
-        op, inputs = node.text(4), node.texts(1)
-        function = self._functions.get((node.text(7), op, node.text(8)))
-        subgraphs = [subgraph for attribute in self._attributes(node) for subgraph in attribute.messages(6, 11)]
-        if function and not subgraphs:
-            arguments = list(zip(function.texts(4), inputs))
-            inside = self._spread(
-                function.messages(7),
-                {parameter for parameter, name in arguments if name in random},
-                {parameter for parameter, name in arguments if name in false},
-            )
-            return [name in inside for name in function.texts(5)]
-        draws = op in _RANDOM or _training_mode(node) not in ("", *false)
-        everything = draws or not random.isdisjoint(inputs)
-        branches = [self.graph(subgraph, random, false) for subgraph in subgraphs]
-        if op == "If" and not everything:
-            return [any(flags) for flags in zip(*branches)]
-        # A loop can pass a random value from any of its outputs to any other, a turn later.
-        return [everything or any(map(any, branches))] * len(node.texts(2))
-
-
-def _is_false(tensor: Proto) -> bool:
-    return tensor.integer(2) == 9 and not tensor.integer(1) and (tensor.text(9) or tensor.text(5)) == "\0"
-
+"""The index of the input that makes each of these operators random, unless it is false."""
 
 _NOT_TENSORS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional"}
 SHAPE_READERS = ("Shape", "Size")
@@ -95,13 +23,15 @@ _HALVES = (10, 16)
 _INT64 = 7
 _LISTS = {7, 8, 9}
 _NO_NAMES = ("?", "None", "-1")
-"""What some exporters call every free dimension, though they differ."""
+"""Placeholders that some exporters give to every free dimension, even to those of different sizes."""
 LFS_POINTER = b"version https://git-lfs"
 LFS_FIX = "Run `git lfs install && git lfs pull` in its clone."
 _DOWNLOAD_AGAIN = "Copy or download the file again, and compare its size and hash with the original's."
 
 
 class BadModel(Exception):
+    """A model's file can't be used. `cause` completes a sentence that starts with the file's name."""
+
     def __init__(self, cause: str, fix: str, code: str = "model-file-invalid") -> None:
         super().__init__(cause)
         self.cause, self.fix, self.code = cause, fix, code
@@ -111,11 +41,11 @@ class Graph(NamedTuple):
     inputs: list[Message]
     outputs: list[Message]
     external: list[str]
-    """The files that hold its weights, relative to its folder."""
+    """The files that hold the model's weights, relative to its folder."""
     nodes: list[tuple[str, bool]]
     """Each node's name in a profile, and whether it computes on data rather than on shapes and constants."""
     half: bool
-    """Whether it computes in 16-bit floating point."""
+    """Whether the model computes in 16-bit floating point."""
     random_outputs: list[str]
     """The outputs that depend on a random operator."""
 
@@ -147,7 +77,7 @@ def _refuse_other_formats(start: bytes) -> None:
 
 
 def _read_model(model: Proto, starts_like_onnx: bool) -> tuple[Graph, dict[str, int]]:
-    """Also how long each file of external data must be."""
+    """Return the graph, and the least size that each file of external data must have."""
     try:
         graph = model.message(7)
         if graph is None or not model.messages(8):
@@ -166,7 +96,7 @@ def _read_model(model: Proto, starts_like_onnx: bool) -> tuple[Graph, dict[str, 
             external=sorted(sizes),
             nodes=list(_classify(graph, set())),
             half=any(element in _HALVES for element in elements),
-            random_outputs=random_outputs(model, nodes, _attributes),
+            random_outputs=random_outputs(model, nodes),
         ), sizes
     except (Malformed, RecursionError) as error:
         if starts_like_onnx:
@@ -209,7 +139,7 @@ def _dimension(dim: Proto) -> int | str:
 
 
 def _attributes(node: Proto) -> list[Proto]:
-    """Without those that are lists of numbers or strings: a forest of trees has millions, each a field of its own."""
+    """Return a node's attributes, without lists of numbers or strings, of which a tree ensemble has millions."""
     return [attribute for attribute in node.messages(5) if not attribute.first_fields(2) & _LISTS]
 
 
@@ -246,13 +176,15 @@ def _external_sizes(tensors: list[Proto]) -> dict[str, int]:
 
 
 def _makes_data(node: Proto) -> bool:
-    """Out of a shape alone. PyTorch's `expand` does its shape arithmetic with a ConstantOfShape of int64."""
+    """Return whether a node makes data from a shape alone."""
+    # A ConstantOfShape of int64 doesn't count, because PyTorch's `expand` does its shape arithmetic with one.
     if node.text(4) == "ConstantOfShape":
         return not any(value.integer(2) == _INT64 for attribute in _attributes(node) for value in attribute.messages(5))
     return node.text(4) in GENERATORS
 
 
 def _classify(graph: Proto, outer: set[str]) -> Iterator[tuple[str, bool]]:
+    """Yield each node's name in a profile, and whether it computes on data."""
     static = outer | _weight_names(graph) | {""}
     static.update(name for node in graph.messages(1) if node.text(4) == "Constant" for name in node.texts(2))
     # ONNX Runtime turns Constant nodes into weights, then names each unnamed node by its index.
@@ -294,3 +226,71 @@ def _weights_fault(path: str, size: int) -> tuple[str, str] | None:
     if start.startswith(LFS_POINTER):
         return "which is a Git LFS pointer", LFS_FIX
     return (f"which is truncated: it has {length:,} bytes of {size:,}", _DOWNLOAD_AGAIN) if length < size else None
+
+
+def random_outputs(model: Proto, nodes: list[Proto]) -> list[str]:
+    """Return the outputs that depend on a random operator. `nodes` includes those of subgraphs and functions."""
+    if not any(node.text(4) in _RANDOM or _training_mode(node) for node in nodes):
+        return []
+    graph = model.messages(7)[-1]
+    flags = _Tracer(model.messages(25)).graph(graph, set(), set())
+    return [value.text(1) for value, is_random in zip(graph.messages(12), flags) if is_random]
+
+
+def _training_mode(node: Proto) -> str:
+    place = _TRAINING_MODE.get(node.text(4))
+    return "" if place is None else "".join(node.texts(1)[place : place + 1])
+
+
+class _Tracer:
+    """Follows random values through a graph. `false` holds the names in scope that are the constant false."""
+
+    def __init__(self, functions: list[Proto]) -> None:
+        self._functions = {(function.text(10), function.text(1), function.text(13)): function for function in functions}
+
+    def graph(self, graph: Proto, random: set[str], false: set[str]) -> list[bool]:
+        """Return whether each of the graph's outputs is random."""
+        false = false | {tensor.text(8) for tensor in graph.messages(5) if _is_false(tensor)}
+        random = self._spread(graph.messages(1), random, false)
+        return [value.text(1) in random for value in graph.messages(12)]
+
+    def _spread(self, nodes: list[Proto], random: set[str], false: set[str]) -> set[str]:
+        """Return the names that are random once the nodes have run."""
+        constants = [node for node in nodes if node.text(4) == "Constant"]
+        false = false | {
+            node.text(2)
+            for node in constants
+            for attribute in _attributes(node)
+            if any(map(_is_false, attribute.messages(5)))
+        }
+        random, known = set(random), -1
+        while len(random) > known:  # ONNX Runtime also takes nodes that aren't in order.
+            known = len(random)
+            for node in nodes:
+                flags = self._node(node, random, false)
+                random.update(name for name, is_random in zip(node.texts(2), flags) if name and is_random)
+        return random
+
+    def _node(self, node: Proto, random: set[str], false: set[str]) -> list[bool]:
+        op, inputs = node.text(4), node.texts(1)
+        function = self._functions.get((node.text(7), op, node.text(8)))
+        subgraphs = _subgraphs(node)
+        if function and not subgraphs:
+            arguments = list(zip(function.texts(4), inputs))
+            inside = self._spread(
+                function.messages(7),
+                {parameter for parameter, name in arguments if name in random},
+                {parameter for parameter, name in arguments if name in false},
+            )
+            return [name in inside for name in function.texts(5)]
+        draws = op in _RANDOM or _training_mode(node) not in ("", *false)
+        all_random = draws or not random.isdisjoint(inputs)
+        branches = [self.graph(subgraph, random, false) for subgraph in subgraphs]
+        if op == "If" and not all_random:
+            return [any(flags) for flags in zip(*branches)]
+        # A loop can pass a random value from any of its outputs to any other in its next iteration.
+        return [all_random or any(map(any, branches))] * len(node.texts(2))
+
+
+def _is_false(tensor: Proto) -> bool:
+    return tensor.integer(2) == 9 and not tensor.integer(1) and (tensor.text(9) or tensor.text(5)) == "\0"

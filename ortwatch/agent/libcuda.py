@@ -1,4 +1,4 @@
-"""The CUDA driver's view of the GPUs. Signatures and numbers are those of cuda.h. No call here makes a context."""
+"""Call the CUDA driver to list the GPUs and to copy memory. Signatures and constants are those of cuda.h."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ NOT_FOUND = re.compile(r"libcuda\.so\.1: (cannot open shared object file: )?No s
 
 
 class CudaError(Exception):
-    """CUDA has no GPU to offer. The message is one clause."""
+    """CUDA can't use any GPU. The message is a clause that says why."""
 
     def __init__(self, reason: str, code: int | None = None) -> None:
         super().__init__(reason)
@@ -80,6 +80,8 @@ class Cuda:
 
 
 class CudaMemory:
+    """Copies memory to and from a GPU, which version 15 of ONNX Runtime's C API can't do."""
+
     def __init__(self, ordinal: int) -> None:
         self._driver = ctypes.CDLL("libcuda.so.1")
         self._driver.cuMemcpy.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
@@ -90,7 +92,7 @@ class CudaMemory:
         self._call("cuDevicePrimaryCtxRetain", ctypes.byref(self._context), device)
 
     def copy(self, destination: object, source: object, size: int) -> None:
-        """The driver tells the direction from the addresses."""
+        """Copy bytes and wait for them to arrive. The driver infers the direction from the addresses."""
         self._call("cuCtxSetCurrent", self._context)
         self._call("cuMemcpy", destination, source, size)
         # A copy from pageable memory may return before it has arrived, and ONNX Runtime's stream won't wait for it.

@@ -1,4 +1,7 @@
-"""List the libraries and packages that this process has loaded, and the NVIDIA libraries that pip installed."""
+"""List the libraries that this process has loaded, and find others as the dynamic loader would.
+
+The search only reads files, because loading CUDA's libraries takes seconds and may crash.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,6 @@ from typing import Any, Collection, Iterable, Mapping, Sequence
 from . import elf, procfs
 from .frames import Message
 
-# The NVIDIA libraries that this process really loaded, and those that pip installed for it.
-
 # auditwheel adds a hash to the name of a library that it bundles. NVML is left out, as it is the agent that loads it.
 NVIDIA_LIBRARY = re.compile(
     r"(?P<name>lib(cuda|cudart|cudla|cublas(Lt)?|cudnn\w*|cufftw?|curand|cusolver|cusparse(Lt)?|cupti|nccl"
@@ -22,9 +23,28 @@ NVIDIA_LIBRARY = re.compile(
     r"(-[0-9a-f]{8})?\.so(\.(?P<version>\d+(\.\d+)*))?"
 )
 
+_DRIVER = re.compile(r"lib(cuda\.|cudadebugger|nvidia-|nvrm_|nvos\.|dxcore|nss_)")
+"""Libraries that belong to the host, even when they are mounted into a container."""
+_SYSTEM = re.compile(r"ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-]")
+
+_SONAME = re.compile(r"lib(cu(?!rl|ps\b)|nv)[\w-]*\.so\.\d+(\.\d)?")
+_DEFAULT_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+_OTHER_FOLDERS = (
+    *("/usr/local/cuda*/lib", "/usr/local/cuda*/lib64", "/usr/local/cuda*/targets/*/lib", "/usr/local/lib"),
+    *("/usr/local/nvidia/lib64", "/usr/lib/wsl/lib", "/usr/lib/*-linux-gnu/nvidia", "/usr/lib/*-linux-gnu/tegra"),
+    *("/opt/*/lib", "/opt/*/lib64", "/usr/local/[Tt]ensor*/lib"),
+)
+# From glibc's dl-cache.h.
+_CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_CACHE_HEADER = struct.Struct("=20xI24x")  # the number of entries
+_CACHE_ENTRY = struct.Struct("=8xI12x")  # where its path is, from the header
+
 
 def loaded() -> dict[str, Any]:
-    """Call this after the first inference: cuDNN may load only then, and asking its version can load part of it."""
+    """Return the NVIDIA libraries that this process has loaded, and their versions.
+
+    Call this after the first inference: cuDNN may load only then, and asking for its version can load part of it.
+    """
     matches = ((NVIDIA_LIBRARY.fullmatch(os.path.basename(path)), path) for path in procfs.mapped_files())
     paths = dict(sorted((match["name"], path) for match, path in matches if match))
     return {
@@ -36,7 +56,7 @@ def loaded() -> dict[str, Any]:
 
 
 def pip_folders() -> list[str]:
-    """In the order of `sys.path`. NVIDIA's wheels put their libraries where the loader doesn't look."""
+    """Return the folders, in the order of `sys.path`, in which NVIDIA's wheels have put libraries."""
     folders = [
         os.path.abspath(folder)
         for entry in sys.path
@@ -58,7 +78,7 @@ def _cuda(path: str) -> str | None:
 def _cudnn(paths: dict[str, str]) -> str | None:
     path = paths["libcudnn"]
     version = _named_version(path)
-    # libcudnn hands the question to another library, and aborts the process if it can't find it. So ask that one.
+    # libcudnn forwards this call to another library, and aborts if that is missing. So call that one directly.
     core = "libcudnn_ops_infer" if version[:1] == ["8"] else "libcudnn_graph"
     beside = os.path.join(os.path.dirname(path), ".".join([core, "so", *version[:1]]))
     library = procfs.load(paths.get(core, beside))
@@ -72,7 +92,7 @@ def _tensorrt(path: str) -> str | None:
 
 
 def _dotted_version(number: int | None) -> str | None:
-    """The major version counts 1,000 up to cuDNN 8 and TensorRT 8, and 10,000 after them."""
+    """Decode a version number. The major version is worth 1,000 up to cuDNN 8 and TensorRT 8, and 10,000 later."""
     if number is None or number <= 0:
         return None
     major, rest = divmod(number, 1000 if number < 10000 else 10000)
@@ -87,15 +107,8 @@ def _named_version(path: str) -> list[str]:
     return re.findall(r"\d+", path.rpartition(".so")[2])
 
 
-# List the files that the measuring process has loaded. They are what identifies a build.
-
-_DRIVER = re.compile(r"lib(cuda\.|cudadebugger|nvidia-|nvrm_|nvos\.|dxcore|nss_)")
-"""These belong to the host, even when they are mounted into a container."""
-_SYSTEM = re.compile(r"ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-]")
-
-
 def loaded_files(pythons_own: Collection[str] | None) -> dict[str, list[str]]:
-    """Return the paths of each loaded Python package and native library, by its name.
+    """Return the paths of each loaded Python package and native library, by name. These identify a build.
 
     When Python only drives the C API, `pythons_own` has the files that it mapped for itself. They are left out,
     except for those that any program would load.
@@ -125,21 +138,9 @@ def _by_name(libraries: list[str]) -> dict[str, list[str]]:
 
 
 def _is_standard(path: str) -> bool:
-    """The interpreter stands for its standard library, since the agent decides which of its modules get loaded."""
+    """Return whether a module is in the standard library."""
+    # Such modules don't identify a build, because the agent decides which are loaded. The interpreter stands for them.
     return path.startswith(os.path.dirname(os.__file__) + "/") and not re.search(r"/(site|dist)-packages/", path)
-
-
-_SONAME = re.compile(r"lib(cu(?!rl|ps\b)|nv)[\w-]*\.so\.\d+(\.\d)?")
-_DEFAULT_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
-_OTHER_FOLDERS = (
-    *("/usr/local/cuda*/lib", "/usr/local/cuda*/lib64", "/usr/local/cuda*/targets/*/lib", "/usr/local/lib"),
-    *("/usr/local/nvidia/lib64", "/usr/lib/wsl/lib", "/usr/lib/*-linux-gnu/nvidia", "/usr/lib/*-linux-gnu/tegra"),
-    *("/opt/*/lib", "/opt/*/lib64", "/usr/local/[Tt]ensor*/lib"),
-)
-# From glibc's dl-cache.h.
-_CACHE_MAGIC = b"glibc-ld.so.cache1.1"
-_CACHE_HEADER = struct.Struct("=20xI24x")  # the number of entries
-_CACHE_ENTRY = struct.Struct("=8xI12x")  # where its path is, from the header
 
 
 def loader_path() -> list[str]:
@@ -147,7 +148,7 @@ def loader_path() -> list[str]:
 
 
 def cached(cache: str = "/etc/ld.so.cache") -> list[str]:
-    """The paths in the loader's cache, with the copy that it prefers first. An image may have no ldconfig to ask."""
+    """Return the paths in the loader's cache, preferred copies first. An image may have no ldconfig to ask."""
     with elf.mapped(cache) as data:
         start = data.find(_CACHE_MAGIC)
         if start < 0:
@@ -165,8 +166,10 @@ def expand(patterns: Iterable[str]) -> list[str]:
 
 
 class Loader:
+    """Resolves libraries by name as the dynamic loader would, and notes copies that it wouldn't find."""
+
     def __init__(self, loads_later: Mapping[str, Sequence[str]]) -> None:
-        """`loads_later` names, for a library, those that it opens by itself and its DT_NEEDED doesn't show."""
+        """Read the loader's settings. `loads_later` gives what each library opens without listing it in DT_NEEDED."""
         self._loads_later = loads_later
         self._cached = cached()
         self._defaults = expand(_DEFAULT_FOLDERS)
@@ -175,10 +178,10 @@ class Loader:
         # This is how conda's Python finds its environment's libraries.
         self._program_rpath = _dynamic(os.path.realpath(sys.executable)).rpath
         self.libraries: dict[str, Message] = {}
-        """By name: the `path` that it resolves to, what it `needs`, and the folders `elsewhere` that hold it."""
+        """For each name, the `path` that it resolves to, what it `needs`, and the folders `elsewhere` that hold it."""
 
     def needs_of(self, path: str, name: str = "") -> list[str]:
-        """Resolves all that a library needs, breadth first as the loader does, and returns what it names itself."""
+        """Resolve all of a library's dependencies, breadth first as the loader does, and return the direct ones."""
         first: Message = {"path": path}
         queue = [(name, first, self._program_rpath)]
         for soname, library, inherited in queue:
@@ -191,7 +194,7 @@ class Loader:
         return list(first["needs"])
 
     def add_nvidia_libraries(self, beside: str | None) -> None:
-        """Adds each NVIDIA library that lies anywhere, since what is opened later may be any of them."""
+        """Add every NVIDIA library in the usual folders, since any of them may be opened later."""
         copies = self._nvidia_copies(beside)
         for name in sorted(copies, key=lambda name: name not in self._loads_later):
             if name not in self.libraries and self._find(name, self._program_rpath, []) and name in self._loads_later:
@@ -229,7 +232,7 @@ class Loader:
 
 
 def _dynamic(path: str) -> elf.Dynamic:
-    """With $ORIGIN filled in."""
+    """Return a library's dynamic section, with $ORIGIN replaced by its folder."""
     with elf.mapped(path) as data:
         found = elf.dynamic(data) or elf.Dynamic("", [], [], [])
     rpath, runpath = (
@@ -240,7 +243,8 @@ def _dynamic(path: str) -> elf.Dynamic:
 
 
 def _is_library(path: str) -> bool:
-    """The loader steps over a 32-bit one. An empty file, as a badly built image has for libcuda, stops it."""
+    """Return whether the loader would take this file."""
+    # It skips a 32-bit library, but it stops at an empty file, such as a badly built image has for libcuda.
     if not os.path.isfile(path):
         return False
     with elf.mapped(path) as data:

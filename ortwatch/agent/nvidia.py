@@ -1,6 +1,6 @@
-"""The NVIDIA driver, the GPUs that CUDA can use, and how much of one this process has taken.
+"""Describe the NVIDIA driver and the GPUs that CUDA can use, and measure this process's GPU memory.
 
-CUDA says which GPUs count and in what order. NVML ignores CUDA_VISIBLE_DEVICES and has an order of its own.
+CUDA decides which GPUs count and in what order. NVML ignores CUDA_VISIBLE_DEVICES and has an order of its own.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from .nvml import Nvml
 
 
 def describe() -> dict[str, Any]:
-    """Call this in a process that is thrown away: it starts CUDA, which can't be undone."""
+    """Return the driver and the GPUs. This initialises CUDA for good, so call it in a process that is discarded."""
     nvml = Nvml()
     try:
         gpus, reason = Cuda().gpus(), None
@@ -28,6 +28,7 @@ def describe() -> dict[str, Any]:
 
 
 def _without_cuda(error: CudaError, nvml: Nvml) -> tuple[list[dict[str, Any]], str | None]:
+    """Return the GPUs to list when CUDA has failed, or else the reason why there are none."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     hidden = visible in ("", "-1")
     # A GPU that CUDA fails on is still listed, so that it is tried and the run fails instead of skipping it.
@@ -42,12 +43,12 @@ def _without_cuda(error: CudaError, nvml: Nvml) -> tuple[list[dict[str, Any]], s
 
 
 def _match(uuid: str | None, known: Iterable[str]) -> str | None:
-    """NVML's name for a device of CUDA's. CUDA gives only the digits, and NVML puts "GPU-" or "MIG-" before them."""
+    """Return NVML's UUID for a CUDA device. CUDA gives only the digits, and NVML puts "GPU-" or "MIG-" before them."""
     return next((name for name in known if uuid and name[4:] == uuid[4:]), None)
 
 
 def use() -> list[dict[str, Any]]:
-    """Who is on each GPU. NVML alone is asked, so the asking process isn't among them."""
+    """Return the processes and used memory of each GPU. Only NVML is asked, so this process isn't among them."""
     nvml = Nvml()
     return [
         {"uuid": uuid, "pids": nvml.pids(device), "used_mb": (nvml.used_bytes(device) or 0) // 2**20}
@@ -61,7 +62,7 @@ def kernel_module_version() -> str | None:
 
 
 class GpuMemory:
-    """This process's memory on the GPU that CUDA calls `device_id`. Make it before any session."""
+    """Measures this process's memory on the GPU that CUDA calls `device_id`. Create it before any session."""
 
     def __init__(self, device_id: int) -> None:
         self._device_id = device_id

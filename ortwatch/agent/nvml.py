@@ -1,6 +1,6 @@
-"""NVML's view of the GPUs. Signatures and records are those of nvml.h.
+"""Query GPUs through NVML. Signatures and structures are those of nvml.h.
 
-Any query may be refused, as many are under MIG. That makes the answer unknown, and is no fault.
+Any query may be refused, as many are under MIG. The answer is then unknown, which is not an error.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ PROCESS_CALLS = (
 
 
 class Nvml:
-    """Without a working NVML, this knows of no driver and no device."""
+    """A connection to NVML. If NVML is missing or fails to start, it reports no driver and no device."""
 
     def __init__(self) -> None:
         library = procfs.load("libnvidia-ml.so.1")
@@ -51,7 +51,7 @@ class Nvml:
         return self._handles("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2")
 
     def devices(self) -> dict[str, ctypes.c_void_p]:
-        """Every GPU and MIG instance, by its UUID."""
+        """Return every GPU and MIG instance, by its UUID."""
         handles = self.gpus()
         for gpu in list(handles):
             handles += self._handles("nvmlDeviceGetMaxMigDeviceCount", "nvmlDeviceGetMigDeviceHandleByIndex", gpu)
@@ -80,7 +80,7 @@ class Nvml:
         return sum(sizes) if sizes else None
 
     def pids(self, device: ctypes.c_void_p) -> list[int]:
-        """Of the processes that compute on it. In a container they may be the host's ids, or missing."""
+        """Return the processes that compute on a device. In a container the ids may be the host's, or missing."""
         return sorted({pid for pid, _ in self._processes(device)})
 
     def _processes(self, device: ctypes.c_void_p) -> list[tuple[int, int]]:
@@ -89,7 +89,7 @@ class Nvml:
             if procfs.call(self._library, function, device, ctypes.byref(count), None) != INSUFFICIENT_SIZE:
                 continue
             count.value += 16  # for processes that start meanwhile
-            records = (record * (2 * count.value))()  # twice the room, lest a driver's records be larger than ours
+            records = (record * (2 * count.value))()  # twice the room, in case a driver's records are larger
             if self._ask(function, device, ctypes.byref(count), records):
                 return [(process.pid, process.used) for process in records[: count.value]]
         return []

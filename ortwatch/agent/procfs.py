@@ -1,4 +1,7 @@
-"""Ask the operating system about this process: its files in /proc, its C libraries and its peak memory."""
+"""Ask the operating system about this process: its files in /proc, its C libraries and its peak memory.
+
+Any of these files, libraries or functions may be missing, which is never an error here.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,9 @@ import os
 import resource
 import sys
 
-# Reads the small text files in which Linux describes itself. Any of them may be missing or odd.
-
 
 def read(path: str) -> str:
-    """The file's text, or nothing."""
+    """Return a file's text, or an empty string if it can't be read."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return file.read().strip()
@@ -21,22 +22,19 @@ def read(path: str) -> str:
 
 
 def values(text: str, key: str, separator: str = ":") -> list[str]:
-    """The value of every `key: value` line, in order."""
+    """Return the value of every `key: value` line, in order."""
     lines = (line.partition(separator) for line in text.splitlines())
     return [value.strip() for name, _, value in lines if name.strip() == key and value.strip()]
 
 
 def mapped_files() -> list[str]:
-    """The real paths of the files that are mapped into this process."""
+    """Return the real paths of the files that are mapped into this process."""
     rows = (line.split(None, 5) for line in read("/proc/self/maps").splitlines())
     return list(dict.fromkeys(row[5] for row in rows if len(row) == 6 and row[5].startswith("/")))
 
 
-# Calls C libraries that may be absent, or too old to have the function.
-
-
 def load(path: str | None, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL | None:
-    """The library, or None. No path means this process, and so its C library."""
+    """Load a library, or return None if that fails. A path of None gives this process's own C library."""
     try:
         return ctypes.CDLL(path, mode)
     except OSError:
@@ -44,16 +42,13 @@ def load(path: str | None, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL | None:
 
 
 def call(library: ctypes.CDLL | None, name: str, *arguments: object) -> int | None:
-    """What a function that returns an int returned, or None if there is no such function."""
+    """Call a function that returns an int, or return None if there is no such function."""
     function = getattr(library, name, None)
     return None if function is None else int(function(*arguments))
 
 
-# This process's peak memory on the host. A megabyte is 2**20 bytes.
-
-
 def reset_peak() -> None:
-    """Start a new peak from what is in use now. Where that can't be done, the peak stays that of the whole process."""
+    """Reset the peak memory to what is in use now. Where that can't be done, the old peak stays."""
     # glibc keeps what an earlier case freed, and it would count against the next.
     call(load(None), "malloc_trim", ctypes.c_size_t(0))
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
@@ -61,6 +56,7 @@ def reset_peak() -> None:
 
 
 def peak_mb() -> float | None:
+    """Return this process's peak resident memory, in units of 2**20 bytes."""
     for value in values(read("/proc/self/status"), "VmHWM"):
         if value.split()[0].isdecimal():
             return int(value.split()[0]) / 1024

@@ -1,4 +1,4 @@
-"""Boils ONNX Runtime's profile down to one entry a node."""
+"""Summarise ONNX Runtime's profile as one entry for each node."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 
 
 def summarise(path: str, graph: Graph, runs: int) -> list[Message]:
-    """Each node's operator, provider and milliseconds a run, and whether it is compute."""
+    """Return each node's operator, provider and milliseconds per run, and whether it computes on data."""
     with open(path, errors="replace") as file:
         events = json.load(file, strict=False)
     calls: dict[tuple[str, str], list[Message]] = {}
@@ -32,7 +32,7 @@ def summarise(path: str, graph: Graph, runs: int) -> list[Message]:
 
 
 def _handles_shapes(op: str, args: Message) -> bool:
-    """For a node that an optimiser made, and the file doesn't know: all its tensors are short integer vectors."""
+    """Guess whether a node that an optimiser added only handles shapes: its tensors are all short integer vectors."""
     tensors: list[dict[str, Any]] = args.get("input_type_shape", []) + args.get("output_type_shape", [])
     return op in SHAPE_READERS or (
         bool(tensors)

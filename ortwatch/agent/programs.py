@@ -1,4 +1,4 @@
-"""Learns how the programs of a target's command reach ONNX Runtime, without starting the application."""
+"""Find out how a target's programs reach or install ONNX Runtime, without starting the application."""
 
 from __future__ import annotations
 
@@ -50,6 +50,49 @@ def is_system_tool(program: str) -> bool:
     if folder not in _SYSTEM_FOLDERS or PYTHON.fullmatch(name) or _APPLICATION_HOSTS.fullmatch(name):
         return False
     return "python" not in shebang(program) and not mentions_runtime(program)
+
+
+def mentions_runtime(program: str) -> bool:
+    return any(_contains(program, text) for text in (b"onnxruntime", b"OrtGetApiBase", b"ORT_DYLIB_PATH"))
+
+
+def embeds_runtime(program: str) -> bool:
+    """Return whether ONNX Runtime is linked in statically."""
+    # The names of C++ types survive stripping, and a program that loads the library has to name its file.
+    return _contains(program, b"N11onnxruntime") or (
+        _contains(program, b"OrtGetApiBase") and not _contains(program, b"libonnxruntime.")
+    )
+
+
+def linked_runtime(program: str) -> str | None:
+    """Return the library that the loader would give a program. The loader's `--list` runs none of its code."""
+    loaders = [path for path in procfs.mapped_files() if _LOADER.fullmatch(os.path.basename(path))]
+    if not loaders or not _contains(program, b"libonnxruntime.so"):
+        return None
+    listed = re.search(r"libonnxruntime\.so\S* => (/.*) \(", _output([loaders[0], "--list", program], {}))
+    return os.path.normpath(listed[1]) if listed else None
+
+
+def shebang(file: str) -> str:
+    line = b""
+    if os.path.isfile(file):
+        with contextlib.suppress(OSError), open(file, "rb") as opened:
+            line = opened.readline(300)
+    return line[2:].decode(errors="replace").strip() if line.startswith(b"#!") else ""
+
+
+def _contains(program: str, text: bytes) -> bool:
+    with elf.mapped(program) as data:
+        return data[:4] == b"\x7fELF" and data.find(text) >= 0
+
+
+def _output(command: list[str], variables: dict[str, str]) -> str:
+    environment = {**os.environ, **variables}
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace")
 
 
 def runtime_install(words: list[str], state: State) -> str:
@@ -112,45 +155,3 @@ def _required_runtime(file: str, state: State, seen: set[str]) -> str:
         return f"{file}, which names {named[1]}"
     included = re.findall(r"(?m)^\s*(?:-r|--requirement)[\s=]*(\S+)", text)
     return _requested_runtime([f"-r{name}" for name in included], state.change_folder(os.path.dirname(file)), seen)
-
-
-def mentions_runtime(program: str) -> bool:
-    return any(_contains(program, text) for text in (b"onnxruntime", b"OrtGetApiBase", b"ORT_DYLIB_PATH"))
-
-
-def embeds_runtime(program: str) -> bool:
-    """The names of C++ types survive stripping. A program that loads the library has to name its file."""
-    return _contains(program, b"N11onnxruntime") or (
-        _contains(program, b"OrtGetApiBase") and not _contains(program, b"libonnxruntime.")
-    )
-
-
-def linked_runtime(program: str) -> str | None:
-    """The library that the loader would give the program. `--list` runs none of the program's code."""
-    loaders = [path for path in procfs.mapped_files() if _LOADER.fullmatch(os.path.basename(path))]
-    if not loaders or not _contains(program, b"libonnxruntime.so"):
-        return None
-    listed = re.search(r"libonnxruntime\.so\S* => (/.*) \(", _output([loaders[0], "--list", program], {}))
-    return os.path.normpath(listed[1]) if listed else None
-
-
-def shebang(file: str) -> str:
-    line = b""
-    if os.path.isfile(file):
-        with contextlib.suppress(OSError), open(file, "rb") as opened:
-            line = opened.readline(300)
-    return line[2:].decode(errors="replace").strip() if line.startswith(b"#!") else ""
-
-
-def _contains(program: str, text: bytes) -> bool:
-    with elf.mapped(program) as data:
-        return data[:4] == b"\x7fELF" and data.find(text) >= 0
-
-
-def _output(command: list[str], variables: dict[str, str]) -> str:
-    environment = {**os.environ, **variables}
-    try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Walks a protobuf message in place, so that a model's weights are stepped over and never read."""
+"""Read a protobuf message in place, so that a model's weights are skipped and never loaded."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 class Malformed(Exception):
-    pass
+    """The bytes are not a protobuf message."""
 
 
 class Truncated(Malformed):
-    pass
+    """The bytes end in the middle of a field."""
 
 
 class Proto:
@@ -41,7 +41,7 @@ class Proto:
         return value - (1 << 64) if value is not None and value >> 63 else value
 
     def first_fields(self, count: int) -> set[int]:
-        """The numbers of the fields that it starts with, without a walk through the rest."""
+        """Return the numbers of the message's first few fields, without reading the rest."""
         return {number for number, _ in islice(self._scan(), count)}
 
     def _values(self, number: int) -> list[int | Proto | None]:

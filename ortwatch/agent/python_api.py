@@ -1,4 +1,4 @@
-"""The backend that uses ONNX Runtime's Python package. Only this module of the agent may use NumPy."""
+"""Drive ONNX Runtime through its Python package. This is the only module of the agent that may use NumPy."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ class PythonSession:
         return Call(partial(self._session.run, None, arrays), self._from_arrays)
 
     def _prepare_graph(self, feed: Tensors) -> Call:
-        """A CUDA graph reads the buffers that it was captured with, so each later feed is copied into them."""
+        """Prepare a CUDA graph's call. The graph reads the buffers of its capture, so each feed is copied there."""
         arrays = {name: _to_array(tensor) for name, tensor in feed.items()}
         if self._captured is None:
             binding = self._session.io_binding()
@@ -157,7 +157,7 @@ class PythonSession:
         return self._read({name: by_name[name] for name in self._names})
 
     def _from_values(self, inputs: dict[str, Any], values: list[Any]) -> Tensors:
-        """The package can't look into a value that is no tensor, so a plain run fetches those outputs."""
+        """Convert OrtValues to tensors. The package can't read a container's, so a plain run fetches those."""
         containers = list(self._settings.containers)
         tensors = {name: _from_value(value) for name, value in zip(self._names, values) if name not in containers}
         fetched = self._session.run(containers, inputs) if containers else []
@@ -204,7 +204,7 @@ def _from_array(array: Any) -> Tensor:
 def _from_container(result: Any, element: int) -> Tensor | Map | list[Any] | None:
     if isinstance(result, list):
         return [_from_container(item, element) for item in result]
-    if isinstance(result, dict):  # Its values have become Python's own numbers, and get their type back.
+    if isinstance(result, dict):  # The package made its values Python numbers, so restore their type.
         keys = sorted(result)
         return Map(keys, _from_array(np.array([result[key] for key in keys], ELEMENTS[element or FLOAT][0])))
     return None if result is None else _from_array(result)

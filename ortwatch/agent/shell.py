@@ -31,7 +31,7 @@ def applications(
     start = State(dict(environment), frozenset(environment), folder)
     doubt = ""
     try:
-        # A script may refuse to start without a deployment's settings. The second reading goes on past its refusals.
+        # A script may refuse to start without a deployment's settings. A second pass ignores its failing exits.
         for stops_on_failure in (True, False):
             shell = Shell(heartbeat, stops_on_failure)
             ends = shell.execute(command, start, replaces=True)
@@ -44,6 +44,8 @@ def applications(
 
 
 class Shell:
+    """Interprets scripts. `_run` calls the method that is named for a node's kind, such as `_if` or `_pipeline`."""
+
     def __init__(self, heartbeat: Callable[[], None], stops_on_failure: bool) -> None:
         self._heartbeat, self._stops_on_failure = heartbeat, stops_on_failure
         self._steps = self._depth = self._substitutions = 0
@@ -146,6 +148,7 @@ class Shell:
         return self._each(states, lambda state: getattr(self, f"_{node.kind}")(node, state))
 
     def _each(self, states: list[State], step: Callable[[State], Iterable[State]]) -> list[State]:
+        """Apply a step to each state, except to those that are skipping commands because of a jump."""
         return merged(end for state in states for end in ([state] if state.jump else step(state)))
 
     def _branches(self, condition: Node, states: list[State]) -> tuple[list[State], list[State]]:
@@ -339,6 +342,7 @@ def _assigned_value(assignment: re.Match[str], word: Word, expander: Expander) -
 
 
 def _end_jump(state: State, jump: str) -> State:
+    """Stop skipping commands if they were skipped because of this `break`, `continue` or `return`."""
     return state._replace(jump="") if state.jump == jump else state
 
 
@@ -351,6 +355,7 @@ def _shell_of(program: str) -> list[str]:
 
 
 def _startup_files(flags: str, state: State) -> list[str]:
+
     def existing(*names: str) -> list[str]:
         return [name for name in names if UNKNOWN not in name and os.path.isfile(name)]
 

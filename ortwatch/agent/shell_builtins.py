@@ -1,4 +1,4 @@
-"""The commands that only change a shell's state, and the read-only programs that may be run for their output."""
+"""Imitate a shell's built-in commands, and run the few read-only programs whose output a script may need."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ from fnmatch import fnmatchcase
 from typing import Callable
 
 from .shell_state import UNKNOWN, State
-
-# Evaluate the expressions of `test`, `[` and `[[`. The result is None where it can't be known.
 
 _FILE_TESTS: dict[str, Callable[[str], bool]] = {
     "-e": os.path.exists,
@@ -27,13 +25,23 @@ _FILE_TESTS: dict[str, Callable[[str], bool]] = {
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 _BINARY = ("=", "==", "!=", "=~", *_COMPARISONS)
 
+READ_ONLY = (
+    *("dirname", "basename", "readlink", "realpath", "id", "whoami", "uname", "arch", "nproc", "getconf"),
+    *("cat", "grep", "head", "cut", "tr", "ls", "xargs"),
+)
+DECLARATIONS = ("export", "local", "declare", "typeset", "readonly")
+_WITHOUT_EFFECT = (":", "true", "trap", "wait", "umask", "ulimit", "hash", "shopt", "alias", "unalias", "disown")
+
 
 def negated(result: bool | None) -> bool | None:
     return None if result is None else not result
 
 
 def evaluate(words: list[str], state: State, patterns: bool = False) -> bool | None:
-    """With `patterns`, the right side of `==` is a pattern, as it is in `[[`."""
+    """Evaluate an expression of `test`, `[` or `[[`, or return None if its result can't be known.
+
+    With `patterns`, the right side of `==` is a pattern, as it is in `[[`.
+    """
     if len(words) == 3 and words[1] in _BINARY:
         return _binary(words[0], words[1], words[2], patterns)
     for connectives, decisive in ((("-o", "||"), True), (("-a", "&&"), False)):
@@ -79,16 +87,8 @@ def _binary(left: str, test: str, right: str, patterns: bool) -> bool | None:
     return (fnmatchcase(left, right) if patterns else left == right) == (test != "!=")
 
 
-READ_ONLY = (
-    *("dirname", "basename", "readlink", "realpath", "id", "whoami", "uname", "arch", "nproc", "getconf"),
-    *("cat", "grep", "head", "cut", "tr", "ls", "xargs"),
-)
-DECLARATIONS = ("export", "local", "declare", "typeset", "readonly")
-_WITHOUT_EFFECT = (":", "true", "trap", "wait", "umask", "ulimit", "hash", "shopt", "alias", "unalias", "disown")
-
-
 def read_only_output(words: list[str], state: State) -> State:
-    """Run the system's copy of a program in READ_ONLY, if all that it is given is known."""
+    """Run the system's copy of a program in READ_ONLY, if its arguments and input are all known."""
     if state.user_id and words[0] in ("id", "whoami"):
         return state.ended(True, state.user_id if words[1:] == ["-u"] else UNKNOWN)
     program = shutil.which(words[0], path="/usr/bin:/bin")

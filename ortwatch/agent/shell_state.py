@@ -10,11 +10,11 @@ from typing import Callable, Iterable, Mapping, NamedTuple
 
 from .shell_syntax import Node, Part, Word
 
-# The state of a shell on one of the paths that a script may take.
-
 UNKNOWN = "\0"
-"""Stands in a value for text that only running the script would give. No real value can hold this character."""
+"""A placeholder for text that only running the script would give. No real value can hold this character."""
 _MAX_PATHS = 16
+
+_BETWEEN_ITEMS = "\x1e"
 
 
 class Invocation(NamedTuple):
@@ -31,6 +31,8 @@ class Invocation(NamedTuple):
 
 
 class State(NamedTuple):
+    """A shell's state on one of the paths that a script may take."""
+
     variables: Mapping[str, str]
     exported: frozenset[str]
     folder: str
@@ -51,7 +53,7 @@ class State(NamedTuple):
     doubt: str = ""
     """Why any variable may have another value than it has here."""
     foreground: tuple[Invocation, ...] = ()
-    """The last program that may be the application. Paths that were merged each bring their own."""
+    """The last program that may be the application. There are several when paths have been merged."""
     background: tuple[Invocation, ...] = ()
 
     @property
@@ -112,6 +114,7 @@ def merged(states: Iterable[State]) -> list[State]:
 
 
 def _joined(states: list[State]) -> State:
+
     def shared(values: Iterable[str | None]) -> str:
         (value, *others) = set(values)
         return UNKNOWN if others or value is None else value
@@ -137,13 +140,11 @@ def _joined(states: list[State]) -> State:
     )
 
 
-# Expand a shell's words: parameters, command substitutions, field splitting and file name patterns.
-
-_BETWEEN_ITEMS = "\x1e"
-
-
 class Expander:
-    """Expands the words of one command. `state` follows what they change, as `${NAME:=default}` does."""
+    """Expands the parameters, command substitutions and file name patterns in the words of one command.
+
+    `state` is updated by expansions that assign, such as `${NAME:=default}`.
+    """
 
     def __init__(self, state: State, substitute: Callable[[Node, State], tuple[str, bool | None]]) -> None:
         self.state, self._substitute = state, substitute

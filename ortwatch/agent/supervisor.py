@@ -1,6 +1,7 @@
-"""The supervisor: it holds the files and one child at a time, and never loads ONNX Runtime.
+"""Serve the controller's requests inside a target: keep its files, and run one worker at a time as a child process.
 
-Each public method of `Supervisor` answers one kind of request. It ends when its stdin closes.
+The supervisor never loads ONNX Runtime, so it survives a crash there. Each public method of `Supervisor` answers one
+kind of request. It ends when its stdin closes.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class Supervisor:
         self._last_beat = time.monotonic()
 
     def put(self, blob: Blob, name: str) -> Reply:
-        """Add a piece to the end of a file."""
+        """Append bytes to a file in the scratch folder."""
         path = os.path.join(self._scratch, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "ab") as file:
@@ -93,12 +94,12 @@ class Supervisor:
         return {}, b""
 
     def ask_child(self, blob: Blob, request: Message, timeout: float, pause: bool) -> Reply:
-        """A child that fails is ended, since a CUDA error can spoil every later call of its process."""
+        """Pass a request to the child. A child that fails is ended, since a CUDA error can spoil its later calls."""
         assert self._child is not None
         reply, data = self._child.ask(request, blob, timeout)
         if "failure" in reply:
             self.end_child(blob)
-            # ONNX Runtime cuts a profile short without a word, which is no fault of the build.
+            # ONNX Runtime silently truncates a profile on a full disk, which is no fault of the build.
             if request["op"] == "profile" and not shutil.disk_usage(self._scratch).free:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._scratch)
         elif pause:
@@ -112,6 +113,7 @@ class Supervisor:
         return {}, b""
 
     def _heartbeat(self) -> None:
+        """Tell the controller that a long request is still in progress, or raise if the controller has gone."""
         # The controller waits for each reply, so stdin can be readable now only because it has closed.
         if select.select([self._channel.read_fd], [], [], 0)[0]:
             raise _ControllerGone
@@ -124,7 +126,7 @@ class Supervisor:
 
 
 def _isolation() -> dict[str, str]:
-    """A Python that was started with -I is a visitor, and its children ignore the target's PYTHONHOME too."""
+    """Return the variables that make a child ignore the target's Python settings, if this Python has -I."""
     if not sys.flags.ignore_environment:
         return {}
     return {**{name: "" for name in os.environ if name.startswith("PYTHON")}, "PYTHONNOUSERSITE": "1"}

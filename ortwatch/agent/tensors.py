@@ -1,4 +1,4 @@
-"""Define how tensors travel: an ONNX element type, a shape and raw bytes."""
+"""Define how tensors are sent: as an ONNX element type, a shape and raw bytes."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ import math
 from typing import Any, Dict, NamedTuple, Sequence
 
 from .frames import Blob, Message
-
-# Tensors as they travel: an ONNX element type, a shape and raw bytes.
 
 FLOAT, STRING = 1, 8
 # ONNX's TensorProto.DataType: the name that NumPy or ml_dtypes gives it, and the bytes of one element.
@@ -36,8 +34,10 @@ ELEMENTS = {
 }
 NOT_IN_NUMPY = (16, 17, 18, 19, 20, 21, 22)
 FOUR_BITS = (21, 22)
-"""An array gives each a byte. A tensor holds two in a byte, the first in its low half."""
+"""Types that take a byte per element in an array. A tensor packs two into a byte, the first in its low half."""
 ELEMENT_BY_NAME = {name: element for element, (name, _) in ELEMENTS.items()}
+
+LAYOUT = " (layout)"
 
 
 def byte_size(element: int, shape: Sequence[int]) -> int:
@@ -78,22 +78,19 @@ def unpack(index: list[Message], blob: Blob) -> Tensors:
     return tensors
 
 
-# Turns a sequence, map or optional output into two tensors, so that it can be compared like any other output.
-#
-# The first has the output's name and all of its values, with a map's in the order of their keys. The second has the
-# name with `LAYOUT` added, and describes in words the keys and shapes that the values came in.
-
-LAYOUT = " (layout)"
-
-
 class Map(NamedTuple):
     keys: list[Any]
-    """In ascending order."""
+    """The keys, in ascending order."""
     values: Tensor
 
 
 def flatten(name: str, value: Tensor | Map | list[Any] | None, element: int) -> Tensors:
-    """`element` is the type that the model declares for the values, which an empty output can't show."""
+    """Turn a sequence, map or optional output into two tensors, so that it can be compared like any other.
+
+    The first has the output's name and all its values, with a map's in the order of their keys. The second has `LAYOUT`
+    added to the name, and describes the keys and shapes in words. `element` is the type that the model declares for the
+    values, which an empty output can't show.
+    """
     items = value if isinstance(value, list) else [value]
     leaves = _leaves(value)
     element = leaves[0].element if leaves else element or FLOAT

@@ -1,4 +1,4 @@
-"""The first code of ours that a target runs. It is sent as text, with a call to `unpack` after it."""
+"""Install the agent in a target and start it. This file is sent as text, followed by a call to `unpack`."""
 
 from __future__ import annotations
 

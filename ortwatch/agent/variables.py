@@ -1,4 +1,4 @@
-"""The environment variables that can change how a model runs. They are stored and shown, so no others are read."""
+"""Select the environment variables that can change how a model runs. No others are stored or shown."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _wanted(name: str) -> bool:
 
 
 def _text(value: str) -> str:
-    """Bytes that aren't UTF-8 arrive as lone surrogates, which a database refuses."""
+    """Replace the lone surrogates that stand for bytes which aren't UTF-8, because a database refuses them."""
     return value.encode(errors="replace").decode()
 
 

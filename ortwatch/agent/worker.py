@@ -1,4 +1,4 @@
-"""The child: the one process that loads ONNX Runtime. Each public method of `Worker` answers one kind of request."""
+"""Load ONNX Runtime and run models, as the supervisor's child. Each public method of `Worker` answers one request."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from . import libraries, machine, nvidia, procfs, profile, tensors
 from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
 from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
 from .graph import read_graph
-from .libraries import loaded_files
 
 _PR_SET_PDEATHSIG = 1
 
@@ -49,10 +48,10 @@ class Worker:
         return {"environment": libraries.loaded()}, b""
 
     def files(self, blob: Blob) -> Reply:
-        return {"files": loaded_files(self._mapped_before_library)}, b""
+        return {"files": libraries.loaded_files(self._mapped_before_library)}, b""
 
     def start(self, blob: Blob, preload: str | None, cpus: list[int] | None, library: str | None = None) -> Reply:
-        """`library` is the path of a libonnxruntime.so to use instead of the Python package."""
+        """Load ONNX Runtime. `library` is the path of a libonnxruntime.so to use instead of the Python package."""
         if library and preload:
             raise ValueError(f"`preload = {preload!r}` is for ONNX Runtime's Python package, and this is {library}")
         if cpus:
@@ -86,7 +85,7 @@ class Worker:
         return {}, b""
 
     def run(self, blob: Blob, case: str, index: list[Message]) -> Reply:
-        """One inference, with its outputs."""
+        """Run one inference, and return its time and outputs."""
         call = self._sessions[case].prepare(tensors.unpack(index, blob))
         started = time.perf_counter()
         result = call.run()
@@ -97,12 +96,12 @@ class Worker:
         return {"ms": ms, "index": index, "providers": self._sessions[case].providers()}, data
 
     def prepare(self, blob: Blob, case: str, index: list[Message]) -> Reply:
-        """Add a feed to the turn that `time` repeats. Only the last one of a turn is timed."""
+        """Add a feed to the cycle of calls that `time` repeats. Only the last call of a cycle is timed."""
         self._calls.setdefault(case, []).append(self._sessions[case].prepare(tensors.unpack(index, blob)))
         return {}, b""
 
     def time(self, blob: Blob, case: str, seconds: float, most: int, skip: int) -> Reply:
-        """After `skip` untimed turns, time at least one, for `seconds` or until there are `most`."""
+        """Run `skip` untimed cycles, then time at least one, until `seconds` pass or there are `most` samples."""
         *others, run = [call.run for call in self._calls[case]]
         samples, clock = array("d"), time.perf_counter
         gc.disable()

@@ -1,4 +1,4 @@
-"""The command line. A command imports what it needs when it runs, so that `--help` is quick."""
+"""Provide the command line. A command imports what it needs only when it runs, so that `--help` is quick."""
 
 import io
 import sys

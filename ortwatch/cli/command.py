@@ -1,4 +1,4 @@
-"""What all commands share: `--json`, `--db`, and how they end."""
+"""Provide what all commands share: `--json`, `--db`, and the handling of errors and exit codes."""
 
 import errno
 import json
@@ -16,11 +16,11 @@ from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden, hidden_error
 
-# What a shell offers for the values that click can't work out from their types.
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 
 
 def complete_path(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
-    """For a value that is often a path, and so has no type that says so. The shell lists the files."""
+    """Have the shell complete file names, for a value that is often a path but isn't declared as one."""
     return [CompletionItem(typed, type="file")]
 
 
@@ -30,18 +30,17 @@ db_option = click.option(
     shell_complete=complete_path,
     help="The history. Default: $ORTWATCH_DB, else in $ORTWATCH_HOME.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 
 
 def print_json(document: dict[str, Any]) -> None:
-    """Only a command's first document is printed: a later failure goes to stderr alone."""
+    """Print a command's JSON document. Only the first is printed, so a later failure goes to stderr alone."""
     text, shared = json.dumps(document, indent=2, allow_nan=False), click.get_current_context().meta
     if shared.setdefault("ortwatch.printed", text) is text:
         click.echo(text)
 
 
 class Command(click.Command):
-    """Ends every failure with a finding and the contract's exit code. Python's own 1 would blame the target."""
+    """A command that ends every failure with a finding and its exit code. Python's own 1 would blame the target."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
@@ -74,7 +73,7 @@ class Command(click.Command):
 
 
 class CommandWithFlags(Command):
-    """Hands what follows `--` to the command as `trtexec_args`."""
+    """A command that receives what follows `--` as `trtexec_args`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -109,7 +108,7 @@ def _fail(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:
 
 
 def _exit(exit_code: int) -> NoReturn:
-    """Python would exit 120 over what a stream still holds and can't write."""
+    """Exit with this code. Unwritable output is discarded first, or Python would change the code to 120."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

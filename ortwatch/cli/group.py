@@ -1,4 +1,4 @@
-"""The commands, under one name."""
+"""Gather all the commands under `ortwatch`."""
 
 import click
 

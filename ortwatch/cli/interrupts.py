@@ -1,7 +1,7 @@
-"""Turns Ctrl-C and SIGTERM into one KeyboardInterrupt, raised where a command can tidy up and say so.
+"""Turn Ctrl-C and SIGTERM into one KeyboardInterrupt, raised where a command can clean up and report it.
 
-Python raises it anywhere. In an import it comes out as some other error, in a finaliser it is printed and dropped, and
-outside a command click turns it into exit code 1.
+By default Python raises it anywhere. In an import it comes out as some other error, in a finaliser it is printed and
+dropped, and outside a command click turns it into exit code 1.
 """
 
 import os
@@ -17,7 +17,7 @@ _DUPLICATE_SECONDS = 2
 
 
 class _Interrupts:
-    """Inside `with`, a signal raises. One that came earlier is raised on entry, and a later one comes too late."""
+    """A context in which a signal raises KeyboardInterrupt. An earlier one raises on entry; a later one is ignored."""
 
     def __init__(self) -> None:
         self._signalled_at: float | None = None
@@ -38,7 +38,8 @@ class _Interrupts:
             return
         signal.setitimer(signal.ITIMER_REAL, 0)
         _disable_logging()
-        if kind or not self._raised:  # A library may have made another error of it. `serve` and `watch` just end.
+        # A library may have turned the interrupt into another error. `serve` and `watch` catch it and end normally.
+        if kind or not self._raised:
             raise KeyboardInterrupt
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
@@ -48,7 +49,7 @@ class _Interrupts:
             signal.signal(signal.SIGALRM, self._deliver)
             self._deliver(number, frame)
         elif time.monotonic() - self._signalled_at > _DUPLICATE_SECONDS:
-            os._exit(EXIT_CODE)  # As safe as SIGKILL.
+            os._exit(EXIT_CODE)  # A second request exits at once, which is as safe as SIGKILL.
 
     def _deliver(self, number: int = 0, frame: FrameType | None = None) -> None:
         if self._signalled_at is None or self._raised or not self._in_command:
@@ -61,7 +62,8 @@ class _Interrupts:
         raise KeyboardInterrupt
 
     def _on_dropped(self, dropped: "sys.UnraisableHookArgs") -> None:
-        """Any other error here is that of an object which the interrupt left half made."""
+        """Raise the interrupt again if a finaliser swallowed it."""
+        # Any other error here comes from an object that the interrupt left half built, and is ignored.
         if dropped.exc_type is KeyboardInterrupt and self._in_command:
             self._raised = False
             signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)
@@ -74,7 +76,7 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 
 def _disable_logging() -> None:
-    """SQLAlchemy and asyncio log a traceback for what was cut short."""
+    """Turn logging off, or SQLAlchemy and asyncio would log a traceback for the interrupted work."""
     import logging
 
     logging.disable()

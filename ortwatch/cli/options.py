@@ -18,35 +18,11 @@ if TYPE_CHECKING:
     from ortwatch.db.database import Database
     from ortwatch.records.run import Run
 
-# The flags that the commands which start a target share: what to measure, where, and how to start it.
 
 _TARGET_HELP = (
     "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
     "trtexec:VERSION|IMAGE."
 )
-
-
-def complete_provider(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    return [name for name in PROVIDERS if name.startswith(typed.lower())]
-
-
-def parse_batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
-    parts = [part.strip() for text in typed for part in text.split(",")]
-    if not all(part.isdecimal() and int(part) > 0 for part in parts):
-        raise click.BadParameter(f"{','.join(typed)!r} is not a list of positive numbers, like 1,8,32.")
-    return tuple(map(int, parts))
-
-
-def stacked(*options: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Several decorators as one, in the order in which `--help` lists them."""
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
 
 target_option = click.option("--target", default="local", metavar="T", help=_TARGET_HELP)
 label_option = click.option(
@@ -62,6 +38,30 @@ direct_option = click.option(
     "--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start."
 )
 log_option = click.option("--log", is_flag=True, help="Show the last 20 lines of each of trtexec's logs.")
+
+
+def complete_provider(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    return [name for name in PROVIDERS if name.startswith(typed.lower())]
+
+
+def parse_batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> tuple[int, ...]:
+    parts = [part.strip() for text in typed for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise click.BadParameter(f"{','.join(typed)!r} is not a list of positive numbers, like 1,8,32.")
+    return tuple(map(int, parts))
+
+
+def stacked(*options: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Combine several decorators into one, in the order in which `--help` lists them."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 case_options = stacked(
     click.argument("suites", nargs=-1, metavar="[MODEL|FOLDER|SUITE]...", shell_complete=complete_path),
     click.option(
@@ -90,7 +90,7 @@ target_options = stacked(
 
 
 def take_target_options(parameters: dict[str, Any]) -> TargetOptions:
-    """Removes them from a command's parameters."""
+    """Remove the flags for images from a command's parameters, and return them."""
     return TargetOptions(**{field.name: parameters.pop(field.name) for field in fields(TargetOptions)})
 
 
@@ -113,8 +113,6 @@ def check_log_flag(targets: Iterable[str]) -> None:
         raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
 
 
-# The filters that the commands on the history share.
-
 _FILTERS: dict[str, dict[str, Any]] = {
     "model": {"multiple": True, "metavar": "M", "help": "A model's name, or part of one. Filters are repeatable."},
     "provider": {"multiple": True, "metavar": "P", "shell_complete": complete_provider, "help": "Only this provider."},
@@ -129,7 +127,7 @@ _FILTERS: dict[str, dict[str, Any]] = {
 
 
 def named_run(database: "Database", name: str, selection: Selection = EVERYTHING) -> "Run":
-    """Find a run as the user names it. A label that is typed with its secret finds the run that hid that secret."""
+    """Find a run by the name that the user typed. A label with a secret also finds its redacted form."""
     from ortwatch.db.queries import find_run
 
     if redact(name) != name:
@@ -139,7 +137,7 @@ def named_run(database: "Database", name: str, selection: Selection = EVERYTHING
 
 
 def selection_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets them as one argument, `selection`."""
+    """Add the history's filters to a command, which receives them as one argument, `selection`."""
 
     @wraps(command)
     def with_selection(**arguments: Any) -> None:

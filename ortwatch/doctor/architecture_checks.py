@@ -1,4 +1,4 @@
-"""Do the provider and cuDNN have code for the GPU?"""
+"""Check that the CUDA provider and cuDNN have code for the GPU's architecture."""
 
 from collections.abc import Iterator
 

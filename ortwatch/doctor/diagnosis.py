@@ -1,4 +1,4 @@
-"""Walks the checks from a target to its GPU, and keeps causes apart from their consequences."""
+"""Run doctor's checks in order, and report causes apart from their consequences."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ _MODEL_FAULTS = ("input-", "output-", "model-", "external-data", "unsupported-ir
 
 
 def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
-    """`trial` is the small convolution on the provider, and has the last word."""
+    """Run every check. `trial` is the small convolution, whose result decides whether the provider works."""
     judges = {
         grant_checks.NAME: grant_checks.judge_grant,
         driver_checks.NAME: driver_checks.judge_driver,
@@ -51,11 +51,13 @@ def _how_it_failed(trial: Measurement) -> str:
 
 
 def when_not_asked_for(diagnosis: Diagnosis, on_cpu: Diagnosis) -> Diagnosis:
-    """With no GPU named and none granted, only what also breaks the CPU is an error."""
+    """Turn errors that spare the CPU into warnings, for when no GPU was either asked for or granted."""
     cpu_errors = tuple(finding for finding in on_cpu.findings if finding.severity == "error")
-    said = {finding.code for finding in cpu_errors}
+    cpu_codes = {finding.code for finding in cpu_errors}
     checks = [
-        as_warnings(replace(check, findings=tuple(finding for finding in check.findings if finding.code not in said)))
+        as_warnings(
+            replace(check, findings=tuple(finding for finding in check.findings if finding.code not in cpu_codes))
+        )
         for check in diagnosis.checks
     ]
     last = replace(on_cpu.checks[-1], name=f"{_LAST_CHECK}, CPU", findings=cpu_errors)
@@ -63,7 +65,7 @@ def when_not_asked_for(diagnosis: Diagnosis, on_cpu: Diagnosis) -> Diagnosis:
 
 
 def with_causes(measurement: Measurement, diagnosis: Diagnosis, signatures: Sequence[Signature]) -> Measurement:
-    """A failed case takes the diagnosis if its provider is broken as a whole, and keeps any fault of its model."""
+    """Give a failed case the diagnosis's errors as its causes, along with any fault of its own model."""
     failure = measurement.failure
     causes = [finding for check in diagnosis.checks[:-1] for finding in check.findings if finding.severity == "error"]
     if not failure or not causes:

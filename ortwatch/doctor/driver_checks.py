@@ -1,4 +1,4 @@
-"""Is there a driver, does it start, and is it new enough?"""
+"""Check that an NVIDIA driver is installed, starts, and is new enough."""
 
 from posixpath import dirname, normpath
 from shlex import quote
@@ -77,14 +77,14 @@ def _faults(subject: Subject, path: str) -> list[Finding]:
         message = f"{path} is no working driver: {evidence.cuda_failure}."
         return [Finding("driver-absent", "error", message, _remove_libcuda(subject, path))]
     if error == NO_DEVICE or (evidence.denied and evidence.denied == evidence.devices):
-        return []  # The grant's check says why.
+        return []  # The check of the GPU's grant says why.
     fix = grant_advice(subject) or "Run `nvidia-smi` and `dmesg | grep NVRM` on the host."
     named = subject.known_errors_in(f"cuInit returned error {error}")[:1]
     return named or [Finding("cuda-init-failed", "error", f"cuInit gave error {error}.", fix)]
 
 
 def _remove_libcuda(subject: Subject, path: str) -> str:
-    """So that the loader goes on to the host's driver."""
+    """Return the commands that take a bad libcuda off the loader's path, so that the host's driver is found."""
     folders = subject.environment.variables.get("LD_LIBRARY_PATH", "").split(":")
     kept = [folder for folder in folders if normpath(folder) != normpath(dirname(path))]
     if not subject.libcuda.path:

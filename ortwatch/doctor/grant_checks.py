@@ -1,4 +1,4 @@
-"""Was the target granted a GPU, and can it see it?"""
+"""Check that the target was granted a GPU, and can see it."""
 
 from dataclasses import replace
 
@@ -28,7 +28,7 @@ _GROUPS = {
 
 
 def grant_advice(subject: Subject) -> str | None:
-    """None on a host, where there is nothing to grant, and for a container that has its GPU."""
+    """Return how to grant a GPU to this container, or None if it has one or the target is no container."""
     evidence = subject.evidence
     if evidence.devices or evidence.nvml_gpus or evidence.place == "host":
         return None
@@ -41,12 +41,12 @@ def not_granted(subject: Subject) -> str:
         return subject.refusal
     # With CDI a container that has its GPU sees "void" too, so this matters only once the device files are missing.
     offered = subject.environment.variables.get("NVIDIA_VISIBLE_DEVICES")
-    said = f", and NVIDIA_VISIBLE_DEVICES is {offered or 'empty'}" if offered in ("", "void", "none") else ""
-    return f"this {'pod' if subject.evidence.place == 'pod' else 'container'} has no NVIDIA device file{said}"
+    setting = f", and NVIDIA_VISIBLE_DEVICES is {offered or 'empty'}" if offered in ("", "void", "none") else ""
+    return f"this {'pod' if subject.evidence.place == 'pod' else 'container'} has no NVIDIA device file{setting}"
 
 
 def has_gpu(subject: Subject) -> bool:
-    """Whether one was granted, working or not. Hiding them all is a way to grant none."""
+    """Return whether a GPU was granted, working or not. Hiding them all counts as granting none."""
     evidence = subject.evidence
     return bool(subject.environment.gpus or evidence.devices or evidence.nvml_gpus) and not _hides_all(subject)
 
@@ -55,7 +55,7 @@ def judge_grant(subject: Subject) -> CheckResult:
     evidence, gpus = subject.evidence, subject.environment.gpus
     if gpus and not evidence.cuda_failure:
         return check_result(NAME, ", ".join(gpu.name for gpu in gpus))
-    # A cgroup that has lost its rule for the devices closes them too, and no group would help.
+    # A cgroup that has lost its rule for the devices also denies access, and joining a group wouldn't help.
     if evidence.devices and evidence.nvml_error == _NVML_UNKNOWN and evidence.place != "host":
         lost = subject.known_errors_in("Failed to initialize NVML: Unknown Error")
         return check_result(NAME, "the device files no longer open", lost)
@@ -86,13 +86,13 @@ def _no_device_finding(causes: list[tuple[str, str]]) -> Finding:
 
 
 def _hides_all(subject: Subject) -> bool:
-    """CUDA reads the list up to its first entry that is no index or UUID."""
+    """Return whether CUDA_VISIBLE_DEVICES hides every GPU. CUDA stops at its first entry that is no index or UUID."""
     chosen = subject.environment.variables.get("CUDA_VISIBLE_DEVICES", "0").lstrip()
     return not chosen[:1].isdigit() and not chosen.startswith(("GPU-", "MIG-"))
 
 
 def _hidden(subject: Subject) -> list[tuple[str, str]]:
-    """The cause and the fix, if CUDA_VISIBLE_DEVICES is one."""
+    """Return the cause and the fix if CUDA_VISIBLE_DEVICES hides the GPU."""
     evidence, chosen = subject.evidence, subject.environment.variables.get("CUDA_VISIBLE_DEVICES")
     first, count = (chosen or "").partition(",")[0].strip(), evidence.nvml_gpus
     if _hides_all(subject):
@@ -106,7 +106,7 @@ def _hidden(subject: Subject) -> list[tuple[str, str]]:
 
 
 def _missing(subject: Subject) -> list[tuple[str, str]]:
-    """The cause and the fix, if there is no GPU to see."""
+    """Return the cause and the fix if there is no GPU to see."""
     evidence = subject.evidence
     if evidence.devices or evidence.nvml_gpus:
         return []

@@ -1,4 +1,4 @@
-"""Does the loader find the CUDA, cuDNN and TensorRT that the provider asks for?"""
+"""Check that the loader finds the CUDA, cuDNN and TensorRT libraries that the provider needs."""
 
 from collections.abc import Iterator, Sequence
 from posixpath import dirname
@@ -49,7 +49,7 @@ def judge_libraries(subject: Subject) -> CheckResult:
 
 
 def cudnn_name(subject: Subject) -> str | None:
-    """From DT_NEEDED. Releases that open cuDNN only on first use don't show it there, so for those from the tables."""
+    """Return the name of the provider's cuDNN, from DT_NEEDED, or from the tables if it is opened on first use."""
     needs = subject.cuda_provider.needs if subject.cuda_provider else ()
     if linked := next((name for name in needs if name.startswith(("libcudnn.so", "libcudnn-"))), None):
         return linked
@@ -58,7 +58,7 @@ def cudnn_name(subject: Subject) -> str | None:
 
 
 def _missing(subject: Subject, names: Sequence[str], inherited: str, seen: set[str]) -> Iterator[tuple[str, str]]:
-    """Each with its finding's code. Without cuDNN itself, its parts go unsaid."""
+    """Yield each missing library with its finding's code. If cuDNN itself is missing, its parts aren't listed."""
     cudnn = subject.evidence.library(cudnn_name(subject) or "")
     for name in names:
         if name not in seen and not name.startswith(_COVERED_BY_OTHER_CHECKS):
@@ -109,7 +109,7 @@ def _state(subject: Subject, name: str) -> str:
 
 
 def version_of(subject: Subject, name: str) -> str:
-    """From its file's name, or from its wheel, whose files are named by the major version alone."""
+    """Return a library's version from its file name, or from its wheel, whose files have only the major version."""
     library = subject.evidence.library(name)
     version = (library.real or name).rpartition(".so.")[2]
     if _is_from_pip(library.path or next(iter(library.elsewhere), "")):
@@ -150,7 +150,7 @@ def _from_the_system(subject: Subject, names: list[str]) -> str:
 
 
 def _is_installed(subject: Subject, requirement: str) -> bool:
-    """Then pip would do nothing, though its files are gone."""
+    """Return whether pip holds the requirement as met, and so would do nothing although its files are gone."""
     parsed = Requirement(requirement)
     version = ".".join(map(str, numbers(subject.environment.packages.get(parsed.name))))
     return bool(version) and version in parsed.specifier

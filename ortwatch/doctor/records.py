@@ -1,4 +1,4 @@
-"""What is seen of a target's way to its GPU, and what is made of that."""
+"""Define the evidence that doctor gathers in a target, and the diagnosis that it makes."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,11 +10,11 @@ from ortwatch.records.finding import Finding
 @dataclass(frozen=True)
 class Library:
     path: str | None = None
-    """Where the loader finds it."""
+    """Where the loader finds the library."""
     real: str | None = None
     needs: tuple[str, ...] = ()
     elsewhere: tuple[str, ...] = ()
-    """Folders that hold it and that the loader doesn't search."""
+    """The folders that hold the library but that the loader doesn't search."""
 
     @property
     def is_anywhere(self) -> bool:
@@ -35,7 +35,7 @@ class Evidence:
     denied: tuple[str, ...] = ()
     """The device files that this user can't open."""
     cards: int = 0
-    """NVIDIA's cards on the PCI bus."""
+    """The number of NVIDIA cards on the PCI bus."""
     tegra: bool = False
     kernel_module: str | None = None
     nvml_error: int | None = None
@@ -43,7 +43,7 @@ class Evidence:
     nvml_gpus: int = 0
     cuda_error: int | None = None
     cuda_failure: str | None = None
-    """Why CUDA has no GPU to offer, whether or not there is an error's number."""
+    """Why CUDA can't use any GPU. It may be set when `cuda_error` has no number."""
     runtime_folder: str | None = None
     providers: dict[str, ProviderLibrary] = field(default_factory=dict)
     libraries: dict[str, Library] = field(default_factory=dict)
@@ -66,15 +66,15 @@ class Diagnosis:
     environment: Environment
     checks: tuple[CheckResult, ...]
     has_gpu: bool
-    """Whether the target was granted one, working or not."""
+    """Whether the target was granted a GPU, working or not."""
     asked_for: bool = True
     """Whether the provider has to work."""
     notes: tuple[Finding, ...] = ()
-    """The choices made in starting the target."""
+    """Findings about the choices that were made in starting the target."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """Errors first, and among them the earliest check's."""
+        """Return all findings with the errors first, each group in the order of the checks."""
         found = [finding for check in self.checks for finding in check.findings]
         return tuple(sorted([*found, *self.notes], key=lambda finding: finding.severity != "error"))
 

@@ -1,4 +1,4 @@
-"""A diagnosis, for a terminal and for a bug report."""
+"""Render a diagnosis for the terminal, as Markdown for a bug report, and as JSON."""
 
 import getpass
 import os
@@ -22,13 +22,13 @@ _RELEVANT = re.compile(r"onnx|nvidia|cuda|tensorrt|openvino|numpy|torch|protobuf
 def show_diagnosis(console: Console, target: str, diagnosis: Diagnosis) -> None:
     say(console, f"{diagnosis.provider} on {target}", "bold")
     say(console, wording.software(diagnosis.environment), "dim")
-    made = table(["check", "state", "what was seen"], left=["what was seen"])
-    for column in made.columns:
+    checks = table(["check", "state", "what was seen"], left=["what was seen"])
+    for column in checks.columns:
         column.justify = "left"
     for check in diagnosis.checks:
-        made.add_row(check.name, plain(*_STYLES[check.state]), plain(check.detail))
+        checks.add_row(check.name, plain(*_STYLES[check.state]), plain(check.detail))
     console.print()
-    show_table(console, made)
+    show_table(console, checks)
     show_findings(console, diagnosis.findings)
     console.print()
     say(console, _closing_line(diagnosis), "bold red" if diagnosis.exit_code else "bold green")
@@ -44,7 +44,7 @@ def _closing_line(diagnosis: Diagnosis) -> str:
 
 
 def diagnosis_markdown(target: str, diagnosis: Diagnosis) -> str:
-    """For a public issue, so it names only the kind of target, and no host, user or GPU's UUID."""
+    """Return Markdown for a public bug report. It names only the kind of target, and no host, user or GPU UUID."""
     environment, kind = diagnosis.environment, target.partition(":")[0]
     facts = {
         "ONNX Runtime": environment.onnxruntime,

@@ -1,4 +1,4 @@
-"""Is there one ONNX Runtime, does it load, and was it built with the provider?"""
+"""Check that there is one ONNX Runtime, that it loads, and that it was built with the provider."""
 
 from dataclasses import replace
 
@@ -40,7 +40,8 @@ def _conflict(subject: Subject, severity: Severity) -> Finding:
 
 
 def _numpy_too_new(subject: Subject) -> list[Finding]:
-    """From the versions, since some of these wheels only warn on import, and crash on their first inference."""
+    """Return a finding if the wheel needs NumPy 1 and NumPy 2 is installed."""
+    # Versions are compared, because some of these wheels only warn on import and crash on their first inference.
     numpy = subject.environment.packages.get("numpy")
     if numbers(numpy) < (2,) or not subject.versions.needs_numpy_1(subject.environment.onnxruntime or subject.version):
         return []

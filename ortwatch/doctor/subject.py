@@ -1,4 +1,7 @@
-"""Hold what every check is check from, and work out the versions and commands that checks advise."""
+"""Hold the facts that every check is judged from, and work out the versions and commands that the checks advise.
+
+A fix that holds a command is a shell script, so any other words in it are comments.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +16,8 @@ from ortwatch.records.measurement import Failure
 from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.logs import named_errors
 
-# Whether GPU code runs on a GPU, and which versions fit a driver, its GPUs and a Python.
+GPU_WHEEL = "onnxruntime-gpu"
+NO_DEVICE = 100
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,121 @@ class Fit:
         return f"ONNX Runtime {self.release.release} with CUDA {self.release.cuda} and cuDNN {self.release.cudnn}"
 
 
+@dataclass(frozen=True)
+class Subject:
+    provider: str
+    environment: Environment
+    evidence: Evidence
+    import_failure: Failure | None
+    versions: Versions
+    signatures: Sequence[Signature]
+    refusal: str | None = None
+    """Why the container's engine granted no GPU."""
+
+    @property
+    def needs_nvidia(self) -> bool:
+        return self.provider in NVIDIA_PROVIDERS
+
+    @property
+    def wheels(self) -> dict[str, str]:
+        """Return the versions of the installed packages that each provide the module `onnxruntime`."""
+        flavours = ("", "-gpu", "-openvino", "-directml", "-rocm", "-migraphx", "-training", "-qnn", "-webgpu")
+        packages = self.environment.packages
+        return {name: packages[name] for flavour in flavours if (name := f"onnxruntime{flavour}") in packages}
+
+    @property
+    def version(self) -> str | None:
+        """Return ONNX Runtime's version, even if it won't import. The GPU wheel's wins if there are several."""
+        return self.wheels.get(GPU_WHEEL) or self.environment.onnxruntime or next(iter(self.wheels.values()), None)
+
+    @property
+    def runtime(self) -> str:
+        return " ".join(filter(None, [GPU_WHEEL if GPU_WHEEL in self.wheels else "ONNX Runtime", self.version]))
+
+    @property
+    def cuda_provider(self) -> ProviderLibrary | None:
+        return self.evidence.providers.get("cuda")
+
+    @property
+    def cuda_major(self) -> int | None:
+        """Return the major version of CUDA that the provider's binary was linked against."""
+        needs = self.cuda_provider.needs if self.cuda_provider else ()
+        majors = (
+            numbers(name.partition(".so.")[2])[:1] for name in needs if name.startswith(("libcudart.", "libcublas."))
+        )
+        return next((major[0] for major in majors if major), None)
+
+    @property
+    def cuda(self) -> CudaRelease | None:
+        return self.versions.of_cuda(self.cuda_major)
+
+    @property
+    def capabilities(self) -> list[int]:
+        return [number for gpu in self.environment.gpus if (number := capability_number(gpu.capability))]
+
+    @property
+    def libcuda(self) -> Library:
+        return self.evidence.library("libcuda.so.1")
+
+    @property
+    def libcuda_version(self) -> str | None:
+        """Return the version in libcuda's file name. On WSL and Jetson that is libcuda.so.1.1, which gives None."""
+        version = (self.libcuda.real or "").rpartition(".so.")[2]
+        return version if numbers(version) > (100,) else None
+
+    @property
+    def driver(self) -> str | None:
+        """Return the driver's version. A working forward-compatibility libcuda counts before the kernel module."""
+        starts = not self.evidence.cuda_failure or self.evidence.cuda_error == NO_DEVICE
+        return (self.libcuda_version if starts else None) or self.environment.driver
+
+    @property
+    def driver_is_too_old(self) -> bool:
+        """Return whether CUDA needs a newer driver. A Jetson's has other version numbers, and isn't judged."""
+        return bool(self.cuda and not self.evidence.tegra and () < numbers(self.driver) < numbers(self.cuda.driver))
+
+    def lacks_code_for(self, capability: int) -> bool:
+        code = self.cuda_provider or ProviderLibrary()
+        runs = runs_native(code.native, capability) or compiles_ptx(code.ptx, capability)
+        return bool(code.native or code.ptx) and not runs
+
+    @property
+    def fit(self) -> Fit | None:
+        """Return the versions that would work here, or None. The tables cover only the wheels for x86-64."""
+        if self.environment.machine != "x86_64":
+            return None
+        return best_fit(self.versions, self.driver, self.capabilities, self.environment.python)
+
+    @property
+    def needs_other_runtime(self) -> bool:
+        """Return whether this ONNX Runtime can't work here and another can. Fixes should then replace it."""
+        return bool(self.fit) and (self.driver_is_too_old or any(map(self.lacks_code_for, self.capabilities)))
+
+    def known_errors_in(self, text: str) -> list[Finding]:
+        """Return a finding for each error in the text that matches a known signature."""
+        return named_errors([text], self.signatures)
+
+
+def check_result(name: str, detail: str, findings: Sequence[Finding] = ()) -> CheckResult:
+    broken = any(finding.severity == "error" for finding in findings)
+    return CheckResult(name, "broken" if broken else "good", detail, tuple(findings))
+
+
+def as_warnings(check: CheckResult) -> CheckResult:
+    findings = [
+        replace(finding, severity="warning") if finding.severity == "error" else finding for finding in check.findings
+    ]
+    return replace(check, findings=tuple(findings))
+
+
 def capability_number(capability: str | None) -> int | None:
-    """86 for "8.6"."""
+    """Return a compute capability as a number, such as 86 for "8.6"."""
     parts = numbers(capability)
     return parts[0] * 10 + parts[1] if len(parts) == 2 else None
 
 
 def runs_native(codes: Iterable[str], capability: int) -> bool:
-    """Machine code runs on later GPUs of its major version, but "90a" on 9.0 alone."""
+    """Return whether any of the machine code fits a GPU. It fits later minor versions, but "90a" fits 9.0 alone."""
     return any(
         number == capability or (not code.endswith("a") and number // 10 == capability // 10 and number < capability)
         for code in codes
@@ -50,7 +161,7 @@ def compiles_ptx(codes: Iterable[str], capability: int) -> bool:
 
 
 def best_fit(versions: Versions, driver: str | None, capabilities: Collection[int], python: str | None) -> Fit | None:
-    """The newest release with machine code for every GPU, else with PTX for them. What is unknown rules out none."""
+    """Return the newest release with machine code for every GPU, else with PTX. Unknown facts rule out nothing."""
     usable = [
         (release, cuda)
         for release in reversed(versions.onnxruntime)
@@ -73,7 +184,7 @@ def best_fit(versions: Versions, driver: str | None, capabilities: Collection[in
 
 
 def cudnn_requirement(versions: Versions, cuda: CudaRelease, major: int, capabilities: Collection[int]) -> str:
-    """That major version, short of any release that dropped one of the GPUs."""
+    """Return a requirement for that major version of cuDNN, below any release that dropped one of the GPUs."""
     dropped = (
         cudnn.first
         for cudnn in versions.cudnn
@@ -82,128 +193,12 @@ def cudnn_requirement(versions: Versions, cuda: CudaRelease, major: int, capabil
     return f"{cuda.cudnn_package}>={major},<{min([str(major + 1), *dropped], key=numbers)}"
 
 
-# What every check is check from.
-
-GPU_WHEEL = "onnxruntime-gpu"
-NO_DEVICE = 100
-
-
-@dataclass(frozen=True)
-class Subject:
-    provider: str
-    environment: Environment
-    evidence: Evidence
-    import_failure: Failure | None
-    versions: Versions
-    signatures: Sequence[Signature]
-    refusal: str | None = None
-    """Why the container's engine granted no GPU."""
-
-    @property
-    def needs_nvidia(self) -> bool:
-        return self.provider in NVIDIA_PROVIDERS
-
-    @property
-    def wheels(self) -> dict[str, str]:
-        """The installed packages that each put a module `onnxruntime` in place."""
-        flavours = ("", "-gpu", "-openvino", "-directml", "-rocm", "-migraphx", "-training", "-qnn", "-webgpu")
-        packages = self.environment.packages
-        return {name: packages[name] for flavour in flavours if (name := f"onnxruntime{flavour}") in packages}
-
-    @property
-    def version(self) -> str | None:
-        """The GPU wheel's, even when another has overwritten it. Known from a wheel that won't import."""
-        return self.wheels.get(GPU_WHEEL) or self.environment.onnxruntime or next(iter(self.wheels.values()), None)
-
-    @property
-    def runtime(self) -> str:
-        return " ".join(filter(None, [GPU_WHEEL if GPU_WHEEL in self.wheels else "ONNX Runtime", self.version]))
-
-    @property
-    def cuda_provider(self) -> ProviderLibrary | None:
-        return self.evidence.providers.get("cuda")
-
-    @property
-    def cuda_major(self) -> int | None:
-        """The CUDA that the provider's binary was linked against."""
-        needs = self.cuda_provider.needs if self.cuda_provider else ()
-        majors = (
-            numbers(name.partition(".so.")[2])[:1] for name in needs if name.startswith(("libcudart.", "libcublas."))
-        )
-        return next((major[0] for major in majors if major), None)
-
-    @property
-    def cuda(self) -> CudaRelease | None:
-        return self.versions.of_cuda(self.cuda_major)
-
-    @property
-    def capabilities(self) -> list[int]:
-        return [number for gpu in self.environment.gpus if (number := capability_number(gpu.capability))]
-
-    @property
-    def libcuda(self) -> Library:
-        return self.evidence.library("libcuda.so.1")
-
-    @property
-    def libcuda_version(self) -> str | None:
-        """The driver names its library after itself. On WSL and Jetson the name is libcuda.so.1.1, and says nothing."""
-        version = (self.libcuda.real or "").rpartition(".so.")[2]
-        return version if numbers(version) > (100,) else None
-
-    @property
-    def driver(self) -> str | None:
-        """A forward-compatibility libcuda that starts makes up for an older kernel module, so its version counts."""
-        starts = not self.evidence.cuda_failure or self.evidence.cuda_error == NO_DEVICE
-        return (self.libcuda_version if starts else None) or self.environment.driver
-
-    @property
-    def driver_is_too_old(self) -> bool:
-        """A Jetson's driver is numbered apart."""
-        return bool(self.cuda and not self.evidence.tegra and () < numbers(self.driver) < numbers(self.cuda.driver))
-
-    def lacks_code_for(self, capability: int) -> bool:
-        code = self.cuda_provider or ProviderLibrary()
-        runs = runs_native(code.native, capability) or compiles_ptx(code.ptx, capability)
-        return bool(code.native or code.ptx) and not runs
-
-    @property
-    def fit(self) -> Fit | None:
-        """The tables are of the wheels for x86-64."""
-        if self.environment.machine != "x86_64":
-            return None
-        return best_fit(self.versions, self.driver, self.capabilities, self.environment.python)
-
-    @property
-    def needs_other_runtime(self) -> bool:
-        """Whether this ONNX Runtime can't work here and another can. No fix should then mend this one."""
-        return bool(self.fit) and (self.driver_is_too_old or any(map(self.lacks_code_for, self.capabilities)))
-
-    def known_errors_in(self, text: str) -> list[Finding]:
-        """The errors that the signatures know in a text."""
-        return named_errors([text], self.signatures)
-
-
-def check_result(name: str, detail: str, findings: Sequence[Finding] = ()) -> CheckResult:
-    broken = any(finding.severity == "error" for finding in findings)
-    return CheckResult(name, "broken" if broken else "good", detail, tuple(findings))
-
-
-def as_warnings(check: CheckResult) -> CheckResult:
-    findings = [
-        replace(finding, severity="warning") if finding.severity == "error" else finding for finding in check.findings
-    ]
-    return replace(check, findings=tuple(findings))
-
-
-# The commands that several checks advise. A fix that holds one is a shell script, whose other words are comments.
-
-
 def pip_install(requirements: Iterable[str], *flags: str) -> str:
     return " ".join(["pip install", *flags, *(f'"{requirement}"' for requirement in dict.fromkeys(requirements))])
 
 
 def put_on_path(subject: Subject, folders: Iterable[str] = (), with_pip_folders: bool = False) -> str:
-    """NVIDIA's wheels are off the loader's path wherever they are installed."""
+    """Return a command that adds folders to LD_LIBRARY_PATH. NVIDIA's wheels are never on it by default."""
     words = list(map(quote, dict.fromkeys(folders)))
     if with_pip_folders:
         site = quote((subject.evidence.runtime_folder or "").removesuffix("/onnxruntime/capi"))
@@ -213,7 +208,7 @@ def put_on_path(subject: Subject, folders: Iterable[str] = (), with_pip_folders:
 
 
 def compatible_install(subject: Subject) -> str:
-    """Replaces ONNX Runtime, CUDA and cuDNN with versions for this driver, these GPUs and this Python."""
+    """Return how to replace ONNX Runtime, CUDA and cuDNN with versions for this driver, GPU and Python."""
     if subject.evidence.tegra:
         return "Install the ONNX Runtime that NVIDIA builds for this JetPack."
     if subject.environment.machine == "aarch64" and subject.wheels and GPU_WHEEL not in subject.wheels:
@@ -235,7 +230,7 @@ def compatible_install(subject: Subject) -> str:
 
 
 def reinstall_one_wheel(subject: Subject) -> str:
-    """Leaves one wheel with all its files: the one that has the provider, in the version that is there."""
+    """Return the commands that leave only the wheel with the provider, reinstalled in its present version."""
     wheels = subject.wheels
     if subject.needs_nvidia and (subject.needs_other_runtime or GPU_WHEEL not in wheels):
         return compatible_install(subject)

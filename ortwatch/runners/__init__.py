@@ -1,1 +1,1 @@
-"""The ways of measuring a case."""
+"""Measure cases with ONNX Runtime or trtexec, behind one protocol."""

@@ -1,4 +1,4 @@
-"""Define what a runner offers, and the jobs that it measures."""
+"""Define the interface of a runner, and the jobs that it measures."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ from ortwatch.targets.transport.probe import Probed
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """A case, with the model's file and the inputs that are needed to measure it."""
+
     case: Case
     model: Model
     file: ModelFile
@@ -32,7 +34,7 @@ class Job:
 class Loaded:
     jobs: Sequence[Job]
     unmeasured: Sequence[Measurement] = ()
-    """The cases of a model that the target lacks or that can't be run, and of a mode that the provider lacks."""
+    """The cases that can't be measured: the model is missing or can't run, or the provider lacks the mode."""
     findings: Sequence[Finding] = ()
 
 
@@ -40,28 +42,28 @@ class Runner(Protocol):
     """A way of measuring cases, in one started target."""
 
     takes_turns: ClassVar[bool]
-    """Whether it can be timed beside another build. It then has `probed`."""
+    """Whether it can be timed in alternation with another build. If so, `probed` is set."""
     build: Build
     probed: Probed | None
 
     def __init__(self, plan: Plan, target: Target, progress: Progress) -> None:
-        """Start the target, and learn what it is made of."""
+        """Start the target, and probe its environment."""
 
     @staticmethod
     def check(request: Request, alone: bool) -> None:
-        """Refuse flags that this runner can't honour. Unless it runs `alone`, they may be for another runner."""
+        """Refuse flags that this runner can't honour. Unless `alone` is set, they may be meant for another runner."""
 
     @staticmethod
     def heading(run: Run) -> str | None:
-        """Name what gave the verdict, for a runner that has one of its own."""
+        """Return the name and version of the measuring tool, if a report should show them above the results."""
 
     @property
     def environment(self) -> Environment:
-        """What is known of the target so far. Some libraries show only once a case has run."""
+        """Return what is known of the target so far. Some libraries appear only once a case has run."""
 
     @property
     def findings(self) -> Sequence[Finding]:
-        """What measuring has shown about the target as a whole."""
+        """Return the findings that concern the whole target and no single case."""
 
     def load(self) -> Loaded:
         """Turn the plan's suite into jobs."""
@@ -76,7 +78,7 @@ class Runner(Protocol):
 
 
 def loaded_together(jobs: Iterable[Job]) -> list[list[Job]]:
-    """Groups whose sessions are open at once: a job alone, or with `together` a suite's models at one batch."""
+    """Group the jobs whose sessions are open at once: a job alone, or with `together` a suite's at one batch."""
     groups: dict[object, list[Job]] = {}
     for job in jobs:
         case = job.case
@@ -86,7 +88,7 @@ def loaded_together(jobs: Iterable[Job]) -> list[list[Job]]:
 
 
 def companions(group: Sequence[Job], jobs: Iterable[Job]) -> list[Job]:
-    """With `together`, a job for each of the suite's models that has no case in this group, and is loaded anyway."""
+    """Return a job for each `together` model that has no case in this group, but must be loaded beside it."""
     if not group[0].model.together:
         return []
     case, present = group[0].case, {job.case.model for job in group}
@@ -94,16 +96,13 @@ def companions(group: Sequence[Job], jobs: Iterable[Job]) -> list[Job]:
     return list({job.case.model: job for job in alike if job.model.together and job.case.model not in present}.values())
 
 
-# The sizes that a suite's `dims` give to its models' free dimensions.
-
-
 def dims_of(model: Model, file: ModelFile) -> dict[str, int]:
-    """Only those that the file has are part of its cases."""
+    """Return the suite's `dims` that this file has as free dimensions. Only those are part of its cases."""
     return {name: size for name, size in model.dims.items() if name in free_dims(file.inputs)}
 
 
 def check_dims(jobs: list[Job]) -> None:
-    """A suite's `dims` are for whichever of its models have them, but a name that none has is a mistake."""
+    """Refuse a name in a suite's `dims` that none of its models has as a free dimension."""
     known: dict[str, list[str]] = {}
     for job in jobs:
         known.setdefault(job.model.suite, []).extend(free_dims(job.file.inputs))

@@ -1,6 +1,6 @@
-"""Recognises secrets in text by their form alone, so that the result never depends on the environment.
+"""Recognise secrets in text by their form alone, so that the result never depends on the environment.
 
-Track names and case keys are made with these functions. `records.hiding` adds the values that this process knows.
+Track names and case keys are made with these functions. `hiding` adds the values that this process knows.
 """
 
 import re
@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-# Decides which variables may be shown. Any variable that isn't listed here is treated as a secret.
-
 _SECRET_NAME = re.compile(
     r"passw(?:or)?d|passphrase|secret|token(?!s|iz|_type)|credential|cookie|auth(?!or)|(?:api|access|private)-?key"
     r"|(?<=_)(?:pass|pwd|key|dsn)(?![a-z])|(?:\b|pg|db|ssh)pass(?![a-z])|creds|webhook|connection_?string"
     r"|authorization|bearer|(?<![a-z])(?:pat|pin|pw|jwt|otp)(?![a-z])|-key$|^key$|licen[cs]e_?key",
     re.IGNORECASE,
 )
-# The first three lines repeat agent/variables.py, which records may not import. A test keeps them in step.
+# The first three lines repeat agent/variables.py, which this package may not import. A test keeps them in step.
 _HARMLESS_NAME = re.compile(
     r"""
     (?:ORT|ONNXRUNTIME|MLAS|CUDA|CUBLAS|CUBLASLT|CUDNN|TENSORRT|TRT|OMP|GOMP|KMP|MKL|OPENBLAS|DNNL|ONEDNN)_\w+
@@ -36,21 +34,6 @@ _HARMLESS_VALUE = re.compile(
     r"|\$\w+|\$\{\w+\}|[\w./-]+\.onnx",
     re.IGNORECASE,
 )
-
-
-@lru_cache(maxsize=4096)
-def is_secret_name(name: str) -> bool:
-    """Return whether a variable, flag or key is named like a credential."""
-    return name not in ("PWD", "OLDPWD") and bool(_SECRET_NAME.search(name))
-
-
-def is_harmless(name: str, value: str) -> bool:
-    """Return whether a variable is a known setting, a folder, a model file, a version, a switch or a small number."""
-    if is_secret_name(name):
-        return False
-    is_path = value.startswith("/") and _PATH_NAME.search(name)
-    return bool(is_path or _HARMLESS_NAME.fullmatch(name) or _HARMLESS_VALUE.fullmatch(value))
-
 
 MASK = "***"
 SHORTEST = 6
@@ -76,9 +59,23 @@ _TOKENS = (
 _MASKED = re.compile(r"""\*\*\*(?:['"@&]|[.,:;)]*+(?:\s|$))""")
 
 
+@lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    """Return whether a variable, flag or key is named like a credential."""
+    return name not in ("PWD", "OLDPWD") and bool(_SECRET_NAME.search(name))
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """Return whether a variable may be shown: it is a known setting, folder, model, version, switch or small number."""
+    if is_secret_name(name):
+        return False
+    is_path = value.startswith("/") and _PATH_NAME.search(name)
+    return bool(is_path or _HARMLESS_NAME.fullmatch(name) or _HARMLESS_VALUE.fullmatch(value))
+
+
 @dataclass(frozen=True)
 class _Form:
-    """What comes before a secret, and then the secret. `applies` may turn a match down by its name and value."""
+    """A pattern for the text before a secret, and one for the secret. `applies` may reject a match."""
 
     before: str
     value: str
@@ -89,8 +86,8 @@ class _Form:
         while before := pattern.search(text, start):
             at, groups = before.end(), before.groupdict("")
             start = max(at, before.start() + 1)
-            glimpse = text[at : at + 80].split(maxsplit=1)[:1] or [""]
-            if _MASKED.match(text, at) or not self.applies(groups.get("name", ""), glimpse[0].strip("'\";")):
+            first_word = text[at : at + 80].split(maxsplit=1)[:1] or [""]
+            if _MASKED.match(text, at) or not self.applies(groups.get("name", ""), first_word[0].strip("'\";")):
                 continue
             # In a word that is quoted whole, such as 'NAME=a b', the value goes on to the closing quote.
             quoted = groups.get("quote") and re.compile(_TO_QUOTE[groups["quote"]]).match(text, at)
@@ -183,7 +180,7 @@ def flag_values(words: Iterable[str]) -> Iterator[tuple[str, str, str]]:
 
 
 def redact_axis(name: str, value: str) -> str:
-    """Return a matrix's value as it may be shown. It tells the rows apart, so only a credential is hidden."""
+    """Return a matrix's value as it may be shown. The value identifies a row, so only credentials are hidden."""
     return MASK if is_secret_name(name) else redact_credentials(value)
 
 

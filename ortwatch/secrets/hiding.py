@@ -1,4 +1,4 @@
-"""Hides secrets in a whole record. Each way out of ortwatch calls `hidden` on what it shows, stores or sends."""
+"""Hide the secrets in a whole record. Everything that ortwatch shows, stores or sends goes through `hidden`."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ def hidden(record: T) -> T:
 
 
 def hidden_for_history(run: Run) -> Run:
-    """Return a run without its secrets, but on the very track that its plan chose, which may be one that 0.1 named."""
+    """Return a run without its secrets, but with its track unchanged, since 0.1 may have stored it unredacted."""
     return replace(hidden(run), track=run.track)
 
 
@@ -39,7 +39,7 @@ def hidden_output(text: str) -> str:
 
 
 def hidden_error(error: OrtwatchError) -> Finding:
-    """Return an error's finding without its secrets. A message about wrong input quotes the user and no target."""
+    """Return an error's finding without its secrets. A message about wrong input loses only its credentials."""
     finding = hidden(error.finding)
     if isinstance(error, InputError):
         return replace(finding, message=_Hider(known_names(), {}).advice(error.finding.message))
@@ -47,7 +47,7 @@ def hidden_error(error: OrtwatchError) -> Finding:
 
 
 class _Hider:
-    """Walks records in the order of their fields, so that it meets a run's target and names before its findings."""
+    """Copies records without their secrets. It goes in field order, so it knows a run's names before its findings."""
 
     def __init__(self, names: set[str], done: dict[int, Any]) -> None:
         self._names, self._done = names, done
@@ -86,11 +86,12 @@ class _Hider:
         return changed
 
     def name(self, text: str) -> str:
+        """Keep a name as it is, and remember it so that it stays readable in messages too."""
         self._names.add(text)
         return text
 
     def typed(self, text: str) -> str:
-        """Treat a text that identifies something. Only its form counts, so that the user can name it again."""
+        """Redact a target, track or similar text by its form alone, so that typing it again gives the same result."""
         if (shown := redact(text)) != text and text not in self._typed:
             self._typed[text] = shown
             self._secrets += _secrets_in(text)
@@ -103,19 +104,19 @@ class _Hider:
         return self.name(redact_credentials(text))
 
     def advice(self, text: str) -> str:
-        """Treat ortwatch's own words, whose commands must still work. Only what is surely a secret is hidden."""
+        """Redact a fix, whose commands must still work. Only values that are surely secrets are hidden."""
         certain = [secret for secret in self._secrets if secret.is_credential and not secret.is_plain]
         return redact_credentials(self._without(certain, text, from_start=False))
 
     def message(self, text: str) -> str:
-        """Treat ortwatch's words where they may quote a target."""
+        """Redact one of ortwatch's messages, which may quote a target."""
         return redact_credentials(self._without(self._secrets, text, from_start=False))
 
     def output(self, text: str) -> str:
         return redact(self._without(self._secrets, text, from_start=True))
 
     def _without(self, secrets: list[Secret], text: str, from_start: bool) -> str:
-        """`from_start` says whether the text's own start may have been cut off."""
+        """Mask the secrets in a text. `from_start` says whether the text's own start may have been cut off."""
         for typed, shown in self._typed.items():
             text = text.replace(typed, shown)
         cuts = cuts_in(text, from_start) if secrets else ([], [])
@@ -140,7 +141,7 @@ _TREATMENTS: dict[str, Callable[[_Hider, str], str]] = {
 
 @contextmanager
 def no_logging() -> Iterator[None]:
-    """Libraries log parts of the URLs that they are given, and a Prefect worker may store their logs."""
+    """Turn logging off. Libraries log parts of the URLs that they get, and a Prefect worker may store the logs."""
     before = logging.root.manager.disable
     logging.disable()
     try:

@@ -1,4 +1,4 @@
-"""Remembers the secret values that targets were given, to hide them where a program prints them without a name."""
+"""Remember the secret values that targets were given, to hide them where a program prints them without a name."""
 
 import os
 import re
@@ -53,7 +53,7 @@ class Secret:
             yield from (match.span() for match in self._pattern.finditer(text))
 
     def remnants(self, text: str, cuts: tuple[list[int], list[int]]) -> Iterator[Span]:
-        """Find the end of the value where text starts after a cut, and its start where text was cut short."""
+        """Find the parts of the value that are left where the text was cut in the middle of it."""
         value, (starts, ends) = self.value, cuts
         for start in starts:
             seen = text[start : start + _SHORTEST_CREDENTIAL]

@@ -1,1 +1,1 @@
-"""Starts the agent in a target and talks to it."""
+"""Start the agent in a target and talk to it."""

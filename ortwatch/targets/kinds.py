@@ -1,4 +1,4 @@
-"""The registry of targets: turn one as it was typed into a `Target`, and say what its kind can do."""
+"""Turn a target as it was typed into a `Target`, and say what its kind can do. This is the registry of targets."""
 
 import hashlib
 import os
@@ -52,7 +52,7 @@ def keeps_logs(text: str) -> bool:
 
 
 def engine_of(text: str) -> str | None:
-    """For a target that is an image."""
+    """Return the container engine of a `docker:` or `podman:` target, or None for any other."""
     kind = text.partition(":")[0]
     return kind if kind in ENGINES else None
 
@@ -74,7 +74,7 @@ def _without_image(text: str, kind: str, rest: str) -> Target:
 
 
 def targets_of(request: Request) -> list[Target]:
-    """The flags for images go to whichever of the two is one. If neither is, the target refuses them."""
+    """Return a request's target and any `--against` target. The flags for images go to whichever is an image."""
     texts = [request.target, *([] if request.against is None else [request.against])]
     if len(texts) > 1 and any(map(is_trtexec, texts)):
         message = "--against times two targets in turns, and trtexec can't take turns."
@@ -87,7 +87,7 @@ def targets_of(request: Request) -> list[Target]:
 
 
 def requests_for(requests: Sequence[Request]) -> list[Request]:
-    """Leave each of a sweep's targets the flags that are for its kind. Flags that fit none stay, and are refused."""
+    """Keep in each request only the flags for its kind of target. Flags that fit none stay, and are refused."""
     by_trtexec = [request for request in requests if is_trtexec(request.target)]
     images = [request for request in requests if is_trtexec(request.target) or engine_of(request.target)]
     return [
@@ -101,12 +101,15 @@ def requests_for(requests: Sequence[Request]) -> list[Request]:
 
 
 def place_of(target: Target) -> str | None:
-    """Return the name of the note on how to start an environment of this machine."""
+    """Return the id of a local environment, which is a hash of the target that starts it again."""
     return hashlib.sha256(target.restart_as.encode(errors="replace")).hexdigest()[:16] if target.restart_as else None
 
 
 def note_place(target: Target) -> str | None:
-    """Write that note, and return its name. The history holds only the name, so nothing in it is ever executed."""
+    """Save how to start a local environment again, in a file that is named by its id, and return the id.
+
+    The history holds only the id, so that no text from the history is ever executed.
+    """
     if not (place := place_of(target)):
         return None
     with suppress(OSError, MeasureError):  # With a read-only home, its baselines are judged from history.
@@ -117,7 +120,7 @@ def note_place(target: Target) -> str | None:
 
 
 def target_at(place: str) -> Target | None:
-    """Return the environment that this host has noted under that name."""
+    """Return the local environment that `note_place` saved under this id, or None."""
     with suppress(OSError, ValueError, OrtwatchError):
         if re.fullmatch(r"[0-9a-f]{16}", place):
             return parse_target((home() / "places" / place).read_text(encoding="utf-8"), TargetOptions())

@@ -15,10 +15,12 @@ from ortwatch.targets.transport.agent import Agent, Runtime
 from ortwatch.targets.transport.connection import ARGUMENTS, Connection
 from ortwatch.targets.transport.probe import agent_for
 
-# `local`, `python:PATH` and `venv:PATH`: a Python on this machine.
+_TAKES_A_SCRIPT = re.compile(r"-[a-z]*c|--command|--run")
 
 
 class PythonTarget(Target):
+    """A Python on this machine: `local`, `python:PATH` or `venv:PATH`."""
+
     def __init__(self, text: str, python: str, runtime: Runtime) -> None:
         super().__init__(text)
         self._python, self._runtime = python, runtime
@@ -33,7 +35,7 @@ def local(text: str) -> PythonTarget:
 
 
 def by_path(text: str, given: str, pip_libraries: bool = False) -> PythonTarget:
-    """`given` is an interpreter, an environment's folder, or a name on the PATH."""
+    """Return the target for an interpreter, an environment's folder, or a name on the PATH."""
     path = Path(os.path.expanduser(given))
     if path.is_dir():
         path = path / "bin" / "python"
@@ -41,12 +43,11 @@ def by_path(text: str, given: str, pip_libraries: bool = False) -> PythonTarget:
     return PythonTarget(text, os.path.abspath(shutil.which(path) or path), Runtime(pip_libraries))
 
 
-# `lib:PATH`: a libonnxruntime.so on this machine, driven through its C API.
-
-
 class LibraryTarget(Target):
+    """`lib:PATH`: a libonnxruntime.so on this machine, driven through its C API."""
+
     def __init__(self, text: str, given: str) -> None:
-        """`given` is the library, its folder, or the folder of an unpacked release."""
+        """Find the library. `given` is its path, its folder, or the folder of an unpacked release."""
         super().__init__(text)
         path = os.path.abspath(os.path.expanduser(given))
         self._path = Path(library_in(path) or library_in(f"{path}/lib") or path)
@@ -62,12 +63,9 @@ class LibraryTarget(Target):
         return Agent(connection, Runtime(library=str(self._path)))
 
 
-# `exec:COMMAND`: any command that gives a Python.
-
-_TAKES_A_SCRIPT = re.compile(r"-[a-z]*c|--command|--run")
-
-
 class CommandTarget(Target):
+    """`exec:COMMAND`: any command that starts a Python."""
+
     def __init__(self, text: str, command: str) -> None:
         super().__init__(text)
         self._command = _with_arguments(split_words(command))
@@ -77,14 +75,15 @@ class CommandTarget(Target):
 
 
 def _with_arguments(command: list[str]) -> list[str]:
-    """Words after `sh -c SCRIPT` don't reach the script's last command, so there they go inside the script."""
+    """Add the flags that the agent's Python needs to a command."""
+    # Words after `sh -c SCRIPT` don't reach the script's last command, so in that case they go inside the script.
     if _ends_in_script(command) or _ends_in_script(_inner(command[-1])):
         return [*command[:-1], _script_with_arguments(command[-1])]
     return [*command, *ARGUMENTS]
 
 
 def _script_with_arguments(script: str) -> str:
-    """Only the end is touched, so that the script's own quotes and variables keep their meaning."""
+    """Append the flags to a script. The rest isn't touched, so its quotes and variables keep their meaning."""
     script = script.rstrip("; \n")
     if _ends_in_script(inner := _inner(script)):
         # Quoted text that follows a word without a space is part of that word, and so of the inner script.

@@ -1,4 +1,4 @@
-"""What every kind of target offers."""
+"""Define the interface that every kind of target implements."""
 
 import shlex
 from abc import ABC, abstractmethod
@@ -11,11 +11,11 @@ from ortwatch.targets.transport.agent import Agent
 
 
 class Target(ABC):
-    """Making one checks its spelling and starts nothing."""
+    """A place in which to measure. Creating one checks its spelling and starts nothing."""
 
     image: Image | None = None
     build_id: str | None = None
-    """Known after `start`, where the target has an identity of its own; else the environment is fingerprinted."""
+    """The build's id, set by `start`. If the kind of target has none, the environment is fingerprinted instead."""
     restart_as: str | None = None
     """For an environment on this machine, a target that starts it again from any folder and any installation."""
 
@@ -24,21 +24,19 @@ class Target(ABC):
         self.track = self.name
 
     def prepare(self, progress: Progress) -> None:  # noqa: B027 (Most kinds need nothing.)
-        """Do now the installing or pulling that `start` would do. Several targets may do it at once."""
+        """Install or pull now what `start` would otherwise wait for. Several targets may do this at once."""
 
     @abstractmethod
     def start(self, progress: Progress) -> Agent:
         """Prepare what is needed, and start an agent. The caller closes it."""
 
     def earlier(self, build: Build) -> "Target | None":
-        """The same kind of target for an earlier build's image, if that can still be had."""
+        """Return a target for an earlier build's image, or None if that image is no longer available."""
         return None
 
 
-# Splits the text of a target as a shell would.
-
-
 def split_words(text: str) -> list[str]:
+    """Split the text of a target as a shell would."""
     try:
         return shlex.split(text)
     except ValueError as error:

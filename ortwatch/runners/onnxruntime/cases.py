@@ -25,12 +25,51 @@ from ortwatch.targets.transport.probe import note_loaded_libraries
 from ortwatch.verdicts.builds import hardware
 from ortwatch.verdicts.cases import operator_list, place
 
-# Measures cases on one agent: load, first inference, latency, memory and outputs.
-
 WARM_UP_SECONDS = 0.01
 DEVICE_WARM_UP_SECONDS = 0.2
 """A GPU that was idle needs this long to raise its clocks."""
 ENOUGH_SAMPLES = 5000
+
+
+def place_jobs(
+    agent: Agent, environment: Environment, jobs: Sequence[Job], progress: Progress
+) -> dict[Job, Placement | Failure]:
+    """Check that each job loads, and find which of its nodes run on its provider.
+
+    This needs profiling, which is slow, so it uses sessions that are never timed.
+    """
+    placed: dict[Job, Placement | Failure] = {}
+    known: dict[tuple[str, str, str], Placement | Failure] = {}
+    for done, job in enumerate(jobs):
+        key = job.case.suite, job.case.model, job.case.provider
+        if key not in known:
+            progress(f"Loading {job.case.model} on {job.case.provider}", done, len(jobs))
+        placed[job] = outcome = known.get(key) or _place(agent, environment, job)
+        # A failed inference concerns only this batch. Any other outcome holds for the model's other cases too.
+        if isinstance(outcome, Placement) or outcome.stage != "run":
+            known[key] = outcome
+    agent.end_child()
+    return placed
+
+
+def _place(agent: Agent, environment: Environment, job: Job) -> Placement | Failure:
+    case = job.case
+    if case.ort_provider not in environment.providers:
+        has = ", ".join(environment.providers)
+        return Failure(
+            "absent", "load", f"ONNX Runtime {environment.onnxruntime} has no {case.ort_provider}, only {has}."
+        )
+    try:
+        session = Session(agent, replace(job, case=replace(case, mode="host")), profile=True)
+        session.run(job.feeds.first(case.batch).inputs)
+        placement = place(case, *session.end_profile())
+        session.close()
+    except ChildFailed as error:
+        return error.failure
+    if not placement.device_share:
+        left = f" The CPU ran {operator_list(placement.cpu_operators)}." if placement.cpu_operators else ""
+        return Failure("fell-back", "load", f"{case.provider} loaded, but took no node of {case.model}.{left}")
+    return placement
 
 
 def measure_jobs(
@@ -65,7 +104,8 @@ def _measure_group(
     idle: list[Job],
     announce: Callable[[Job], None],
 ) -> dict[Job, Measurement]:
-    """A failure costs the case that met it. A new child then loads the others again, and goes on."""
+    """Measure jobs whose sessions are open at once, with the `idle` ones only loaded."""
+    # A failure fails only the case that met it. A new child then loads the others again, and goes on.
     measured: dict[Job, Measurement] = {}
     collected: dict[Job, CaseOutputs] = {}
     to_load = [*group, *idle]
@@ -147,43 +187,3 @@ def _steady_samples(session: Session) -> NDArray[np.float64]:
     while len(samples) < model.samples:  # In blocks, since the time limit is for a hang and not for a slow model.
         samples = np.concatenate([samples, session.time(1.0, model.samples - len(samples))])
     return samples
-
-
-# Proves that each case loads, and that its provider takes its nodes. Profiling is slow, so it has its own session.
-
-
-def place_jobs(
-    agent: Agent, environment: Environment, jobs: Sequence[Job], progress: Progress
-) -> dict[Job, Placement | Failure]:
-    placed: dict[Job, Placement | Failure] = {}
-    known: dict[tuple[str, str, str], Placement | Failure] = {}
-    for done, job in enumerate(jobs):
-        key = job.case.suite, job.case.model, job.case.provider
-        if key not in known:
-            progress(f"Loading {job.case.model} on {job.case.provider}", done, len(jobs))
-        placed[job] = outcome = known.get(key) or _place(agent, environment, job)
-        # A failed inference is this batch's alone. Everything else holds for the model's other cases too.
-        if isinstance(outcome, Placement) or outcome.stage != "run":
-            known[key] = outcome
-    agent.end_child()
-    return placed
-
-
-def _place(agent: Agent, environment: Environment, job: Job) -> Placement | Failure:
-    case = job.case
-    if case.ort_provider not in environment.providers:
-        has = ", ".join(environment.providers)
-        return Failure(
-            "absent", "load", f"ONNX Runtime {environment.onnxruntime} has no {case.ort_provider}, only {has}."
-        )
-    try:
-        session = Session(agent, replace(job, case=replace(case, mode="host")), profile=True)
-        session.run(job.feeds.first(case.batch).inputs)
-        placement = place(case, *session.end_profile())
-        session.close()
-    except ChildFailed as error:
-        return error.failure
-    if not placement.device_share:
-        left = f" The CPU ran {operator_list(placement.cpu_operators)}." if placement.cpu_operators else ""
-        return Failure("fell-back", "load", f"{case.provider} loaded, but took no node of {case.model}.{left}")
-    return placement

@@ -1,4 +1,4 @@
-"""Runs every sample of a case, and checks the answers against the suite's, the CPU's or another build's."""
+"""Run every sample of a case, and check the outputs against the suite's, the CPU's or another build's."""
 
 import hashlib
 import json
@@ -24,14 +24,18 @@ from ortwatch.verdicts import outputs
 from ortwatch.verdicts.outputs import not_finite_finding, unexpected_not_finite
 from ortwatch.verdicts.sketch import make_sketch
 
-# Keeps a case's outputs in a temporary file, so that only one inference's are in memory at a time.
-
 IN_MEMORY_BYTES = 4 << 20
 """Outputs up to this size never touch the disk."""
 
+REPEATS, REPEAT_SECONDS = 1000, 1.0
+"""An output of a random operator counts as constant once it has stayed the same for this many runs or seconds."""
+
 
 class Spool:
-    """Add every inference's outputs, then iterate over them any number of times. The file goes with the object."""
+    """Keeps a case's outputs in a temporary file, so that only one inference's are in memory at a time.
+
+    Add every inference's outputs, then iterate over them any number of times. The file is removed with the object.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
@@ -68,10 +72,6 @@ def _discard(file: IO[bytes]) -> None:
         file.close()
 
 
-REPEATS, REPEAT_SECONDS = 1000, 1.0
-"""An output that depends on a random operator is steady once it has stayed the same for either of these."""
-
-
 @dataclass(frozen=True)
 class CaseOutputs:
     job: Job
@@ -87,7 +87,7 @@ class CaseOutputs:
 
 def collect_outputs(session: Session) -> CaseOutputs:
     job, digest, inferences = session.job, hashlib.sha256(), Spool()
-    if job.case.mode == "alternating":  # The other batches are part of what it is fed.
+    if job.case.mode == "alternating":  # The other batch sizes are part of this case's inputs.
         digest.update(repr(job.feeds.batches).encode())
     for feed in job.feeds.all(job.case.batch):
         index, blob = tensors.pack(to_wire(feed.inputs))
@@ -100,7 +100,7 @@ def collect_outputs(session: Session) -> CaseOutputs:
 def find_random(agent: Agent, collected: CaseOutputs) -> CaseOutputs:
     """Repeat the inferences to see which of the outputs that depend on a random operator really vary.
 
-    A runtime may draw once for each process, so this replaces the child. Call it when no session is open.
+    A runtime may draw random values once per process, so this replaces the child. Call it when no session is open.
     """
     job = collected.job
     suspects = steady = set(job.file.random_outputs) - set(unreadable_outputs(job.file))
@@ -125,7 +125,7 @@ def find_random(agent: Agent, collected: CaseOutputs) -> CaseOutputs:
 
 
 def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measurement:
-    """Add what the outputs show by themselves and against `expected`, and the sketch that the history keeps."""
+    """Check for NaN and infinity and against `expected`, and add the sketch that the history keeps."""
     job, allowance = collected.job, _allowance(collected.job)
     unread, expected_checks = unreadable_outputs(job.file), []
     expected: set[str] = set()
@@ -163,7 +163,7 @@ def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measureme
 
 
 def check_against_cpu(agent: Agent, measurement: Measurement, collected: CaseOutputs) -> Measurement:
-    """It may cost the child, so call it when no other session is open."""
+    """Compare the outputs with the CPU provider's. This may end the child, so call it when no session is open."""
     job = collected.job
     try:
         wanted = _run_alone(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))

@@ -1,4 +1,4 @@
-"""A model that stays loaded in a target for a caller's own inputs. Whatever of it is lost is started again."""
+"""Keep one model loaded in a target for a caller's own inputs, and restart its process or target if that is lost."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ _REFUSED = "The GPU was asked for, and can't be used"
 
 
 class Resident:
-    """Its methods raise only `OrtwatchError`, and one thread at a time may call them."""
+    """A loaded model. Its methods raise only `OrtwatchError`, and one thread at a time may call them."""
 
     def __init__(self, source: bytes | str, target: str, on_gpu: bool) -> None:
         self._source = source if isinstance(source, bytes) or source.startswith(IN_TARGET) else _model_path(source)
@@ -77,7 +77,7 @@ class Resident:
             except ChildFailed as error:
                 if (error.failure.kind, error.failure.stage) != ("raised", "run"):
                     raise
-            # A model that can't run on generated inputs is still unproven. The caller's first inputs will prove it.
+            # If the model can't run on generated inputs, its placement is checked with the caller's first inputs.
         self._session = Session(agent, self._job)
 
     def _start(self) -> Agent:
@@ -107,6 +107,7 @@ class Resident:
         return agent.send(local_files(source))
 
     def _check_placement(self, agent: Agent, feeds: Feeds) -> None:
+        """Run the model once with profiling, and raise `ChildFailed` unless the GPU takes some of its nodes."""
         self._session = None
         (outcome,) = place_jobs(agent, self._environment, [replace(self._job, feeds=feeds)], silent).values()
         if isinstance(outcome, Failure):

@@ -47,7 +47,7 @@ class OnnxRuntimeRunner:
 
     @staticmethod
     def check(request: Request, alone: bool) -> None:
-        """ONNX Runtime takes every flag that reaches it."""
+        """Accept every flag, since all that reach this runner are for ONNX Runtime."""
 
     @staticmethod
     def heading(run: Run) -> str | None:
@@ -118,7 +118,7 @@ class OnnxRuntimeRunner:
         return Loaded(jobs, list(_lost_batches(model, providers, feeds, of_other_files, plan.accept_command)), findings)
 
     def _place(self, jobs: Sequence[Job]) -> dict[Job, Placement | Failure]:
-        """Prove where each job runs, once for each case and file."""
+        """Return where each job's nodes run. The answer is cached for each case and file."""
         if self._failure:
             return dict.fromkeys(jobs, self._failure)
         known = self._placements
@@ -131,7 +131,8 @@ class OnnxRuntimeRunner:
 def _is_targets_fault(
     error: InputError, model: Model, file: ModelFile | None, earlier: Sequence[Result], one_of_many: bool
 ) -> bool:
-    """A target's own file that doesn't take the inputs is its fault, if it is a new one or one of many."""
+    """Return whether an error about a model's inputs or file should fail the case, and not count as wrong input."""
+    # That is so for a model inside the target that was replaced, was found in a folder, or is in one of many targets.
     replaced = bool(file and earlier and all(result.model_hash != file.hash for result in earlier))
     about_the_file = re.fullmatch(r"input-\w+-mismatch|unsupported|model-file-invalid", error.finding.code)
     return model.in_target and bool(about_the_file) and (replaced or model.from_folder or one_of_many)
@@ -150,7 +151,8 @@ def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims:
 def _lost_batches(
     model: Model, providers: Sequence[str], feeds: Feeds, earlier: Sequence[Result], accept: str
 ) -> Iterator[Measurement]:
-    """A model with a fixed batch runs at that one alone, so the cases that it had at others would just vanish."""
+    """Yield a failure for each baseline case whose batch size the model no longer accepts."""
+    # A model with a fixed batch runs only at that size, so those cases would otherwise vanish unnoticed.
     lost = list(_cases(model, providers, [batch for batch in model.batches if batch not in feeds.batches], {}))
     message = f"{model.name} now takes only a batch of {feeds.batches[0]}."
     fix = f"Export it with a free batch. If that was meant: {retiring(accept, [model.name])}"
@@ -161,7 +163,7 @@ def _lost_batches(
 
 
 def _in_order(jobs: list[Job]) -> list[Job]:
-    """By provider, as they were named, then by mode and batch. Models keep the suite's order."""
+    """Sort jobs by provider, in the order named, then by mode and batch. Models keep the suite's order."""
     providers = list(dict.fromkeys(job.case.provider for job in jobs))
     modes = list(dict.fromkeys(job.case.mode for job in jobs))
     return sorted(

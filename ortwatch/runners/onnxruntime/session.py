@@ -1,4 +1,4 @@
-"""A case's session in an agent's child."""
+"""Open, run and time a case's ONNX Runtime session in an agent's child process."""
 
 from collections.abc import Mapping
 from typing import get_args
@@ -21,7 +21,7 @@ _GRAPH_OPTIONS = {"cuda": {"enable_cuda_graph": "1"}, "tensorrt": {"trt_cuda_gra
 
 
 class Session:
-    """Any call may raise `ChildFailed`, after which all of the agent's sessions are gone."""
+    """An open session. Any call may raise `ChildFailed`, after which all of the agent's sessions are gone."""
 
     def __init__(self, agent: Agent, job: Job, profile: bool = False) -> None:
         self.agent, self.job = agent, job
@@ -46,7 +46,7 @@ class Session:
         self.load_ms = agent.parse(float, reply.get("ms"))
 
     def run(self, inputs: Mapping[str, Array]) -> tuple[float, dict[str, Array]]:
-        """One inference: its milliseconds and its outputs."""
+        """Run one inference, and return its milliseconds and its outputs."""
         index, blob = tensors.pack(to_wire(inputs))
         reply, data = self._ask("run", "run", blob, index=index)
         self._check_provider(reply, "run")
@@ -55,7 +55,7 @@ class Session:
             return self.agent.parse(float, reply.get("ms")), from_wire(tensors.unpack(reply["index"], data))
 
     def prepare(self) -> None:
-        """Hand over what `time` will run: the case's first feed, after the other batches' when they alternate."""
+        """Send the inputs that `time` will run: the case's first feed, after other batches' if they alternate."""
         case, feeds = self.job.case, self.job.feeds
         others = [batch for batch in feeds.batches if batch != case.batch] if case.mode == "alternating" else []
         for batch in [*others, case.batch]:
@@ -63,7 +63,7 @@ class Session:
             self._ask("prepare", "run", blob, index=index)
 
     def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> NDArray[np.float64]:
-        """Milliseconds of at least one call and at most `most`, after `skip` calls that aren't timed."""
+        """Return the milliseconds of at least one call and at most `most`, after `skip` calls that aren't timed."""
         _, data = self._ask("time", "run", extra=seconds, pause=pause, seconds=seconds, most=most, skip=skip)
         with self.agent.checking_reply():
             samples = np.frombuffer(data, np.float64)
@@ -73,7 +73,7 @@ class Session:
         return samples
 
     def end_profile(self) -> tuple[list[Node], int]:
-        """The nodes that ran, and how many compute nodes the file has."""
+        """Return the nodes that ran, and how many compute nodes the model's file has."""
         reply, _ = self._ask("profile", "run", path=self._path, runs=self._runs)
         return self.agent.parse(list[Node], reply.get("nodes")), self.agent.parse(int, reply.get("model_nodes"))
 

@@ -1,4 +1,4 @@
-"""Says why trtexec didn't pass, and whether that is about the model, the flags or the host."""
+"""Explain why trtexec didn't pass, and whether the model, the flags or the host is at fault."""
 
 import re
 import signal
@@ -28,7 +28,7 @@ _WRONG_GPU = re.compile(r"Unsupported SM|GPU SM \d+ is not supported|no kernel i
 _NO_DEVICE = re.compile(r"Cannot find device ID|CUDA initialization failure")
 _NO_MEMORY = re.compile(r"out of memory|OutOfMemory")
 # The parser names a node after it has failed. For an operator in a subgraph that is the If or Loop around it, so the
-# plugin that it looked for is the better witness: https://github.com/NVIDIA/TensorRT/issues/1775
+# plugin that it looked for is more reliable: https://github.com/NVIDIA/TensorRT/issues/1775
 _NO_OPERATOR = re.compile(r"(?:could not find plugin:?|Cannot find plugin:|No importer registered for op:) (\w+)")
 _NODE = re.compile(r"While parsing node number \d+ \[(\w+)")
 _NO_PLUGIN = "Plugin not found"
@@ -37,12 +37,12 @@ _ASSERTION = re.compile(r"\[\d+\] \S")
 
 
 def has_passed(trial: Trial, log: Log) -> bool:
-    """Before 5.1 there is no opening or closing line, and the averages show that the model ran."""
+    """Return whether trtexec passed. Before 5.1 it prints no PASSED line, so its averages show that the model ran."""
     return trial.status == 0 and (log.closing == "PASSED" or (not log.opened and not log.closing and log.has_averages))
 
 
 def refused_flag(log: Log, version: Version, flags: Sequence[str], spans: Sequence[FlagSpan]) -> Finding | None:
-    """trtexec prints its usage for a flag that it doesn't know, and for a value that it can't read."""
+    """Return a finding if trtexec refused a flag. It prints its usage for an unknown flag or an unreadable value."""
     unknown = {match[1]: line for line in log.complaints if (match := _UNKNOWN_FLAG.search(line))}
     if not unknown and not any(map(_USAGE.match, log.complaints)):
         return None
@@ -70,10 +70,10 @@ def _flag_advice(name: str, version: Version, flags: Sequence[str], spans: Seque
 
 
 def host_fault(log: Log, survey: Survey, signatures: Sequence[Signature]) -> Finding | None:
-    """What would stop any model."""
+    """Return a finding if the GPU or the driver would stop any model."""
     if line := _first(_WRONG_GPU, log):
         message = f"This TensorRT has no code for {log.gpu.name if log.gpu else 'this GPU'}, whatever the model."
-        fix = "Run it on a GPU of that release's time."
+        fix = "Run it on a GPU that this release supports."
         return Finding("tensorrt-unsupported-gpu", "error", message, fix, evidence=line)
     cause = next((finding for finding in explain(log.complaints, signatures) if finding.code in _HOST_FAULTS), None)
     # CUDA calls a driver that isn't there too old.
@@ -89,9 +89,9 @@ def host_fault(log: Log, survey: Survey, signatures: Sequence[Signature]) -> Fin
 
 
 def unusable(trial: Trial, log: Log) -> Finding | None:
-    """A trtexec that the shell or the loader couldn't start, or one that ended well and didn't say that it passed."""
+    """Return a finding if trtexec couldn't start, or exited 0 without saying that it passed."""
     if trial.status in (126, 127) and not log.opened:
-        message, fix = "trtexec is in the image, and can't start.", "Mend the image, or name a release."
+        message, fix = "trtexec is in the image, and can't start.", "Repair the image, or name a release."
     elif trial.status == 0 and not log.closing:
         message, fix = "trtexec ended without saying PASSED or FAILED.", "Read its log, and check what wraps it."
     else:
@@ -140,7 +140,7 @@ def _missing_operators(log: Log) -> list[str]:
 
 
 def _reasons(log: Log) -> str | None:
-    """The first errors, which are the causes, without the dump of the node."""
+    """Return the log's first errors, which are the causes, without the dump of the node."""
     errors = set(log.errors)
     lines = [line for line in log.complaints if (line in errors or _ASSERTION.match(line)) and not _ECHOES.search(line)]
     return last_lines("\n".join(lines[:4] or log.complaints), 4)

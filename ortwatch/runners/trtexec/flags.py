@@ -1,4 +1,4 @@
-"""The flags that make every release of trtexec measure the same thing, and those that a user may add."""
+"""Choose the flags that make every release of trtexec measure the same thing, and check those that a user adds."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ _RESERVED = {
     "--batch": _BATCHES,
     "--help": "Run it yourself, in the release's image.",
 }
-# What 11 needs to time as earlier releases do, and the flag with which a user asks for the opposite.
+# The flags that make TensorRT 11 time as earlier releases do, each with the flag that asks for the opposite.
 _OLDER_DEFAULTS = {
     "--includeDataTransfers": "--noDataTransfers",
     "--noCudaGraph": "--useCudaGraph",
@@ -45,12 +45,12 @@ def check_flags(flags: Sequence[str]) -> None:
 
 
 def identity(flags: Sequence[str]) -> str:
-    """Of a case. Any flag may change the times, unless it is known not to."""
+    """Return the flags as they appear in a case's key. Any flag may change the times, unless it is known not to."""
     return redact_credentials(shlex.join(sorted(flag for flag in flags if flag.partition("=")[0] not in _ONLY_REPORT)))
 
 
 def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
-    """The value of `--shapes`."""
+    """Return the value of `--shapes`."""
     for name in shapes:
         if "," in name or "'" in name or not name.isprintable():
             message = f"trtexec can't be told the shape of the input {name!r}, for the characters in its name."
@@ -60,7 +60,7 @@ def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
 
 
 def arguments_for(version: Version, model: str, batch: int, shapes: str, times: str, flags: Sequence[str]) -> list[str]:
-    """`shapes` is empty for a model whose shapes are all fixed, which takes none. `flags` are the user's."""
+    """Return trtexec's arguments. `shapes` is empty if the model's shapes are all fixed. `flags` are the user's."""
     given = flag_values(flags)
     ours = [f"--onnx={model}"]
     if version < (7, 0):  # The batch is no dimension of the network yet.
@@ -77,14 +77,14 @@ def arguments_for(version: Version, model: str, batch: int, shapes: str, times: 
 
 
 def why_untimed(version: Version, flags: Sequence[str]) -> str | None:
-    """None if a pass should have come with times."""
+    """Return why this run of trtexec gives no times, or None if it should give some."""
     if version < FIRST_TIMED:
         return "before 7.1, trtexec gives no times that can be compared with later ones"
     return next((f"with {name}, trtexec gives no times" for name in flag_values(flags) if name in _NO_TIMES), None)
 
 
 def warm_up_ms(version: Version, flags: Sequence[str]) -> float:
-    """How much of the start of the exported times is warm-up."""
+    """Return how many milliseconds at the start of the exported times are warm-up."""
     if version >= (8, 5):
         return 0
     try:

@@ -1,4 +1,4 @@
-"""Read, keep and show what trtexec prints and exports."""
+"""Parse what trtexec prints and exports, keep its logs in a folder for each run, and show them."""
 
 import json
 import re
@@ -15,8 +15,6 @@ from ortwatch.records.run import Run
 from ortwatch.report.console import say
 from ortwatch.secrets.hiding import hidden_output
 
-# Reads what trtexec prints and exports.
-
 MOST_SAMPLES = 5000
 _LONGEST_LINE = 1000
 _LONGEST_MS = 1e9
@@ -26,20 +24,25 @@ _LEVEL = re.compile(r"(?:\[[0-9/:-]+\] )*\[([VIWEF])\] ?(?:\[TRT\] )?(.*)")
 _BUILT = re.compile(r"Engine built in ([0-9]{1,6}(?:\.[0-9]+)?) sec")
 _ROW = re.compile(r"\{[^{}]*\}")
 
+RUNS_KEPT = 200
+
+LOG_LINES = 20
+
 
 @dataclass(frozen=True)
 class Log:
     opened: bool
+    """Whether trtexec printed its opening RUNNING line."""
     version: str | None
-    """From 8.0 on."""
+    """TensorRT's version, which is printed from 8.0 on."""
     closing: str | None
-    """PASSED or FAILED."""
+    """The closing line's word, PASSED or FAILED."""
     gpu: Gpu | None
-    """From 7.2 on."""
+    """The GPU that was used, which is printed from 7.2 on."""
     build_ms: float | None
     has_averages: bool
     complaints: tuple[str, ...]
-    """The errors without their stamps, and the lines with no level, in which an error may go on."""
+    """The errors without their time stamps, and the lines with no log level, which may continue an error."""
     errors: tuple[str, ...]
 
 
@@ -73,13 +76,13 @@ def _after(label: str, lines: list[str]) -> str | None:
 
 
 def _version(number: str) -> str:
-    """8601 is 8.6.1. From 10 on, each part has two digits: 101302 is 10.13.2."""
+    """Decode a version number: 8601 is 8.6.1. From 10 on, each part has two digits, so 101302 is 10.13.2."""
     parts = (number[0], number[1], number[2:]) if len(number) == 4 else (number[:-4], number[-4:-2], number[-2:])
     return ".".join(str(int(part)) for part in parts)
 
 
 def read_times(text: str, warm_up_ms: float) -> list[float]:
-    """The last calls' milliseconds, with their transfers. `text` may have lost its start, so it is read by the row."""
+    """Return the last calls' milliseconds, with transfers. Rows are parsed singly, as the start may be cut off."""
     times = []
     for row in _ROW.findall(text):
         with suppress(ValueError, KeyError, TypeError, RecursionError):
@@ -89,22 +92,17 @@ def read_times(text: str, warm_up_ms: float) -> list[float]:
     return times[-MOST_SAMPLES:]
 
 
-# trtexec's logs: a folder for each run, under the home.
-
-RUNS_KEPT = 200
-
-
 def log_folder(run_uuid: str) -> Path:
     return home() / "trtexec-logs" / _file_name(run_uuid)
 
 
 def logs_of(run_uuid: str) -> list[Path]:
-    """In the order that they were made."""
+    """Return a run's logs in the order in which they were written."""
     return sorted(log_folder(run_uuid).glob("*.log"))
 
 
 def keep_log(run_uuid: str, name: str, text: str) -> None:
-    """Raises OSError."""
+    """Save a log without its secrets, and remove those of the oldest runs. This may raise OSError."""
     folder = log_folder(run_uuid)
     folder.mkdir(parents=True, exist_ok=True)
     if not (earlier := logs_of(run_uuid)):
@@ -118,13 +116,8 @@ def _file_name(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text, flags=re.ASCII)[-150:]
 
 
-# What a run of trtexec shows besides its results.
-
-LOG_LINES = 20
-
-
 def show_logs(console: Console, run: Run) -> None:
-    """The end of each. A run of another kind has none."""
+    """Print the end of each of a run's logs. Only runs of trtexec have any."""
     for path in logs_of(run.uuid):
         say(console, f"{run.target}: {path}", "bold")
         for line in path.read_text(encoding="utf-8", errors="replace").rstrip().split("\n")[-LOG_LINES:]:

@@ -37,7 +37,7 @@ from ortwatch.targets.target import Target
 from ortwatch.targets.transport.probe import Probed
 
 _UNNUMBERED = "7.0"
-"""For an image that doesn't say. Every release from 6.0 to 7.2 takes the flags of this one."""
+"""The version to assume for an image that reports none. Every release from 6.0 to 7.2 takes this one's flags."""
 _UNCHECKED = Finding(
     "trtexec-unchecked",
     "info",
@@ -47,7 +47,7 @@ _UNCHECKED = Finding(
 
 
 class TrtexecRunner:
-    """After an error that isn't the model's, the remaining cases are skipped, and those before it still count."""
+    """Measures cases with trtexec. An error that isn't the model's skips the later cases; earlier ones still count."""
 
     takes_turns: ClassVar[bool] = False
 
@@ -66,7 +66,7 @@ class TrtexecRunner:
 
     @staticmethod
     def check(request: Request, alone: bool) -> None:
-        """A lone run's exit 0 would say that the flags for ONNX Runtime had been tried."""
+        """Refuse bad flags. Those for ONNX Runtime are refused too, since a pass would imply that they were tried."""
         flags.check_flags(request.trtexec_args)
         providers = {provider_name(name, "--provider") for names in request.providers for name in names.split(",")}
         if alone and (request.threads or providers - {"tensorrt"}):
@@ -116,7 +116,7 @@ class TrtexecRunner:
             raise self._error
 
     def close(self) -> None:
-        """Each trial's container has ended with it."""
+        """Do nothing, because each case's container has already ended."""
 
     def _measure(self, job: Job) -> Measurement:
         version, shapes = self._version, _shapes(job)

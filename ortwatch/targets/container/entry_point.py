@@ -1,4 +1,4 @@
-"""Tells the wrappers in an image's entry point, which set up its environment, from the application."""
+"""Split an image's entry point into the wrappers that set up its environment, and the application."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -23,14 +23,14 @@ _EXEC_ARGUMENTS = re.compile(r"""exec\s+(--\s+)?"\$(@|\{@\})"\s*;?\s*(#.*)?""")
 @dataclass(frozen=True)
 class EntryPoint:
     kept: list[str]
-    """The words to put before our command."""
+    """The words to run in front of the agent's command."""
     dropped: list[str]
     decision: str
-    """For the record. It names programs only, since their arguments may be secret."""
+    """A description that is stored with the run. It names only programs, since their arguments may be secret."""
 
 
 def choose(words: list[str], engine_args: Sequence[str], keep: bool, read: Callable[[str], str]) -> EntryPoint:
-    """What the user's flags say, and else what `decide` does."""
+    """Split the entry point as the user's flags say, or else as `decide` does."""
     if (given := value_of(engine_args, "--entrypoint")) is not None:
         return EntryPoint([given] if given else [], words, "overridden: --entrypoint was passed to the engine")
     if words and keep:
@@ -51,7 +51,7 @@ def decide(words: list[str], read: Callable[[str], str]) -> EntryPoint:
 
 
 def _wrapper(words: list[str], read: Callable[[str], str]) -> tuple[int, list[str], str] | None:
-    """How many of the words are one wrapper, what it needs after them, and why it is kept."""
+    """If the words start with a wrapper, return its length, the words to add after it, and why it is kept."""
     program, known = basename(words[0]), f"{words[0]} is a known wrapper"
     if program == "nvidia_entrypoint.sh":
         return 1, [], known

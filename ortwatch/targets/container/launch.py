@@ -1,4 +1,7 @@
-"""Starts a supervisor in a container: with one of the image's Pythons if there is any, else with a portable one."""
+"""Start a supervisor in a container, with one of the image's Pythons if it has any, or else with a portable one.
+
+Each container is labelled and ends with its controller. If even that fails, a later run removes it.
+"""
 
 import contextlib
 import hashlib
@@ -23,8 +26,6 @@ from ortwatch.targets.container.entry_point import EntryPoint, choose
 from ortwatch.targets.container.stored_image import StoredImage
 from ortwatch.targets.transport.connection import ARGUMENTS, Connection, Stopped, Unreachable
 
-# Our containers: each is labelled, ends with its controller, and is swept up later if even that failed.
-
 LABEL = "ortwatch.agent"
 STARTING_SECONDS = 3600
 _NAME = re.compile(r"ortwatch-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-(?P<time>\d+)-[0-9a-f]+")
@@ -38,9 +39,26 @@ _MEMORY_FIX = (
     "towards the limit, unless --engine-arg=--env=ORTWATCH_SCRATCH=/tmp moves them to disk."
 )
 
+SCRATCH = "/.ortwatch-scratch"
+# Any complete Python will do for the supervisor, which then looks for the one that has ONNX Runtime.
+_ANY_PYTHON = f"""
+for python in "$@" python3 python "$VIRTUAL_ENV/bin/python" /opt/*/bin/python3 /*/bin/python3 /*/.venv/bin/python3; do
+    "$python" -c 'import sys, ctypes, json; sys.exit(sys.version_info < (3, 8))' </dev/null >/dev/null 2>&1 &&
+        exec "$python" {" ".join(ARGUMENTS)}
+    [ $? = 137 ] && exit 137
+done
+echo "ortwatch found no Python" >&2
+exit 127
+"""
+_READ_SCRIPT = 'head -c 65536 "$(command -v "$1" || echo "$1")"'
+_NO_PYTHON = re.compile(r"ortwatch found no Python|ortwatch needs 3\.8")
+_NO_PROGRAM = re.compile(r"not found|no such file", re.IGNORECASE)
+_HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
+_LOCAL_SOCKET = re.compile(r"(unix://.*)?")
+
 
 class Watcher:
-    """Removes a container when it is closed. It outlives a killed controller, and does the same then."""
+    """A process that removes a container when it is closed, or when the controller is killed."""
 
     def __init__(self, engine: Engine, name: str) -> None:
         self._process = subprocess.Popen(
@@ -58,7 +76,7 @@ class Watcher:
 
 
 class Container(Connection):
-    """The agent ends when its stdin closes, but an entry point that hangs before it doesn't, so it needs a watcher."""
+    """A connection to an agent in a container. It has a watcher, since a hung entry point ignores a closed stdin."""
 
     def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
         self._engine, self._container = engine, name
@@ -86,7 +104,7 @@ class Container(Connection):
 
 
 def new_name() -> str:
-    """It says whose container it is, since engines don't list labels alike."""
+    """Return a container name that identifies its host and process, since engines differ in how they list labels."""
     return f"ortwatch-{_host()}-{os.getpid()}-{int(time.time())}-{secrets.token_hex(3)}"
 
 
@@ -95,6 +113,7 @@ def removal(*names: str) -> list[str]:
 
 
 def sweep(engine: Engine) -> None:
+    """Remove the containers that dead controllers have left behind."""
     rows = engine.lines("ps", "--all", f"--filter=label={LABEL}", "--format={{.Names}} {{.Status}}")
     if dead := [name for name, _, status in (row.partition(" ") for row in rows) if _is_dead(name, status)]:
         engine.ask(*removal(*dead))
@@ -118,29 +137,11 @@ def _is_alive(pid: int) -> bool:
 
 
 def _host() -> str:
-    """Equal for controllers that can see each other's processes."""
+    """Return an id that is equal for controllers which can see each other's processes."""
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         parts += [boot.read(), os.readlink("/proc/self/ns/pid")]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
-
-
-SCRATCH = "/.ortwatch-scratch"
-# Any whole Python will do for the supervisor, which then looks for the one that has ONNX Runtime.
-_ANY_PYTHON = f"""
-for python in "$@" python3 python "$VIRTUAL_ENV/bin/python" /opt/*/bin/python3 /*/bin/python3 /*/.venv/bin/python3; do
-    "$python" -c 'import sys, ctypes, json; sys.exit(sys.version_info < (3, 8))' </dev/null >/dev/null 2>&1 &&
-        exec "$python" {" ".join(ARGUMENTS)}
-    [ $? = 137 ] && exit 137
-done
-echo "ortwatch found no Python" >&2
-exit 127
-"""
-_READ_SCRIPT = 'head -c 65536 "$(command -v "$1" || echo "$1")"'
-_NO_PYTHON = re.compile(r"ortwatch found no Python|ortwatch needs 3\.8")
-_NO_PROGRAM = re.compile(r"not found|no such file", re.IGNORECASE)
-_HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
-_LOCAL_SOCKET = re.compile(r"(unix://.*)?")
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ class Launch:
         return choose(self.image.entry_point, self.engine_args, keep, self._read_script)
 
     def _read_script(self, path: str) -> str:
-        """Nothing, if the image has no shell, and so no scripts."""
+        """Return the start of a script in the image. An image with no shell gives an empty string."""
         return self.engine.ask("run", *self.arguments(new_name(), [], ["sh", "-c", _READ_SCRIPT, "sh", path])).text
 
     def with_python(self, wrappers: list[str], python: str) -> Container:
@@ -192,7 +193,7 @@ class Launch:
             raise MeasureError("target-unreachable", message, fix, error.printed or None) from None
 
     def _start(self, flags: list[str], command: list[str], python: portable.Portable | None = None) -> Container:
-        """With `python`, that is copied in first."""
+        """Start a container and connect to its agent. A portable `python` is copied in first."""
         # Podman looks for its detach keys even in a stream that is no terminal.
         keys = ["--detach-keys="] if self.engine.name == "podman" else []
         while True:
@@ -222,7 +223,7 @@ class Launch:
             raise Unreachable("target-unreachable", "Python couldn't be copied in.", evidence=answer.complaint)
 
     def arguments(self, name: str, flags: list[str], command: list[str]) -> list[str]:
-        """The user's flags follow our defaults, to override them, and come before what the agent can't do without."""
+        """Return the engine's arguments. The user's flags override the defaults, but not what the agent needs."""
         defaults = [
             *([] if value_of(self.engine_args, "--network", "--net") else ["--network=none"]),
             "--log-driver=none",  # or the engine would keep every tensor that passes

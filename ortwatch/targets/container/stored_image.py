@@ -1,4 +1,7 @@
-"""Parse an image's name, read the image from an engine, and tag those of baselines."""
+"""Parse an image's name, read the image from an engine, and tag baselines' images so that pruning keeps them.
+
+The grammar of names is that of the distribution project's `reference` package.
+"""
 
 import hashlib
 import json
@@ -13,8 +16,6 @@ from ortwatch.secrets.forms import redact
 from ortwatch.secrets.known import learn_arguments, learn_variables
 from ortwatch.targets.container.engine import ENGINES, Engine
 
-# The name of an image. The grammar is that of the distribution project's `reference` package.
-
 _HOST = r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:]+\])(?::[0-9]+)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _NAME = re.compile(
@@ -23,18 +24,22 @@ _NAME = re.compile(
 _ID = re.compile(r"(sha256:)?[0-9a-f]{12,64}")
 _IMPLIED = re.compile(r"^(?:localhost/|(?:(?:index\.|registry-1\.)?docker\.io/)?(?:library/(?=[^/]+$))?)")
 
+REPOSITORY = "localhost/ortwatch-baseline"
+_TAG = re.compile(rf"{REPOSITORY}:[0-9a-f]+-[0-9a-f]{{64}}")
+_HASH = re.compile(r"sha256:[0-9a-f]{64}")
+
 
 @dataclass(frozen=True)
 class Reference:
     text: str
     repository: str | None = None
-    """None for an image's id."""
+    """The repository, or None if the reference is an image's id."""
     tag: str | None = None
     digest: str | None = None
 
     @property
     def short_repository(self) -> str | None:
-        """Without what one engine adds and the other leaves out."""
+        """Return the repository without the default prefixes, which one engine adds and the other leaves out."""
         return self.repository and _IMPLIED.sub("", self.repository)
 
     @property
@@ -43,16 +48,13 @@ class Reference:
 
 
 def parse(text: str) -> Reference | None:
-    """None unless it is well formed, and so safe to hand to an engine."""
+    """Parse an image's name or id. Return None unless it is well formed, and so safe to pass to an engine."""
     if _ID.fullmatch(text):
         return Reference(text)
     if len(text) > 500 or not (match := _NAME.fullmatch(text)):
         return None
     repository, tag, digest = match.groups()
     return Reference(text, repository, tag or (None if digest else "latest"), digest)
-
-
-# An image that an engine holds, read the same way from every engine.
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,9 @@ class StoredImage:
     tags: list[Reference]
     digests: list[Reference]
     former_tags: list[Reference]
-    """Only Podman remembers them."""
+    """The tags that the image used to have. Only Podman remembers them."""
     in_a_registry: bool | None
-    """None where the engine can't tell: Podman and containerd give a digest to an image that was built here too."""
+    """Whether it was pulled or pushed. None if unknown: Podman and containerd give built images a digest too."""
 
     def record(self, name: str, digest: str | None, entry_point: str) -> Image:
         labels = (self.labels.get(f"org.opencontainers.image.{key}") for key in ("revision", "source", "version"))
@@ -120,15 +122,8 @@ def _in_a_registry(data: dict[str, Any]) -> bool | None:
     return None
 
 
-# Tags that keep the images of baselines from `image prune`.
-
-REPOSITORY = "localhost/ortwatch-baseline"
-_TAG = re.compile(rf"{REPOSITORY}:[0-9a-f]+-[0-9a-f]{{64}}")
-_HASH = re.compile(r"sha256:[0-9a-f]{64}")
-
-
 def keep_images(engine_name: str, scope: str, builds: Collection[Build], untag: bool = True) -> list[Build]:
-    """Tag these builds' images for `scope`, and with `untag` no others. Returns those that it couldn't tag."""
+    """Tag these builds' images for `scope`, and with `untag` no others. Return the builds that couldn't be tagged."""
     if engine_name not in ENGINES or not re.fullmatch(r"[0-9a-f]{1,63}", scope):
         raise ValueError(f"{engine_name!r} must be an engine, and {scope!r} a short hex string")
     engine, prefix = Engine(engine_name), f"{REPOSITORY}:{scope}-"
@@ -153,7 +148,7 @@ def our_tags(engine: Engine) -> list[str]:
 
 
 def held_image(engine: Engine, build: Build, tags: Collection[str]) -> StoredImage | None:
-    """The image that really is this build. A build comes from the history, so only a well-formed id is passed on."""
+    """Return the engine's image of a build, or None. Only well-formed ids from the history reach the engine."""
     if not build.image or not build.id or not _HASH.fullmatch(build.id):
         return None
     ids = [build.image.id] if _HASH.fullmatch(build.image.id) else []

@@ -1,4 +1,4 @@
-"""`trtexec:VERSION|IMAGE`: NVIDIA's trtexec in an image. It is run in place of an agent."""
+"""Run NVIDIA's trtexec in an image, in place of an agent, for the target `trtexec:VERSION|IMAGE`."""
 
 import csv
 import io
@@ -28,8 +28,6 @@ from ortwatch.targets.container.launch import SCRATCH, Launch, Watcher, new_name
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.agent import Agent
 
-# Runs a shell script in a container to its end, with a limit on its time and on what is kept of its output.
-
 START_SECONDS = 300
 HEAD_BYTES, TAIL_BYTES = 1 << 20, 8 << 20
 _FIX = (
@@ -37,18 +35,36 @@ _FIX = (
     "--engine-arg=--entrypoint= leaves out the image's entry point."
 )
 
+Version = tuple[int, ...]
+FLAGS_OPTION = "trtexec"
+"""The key, in a case's options, that marks it as trtexec's and holds its flags."""
+
+MODEL_FOLDER = "/ortwatch-model"
+TIMES_FILE = f"{SCRATCH}/times.json"
+_KIND = "trtexec:"
+_VERSION = re.compile(r"\d{1,3}(\.\d+)*", re.ASCII)
+_FOLDERS = ("/opt/tensorrt/bin", "/usr/src/tensorrt/bin", "/workspace/tensorrt/bin")
+_FIND = f'PATH="$PATH:{":".join(_FOLDERS)}"'
+_ABSENT = "ortwatch found no trtexec"
+_SURVEY_SECONDS = 120
+_SURVEY = f'{_FIND}; if command -v trtexec >/dev/null; then trtexec --help; else echo "{_ABSENT}"; fi'
+_LIST_GPUS = "nvidia-smi --query-gpu=driver_version,name --format=csv,noheader"
+_GPU = re.compile(r"^(\d+(?:\.\d+)+), (.{1,200})$", re.MULTILINE)
+# A small model's file of times can pass 50 MB. This much holds the last 5,000 rows.
+_SEND_TIMES = f"tail -c 2000000 {TIMES_FILE}"
+
 
 @dataclass(frozen=True)
 class Output:
     text: str
-    """Both streams, without what the engine and the entry point said first."""
+    """Its stdout and stderr, without what the engine and the entry point printed first."""
     status: int | None
-    """None if its time ran out."""
+    """Its exit status, or None if it timed out."""
     after_text: str = ""
 
 
 def read_only(source: str, target: str) -> str:
-    """Both engines read `--mount` as CSV, so it can hold the commas and colons that `--volume` can't."""
+    """Return a flag that mounts a file read-only. `--mount` is CSV, so unlike `--volume` it can hold a colon."""
     row = io.StringIO()
     fields = ["type=bind", f"source={os.path.realpath(source)}", f"target={target}", "readonly"]
     csv.writer(row, lineterminator="").writerow(fields)
@@ -64,9 +80,13 @@ def run_script(
     words: Sequence[str],
     seconds: float,
 ) -> Output:
-    """`words` are the script's arguments. What `afterwards` prints is the after_text, whether or not it succeeds."""
+    """Run a shell script in a new container, with limits on its time and on how much output is kept.
+
+    `words` are the script's arguments. `afterwards` runs whether or not the script succeeds, and what it prints is
+    returned as `after_text`.
+    """
     mark = f"ortwatch-{secrets.token_hex(8)}"
-    # The marks are put together as they are printed, since an engine's complaint may quote the script.
+    # The markers are assembled as they are printed, since an engine's error message may quote the script.
     begun, ended = f"{mark} begun\n", f"{mark} ended "
     whole = f"exec 2>&1; printf '%s begun\\n' {mark}; {script}; printf '%s ended %s\\n' {mark} $?; {afterwards}"
     while True:
@@ -90,7 +110,8 @@ def run_script(
 
 
 def _capture_output(command: list[str], begun: bytes, seconds: float) -> tuple[str, bool]:
-    """Also whether it ended in time. The time counts from `begun`, so that a slow engine isn't taken for a hang."""
+    """Return a command's output, and whether it ended in time."""
+    # The time counts from when it prints `begun`, so that a slow engine isn't taken for a hang.
     kept, dropped = bytearray(), 0
     deadline, has_begun = time.monotonic() + START_SECONDS, False
     with subprocess.Popen(
@@ -121,13 +142,6 @@ def _drop_middle(kept: bytearray) -> int:
     return excess
 
 
-# TensorRT's releases, and what one start of trtexec gave.
-
-Version = tuple[int, ...]
-FLAGS_OPTION = "trtexec"
-"""The key, in a case's options, that marks it as trtexec's and holds its flags."""
-
-
 @dataclass(frozen=True)
 class Release:
     tag: str
@@ -136,7 +150,7 @@ class Release:
 
 @dataclass(frozen=True)
 class FlagSpan:
-    """Flags that only some releases have."""
+    """Flags that only a range of releases has, and what to use instead."""
 
     names: tuple[str, ...]
     instead: str
@@ -146,7 +160,7 @@ class FlagSpan:
 
 @dataclass(frozen=True)
 class Releases:
-    """data/trtexec.toml."""
+    """The table of TensorRT's releases in data/trtexec.toml."""
 
     repository: str
     defaults: tuple[str, ...]
@@ -156,39 +170,26 @@ class Releases:
 
 @dataclass(frozen=True)
 class Trial:
+    """The result of running trtexec on one case."""
+
     log: str
-    """Both of trtexec's streams."""
+    """What trtexec printed to stdout and stderr."""
     status: int | None
-    """As a shell gives it. None when it was ended for taking too long."""
+    """The exit status as a shell gives it, or None if trtexec timed out."""
     times: str = ""
     """The end of the file that `--exportTimes` wrote."""
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What an image showed before any model was tried."""
+    """What is learned about an image and its GPUs before any model is tried."""
 
     usage: str
     """What `trtexec --help` printed."""
     gpus: tuple[Gpu, ...]
     driver: str | None
-    """Like `gpus`, from nvidia-smi, which a Jetson may lack."""
+    """The driver's version. Like `gpus`, it comes from nvidia-smi, which a Jetson may lack."""
     no_gpu_reason: str | None
-
-
-MODEL_FOLDER = "/ortwatch-model"
-TIMES_FILE = f"{SCRATCH}/times.json"
-_KIND = "trtexec:"
-_VERSION = re.compile(r"\d{1,3}(\.\d+)*", re.ASCII)
-_FOLDERS = ("/opt/tensorrt/bin", "/usr/src/tensorrt/bin", "/workspace/tensorrt/bin")
-_FIND = f'PATH="$PATH:{":".join(_FOLDERS)}"'
-_ABSENT = "ortwatch found no trtexec"
-_SURVEY_SECONDS = 120
-_SURVEY = f'{_FIND}; if command -v trtexec >/dev/null; then trtexec --help; else echo "{_ABSENT}"; fi'
-_LIST_GPUS = "nvidia-smi --query-gpu=driver_version,name --format=csv,noheader"
-_GPU = re.compile(r"^(\d+(?:\.\d+)+), (.{1,200})$", re.MULTILINE)
-# A small model's file of times can pass 50 MB. This much holds the last 5,000 rows.
-_SEND_TIMES = f"tail -c 2000000 {TIMES_FILE}"
 
 
 @cache
@@ -201,13 +202,13 @@ def is_trtexec(text: str) -> bool:
 
 
 def expand_targets(texts: Iterable[str]) -> list[str]:
-    """A bare `trtexec:` becomes the default releases."""
+    """Replace each bare `trtexec:` with the default releases."""
     defaults = [_KIND + release for release in load_releases().defaults]
     return [target for text in texts for target in (defaults if text.rstrip() == _KIND else [text])]
 
 
 def release_named(text: str) -> str | None:
-    """What a target claims to be, by its version or by NVIDIA's tag. Only trtexec itself can confirm it."""
+    """Return the release that a target names by version or by NVIDIA's tag. Only trtexec itself can confirm it."""
     rest = text.removeprefix(_KIND).strip()
     releases = load_releases().releases.items()
     return next((name for name, release in releases if rest == name or rest.endswith(f":{release.tag}")), None)
@@ -228,7 +229,7 @@ class TrtexecTarget(Target):
             raise InputError("bad-target", f"{self.name} doesn't name an image.", fix)
         if options.python:
             raise InputError("bad-target", f"--python is not for {self.name}, which starts no Python.", "Leave it out.")
-        # Not the bare repository, which is the track of the same image under ONNX Runtime.
+        # The prefix keeps this apart from the track of the same image under ONNX Runtime.
         self.track = _KIND + (rest if is_release else parsed.short_repository or rest)
         # A release's tag never moves, and asking again would need the network.
         self._options = replace(options, pull=options.pull or "missing") if is_release else options
@@ -270,7 +271,7 @@ class TrtexecTarget(Target):
         return Survey(output.text, gpus, driver, self._prepared[0].grant.no_gpu_reason)
 
     def trial(self, model_files: Mapping[str, str], arguments: Sequence[str], seconds: float) -> Trial:
-        """Each of `model_files` is mounted by its name in `MODEL_FOLDER`, and nothing that lies beside them."""
+        """Run trtexec once. Only `model_files` are mounted, each by its name in `MODEL_FOLDER`."""
         mounts = [read_only(path, f"{MODEL_FOLDER}/{name}") for name, path in model_files.items()]
         output = self._run(f'{_FIND}; trtexec "$@"', _SEND_TIMES, arguments, mounts, seconds)
         return Trial(output.text, output.status, output.after_text)

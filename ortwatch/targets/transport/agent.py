@@ -1,4 +1,4 @@
-"""An agent as the controller sees it: a place for models, and one child at a time to ask."""
+"""Control an agent in a target: send it models, and send requests to its one child process."""
 
 import hashlib
 import os
@@ -20,46 +20,6 @@ from ortwatch.records.suite import Preload
 from ortwatch.secrets.forms import redact
 from ortwatch.targets.transport.connection import Connection
 
-# Where a model's files really are, and the symbolic links that lead to them.
-
-
-@dataclass(frozen=True)
-class Layout:
-    """All paths are relative to the nearest folder that holds every file and link."""
-
-    model: str
-    """The path to open, which may be a link."""
-    files: dict[str, str]
-    """The real file behind each name in the model's folder."""
-    links: dict[str, str]
-    """Each link, and what it points to as seen from the link's own folder."""
-
-
-def layout_of(files: Mapping[str, str]) -> Layout:
-    """Follow a model's files, given by their name in its folder and their path, with the model first.
-
-    ONNX Runtime decides whether weights may be read by where their links end. So a chain of links counts as one, and
-    links above the model's folder don't count.
-    """
-    model, path = next(iter(files.items()))
-    folder = os.path.realpath(os.path.dirname(path))
-    real, links = {}, {}
-    for name in files:
-        reached = folder
-        for part in name.split("/"):
-            step = os.path.join(reached, part)
-            parent, reached = reached, os.path.realpath(step)
-            if reached != step:
-                links[step] = os.path.relpath(reached, parent)
-        real[name] = reached
-    root = os.path.commonpath([folder, *map(os.path.dirname, [*real.values(), *links])])
-    return Layout(
-        model=os.path.relpath(os.path.join(folder, model), root),
-        files={name: os.path.relpath(path, root) for name, path in real.items()},
-        links={os.path.relpath(link, root): destination for link, destination in links.items()},
-    )
-
-
 T = TypeVar("T")
 Stage = Literal["import", "load", "run"]
 IMPORT_SECONDS = 120
@@ -67,7 +27,7 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class ChildFailed(Exception):
-    """The child raised, crashed or hung, and is gone with all its sessions. The next request gets a new one."""
+    """The child raised, crashed or hung, and is gone with all its sessions. The next request starts a new one."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
@@ -79,7 +39,7 @@ class Runtime:
     """How a target's children reach ONNX Runtime."""
 
     pip_libraries: bool = False
-    """Put the NVIDIA libraries that pip installed on the loader's path. Only for environments that are ours."""
+    """Whether to put pip's NVIDIA libraries on the loader's path, as `local`, `venv:` and `pip:` do."""
     python: str | None = None
     """The Python that children run in, if it isn't the supervisor's."""
     library: str | None = None
@@ -91,12 +51,12 @@ class Agent:
         self.name, self.scratch = connection.name, connection.scratch
         self.preload: Preload | None = None
         self.models: dict[str, ModelFile] = {}
-        """By hash."""
+        """The models that are in the target, by hash."""
         self.loaded: dict[str, Any] = {}
         """What the children were seen to load, as fields of an environment."""
         self.runtime = runtime
         self.notes: list[Finding] = []
-        """The choices made in starting the target that whoever reads the run should know of."""
+        """Findings about the choices that were made in starting the target."""
         self.no_gpu_reason: str | None = None
         """Why the container's engine granted no GPU."""
         self._connection = connection
@@ -108,14 +68,14 @@ class Agent:
         self._connection.close()
 
     def parse(self, kind: type[T], value: object) -> T:
-        """Check a part of a reply, which a broken target could have filled with anything."""
+        """Validate a part of a reply as the given type. A broken target could have sent anything."""
         with self.checking_reply():
             parsed: T = _adapter(kind).validate_python(value)
         return parsed
 
     @contextmanager
     def checking_reply(self) -> Iterator[None]:
-        """Around code that takes a reply apart, where an error is the reply's."""
+        """Report an error in reading a reply as the agent's failure, and not as a bug in ortwatch."""
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -124,7 +84,7 @@ class Agent:
             raise MeasureError("agent-failed", message, "Check what wraps the target's Python.", evidence) from None
 
     def examine(self, path: str, subject: str | None = None) -> ModelFile:
-        """Read the signature of a model that is in the target. `subject` is what an error calls it."""
+        """Read the inputs, outputs and hash of a model in the target. `subject` is what an error calls it."""
         reply, _ = self._connection.ask("examine", path=path)
         if bad := reply.get("bad_model"):
             with self.checking_reply():
@@ -146,7 +106,7 @@ class Agent:
         return self._arrived(f"{folder}/{layout.model}", [hashes[place] for place in layout.files.values()])
 
     def upload(self, files: Mapping[str, Iterable[Blob]]) -> ModelFile:
-        """Send a model that is no local file, and then its external data, each by its name and in pieces."""
+        """Send a model and then its external data from memory, each as its name and its pieces of bytes."""
         folder = f"models/{next(self._folders)}"
         hashes = [self._put(f"{folder}/{name}", pieces) for name, pieces in files.items()]
         return self._arrived(f"{folder}/{next(iter(files))}", hashes, "The data")
@@ -203,7 +163,7 @@ class Agent:
     def ask(
         self, op: str, stage: Stage, timeout: float, blob: Blob = b"", pause: bool = False, **fields: object
     ) -> tuple[Message, bytearray]:
-        """Ask the child. With `pause`, it is then frozen until it is asked again."""
+        """Send a request to the child, starting one if needed. With `pause`, it is then frozen until the next."""
         if not self._has_child:
             self.fresh_child()
         request = {"op": op, **fields}
@@ -216,3 +176,43 @@ class Agent:
             texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}
             raise ChildFailed(self.parse(Failure, {**failure, "stage": stage, **texts}))
         return reply, data
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a model's files really are, and the symbolic links that lead to them.
+
+    All paths are relative to the nearest folder that holds every file and link.
+    """
+
+    model: str
+    """The path to open, which may be a link."""
+    files: dict[str, str]
+    """The real file behind each name in the model's folder."""
+    links: dict[str, str]
+    """Each link, and what it points to as seen from the link's own folder."""
+
+
+def layout_of(files: Mapping[str, str]) -> Layout:
+    """Follow a model's files, given by their name in its folder and their path, with the model first.
+
+    ONNX Runtime decides whether weights may be read by where their links end. So a chain of links counts as one, and
+    links above the model's folder don't count.
+    """
+    model, path = next(iter(files.items()))
+    folder = os.path.realpath(os.path.dirname(path))
+    real, links = {}, {}
+    for name in files:
+        reached = folder
+        for part in name.split("/"):
+            step = os.path.join(reached, part)
+            parent, reached = reached, os.path.realpath(step)
+            if reached != step:
+                links[step] = os.path.relpath(reached, parent)
+        real[name] = reached
+    root = os.path.commonpath([folder, *map(os.path.dirname, [*real.values(), *links])])
+    return Layout(
+        model=os.path.relpath(os.path.join(folder, model), root),
+        files={name: os.path.relpath(path, root) for name, path in real.items()},
+        links={os.path.relpath(link, root): destination for link, destination in links.items()},
+    )

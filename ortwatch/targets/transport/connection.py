@@ -1,4 +1,8 @@
-"""The pipe to a supervisor: start it, exchange frames, end it."""
+"""Turn any Python with stdin and stdout into the agent's supervisor, exchange frames with it, and end it.
+
+`python -c CODE` can't be quoted so that it survives both `kubectl exec` (no shell) and `ssh` (a shell). So Python gets
+two bare flags, which make it read stdin line by line. One short line then prints a marker and reads the agent's source.
+"""
 
 import contextlib
 import errno
@@ -17,12 +21,6 @@ from ortwatch.records.finding import MeasureError
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden_output
 from ortwatch.targets.programs import ended_with_us
-
-# Turns any Python with stdin and stdout into the agent.
-#
-# `python -c CODE` can't be quoted so that it survives both `kubectl exec` (no shell) and `ssh` (a shell). So the
-# arguments are two bare flags, which make Python read stdin line by line. One short line then prints a marker and reads
-# the agent's source.
 
 ARGUMENTS = ("-i", "-q")
 MARKER = b"<ortwatch-agent-ready>"
@@ -50,24 +48,10 @@ finally:
     os._exit(70)
 """
 
-
-@cache
-def payload() -> bytes:
-    modules = (file for file in files("ortwatch.agent").iterdir() if file.name.endswith(".py"))
-    sources = {file.name: file.read_text(encoding="utf-8") for file in modules}
-    return zlib.compress(f"{sources.pop('unpack.py')}\nunpack({sources!r})".encode(), 1)
-
-
-def first_line() -> bytes:
-    # The marker goes in two halves, so that a command which echoes its input doesn't seem ready.
-    code = _BOOTSTRAP.format(head=MARKER[:5], tail=MARKER[5:], size=len(payload()))
-    return f"exec({code!r})\n".encode()
-
-
 SILENCE_SECONDS = 90
-"""A busy supervisor sends a heartbeat every five seconds, so this much silence is a frozen pipe."""
+"""A busy supervisor sends a heartbeat every five seconds, so this much silence means a frozen pipe."""
 REPLY_SECONDS = 1800
-"""Beyond a request's own time limit. It ends a target that keeps talking and never answers."""
+"""The time allowed beyond a request's own limit. It ends a target that keeps talking and never answers."""
 MAX_BANNER = 4 << 20
 _NOT_INHERITED = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
 _ROOM_FIX = "Give it room in TMPDIR, or set TMPDIR in the target."
@@ -82,8 +66,21 @@ _SILENT_FIX = "Check that the target isn't suspended, swapping or cut off from t
 _STOPPING_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
+@cache
+def payload() -> bytes:
+    modules = (file for file in files("ortwatch.agent").iterdir() if file.name.endswith(".py"))
+    sources = {file.name: file.read_text(encoding="utf-8") for file in modules}
+    return zlib.compress(f"{sources.pop('unpack.py')}\nunpack({sources!r})".encode(), 1)
+
+
+def first_line() -> bytes:
+    # The marker goes in two halves, so that a command which echoes its input doesn't seem ready.
+    code = _BOOTSTRAP.format(head=MARKER[:5], tail=MARKER[5:], size=len(payload()))
+    return f"exec({code!r})\n".encode()
+
+
 class Unreachable(MeasureError):
-    """The agent didn't start or was lost. `printed` is the end of what its command said."""
+    """The agent didn't start or was lost. `printed` is the end of its command's output."""
 
     def __init__(self, code: str, message: str, fix: str | None = None, evidence: str | None = None) -> None:
         super().__init__(code, message, fix, evidence)
@@ -95,17 +92,17 @@ class Stopped(Unreachable):
 
 
 class _TimedOut(Exception):
-    """Its text is what the command did."""
+    """The command took too long. The text completes a sentence that starts with "its command"."""
 
 
 class Connection:
     def __init__(self, name: str, command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
-        """`command` must give a Python, and already end in `boot.ARGUMENTS`."""
+        """Start the supervisor. `command` must start a Python, and must already end in `ARGUMENTS`."""
         self.name = name
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)}
         pipe = subprocess.PIPE
         try:
-            # In a session of its own, Ctrl-C doesn't reach it: it ends, and tidies up, when its stdin closes.
+            # In a session of its own, Ctrl-C doesn't reach it: it cleans up and ends when its stdin closes.
             self._process = subprocess.Popen(
                 command,
                 stdin=pipe,
@@ -190,6 +187,7 @@ class Connection:
 
     @contextlib.contextmanager
     def _as_unreachable(self, started: bool) -> Iterator[None]:
+        """Turn a closed, garbled or silent pipe into an `Unreachable` error that gives the likely cause."""
         try:
             yield
         except Closed:
