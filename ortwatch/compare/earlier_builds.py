@@ -1,4 +1,4 @@
-"""Keeps baseline builds within reach, and finds them again.
+"""Keep baselines' images from being pruned, and find a baseline's build again.
 
 The history may be shared, so nothing in it is ever executed. An image is found by its id or digest. An environment is
 found in a note that this host wrote for itself, of which the history holds only the name.
@@ -16,7 +16,7 @@ from ortwatch.targets.target import Target
 
 
 def find_earlier(target: Target, build: Build) -> Target | None:
-    """A target for an earlier build of the track. The caller must check what it turns out to be."""
+    """Return a target for an earlier build of the track. The caller must check what it turns out to be."""
     if build.image:
         return target.earlier(build)
     return target_at(build.place) if build.place else None

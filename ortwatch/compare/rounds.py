@@ -28,8 +28,6 @@ from ortwatch.verdicts.speed import (
     threshold_for,
 )
 
-# One round of timing: a fresh child on each agent, taking turns in short blocks, in random order, on the same CPUs.
-
 BLOCK_SECONDS = 0.002
 CASE_SECONDS = 0.3
 """The longest that each side times a case in a round, at an effort of one."""
@@ -38,6 +36,8 @@ _MOST_CALLS = 2000
 _COLD_CACHE_SECONDS = 0.002
 """A call shorter than this feels the caches that the other side emptied, so its blocks start with an untimed one."""
 _DEVICE_WARM_UP_SECONDS = 0.1
+_PROFILE_SECONDS = 0.15
+_PROFILE_TURNS = 3, 30
 
 
 @dataclass
@@ -55,6 +55,8 @@ class _Failed(Exception):
 
 
 class Rounds:
+    """Runs rounds: a fresh child on each agent, taking turns in short blocks, in random order, on the same CPUs."""
+
     def __init__(
         self,
         agents: Sequence[Agent],
@@ -70,7 +72,7 @@ class Rounds:
         self._own_jobs = own_jobs
         self._spent = 0.0
         self._agents, self._cpus, self.apart = agents, cpus, apart
-        self._seconds = {job: each / 1000 for job, each in ms.items()}
+        self._seconds = {job: call_ms / 1000 for job, call_ms in ms.items()}
         self._groups = loaded_together(ms)
         self._random = random.Random()
         self._has_children = False
@@ -108,7 +110,7 @@ class Rounds:
         return ratios
 
     def _take_turns(self, sides: dict[Agent, "_Side"], job: Job, effort: int) -> NDArray[np.float64]:
-        """Until the turns agree well enough, or the case has had its time."""
+        """Take turns until they agree well enough, or the case has had its time."""
         call = self._seconds[job]
         calls, skip = max(1, round(BLOCK_SECONDS / call)), int(call < _COLD_CACHE_SECONDS)
         for agent in self._shuffled():
@@ -154,7 +156,7 @@ class Rounds:
 
 
 def _may_be_crowding(failed: _Failed) -> bool:
-    """Whether the other build's use of the GPU, or of memory, could be the cause. Any other failure is real."""
+    """Say whether the other build's use of the GPU or of memory could have caused a failure."""
     refused = failed.job.case.provider != "cpu" and failed.failure.kind in ("raised", "fell-back")
     return not failed.warm and (refused or failed.failure.killed)  # Once warm, it has its memory.
 
@@ -172,7 +174,7 @@ class _Side:
                 self._sessions[job] = Session(agent, own)
 
     def warm_up(self, job: Job) -> None:
-        """At least two calls: ONNX Runtime plans its memory in the first, and touches it in the second."""
+        """Make at least two calls: ONNX Runtime plans its memory in the first, and touches it in the second."""
         seconds = BLOCK_SECONDS if job.case.provider == "cpu" else _DEVICE_WARM_UP_SECONDS
         with self._blaming(job):
             self._sessions[job].prepare()
@@ -196,20 +198,14 @@ class _Side:
 
 
 def _spins(job: Job) -> bool:
-    """Whether it has idle threads that go on spinning after a call, and must be frozen for the other's turn."""
+    """Say whether a job's idle threads spin after a call, so that it must be frozen for the other build's turn."""
     return job.case.threads != 1 or job.case.provider not in ("cpu", *NVIDIA_PROVIDERS)
-
-
-# Profiles a slower case in both builds, in turns.
-
-_SECONDS = 0.15
-_TURNS = 3, 30
 
 
 def slower_operators(
     theirs: tuple[Agent, Job], ours: tuple[Agent, Job], ms: float, ratio: float
 ) -> tuple[OperatorChange, ...] | None:
-    """`ms` is the other build's time. None when no profile can tell."""
+    """Profile a slower case in both builds, in turns. `ms` is the reference's time. None means no profile can tell."""
     if ours[1].case.provider in NVIDIA_PROVIDERS:
         return None  # A node's duration there is only the time to launch its kernel.
     sides = [(agent, replace(job, case=replace(job.case, mode="host"))) for agent, job in (theirs, ours)]
@@ -217,9 +213,9 @@ def slower_operators(
         sessions = [Session(agent, job, profile=True) for agent, job in sides]
         for session in sessions:
             session.prepare()
-        for turn in range(min(max(round(_SECONDS * 1000 / ms), _TURNS[0]), _TURNS[1])):
+        for turn in range(min(max(round(_PROFILE_SECONDS * 1000 / ms), _PROFILE_TURNS[0]), _PROFILE_TURNS[1])):
             for session in sessions[:: 1 if turn % 2 else -1]:
-                session.time(_SECONDS / _TURNS[1], 3, pause=True)
+                session.time(_PROFILE_SECONDS / _PROFILE_TURNS[1], 3, pause=True)
         before, after = (session.end_profile()[0] for session in sessions)
         for session in sessions:
             session.close()
@@ -228,9 +224,6 @@ def slower_operators(
             agent.end_child()
         return None
     return blame_operators(before, after, ms * (ratio - 1))
-
-
-# Time two builds in pairs of fresh processes, until each case is decided or its budget is spent.
 
 
 def time_pairs(

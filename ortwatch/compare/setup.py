@@ -13,8 +13,6 @@ from ortwatch.records.run import Result
 from ortwatch.runners.protocol import Job, Runner, companions, loaded_together
 from ortwatch.verdicts.growth import grown
 
-# What all of a run's comparisons need.
-
 Measure = Callable[[Iterable[Job]], Mapping[Job, Measurement]]
 """Measures some jobs in a fresh process of one build."""
 
@@ -29,8 +27,6 @@ class Setup:
     timed: Collection[str] | None = None
     """The keys of the cases whose speed is compared. None stands for all."""
 
-
-# Measure again, in fresh processes, what one noisy sample made seem worse.
 
 PAUSES = (1, 3)
 """Seconds before each further timing, for a burst of other work to pass."""

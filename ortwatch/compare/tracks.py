@@ -18,8 +18,6 @@ from ortwatch.secrets.forms import redact
 from ortwatch.targets.kinds import parse_target, place_of
 from ortwatch.targets.target import Target, split_words
 
-# Read what a track's earlier runs say about its name and its models.
-
 
 def continued_track(database: Database, track: str, is_alias: Callable[[str, str | None], bool]) -> str:
     """Return the track that has the baselines: this one, or else the oldest that is another spelling of it.

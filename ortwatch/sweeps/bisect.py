@@ -16,11 +16,9 @@ from ortwatch.verdicts.providers import is_of
 if TYPE_CHECKING:
     from ortwatch.flows.pipeline import Pipeline
 
-# What makes a target bad in a bisection, and which one to try next.
-
 
 def narrow(good: int, bad: int, state_of: Callable[[int], State]) -> tuple[int, int]:
-    """The places of the last good and the first bad. Any that are left between them were tried, and are unknown."""
+    """Return the places of the last good and the first bad target. Any between them were tried, and are unknown."""
     untried = list(range(good + 1, bad))
     while untried:
         middle = untried[len(untried) // 2]
@@ -36,13 +34,13 @@ def state_of_an_end(run: Run) -> tuple[State, str]:
 
 
 def symptom_of(last: Run) -> Symptom | None:
-    """The gravest thing that is wrong, since two things may have begun in different targets."""
+    """Return the gravest thing that is wrong, since two things may have begun in different targets."""
     if last.verdict != "fail":
         return None
     failed = tuple(result for result in last.results if result.status == "failed")
     if not failed and (differ := tuple(result for result in last.results if result.outputs == "differ")):
         return Symptom("differs", differ)
-    if not failed and (slower := [each for each in last.results if each.speed == "slower" and not each.passed]):
+    if not failed and (slower := [r for r in last.results if r.speed == "slower" and not r.passed]):
         # A case that is barely slower would leave most targets undecided.
         least = math.sqrt(max(result.ratio or 1 for result in slower))
         return Symptom("slower", tuple(result for result in slower if (result.ratio or 1) >= least))
@@ -50,7 +48,7 @@ def symptom_of(last: Run) -> Symptom | None:
 
 
 def state_of(run: Run, symptom: Symptom) -> tuple[State, str]:
-    """Whether a target between the ends shows the symptom, and what must be said of that."""
+    """Say whether a target between the ends shows the symptom, and give the reason."""
     errors = _errors(run)
     # A runtime that won't load hides whatever a case would have done in it.
     unmeasured = run.verdict == "error" and errors != "speed-inconclusive"
@@ -65,16 +63,16 @@ def state_of(run: Run, symptom: Symptom) -> tuple[State, str]:
     if not all(result and result.status == "ok" for result, _ in pairs):
         return "unknown", errors or "it doesn't run those cases"
     note = errors and f"but for {errors}"
-    unsure = [(result, last) for result, last in pairs if result and result.speed not in ("same", "faster")]
-    if symptom.kind != "slower" or not unsure:
+    inconclusive = [(result, last) for result, last in pairs if result and result.speed not in ("same", "faster")]
+    if symptom.kind != "slower" or not inconclusive:
         return "good", note
-    if all(_is_under_half(result, last) for result, last in unsure):
-        return "good", note or f"{unsure[0][0].speed}, but under half of the slowdown"
+    if all(_is_under_half(result, last) for result, last in inconclusive):
+        return "good", note or f"{inconclusive[0][0].speed}, but under half of the slowdown"
     return "unknown", "speed is inconclusive"
 
 
 def _errors(run: Run) -> str:
-    return ", ".join(dict.fromkeys(each.code for each in run.findings if each.severity == "error"))
+    return ", ".join(dict.fromkeys(finding.code for finding in run.findings if finding.severity == "error"))
 
 
 def lacks_runtime(run: Run) -> bool:
@@ -82,7 +80,7 @@ def lacks_runtime(run: Run) -> bool:
 
 
 def _shows(result: Result, last: Result, symptom: Symptom) -> bool:
-    """A small step mustn't take the blame for a larger one that came later."""
+    """Say whether a result shows the symptom. A small slowdown mustn't take the blame for a later, larger one."""
     signs = {"fails": result.status == "failed", "differs": result.outputs == "differ"}
     return signs.get(symptom.kind, result.speed == "slower" and not _is_under_half(result, last))
 
@@ -91,11 +89,8 @@ def _is_under_half(result: Result, last: Result) -> bool:
     return bool(result.ratio_interval and result.ratio_interval[1] < math.sqrt(last.ratio or 1))
 
 
-# The steps of a bisection: both ends, then the middle of what is left.
-
-
 def run_bisect(sweep: Sweep, pipeline: "Pipeline") -> Bisection:
-    """Each target's run is saved as soon as it is judged."""
+    """Find the first bad target. Each target's run is saved as soon as it is judged."""
     with pipeline.locked(lambda: check_bisection(sweep)):
         entries = pipeline.step(list_targets, sweep)
         _require_bisectable(entries)
@@ -144,7 +139,7 @@ class _Search:
         return self._record(place, target, run, state, reason)
 
     def _try_last(self, place: int) -> State:
-        """The last target is timed only if nothing graver is wrong with it."""
+        """Measure the last target, and time it only if nothing graver is wrong with it."""
         target, run = self._measure(place, lambda target: target.jobs if target.works else ())
         self._symptom = symptom_of(run) if self._first else None
         return self._record(place, target, run, *state_of_an_end(run))

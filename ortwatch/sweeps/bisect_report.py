@@ -1,4 +1,4 @@
-"""A bisection, for a terminal and as JSON."""
+"""Show a bisection in a terminal and as JSON."""
 
 import textwrap
 
@@ -58,9 +58,9 @@ def closing_line(bisection: Bisection) -> str:
     elif len(good := [attempt for attempt in attempts if attempt.state == "good"]) < 2:
         answer = "fewer than two targets could be measured."
     else:
-        unsure = sum(result.speed == "inconclusive" for result in good[1].run.results)
+        inconclusive = sum(result.speed == "inconclusive" for result in good[1].run.results)
         answer = f"nothing was found wrong in {good[1].entry.name} against {good[0].entry.name}"
-        answer += f", with {counted(unsure, 'case')} inconclusive on speed." if unsure else "."
+        answer += f", with {counted(inconclusive, 'case')} inconclusive on speed." if inconclusive else "."
     counts = [f"{counted(bisection.measurements, 'measurement')} for {len(bisection.entries)} targets"]
     counts += [f"{count} stepped over"] if (count := sum(each.state == "unknown" for each in attempts)) else []
     counts += [f"{count} not saved"] if (count := sum(run.number is None for run in bisection.runs)) else []
@@ -97,6 +97,6 @@ def _meaning(symptom: Symptom) -> str:
 
 
 def _worth_showing(attempt: Attempt, bisection: Bisection) -> list[Finding]:
-    """Other bad targets would only repeat the first one's."""
+    """Return the findings to show. Those of other bad targets would only repeat the first one's."""
     is_telling = attempt is bisection.first_bad or attempt.state == "unknown" or bisection.first_bad is None
     return list(attempt.run.findings) if is_telling or attempt.run.number is None else []

@@ -1,4 +1,4 @@
-"""A matrix, for a terminal and as JSON."""
+"""Show a matrix in a terminal and as JSON."""
 
 import json
 import re
@@ -23,6 +23,10 @@ from ortwatch.targets.target import split_words
 _IN_THE_GRID = ("slower", "faster", "speed-inconclusive")
 _SPEED_STYLES = {"slower": "yellow", "faster": "green"}
 _LONGEST_NAME = 44
+_RUNTIME = re.compile(r"onnxruntime.*")
+_BESIDE_IT = re.compile(r"onnxruntime.*|nvidia-.*|tensorrt.*|numpy")
+_PIPS_TOO = {"--index-url", "--extra-index-url", "--find-links", "--no-index", "--no-deps", "--pre", "--requirement"}
+"""A `pip:` target takes uv's flags, and pip knows only some of them."""
 
 
 def matrix_document(matrix: Matrix) -> Document:
@@ -74,7 +78,7 @@ def closing_line(matrix: Matrix) -> str:
 
 
 def _is_compared_with(results: Sequence[Result], runs: Sequence[Run]) -> bool:
-    """The reference's own outputs are unchecked, though others' were held against them."""
+    """Say whether other targets were compared with these results. A reference's own outputs count as unchecked."""
     checked = {result.case.key for run in runs for result in run.results if result.outputs != "unchecked"}
     return all(result.case.key in checked for result in results)
 
@@ -95,7 +99,7 @@ def show_matrix(console: Console, matrix: Matrix) -> None:
 
 
 def _show_grid(console: Console, rows: Sequence[Row]) -> None:
-    """Models that don't fit the width go in a further table."""
+    """Show a row for each target. Models that don't fit the width go in a further table."""
     cases = [result.case for row in rows if row.run for result in row.run.results]
     models = list(dict.fromkeys((case.suite, case.model) for case in cases))
     names = [_name(row) for row in rows]
@@ -120,7 +124,7 @@ def _show_grid(console: Console, rows: Sequence[Row]) -> None:
 
 
 def _headings(models: Sequence[tuple[str, str]]) -> list[str]:
-    """The shortest form that tells them apart."""
+    """Return the shortest form of the models' names that tells them apart."""
     forms = [[model.partition(".")[0] for _, model in models], [model for _, model in models]]
     return next((form for form in forms if len(set(form)) == len(form)), ["/".join(model) for model in models])
 
@@ -167,7 +171,7 @@ def _show_summary(console: Console, matrix: Matrix) -> None:
     if matrix.rounds:
         reference = "the reference" if any(row.is_reference for row in matrix.rows) else "the first that runs each case"
         rounds = counted(matrix.rounds, "round")
-        say(console, f"Times are against {reference}, from {rounds}. A ? is unsure.", "dim")
+        say(console, f"Times are against {reference}, from {rounds}. A ? is inconclusive.", "dim")
     if ruled_out := [row.entry for row in matrix.rows if row.entry.ruled_out]:
         say(console, "\nRuled out by the version tables (--force tries them)", "bold")
         for entry in ruled_out:
@@ -187,8 +191,9 @@ def _speed(row: Row) -> Text:
     if not (estimate := row.speed) or not estimate.ratio:
         return plain("reference" if row.is_reference else "-")
     interval = " ({} to {})".format(*map(percent, estimate.interval)) if estimate.interval else ""
-    word = "unsure" if estimate.speed == "inconclusive" else estimate.speed
-    return plain(f"{word} {percent(estimate.ratio)}", _SPEED_STYLES.get(estimate.speed, "")) + plain(interval, "dim")
+    return plain(f"{estimate.speed} {percent(estimate.ratio)}", _SPEED_STYLES.get(estimate.speed, "")) + plain(
+        interval, "dim"
+    )
 
 
 def _show_fastest(console: Console, matrix: Matrix) -> None:
@@ -214,15 +219,8 @@ def _show_fastest(console: Console, matrix: Matrix) -> None:
             say(console, line)
 
 
-# The lines that bring a target into a Dockerfile.
-
-_RUNTIME = re.compile(r"onnxruntime.*")
-_BESIDE_IT = re.compile(r"onnxruntime.*|nvidia-.*|tensorrt.*|numpy")
-_PIPS_TOO = {"--index-url", "--extra-index-url", "--find-links", "--no-index", "--no-deps", "--pre", "--requirement"}
-"""A `pip:` target takes uv's flags, and pip knows only some of them."""
-
-
 def dockerfile_lines(entry: Entry, run: Run) -> list[str]:
+    """Return the lines that bring a target into a Dockerfile."""
     if entry.recipe:
         return [redact_credentials(f"ARG {name}={_quoted(value)}") for name, value in entry.axes.items()]
     if image := run.build.image:
@@ -246,7 +244,7 @@ def _pins(run: Run, names: re.Pattern[str]) -> dict[str, str]:
 
 
 def _is_pinned(name: str, requirements: str) -> bool:
-    """By its version, or by its wheel's file."""
+    """Say whether a package is pinned by its version or by its wheel's file."""
     spelled = name.replace("-", "[-_]")
     return bool(re.search(rf"{spelled}((\[[^]]*\])?==\d+\.\d+\.\d+|-\d\S*\.whl)", requirements, re.IGNORECASE))
 

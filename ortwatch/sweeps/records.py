@@ -1,4 +1,4 @@
-"""One suite on many targets: what `matrix` and `bisect` are asked, and what they answer."""
+"""Define what `matrix` and `bisect` are asked, and what they answer."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -29,7 +29,7 @@ class Entry:
 
     given: str
     request: Request
-    """Its target is `given`, with what an old release needs."""
+    """The request for `given`, with what an old release needs."""
     axes: dict[str, str] = field(default_factory=dict)
     recipe: Recipe | None = None
     ruled_out: str | None = None
@@ -46,7 +46,7 @@ class Row:
     """None when it is ruled out."""
     is_reference: bool = False
     speed: Estimate | None = None
-    """Of all the cases together, against the reference."""
+    """The speed of all the cases together, against the reference."""
     model_speeds: dict[tuple[str, str], Estimate] = field(default_factory=dict)
     """By suite and model."""
 
@@ -56,9 +56,9 @@ class Matrix:
     rows: tuple[Row, ...]
     verdict: Verdict
     fastest: tuple[Row, ...] = ()
-    """Those on which everything works, less those shown to be slower than another."""
+    """The rows on which everything works, and that aren't shown to be slower than another."""
     decided: bool = True
-    """Whether those that tie were shown to be as fast as each other, and not just left untold apart."""
+    """Whether the rows that tie were shown to be equally fast. If not, their timing was inconclusive."""
     rounds: int = 0
     findings: tuple[Finding, ...] = ()
 
@@ -73,7 +73,7 @@ class Symptom:
 
     kind: Literal["fails", "differs", "slower"]
     results: tuple[Result, ...]
-    """The last target's, in the cases that show it. There are none when it failed before any case."""
+    """The last target's results that show it. There are none when it failed before any case."""
     without_runtime: bool = False
     """Whether ONNX Runtime never loaded in it."""
 
@@ -109,6 +109,6 @@ class Bisection:
 
     @property
     def suspects(self) -> tuple[Entry, ...]:
-        """Those that may be the first bad one. There are several when the ones before it couldn't be judged."""
+        """The targets that may be the first bad one. There are several when the ones before it couldn't be judged."""
         start = self.last_good.place + 1 if self.last_good else 0
         return self.entries[start : self.first_bad.place + 1] if self.first_bad else ()

@@ -25,11 +25,14 @@ from ortwatch.targets.kinds import requests_for, targets_of
 from ortwatch.targets.pip import expand_range, with_numpy_1
 from ortwatch.targets.programs import end_programs
 
-# Which combinations of a matrix's axes the version tables rule out.
+REPOSITORY = "localhost/ortwatch-matrix"
+"""Nothing under `localhost/` is ever pulled."""
+AT_ONCE = 4
+_BUILD_SECONDS = 6 * 3600
 
 
 def ruled_out(versions: Versions, axes: Mapping[str, str]) -> str | None:
-    """The reason. An axis is known by its name, and what is unknown rules out nothing."""
+    """Say why the version tables rule out a combination. An axis whose name is unknown rules out nothing."""
     values = _by_component(axes)
     version = values.get("ort") or values.get("onnxruntime")
     if not (release := versions.of_onnxruntime(version)):
@@ -49,15 +52,8 @@ def _by_component(axes: Mapping[str, str]) -> dict[str, str]:
     return {name.lower().removesuffix("_version"): value for name, value in axes.items()}
 
 
-# Builds a Dockerfile with one combination of its arguments.
-
-REPOSITORY = "localhost/ortwatch-matrix"
-"""Nothing under `localhost/` is ever pulled."""
-_BUILD_SECONDS = 6 * 3600
-
-
 def built_target(recipe: Recipe, arguments: Mapping[str, str]) -> str:
-    """The target that `build` makes. Building it again moves the same tag, so images don't pile up."""
+    """Return the target that `build` makes. Building it again moves the same tag, so images don't pile up."""
     return f"{_engine(recipe).name}:{_tag(recipe, arguments)}"
 
 
@@ -90,13 +86,10 @@ def _tag(recipe: Recipe, arguments: Mapping[str, str]) -> str:
     return f"{REPOSITORY}:{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}"
 
 
-# Turns flags, ranges of releases and a matrix file into targets, and refuses a misspelt one before any is started.
-
-
 def list_targets(sweep: Sweep) -> list[Entry]:
-    """Those of the flags come first."""
+    """Turn the flags, ranges of releases and the matrix file into targets, and refuse a misspelt one."""
     from_file = _from_file(sweep.each, sweep.axes, sweep.force) if sweep.axes is not None else []
-    texts = [each for text in expand_targets(sweep.targets) for each in expand_range(text)]
+    texts = [target for text in expand_targets(sweep.targets) for target in expand_range(text)]
     entries = [*(_entry(sweep.each, text, {}) for text in texts), *from_file]
     requests = requests_for([entry.request for entry in entries])
     runners = {runner_for(request.target) for request in requests}
@@ -129,13 +122,8 @@ def _entry(each: Request, text: str, axes: dict[str, str]) -> Entry:
     return Entry(text, request, axes)
 
 
-# Builds, pulls and installs the targets side by side, so that none of it falls into any timing.
-
-AT_ONCE = 4
-
-
 def prepare_targets(context: Context, entries: Sequence[Entry], runs: Sequence[TargetRun]) -> list[TargetRun]:
-    """Build, pull and install the targets. One that can't be prepared gets that as its error."""
+    """Build, pull and install the targets before any is timed. One that can't be prepared gets that as its error."""
     prepared: dict[int, TargetRun] = {}
     context.progress("Preparing the targets", 0, len(runs))
     # Unlike an executor's, this pool's threads don't hold up an interrupted process until a long build ends.

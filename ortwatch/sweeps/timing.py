@@ -1,4 +1,9 @@
-"""Time many targets in rounds, and rank them."""
+"""Time many targets in rounds, and rank them.
+
+A round gives one log ratio for several cases: the mean of theirs, which varies much less than any one case's. The
+rounds get Student's interval. The rule for two builds would decide nothing in the six or so rounds that many targets
+have time for: it trims two of them, and is made for a gate that must hardly ever raise a false alarm.
+"""
 
 import math
 import time
@@ -20,16 +25,12 @@ from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent
 from ortwatch.verdicts.speed import EMULATED, LOOKS, seems_slower, t_quantile, threshold_for
 
-# How fast many targets are against each other, from rounds in which they took turns.
-#
-# A round gives one log ratio for several cases: the mean of theirs, which varies much less than any one case's. The
-# rounds get Student's interval. The rule for two builds would decide nothing in the few that many targets have time
-# for: it trims two of them, and is made for a gate that must hardly ever raise a false alarm.
-
 T = TypeVar("T", bound=Hashable)
 MISTAKES = 0.05
-"""For each end of an interval. It is shared equally among the comparisons and the looks (Bonferroni)."""
+"""The error rate at each end of an interval. It is shared equally among the comparisons and the looks (Bonferroni)."""
 FEWEST_ROUNDS = 3
+MOST_AT_ONCE = 8
+"""More targets than this take turns in several groups, each beside the reference."""
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Timings(Generic[T]):
     """For each case, the log of each target's time over that of any one of them."""
 
     def estimate(self, target: T, references: Mapping[str, T], comparisons: int) -> Estimate:
-        """`references` has what each case is held against. `comparisons` share the allowance for mistakes."""
+        """Compare a target with each case's reference. `comparisons` is how many share the error rate."""
         if not (log_ratios := self._log_ratios(target, references)):
             return Estimate("inconclusive")
         centre, count = fmean(log_ratios), len(log_ratios)
@@ -57,16 +58,16 @@ class Timings(Generic[T]):
         return Estimate(speed, math.exp(centre), (math.exp(centre - margin), math.exp(centre + margin)))
 
     def fastest(self, targets: Sequence[T], cases: Collection[str]) -> dict[T, Estimate]:
-        """The one that seems fastest, then each that isn't shown to be slower than it, with how it compares."""
+        """Return the target that seems fastest, and each that isn't shown to be slower, with their estimates."""
         if (leader := self._leader(targets, cases)) is None:
             return dict.fromkeys(targets, Estimate("inconclusive") if len(targets) > 1 else Estimate("same", 1.0))
-        others = [each for each in targets if each != leader]
-        estimates = {each: self.estimate(each, dict.fromkeys(cases, leader), len(others)) for each in others}
-        tied = {each: estimate for each, estimate in estimates.items() if estimate.speed != "slower"}
+        others = [target for target in targets if target != leader]
+        estimates = {other: self.estimate(other, dict.fromkeys(cases, leader), len(others)) for other in others}
+        tied = {other: estimate for other, estimate in estimates.items() if estimate.speed != "slower"}
         return {leader: Estimate("same", 1.0), **tied}
 
     def needs_a_look(self, targets: Sequence[T], cases: Collection[str]) -> bool:
-        """Whether one seems slower than another, and has had too few rounds for that to be shown."""
+        """Say whether a target seems slower than another, and has had too few rounds for that to be shown."""
         if (leader := self._leader(targets, cases)) is None:
             return False
         references = dict.fromkeys(cases, leader)
@@ -79,7 +80,7 @@ class Timings(Generic[T]):
         return min(timed, key=ratios.__getitem__, default=None)
 
     def _log_ratios(self, target: T, references: Mapping[str, T]) -> list[float]:
-        """Only from the rounds that have every case, or a target would gain by missing its worst."""
+        """Return the ratios of the rounds that have every case. A target would gain by missing its worst one."""
         return [
             fmean(times[case][target] - times[case][other] for case, other in references.items())
             for times in self.rounds
@@ -90,14 +91,8 @@ class Timings(Generic[T]):
         return math.expm1(fmean(math.log1p(self.thresholds[case]) for case in cases))
 
 
-# Times many targets in rounds, until they are told apart or the time is up.
-
-MOST_AT_ONCE = 8
-"""More targets than this take turns in several heats, each beside the reference."""
-
-
 @dataclass(frozen=True)
-class Race:
+class TimedRuns:
     """A matrix's targets and their rounds of timing. A target is known by its place in `runs`."""
 
     runs: Sequence[TargetRun]
@@ -127,10 +122,10 @@ class Race:
         return {case: self.timings.estimate(place, {case: references[case]}, len(references)) for case in references}
 
 
-def time_targets(context: Context, runs: Sequence[TargetRun]) -> Race:
+def time_targets(context: Context, runs: Sequence[TargetRun]) -> TimedRuns:
     """Time the targets in rounds, until they are told apart or the time is up."""
     timer = _Timer(runs)
-    timings, speed, groups = timer.race.timings, runs[0].plan.suite.speed, timer.groups()
+    timings, speed, groups = timer.timed_runs.timings, runs[0].plan.suite.speed, timer.groups()
     for group in groups:
         for case in group.jobs:
             timings.thresholds[case] = threshold_for(speed, runs[group.places[0]].measurements[case].result.p50_ms or 1)
@@ -145,9 +140,9 @@ def time_targets(context: Context, runs: Sequence[TargetRun]) -> Race:
             timings.rounds.append({})
             intact = [timer.run_round(group) for group in groups]
             groups = groups if all(intact) else timer.groups()
-            if _is_enough(timer.race, 2 * time.monotonic() - started > deadline):
+            if _is_enough(timer.timed_runs, 2 * time.monotonic() - started > deadline):
                 break
-    return replace(timer.race, runs=[timer.with_estimates(place) for place in range(len(runs))])
+    return replace(timer.timed_runs, runs=[timer.with_estimates(place) for place in range(len(runs))])
 
 
 @dataclass(frozen=True)
@@ -164,14 +159,16 @@ class _Timer:
 
     def __init__(self, runs: Sequence[TargetRun]) -> None:
         self._runs, self._apart = list(runs), dict[Job, str]()
-        working, _ = Race(runs, (), Timings()).contenders()
-        self.race = Race(self._runs, sorted(range(len(runs)), key=lambda place: place not in working), Timings())
+        working, _ = TimedRuns(runs, (), Timings()).contenders()
+        self.timed_runs = TimedRuns(
+            self._runs, sorted(range(len(runs)), key=lambda place: place not in working), Timings()
+        )
 
     def groups(self) -> list[_Group]:
-        """The cases that the same targets can run share their processes."""
+        """Group the cases that the same targets can run, so that they share their processes."""
         shared: dict[tuple[int, ...], list[str]] = {}
         for case in dict.fromkeys(case for run in self._runs for case in run.measurements):
-            able = self.race.able(case)
+            able = self.timed_runs.able(case)
             for start in range(1, len(able), MOST_AT_ONCE - 1):
                 shared.setdefault((able[0], *able[start : start + MOST_AT_ONCE - 1]), []).append(case)
         return [self._group(places, cases) for places, cases in shared.items()]
@@ -186,7 +183,7 @@ class _Timer:
             self._drop_the_lost(group, error)
             return False
         for job, ratios in outcome.log_ratios.items():
-            times = self.race.timings.rounds[-1].setdefault(job.case.key, {})
+            times = self.timed_runs.timings.rounds[-1].setdefault(job.case.key, {})
             times.update(zip(group.places, map(float, ratios), strict=True))
         for job, (agent, failure) in outcome.failures.items():
             place = next(place for place in group.places if _agent(self._runs[place]) is agent)
@@ -197,11 +194,13 @@ class _Timer:
 
     def with_estimates(self, place: int) -> TargetRun:
         run, apart = self._runs[place], {job.case.key: reason for job, reason in self._apart.items()}
-        estimates = dict.fromkeys(run.jobs, EMULATED) if run.environment.emulated else self.race.estimates(place)
+        estimates = dict.fromkeys(run.jobs, EMULATED) if run.environment.emulated else self.timed_runs.estimates(place)
         measurements = dict(run.measurements)
         for case, estimate in estimates.items():
             if estimate.speed == "inconclusive" and estimate.checkable:
-                estimate = replace(estimate, reason=f"{len(self.race.timings.rounds)} rounds weren't enough to tell")
+                estimate = replace(
+                    estimate, reason=f"{len(self.timed_runs.timings.rounds)} rounds weren't enough to tell"
+                )
             before = measurements[case]
             comparison = before.comparison or Comparison(estimate)
             comparison = replace(comparison, estimate=estimate, by="pairs" if estimate.ratio else None)
@@ -222,7 +221,7 @@ class _Timer:
         return _Group(places, jobs, Rounds(list(own_files), slowest, cpus, self._apart, own_files))
 
     def _drop_the_lost(self, group: _Group, error: OrtwatchError) -> None:
-        """The error doesn't say whose it is. If all still answer, none of them can be trusted to finish a round."""
+        """Give the error to the targets that no longer answer. If all do, none can be trusted to finish a round."""
         lost: dict[int, OrtwatchError] = {}
         for place in group.places:
             try:
@@ -235,13 +234,16 @@ class _Timer:
             self._runs[place] = replace(self._runs[place], errors=(cause.finding,))
 
 
-def _is_enough(race: Race, time_is_up: bool) -> bool:
-    count, racing = len(race.timings.rounds), race.contenders()
+def _is_enough(timed_runs: TimedRuns, time_is_up: bool) -> bool:
+    count, racing = len(timed_runs.timings.rounds), timed_runs.contenders()
     if time_is_up or count == LOOKS[-1]:
-        return count >= FEWEST_ROUNDS and (count >= LOOKS[0] or not race.timings.needs_a_look(*racing))
+        return count >= FEWEST_ROUNDS and (count >= LOOKS[0] or not timed_runs.timings.needs_a_look(*racing))
     if count not in LOOKS:
         return False
-    estimates = [race.timings.fastest(*racing).values(), *(race.estimates(place).values() for place in race.order)]
+    estimates = [
+        timed_runs.timings.fastest(*racing).values(),
+        *(timed_runs.estimates(place).values() for place in timed_runs.order),
+    ]
     return all(estimate.speed != "inconclusive" for estimate in chain(*estimates))
 
 
