@@ -23,7 +23,7 @@ SAME_MEMORY = 1.1
 # ru_maxrss would start from the peak of the process that started it.
 _WITH_PEAK = """
 import atexit, sys
-from ortwatch.agent.memory import peak_mb
+from ortwatch.agent.procfs import peak_mb
 from ortwatch.cli import main
 atexit.register(lambda: print(peak_mb(), file=sys.stderr))
 main()

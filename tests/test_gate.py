@@ -39,6 +39,12 @@ GROWS_ON_LOAD = """g (float[N, 200, 200] x) => (float[N, 200, 200] y) <int64[1] 
     zero = Sub(most, least)
     y = Add(sine, zero)
 }"""
+HALF_WEIGHTS = """g (float[N, 200, 200] x) => (float[N, 200, 200] y) <float16[1] scale = {15365}> {
+    a = MatMul(x, x)
+    sine = Sin(a)
+    factor = Cast <to = 1> (scale)
+    y = Mul(sine, factor)
+}"""  # Those are the bits of 1.005.
 LARGE = "g (float[N, 2000, 2000] x) => (float[N, 2000, 2000] y) { y = Neg(x) }"
 WITH_NOISE = "g (float[N, 99] x) => (float[N, 99] y, float[N, 99] noise) { y = Sin(x)\n noise = RandomUniformLike(x) }"
 LOGARITHM = "g (float[N, 99] x) => (float[N, 99] y) { a = Neg(x)\n y = Log(a) }"
@@ -179,6 +185,17 @@ ROWS = {
     "other weights in the image": Row(IMAGE, replace(IMAGE, models={"m": OTHER_NUMBERS}), 1, "outputs-differ"),
     "a slower model in the image": Row(IMAGE, replace(IMAGE, models={"m": SAME_NUMBERS_SLOWLY}), 1, "slower"),
     "a model lost from the image": Row(replace(IMAGE, models=TWO), IMAGE, 1, "model-gone"),
+    "a float16 model in the image": Row(IMAGE, replace(IMAGE, models={"m": HALF_WEIGHTS}), 1, "outputs-differ"),
+    "a new float16 file": Row(GOOD, Build(models={"m": HALF_WEIGHTS}), 1, "outputs-differ", in_place=True),
+    "a model lost under a new suite name": Row(
+        replace(IMAGE, models=TWO), replace(IMAGE, suite="renamed"), 1, "model-gone"
+    ),
+    "wrong under a batch that the reference can't run": Row(
+        replace(IMAGE, models={"m": WORK.replace("N,", "1,")}),
+        replace(IMAGE, models={"m": OTHER_NUMBERS}, flags=("--batch=2",)),
+        1,
+        "outputs-differ",
+    ),
     "a model lost from its folder": Row(Build(models=TWO), GOOD, 1, "model-gone", in_place=True),
     "wrong under new threads": Row(GOOD, Build(WRONG, flags=("--threads=2",), settings=ANY_SPEED), 1, "outputs-differ"),
     "wrong under a new batch": Row(GOOD, Build(WRONG, flags=("--batch=2",)), 1, "outputs-differ"),
@@ -298,12 +315,25 @@ def test_a_wrong_build_under_a_new_batch_leaves_the_good_build_passing(tmp_path)
     assert gate(GOOD, tmp_path, "good", "--batch=2").code == 0
 
 
-def test_new_inputs_that_passed_are_the_baseline_from_then_on(tmp_path):
+def test_the_outputs_for_new_inputs_are_stored_by_their_first_pass(tmp_path):
     new_inputs = replace(RELAXED, entry="inputs.x = 0.01")
     gate(RELAXED, tmp_path, "app")
     assert gate(new_inputs, tmp_path, "app").code == 0
     assert gate(new_inputs, tmp_path, "app", "--strict").code == 0
     assert gate(replace(new_inputs, code=WRONG), tmp_path, "app").codes("error") == ["outputs-differ"]
+
+
+def test_a_pass_on_other_inputs_does_not_make_a_build_the_reference(tmp_path):
+    wrong_on_generated = after_each_call("outputs[0] += 0.01 * (outputs[0].std() > 0.1)")
+    gate(Build(settings=ANY_SPEED), tmp_path, "good")
+    assert gate(Build(wrong_on_generated, settings=ANY_SPEED, entry="inputs.x = 0.01"), tmp_path, "new").code == 0
+    assert gate(Build(wrong_on_generated, settings=ANY_SPEED), tmp_path, "new").codes("error") == ["outputs-differ"]
+
+
+def test_a_search_path_that_changes_no_loaded_file_leaves_the_build_the_same(tmp_path):
+    arguments = suite_of(GOOD, tmp_path), f"--target=python:{cpu_python()}"
+    run(*arguments)
+    assert run(*arguments, "--strict", LD_LIBRARY_PATH=tmp_path, PYTHONPATH=tmp_path).code == 0
 
 
 def test_other_numbers_name_the_file_as_their_cause_and_fail_until_they_are_accepted(tmp_path):

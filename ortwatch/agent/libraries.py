@@ -26,6 +26,8 @@ NVIDIA_LIBRARY = re.compile(
 _DRIVER = re.compile(r"lib(cuda\.|cudadebugger|nvidia-|nvrm_|nvos\.|dxcore|nss_)")
 """Libraries that belong to the host, even when they are mounted into a container."""
 _SYSTEM = re.compile(r"ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-]")
+_HOOK = re.compile(r"__editable__|_distutils_hack$|_virtualenv$")
+"""What installers add to every start of Python. The packages that these lead to count by themselves."""
 
 _SONAME = re.compile(r"lib(cu(?!rl|ps\b)|nv)[\w-]*\.so\.\d+(\.\d)?")
 _DEFAULT_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
@@ -124,7 +126,7 @@ def loaded_files(pythons_own: Collection[str] | None) -> dict[str, list[str]]:
     files = {"python": [sys.executable], **_by_name([path for path in mapped if path not in extensions])}
     for name, path in paths.items():
         package = name.partition(".")[0]
-        if package == "sitecustomize" or not (package == __package__ or _is_standard(path)):
+        if package == "sitecustomize" or not (package == __package__ or _is_standard(path) or _HOOK.match(package)):
             files.setdefault(package, []).append(path)
     return files
 

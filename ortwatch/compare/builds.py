@@ -39,7 +39,7 @@ class Comparisons:
     findings: tuple[Finding, ...] = ()
     reference: Reference | None = None
     missing: tuple[str, ...] = ()
-    """The models in a named reference's `target:` folders that this build lacks."""
+    """The models in the reference's `target:` folders that this build lacks."""
     errors: tuple[Finding, ...] = ()
     """What cut the comparisons short. All that was compared before it still counts."""
 
@@ -56,11 +56,15 @@ def compare_with_target(
             findings = [_SAME_BUILD] if is_itself and not running else []
             findings += lost_gpu(suite.models, theirs.environment, ours.environment)
             reference = Reference(target.name, theirs.build, theirs.environment)
-            missing = _model_names(suite, theirs) - _model_names(suite, ours)
+            missing = _lost_models(setup, theirs)
             outcome = Comparisons(outcome.measured | compared, tuple(findings), reference, tuple(missing))
     except OrtwatchError as error:
         return replace(outcome, errors=(error.finding,))
     return outcome
+
+
+def _lost_models(setup: Setup, theirs: Runner) -> set[str]:
+    return _model_names(setup.plan.suite, theirs) - _model_names(setup.plan.suite, setup.ours)
 
 
 def _model_names(suite: Suite, runner: Runner) -> set[str]:
@@ -72,6 +76,8 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
     """Cases can have different baseline builds, as when a run was accepted for some models only."""
     ours, results, findings = (setup.ours.build, setup.ours.environment), dict(measured), []
     chosen = {job: found for job in measured if (found := _baseline_of(measured[job], setup.plan.baselines))}
+    watched = {baseline.result.case.model for baseline in setup.plan.baselines.values()}
+    missing: set[str] = set()
     builds: dict[object, dict[Job, Measurement]] = {}
     for job, baseline in chosen.items():
         if setup.ours.takes_turns and not is_same_build((baseline.build, baseline.environment), ours):
@@ -81,8 +87,9 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
             baseline = chosen[next(iter(group))]
             try:
                 restart = _restarter(setup, baseline)
-                for _, compared in _side_by_side(setup, restart, None, group, chosen, len(chosen), len(builds)):
+                for theirs, compared in _side_by_side(setup, restart, None, group, chosen, len(chosen), len(builds)):
                     results |= compared
+                    missing |= watched & _lost_models(setup, theirs)
             except OrtwatchError as error:
                 setup.ours.rest()  # If it was our own agent that was lost, this raises.
                 findings.append(_unavailable(baseline, error))
@@ -93,8 +100,8 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
         if chosen:
             setup.ours.rest()
     except OrtwatchError as error:
-        return Comparisons(results, tuple(findings), errors=(error.finding,))
-    return Comparisons(results, tuple(findings))
+        return Comparisons(results, tuple(findings), missing=tuple(missing), errors=(error.finding,))
+    return Comparisons(results, tuple(findings), missing=tuple(missing))
 
 
 def _baseline_of(measurement: Measurement, baselines: Mapping[str, Baseline]) -> Baseline | None:
@@ -170,7 +177,8 @@ def _at_baseline_batches(setup: Setup, measured: Mapping[Job, Measurement]) -> d
             or stored.case.batch == job.case.batch
         ):
             continue
-        if result.model_hash != stored.model_hash or not (comparison.other or comparison.same_build):
+        ran_there = comparison.other is not None and comparison.other.status == "ok"
+        if result.model_hash != stored.model_hash or not (ran_there or comparison.same_build):
             at_batch = replace(job, case=replace(job.case, batch=stored.case.batch, mode=stored.case.mode))
             if (again := setup.ours.measure([at_batch])[at_batch].result).status == "ok":
                 results[job] = replace(measurement, comparison=replace(comparison, at_baseline_batch=again))

@@ -20,7 +20,7 @@ from ortwatch.verdicts.builds import is_same_build
 from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown
 from ortwatch.verdicts.sketch import compare_sketches
-from ortwatch.verdicts.speed import EMULATED
+from ortwatch.verdicts.speed import EMULATED, ONE_EMULATED
 
 EXCLUSIVE = "The GPU is in exclusive-process mode."
 _UNDECIDED = Estimate("inconclusive", reason="it wasn't timed")
@@ -107,6 +107,14 @@ class Pair:
         baseline = self._baselines.get(job)
         return baseline if baseline and baseline.result.case == job.case else None
 
+    def _ran_before(self, job: Job) -> bool:
+        """Say whether the track has run this model on this provider, under any settings."""
+        if not (baseline := self._baselines.get(job)):
+            return False
+        stored, case = baseline.result, job.case
+        same_entry = (stored.case.suite, stored.case.model) == (case.suite, case.model)
+        return stored.case.provider == case.provider and (same_entry or stored.model_hash == job.file.hash)
+
     def _host_ratio(self, job: Job, other: Result) -> float | None:
         baseline = self._own_baseline(job)
         return host_slowdown(baseline, other, self._setup.plan.suite.speed) if baseline else None
@@ -116,15 +124,14 @@ class Pair:
 
     def _with_outputs(self, job: Job, other: Measurement) -> Measurement:
         measurement = replace(self._measured[job], comparison=self._before_timing(job, other))
-        if not (measurement.allowance and other.result.sketch):
+        # The reference's file sets the tolerance, or a new file's float16 weights would excuse its own differences.
+        if not (measurement.allowance and (allowance := other.allowance) and other.result.sketch):
             return measurement
-        check = compare_sketches(measurement.result.sketch, other.result.sketch, measurement.allowance)
+        check = compare_sketches(measurement.result.sketch, other.result.sketch, allowance)
         if not (check.complete or check.difference):
             self._setup.progress(f"Comparing every output value of {job.case.title}", 0, 0)
             try:
-                check = compare_values(
-                    self._ours.agent, job, self._theirs.agent, self._their_jobs[job], measurement.allowance
-                )
+                check = compare_values(self._ours.agent, job, self._theirs.agent, self._their_jobs[job], allowance)
             except ChildFailed as error:
                 message = f"A process failed while the outputs of {job.case.model} were compared value by value."
                 raise MeasureError("agent-failed", message, "Run again.", error.failure.message[:500]) from None
@@ -135,13 +142,14 @@ class Pair:
         ours, theirs, result = self._ours, self._theirs, self._measured[job].result
         comparison = Comparison(_UNDECIDED, other=other.result, baseline=self._baselines.get(job))
         if other.result.status != "ok":
-            is_new = not self._own_baseline(job) and not (other.failure and other.failure.kind == "hung")
+            is_new = not self._ran_before(job) and not (other.failure and other.failure.kind == "hung")
             unable = Estimate("inconclusive", reason=f"{theirs.agent.name} can't run it")
             return replace(comparison, estimate=Estimate("no-baseline") if is_new else unable)
         if self._setup.timed is not None and job.case.key not in self._setup.timed:
             return replace(comparison, estimate=Estimate("no-baseline"))
         if ours.environment.emulated or theirs.environment.emulated:
-            return replace(comparison, estimate=EMULATED)
+            both = ours.environment.emulated and theirs.environment.emulated
+            return replace(comparison, estimate=EMULATED if both else ONE_EMULATED)
         their_side = theirs.build, self._their_runner.environment
         same_case = (result.model_hash, result.hardware) == (other.result.model_hash, other.result.hardware)
         if same_case and is_same_build(their_side, (ours.build, self._setup.ours.environment)):

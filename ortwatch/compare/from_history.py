@@ -13,7 +13,7 @@ from ortwatch.runners.protocol import Job
 from ortwatch.verdicts.builds import Side, is_same_build
 from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown, judge_series
-from ortwatch.verdicts.speed import EMULATED, threshold_for
+from ortwatch.verdicts.speed import EMULATED, ONE_EMULATED, threshold_for
 
 
 def compare_from_history(
@@ -61,7 +61,7 @@ def _compare(
     if same_build and not is_own:
         return comparison
     if ours[1].emulated:
-        return replace(comparison, estimate=EMULATED)
+        return replace(comparison, estimate=EMULATED if same_build or baseline.environment.emulated else ONE_EMULATED)
     if same_build and (ratio := host_slowdown(baseline, result, settings)):
         estimate = Estimate("inconclusive", ratio, reason="the host is much slower than it was")
         return replace(comparison, estimate=estimate, by="history", host_ratio=ratio)

@@ -135,7 +135,7 @@ class Rounds:
                 side.warm_up(job)
                 calls = max(FEWEST_TURNS, round(effort * CASE_SECONDS / self._seconds[job]))
                 times[job][agent] = side.block(job, calls, 0)
-                self._spent += times[job][agent] / 1000 * calls
+                self._spent += min(times[job][agent] / 1000, 2 * self._seconds[job]) * min(calls, _MOST_CALLS)
             agent.end_child()
         return {job: pair_ratios([np.log(self._in_order(by_agent))]) for job, by_agent in times.items()}
 

@@ -69,7 +69,7 @@ class ToleranceTable(Table):
 
 class SpeedTable(Table):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
-    margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    margin: Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False)] | None = None
     floor_us: Amount | None = None
     budget: Seconds | None = None
     gate: Annotated[list[str], BeforeValidator(listed)] | None = None

@@ -11,10 +11,11 @@ from ortwatch.db.queries import read_runs, result_of, select_results
 from ortwatch.db.schema import cases, decisions, results, runs
 from ortwatch.records.baseline import Baseline, Point
 from ortwatch.records.environment import Build
-from ortwatch.records.run import Run
+from ortwatch.records.run import Result, Run
 
 _POINTS = 60
 """At each end of each series."""
+_OTHER_INPUTS = 4
 _CAN_JUDGE = ~runs.c.imported | (results.c.outputs_digest.is_not(None) & (runs.c.purpose != "imported"))
 """A result that came from a file without its outputs would let any numbers pass."""
 _BY_0_1 = func.coalesce(runs.c.settings["ortwatch"].as_string(), "") == "0.1.0"
@@ -46,9 +47,12 @@ def read_baselines(
         for case_id, number in chosen.items():
             query = select_results(case_id in wanted).where(results.c.run == number, results.c.case_id == case_id)
             result, run = result_of(connection.execute(query).mappings().one()), by_number[number]
-            points = _points(connection, track, case_id, number) if case_id in wanted else ()
             accepted = max((decision.time for decision in run.decisions if decision.action == "accept"), default=None)
-            baselines[result.case.key] = Baseline(number, run.build, run.environment, result, points, accepted)
+            baseline = Baseline(number, run.build, run.environment, result, accepted=accepted)
+            if case_id in wanted:
+                others = _on_other_inputs(connection, track, case_id, number, accepted)
+                baseline = replace(baseline, points=_points(connection, track, case_id, number), other_inputs=others)
+            baselines[result.case.key] = baseline
         return baselines
 
 
@@ -71,7 +75,7 @@ def baseline_runs(connection: Connection, track: str, *which: ColumnElement[bool
         decision = latest.get(case.id)
         accepted_run = decision.run if decision and decision.action == "accept" else None
         if run := accepted_run or _first_pass(connection, track, case, decision):
-            yield case.id, _on_latest_inputs(connection, track, case.id, run, decision)
+            yield case.id, run
 
 
 def passes(track: str, case_id: int) -> Select[int]:
@@ -93,15 +97,15 @@ def _first_pass(connection: Connection, track: str, case: Any, retired: Any) -> 
     return first
 
 
-def _on_latest_inputs(connection: Connection, track: str, case_id: int, run: int, decision: Any) -> int:
-    """Return the first pass with the inputs that last passed. It was compared with the baseline's build on them."""
-    later = passes(track, case_id).where(results.c.run > run, ~_BY_0_1)
-    later = later.where(runs.c.finished > decision.time) if decision else later
-    inputs = connection.scalar(later.with_only_columns(results.c.inputs_hash).order_by(results.c.run.desc()).limit(1))
+def _on_other_inputs(connection: Connection, track: str, case_id: int, run: int, since: Any) -> tuple[Result, ...]:
+    """Read the first pass on each of the latest other inputs. It was compared with the baseline's build on them."""
     own = select(results.c.inputs_hash).filter_by(track=track, case_id=case_id, run=run)
-    if inputs is None or inputs == connection.scalar(own):
-        return run
-    return connection.scalar(later.where(results.c.inputs_hash == inputs).order_by(results.c.run).limit(1)) or run
+    later = passes(track, case_id).where(results.c.run > run, ~_BY_0_1, results.c.inputs_hash != connection.scalar(own))
+    later = later.where(runs.c.finished > since) if since else later
+    firsts = later.with_only_columns(func.min(results.c.run)).group_by(results.c.inputs_hash)
+    numbers = connection.scalars(firsts.order_by(func.max(results.c.run).desc()).limit(_OTHER_INPUTS)).all()
+    query = select_results(True).where(results.c.run.in_(numbers), results.c.case_id == case_id)
+    return tuple(map(result_of, connection.execute(query).mappings())) if numbers else ()
 
 
 def _as_reference(connection: Connection, run: Run) -> Run:

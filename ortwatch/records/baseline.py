@@ -35,6 +35,12 @@ class Baseline:
     """Oldest first: those just after the baseline, and the latest."""
     accepted: datetime | None = None
     """When a person last accepted its run."""
+    other_inputs: tuple[Result, ...] = ()
+    """Later passes on other inputs. They lend their outputs, and the baseline's build stays the reference."""
+
+    def on_inputs(self, inputs_hash: str | None) -> Result:
+        """Return the stored result for these inputs, or else the baseline's own."""
+        return next((result for result in self.other_inputs if result.inputs_hash == inputs_hash), self.result)
 
 
 @dataclass(frozen=True)

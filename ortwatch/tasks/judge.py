@@ -18,7 +18,7 @@ from ortwatch.records.suite import Suite
 from ortwatch.secrets.forms import redact
 from ortwatch.verdicts.cases import merge
 from ortwatch.verdicts.regressions import models_gone
-from ortwatch.verdicts.runs import judge_run, nothing_compared, unjudged, verdict, what_changed
+from ortwatch.verdicts.runs import judge_run, nothing_compared, unjudged, verdict, what_changed, without_advice_to
 
 _TRACK_UNNAMED = Finding(
     "track-unnamed",
@@ -42,7 +42,7 @@ def judge(context: Context, run: TargetRun) -> Run:
         about_the_run += nothing_compared(results, plan.against is not None)
     findings += map(plan.suite.severities.apply, about_the_run)
     if not plan.policy.uses_baselines:
-        findings = [_without_advice_to(accept, finding) for finding in findings]
+        findings = [without_advice_to(accept, finding) for finding in findings]
     if plan.request.strict and verdict(results, findings) == "pass":
         findings += unjudged(results, findings, accept)
     errors = [*_skipped(plan.suite), *run.errors]
@@ -78,11 +78,6 @@ def unmeasured_run(draft: Draft, *errors: Finding) -> Run:
 def _about_track(plan: Plan) -> list[Finding]:
     is_named = plan.request.track or not re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", plan.track)
     return [_TRACK_UNNAMED] if plan.policy.uses_baselines and not (plan.against or is_named) else []
-
-
-def _without_advice_to(accept: str, finding: Finding) -> Finding:
-    lines = [line for line in (finding.fix or "").splitlines() if accept not in line]
-    return replace(finding, fix="\n".join(lines) or None)
 
 
 def _skipped(suite: Suite) -> Iterator[Finding]:

@@ -16,6 +16,8 @@ from ortwatch.verdicts.sketch import compare_sketches
 Side = tuple[Build, Environment]
 LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
 _HOST_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
+"""They differ between a shell and a scheduler. In one environment, the loaded files show whether that matters."""
 _RUNTIME_PACKAGE = re.compile(r"onnxruntime|nvidia|cuda|tensorrt|openvino|numpy|torch")
 _REPORTED_BY_THE_RUNTIME = ("onnxruntime", "onnxruntime build", "providers")
 _NOT_SOFTWARE = ("revision", "version", "build", "gpu", "cpu", "cpu quota", "kernel", "driver")
@@ -27,7 +29,7 @@ def fingerprint(environment: Environment) -> str:
 
     A runtime that won't load is identified by the installed packages.
     """
-    parts = [environment.files or environment.packages, _variables(environment)]
+    parts = [environment.files or environment.packages, _variables(environment, *_SEARCH_PATHS)]
     return "sha256:" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -39,17 +41,20 @@ def is_same_build(earlier: Side, now: Side) -> bool:
     (old_build, old), (new_build, new) = earlier, now
     on_both = [(getattr(old, name), getattr(new, name)) for name in LOADED_ON_USE]
     on_both += [(digest, new.files.get(name)) for name, digest in old.files.items()]
-    if _variables(old) != _variables(new) or any(one and other and one != other for one, other in on_both):
+    ignored = _SEARCH_PATHS if old.files and old_build.place and old_build.place == new_build.place else ()
+    if _variables(old, *ignored) != _variables(new, *ignored):
+        return False
+    if any(one and other and one != other for one, other in on_both):
         return False
     if old.files:
         return old_build.id == new_build.id
     # A history of release 0.1 has no files, and other ids for environments. Its versions are all that it knows.
-    same_image = old_build.id == new_build.id or not (old_build.image or new_build.image)
-    return same_image and _versions(old) == _versions(new)
+    on_disk = not (old_build.image or new_build.image) and old_build.place == new_build.place
+    return (on_disk or old_build.id == new_build.id) and _versions(old) == _versions(new)
 
 
-def _variables(environment: Environment) -> dict[str, str]:
-    return {name: value for name, value in environment.variables.items() if name not in _HOST_VARIABLES}
+def _variables(environment: Environment, *ignored: str) -> dict[str, str]:
+    return {name: value for name, value in environment.variables.items() if name not in (*_HOST_VARIABLES, *ignored)}
 
 
 def _versions(environment: Environment) -> list[object]:

@@ -10,6 +10,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Check, Measurement
 from ortwatch.records.run import Result
 from ortwatch.verdicts.cases import operator_list
+from ortwatch.verdicts.outputs import allowance_for
 from ortwatch.verdicts.sketch import compare_sketches
 
 
@@ -21,14 +22,15 @@ def baseline_for(result: Result, baselines: Mapping[str, Baseline]) -> Baseline 
     if own := baselines.get(result.case.key):
         return own
 
-    def distance(baseline: Baseline) -> tuple[bool, bool, float, int, int]:
+    def distance(baseline: Baseline) -> tuple[bool, bool, float, bool, int, int]:
         stored = baseline.result
         return (
             not is_same_model(result, stored),
             stored.case.provider != result.case.provider,
             -baseline.accepted.timestamp() if baseline.accepted else 0,
-            len(differing_settings(result.case, stored.case)),
+            not computes_alike(result, stored),
             baseline.run,
+            len(differing_settings(result.case, stored.case)),
         )
 
     return min(baselines.values(), key=distance, default=None)
@@ -65,14 +67,17 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
         return measurement
     other = comparison.other if comparison.other and comparison.other.status == "ok" else None
     new_file = _has_new_file(result, comparison)
-    stored = _stored(result, comparison, needed=new_file or not other)
+    ours = comparison.at_baseline_batch or result
+    stored = _stored(ours, comparison, needed=new_file or not other)
 
     live, old = measurement.against_reference, None
     if live and other and other.model_hash != result.model_hash:
         live = replace(live, reference="old-file")
-    ours = comparison.at_baseline_batch or result
-    if stored and stored.sketch and measurement.allowance and ours.inputs_hash == stored.inputs_hash:
-        old = compare_sketches(ours.sketch, stored.sketch, measurement.allowance)
+    if stored and stored.sketch and (allowance := measurement.allowance) and ours.inputs_hash == stored.inputs_hash:
+        if ours.model_hash != stored.model_hash:  # A new file's float16 weights must not excuse its own differences.
+            strict = allowance_for(result.case, allowance.tolerance, half_weights=False)
+            allowance = replace(strict, generated=allowance.generated)
+        old = compare_sketches(ours.sketch, stored.sketch, allowance)
         old = replace(old, reference="old-file") if new_file else old
     of_files = [check for check in (live, old) if check and check.reference == "old-file"]
     findings = list(_what_is_new(result, comparison, new_file, of_files, accept))
@@ -101,7 +106,7 @@ def _stored(result: Result, comparison: Comparison, needed: bool) -> Result | No
     They also catch a change that moves both builds at once, such as a new driver's. But other hardware may round and
     place differently, so there they count only when they are `needed`.
     """
-    if comparison.baseline and computes_alike(result, stored := comparison.baseline.result):
+    if comparison.baseline and computes_alike(result, stored := comparison.baseline.on_inputs(result.inputs_hash)):
         return stored if needed or stored.hardware == result.hardware else None
     return None
 
@@ -131,8 +136,8 @@ def _what_is_new(
     if new_file:
         yield _model_changed(result, comparison, of_files, accept)
     elif baseline and baseline.result.case == case:
-        if baseline.result.inputs_hash != result.inputs_hash:
-            message = f"The inputs of {case.model} have changed since run {baseline.run}. A pass is their baseline."
+        if baseline.on_inputs(result.inputs_hash).inputs_hash != result.inputs_hash:
+            message = f"The inputs of {case.model} have changed since run {baseline.run}."
             yield Finding("inputs-changed", "warning", message)
     elif baseline and baseline.result.case.model == case.model:
         differing = ", ".join(differing_settings(case, baseline.result.case))
@@ -194,7 +199,7 @@ def _now_fails(measurement: Measurement, baseline: Baseline | None, accept: str)
     where = f"the baseline, run {baseline.run}" if baseline else "the other build"
     provider = measurement.result.case.provider
     if measurement.failure and measurement.failure.kind in ("absent", "fell-back"):
-        fix = f"Bring it back. If it was dropped on purpose: {accept} --retire"
+        fix = f"Bring it back.\nIf it was dropped on purpose: {accept} --retire"
         return Finding("provider-lost", "error", f"{provider} worked in {where}, and is gone.", fix)
     return Finding("now-fails", "error", f"This worked in {where}.", "Undo what changed since.")
 
@@ -211,4 +216,4 @@ def _moved_to_cpu(result: Result, reference: Result, accept: str) -> list[Findin
         f"{result.case.provider} takes {result.device_share:.0%} of the compute nodes of {result.case.model}, and took "
         f"{reference.device_share:.0%}." + (f" Now on the CPU: {operator_list(moved)}." if moved else "")
     )
-    return [Finding("compute-moved", "error", message, f"Undo what changed, or if that is fine: {accept}")]
+    return [Finding("compute-moved", "error", message, f"Undo what changed.\nOr, if that is fine: {accept}")]

@@ -46,6 +46,8 @@ def judge_run(
     # Accepting a run for its speed or memory would accept its wrong numbers too.
     wrong = any(finding.code in _WRONG_OUTPUTS and finding.severity == "error" for finding, _ in findings)
     advice = None if wrong else accept
+    if wrong:
+        findings = [(f if f.code in _WRONG_OUTPUTS else without_advice_to(accept, f), on) for f, on in findings]
     for case in compared:
         grown = [growth_finding(case.result, growth, advice) for growth in case.comparison.growth]
         findings += [(finding.about([case.result.case]), [case.result]) for finding in grown]
@@ -57,6 +59,11 @@ def judge_run(
     faulty = {result.case.key for finding, about in moved if finding.severity == "error" for result in about}
     judged = [replace(result, passed=result.status == "ok" and key not in faulty) for key, result in results.items()]
     return tuple(judged), [finding for finding, _ in moved]
+
+
+def without_advice_to(accept: str, finding: Finding) -> Finding:
+    lines = [line for line in (finding.fix or "").splitlines() if accept not in line]
+    return replace(finding, fix="\n".join(lines) or None)
 
 
 def verdict(results: Sequence[Result], findings: Sequence[Finding], errors: Sequence[Finding] = ()) -> Verdict:

@@ -26,6 +26,7 @@ LOOKS = (6, 9, 14, 24, 44)
 EMULATED = Estimate(
     "inconclusive", reason="the target is emulated, so its times say nothing of real hardware", checkable=False
 )
+ONE_EMULATED = Estimate("inconclusive", reason="only one of the two builds runs natively on this host")
 _TRIM = 0.2
 _FEWEST = 3
 _FEWEST_TURNS = 8

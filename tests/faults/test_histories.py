@@ -83,7 +83,7 @@ def test_whichever_page_is_damaged_a_command_works_or_says_so(host):
 
 
 def test_eight_runs_at_once_on_a_new_home_are_all_saved(host):
-    """They share no lock, as in eight containers. tests/flows/test_launch.py has them take turns through Prefect."""
+    """They share no lock, as in eight containers. The tests of orchestration have them take turns."""
     runs = [
         host.start("run", host.suite, "--direct", "--json", ORTWATCH_LOCK=host.folder / f"{each}.lock")
         for each in range(8)

@@ -1,4 +1,4 @@
-"""Targets that die, hang or talk nonsense. tests/flows/test_chain.py has what each costs the other cases."""
+"""Targets that die, hang or talk nonsense. tests/flows/test_run.py has what each costs the other cases."""
 
 import sys
 
@@ -20,7 +20,7 @@ GREEDY = """greedy (float[N, 1] x) => (float[N, 1] y) <int64[2] wide = {1, 10000
 IMPOSTOR = """
 import os, sys, threading, time
 from ortwatch.agent.frames import HEADER, MAGIC, Channel
-from ortwatch.targets.boot import MARKER, first_line
+from ortwatch.targets.transport.connection import MARKER, first_line
 
 sys.stdin.buffer.read(len(first_line()))
 os.write(1, MARKER)

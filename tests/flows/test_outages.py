@@ -75,4 +75,5 @@ def test_a_run_that_cannot_wait_either_is_still_shown(night, postgres):
     home().mkdir(parents=True)
     (home() / "waiting").touch()
     postgres.stop()
-    assert codes(night(target="exec:false").findings) == ["target-unreachable", "history-unreachable", "run-lost"]
+    found = codes(night(target="exec:false").findings)
+    assert found == ["baselines-unread", "target-unreachable", "history-unreachable", "run-lost"]

@@ -72,7 +72,9 @@ def test_killing_the_controller_removes_a_container_whose_entry_point_hangs(podm
 
 @pytest.mark.parametrize("engine", ["podman", "docker"])
 def test_dead_containers_are_swept_and_those_of_other_runs_are_not(engine, podman, docker_client, bare_image, label):
-    orphan = output_of(sys.executable, "-c", "from ortwatch.targets.container import new_name; print(new_name())")
+    orphan = output_of(
+        sys.executable, "-c", "from ortwatch.targets.container.launch import new_name; print(new_name())"
+    )
     old, recent = (f"ortwatch-00000000-1-{when}-{secrets.token_hex(3)}" for when in (1, int(time.time())))
     ours, stranger = new_name(), f"stranger-{secrets.token_hex(3)}"
     try:
