@@ -17,7 +17,7 @@ _NIGHTS = 5
 
 def report(records: list[dict]) -> bool:
     """Prints the figures, and returns whether all the targets hold."""
-    print("\ncondition slowdown  runs  alarms   same slower faster unsure  ratio  seconds (most)  other load")
+    print("\ncondition slowdown  runs  alarms   same slower faster incon.  ratio  seconds (most)  other load")
     for condition, slowdown in sorted({(record["condition"], record["slowdown"]) for record in records}):
         runs = _runs(records, slowdown, condition)
         shares = " ".join(f"{_share(runs, speed):6.1%}" for speed in ("same", "slower", "faster", "inconclusive"))
