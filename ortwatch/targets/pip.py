@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -76,7 +77,8 @@ class PipTarget(Target):
             fix = "Its dependencies may have newer releases. Run again when the index can be reached."
             self._notes.append(Finding("pip-not-resolved", "info", message, fix, evidence=str(error)))
             return earlier.parent / earlier.resolve().name
-        folder = _folder_for([recipe, python, packages, _local_wheels(self._arguments, packages)])
+        fresh = [uuid4()] if any(map(_may_have_changed, packages)) else []
+        folder = _folder_for([recipe, python, packages, _local_wheels(self._arguments, packages) + fresh])
         fill_once(folder, lambda: self._install(folder, packages, progress))
         with suppress(OSError):  # The home may be read-only, or another run may be doing the same.
             last_used.unlink(missing_ok=True)
@@ -159,6 +161,13 @@ def _is_exact(word: str) -> bool:
     except InvalidRequirement:
         return not word.startswith("git+")
     return any(clause.operator in ("==", "===") and "*" not in clause.version for clause in specifiers)
+
+
+def _may_have_changed(package: str) -> bool:
+    """A project's folder or a download can hold other files under the same name. A commit or a local wheel can't."""
+    address = package.partition(" @ ")[2]
+    is_local_archive = address.startswith("file:") and address.endswith(_ARCHIVES)
+    return bool(address) and not (is_local_archive or address.startswith("git+"))
 
 
 def _local_wheels(arguments: list[str], packages: list[str]) -> list[object]:

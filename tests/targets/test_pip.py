@@ -1,5 +1,6 @@
 """A `pip:` target is resolved again on each run, and no environment changes once it is made."""
 
+import os
 import subprocess
 import threading
 import zipfile
@@ -80,6 +81,19 @@ def test_a_wheel_that_is_rebuilt_under_its_version_gets_a_new_environment(tmp_pa
     publish(tmp_path / "wheels", "runtime", "1.0", value="rebuilt")
     second, _ = prepared("runtime --no-index --find-links wheels")
     assert (version_in(first, "runtime"), version_in(second, "runtime")) == ("1.0", "rebuilt")
+
+
+def test_a_wheel_that_is_replaced_at_its_address_gets_a_new_environment(tmp_path, index):
+    address = f"{index.flag.split()[1]}/runtime/runtime-1.0-py3-none-any.whl"
+    first, _ = prepared(address)
+    publish(tmp_path / "index/runtime", "runtime", "1.0", value="replaced")
+    os.utime(next((tmp_path / "index/runtime").iterdir()), (2**32, 2**32))  # The server's dates are whole seconds.
+    assert (version_in(first, "runtime"), version_in(prepared(address)[0], "runtime")) == ("1.0", "replaced")
+
+
+def test_a_local_wheel_that_is_unchanged_keeps_its_environment(tmp_path):
+    publish(tmp_path, "runtime", "1.0")
+    assert [prepared("./runtime-1.0-py3-none-any.whl")[1] for _ in range(2)] == [True, False]
 
 
 @pytest.mark.parametrize("changing", ["requirements.txt", "base.txt"])
