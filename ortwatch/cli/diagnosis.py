@@ -1,4 +1,4 @@
-"""The commands that say why something doesn't work: `doctor` and `explain`."""
+"""Define the commands that say why something doesn't work: `doctor` and `explain`."""
 
 import sys
 from typing import Any, BinaryIO, get_args

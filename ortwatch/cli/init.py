@@ -1,4 +1,4 @@
-"""`ortwatch init`."""
+"""Define the `init` command, which writes a project's first files."""
 
 from pathlib import Path
 from typing import Any

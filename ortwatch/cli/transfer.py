@@ -1,4 +1,4 @@
-"""The commands that move a history: `export` and `import`."""
+"""Define the commands that move a history: `export` and `import`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -105,7 +105,7 @@ def import_(file: Path, track: str | None, encoding: str, db: str | None, as_jso
 
 
 def _import(file: Path, track: str | None, encoding: str, db: str | None) -> "Imported":
-    """A file is opened before the history, so that a wrong one starts no history."""
+    """Import a file. It is opened before the history, so that a wrong file creates no history."""
     from ortwatch.db.database import Database
     from ortwatch.records.finding import Refused
     from ortwatch.transfer.export_lines import looks_like_json, read_lines

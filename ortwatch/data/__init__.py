@@ -1,1 +1,1 @@
-"""The files that ortwatch reads and writes: suites, models, tensors, logs, exports and its own tables."""
+"""Read and write ortwatch's files: suites, models, tensors, logs, exports and its own tables."""

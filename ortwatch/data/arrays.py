@@ -1,4 +1,4 @@
-"""NumPy arrays from users' files, and to and from the wire."""
+"""Read NumPy arrays from users' files, and convert them to and from the agent's tensors."""
 
 import math
 import os
@@ -39,13 +39,19 @@ def is_tensor(value: Value) -> bool:
 
 
 def is_readable(value: Value) -> bool:
-    """ONNX Runtime's Python package can open a sequence, map or optional only if NumPy has the type inside it."""
+    """Return whether an output can be read.
+
+    ONNX Runtime's Python package can open a sequence, map or optional only if NumPy has the type inside it.
+    """
     in_numpy = value.element in (0, *ELEMENTS) and value.element not in NOT_IN_NUMPY
     return is_tensor(value) or (value.kind in ("sequence", "map", "optional") and in_numpy)
 
 
 def with_lost_type(array: Array, element: int) -> Array:
-    """NumPy saves bfloat16, float8 and int4 as bare bytes, and older versions of onnx save bfloat16 as uint16."""
+    """Restore the element type that an array lost when it was saved.
+
+    NumPy saves bfloat16, float8 and int4 as bare bytes, and older versions of onnx save bfloat16 as uint16.
+    """
     if element not in NOT_IN_NUMPY or array.dtype.itemsize != ELEMENTS[element][1]:
         return array
     lost = array.dtype.name.startswith("void") or array.dtype == np.uint16
@@ -91,7 +97,7 @@ def _as_strings(array: Array) -> Array:
 
 
 def read_array(path: Path, name: str) -> Array:
-    """An .npy file, the array called `name` (or the only one) of an .npz file, or an ONNX tensor in a .pb file."""
+    """Read an .npy file, the array called `name` (or the only one) of an .npz file, or a tensor in a .pb file."""
     if path.suffix.lower() == ".pb":
         return read_tensor_proto(path)[1]
     start = _read(path, 64)

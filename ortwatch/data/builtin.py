@@ -1,4 +1,4 @@
-"""The built-in suites, each kept as an ordinary suite in a folder of the cache.
+"""Provide the built-in suites, each kept as an ordinary suite in a folder of the cache.
 
 A file appears whole or not at all, and a sound one is never touched, so a run can read while another mends.
 """
@@ -18,8 +18,6 @@ from numpy.typing import NDArray
 from ortwatch.data import ztf
 from ortwatch.data.ztf import ACAI, BTSBOT, TensorNames
 from ortwatch.records.finding import MeasureError
-
-# Untrained models with the signatures and layers of the ZTF ones, so that a first run needs no network.
 
 # Raise this when the models change, or caches keep the old ones.
 REVISION = 1
@@ -75,7 +73,7 @@ class Layers:
 
 
 def demo_model(name: str) -> bytes:
-    """The same model for the same name, every time."""
+    """Build an untrained stand-in for a ZTF model. The same name always gives the same model."""
     layers = Layers(zlib.crc32(name.encode()))
     signature, add_layers = (BTSBOT, _btsbot) if name == "demo_btsbot" else (ACAI, _acai)
     add_layers(layers)
@@ -125,7 +123,7 @@ def _serialise(name: str, layers: Layers, signature: TensorNames) -> bytes:
 
 
 def demo_suite(cache: Path) -> Path:
-    """The path of the `demo` suite, whose models are generated on first use."""
+    """Return the path of the `demo` suite, whose models are generated on first use and need no network."""
     folder = cache / f"demo-{REVISION}"
     with _turn_in(folder):
         for name in NAMES:
@@ -140,7 +138,7 @@ def demo_suite(cache: Path) -> Path:
 
 
 def ztf_suite(cache: Path) -> Path:
-    """The path of the `ztf` suite, whose models are downloaded on first use."""
+    """Return the path of the `ztf` suite, whose models are downloaded on first use."""
     folder = cache / f"ztf-{ztf.COMMIT[:12]}"
     with _turn_in(folder):
         for model in ztf.MODELS:

@@ -1,4 +1,4 @@
-"""What a model is fed at each batch size, and what it should answer."""
+"""Provide a model's inputs and expected outputs at each batch size."""
 
 import math
 import zlib
@@ -11,12 +11,10 @@ import numpy as np
 from ortwatch.agent.tensors import STRING
 from ortwatch.data.arrays import Array, dtype_of
 
-# One input or expected output, which can give its values for any batch.
-
 
 @dataclass(frozen=True)
 class Stored:
-    """Samples along `axis`, or with no axis one value for every batch."""
+    """An input or expected output from a file: samples along `axis`, or with no axis one value for every batch."""
 
     values: Array
     axis: int | None = None
@@ -29,7 +27,10 @@ class Stored:
         return self.values.nbytes if self.axis is None else self.values.nbytes // self.samples * batch
 
     def take(self, start: int, batch: int) -> Array:
-        """The last batch is filled up from the first samples, so that every batch has the same shape."""
+        """Return one batch of samples.
+
+        The last batch is filled up from the first samples, so that every batch has the same shape.
+        """
         if self.axis is None:
             return self.values
         return np.take(self.values, np.arange(start, start + batch) % self.samples, self.axis)
@@ -37,7 +38,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class GeneratedInput:
-    """A constant, or with none, values that are seeded by the input's name."""
+    """An input that is filled with a constant, or else with values that are seeded by its name."""
 
     name: str
     element: int
@@ -117,15 +118,20 @@ class Feeds:
     """Whether any input is filled with random values, which the model may never meet in use."""
 
     def all(self, batch: int) -> Iterator[Feed]:
-        """Enough feeds to hold every sample."""
-        return (each.feed(start, batch) for each in _sets(self) for start in range(0, each.samples, batch))
+        """Yield enough feeds to hold every sample."""
+        return (
+            sample_set.feed(start, batch) for sample_set in _sets(self) for start in range(0, sample_set.samples, batch)
+        )
 
     def first(self, batch: int) -> Feed:
-        """The feed that is timed."""
+        """Return the feed that is timed."""
         return _sets(self)[0].feed(0, batch)
 
 
 @lru_cache(maxsize=1)
 def _sets(feeds: Feeds) -> tuple[SampleSet, ...]:
-    """Only the latest model's are kept, so that a long suite needs no more memory or open files than a short one."""
+    """Read a model's samples.
+
+    Only the latest model's are kept, so that a long suite needs no more memory or open files than a short one.
+    """
     return feeds.read()

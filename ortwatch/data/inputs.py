@@ -1,4 +1,4 @@
-"""Fits a suite's inputs and expected outputs to a model's signature, or says why they don't fit."""
+"""Fit a suite's inputs and expected outputs to a model's signature, or say why they don't fit."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,15 +25,13 @@ from ortwatch.records.finding import InputError
 from ortwatch.records.model_file import ModelFile, Value
 from ortwatch.records.suite import Model, Source
 
-# Decides which of a model's dimensions is the batch, and how large the other free ones are.
-
 _BATCH_NAME = re.compile(r"batch|^[nb]$|^bs$", re.IGNORECASE)
 # The first pattern that matches a dimension's name gives its size.
 _DEFAULT_SIZES = [("seq|len|token", 128), ("height|width|^[hw]$", 224), ("channel|^c$", 3), ("", 32)]
 
 
 def batch_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> dict[str, int]:
-    """The axis of each input that carries a free batch. It is empty when the model's batch is fixed."""
+    """Return the axis of each input that carries a free batch, or nothing if the model's batch is fixed."""
     square = {dim for value in inputs for dim in value.shape or () if dim and (value.shape or ()).count(dim) > 1}
     free = {
         value.name: [
@@ -50,7 +48,7 @@ def batch_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> dict[str, in
 
 
 def fixed_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> tuple[int, dict[str, int]]:
-    """For a model with no free batch: its batch, and the inputs that start with it. A vector has no batch."""
+    """Return a model's fixed batch, and the inputs that start with it. A vector has no batch."""
     sizes = {
         value.name: first if isinstance(first := value.shape[0], int) else dims.get(dim_name(value, 0), 0)
         for value in inputs
@@ -66,7 +64,7 @@ def output_axis(output: Value) -> int:
 
 
 def dim_name(value: Value, axis: int) -> str:
-    """How `dims` names a free dimension. One that the model leaves unnamed is `INPUT[AXIS]`."""
+    """Return the name of a free dimension in `dims`. One that the model leaves unnamed is `INPUT[AXIS]`."""
     return str((value.shape or ())[axis]) or f"{value.name}[{axis}]"
 
 
@@ -80,13 +78,11 @@ def default_size(dim: str) -> int:
     return next(size for pattern, size in _DEFAULT_SIZES if re.search(pattern, dim, re.IGNORECASE))
 
 
-# The ONNX model zoo's layout: `test_data_set_*/input_*.pb` and `output_*.pb` beside a model.
-
 Files = dict[str, tuple[Path, Array]]
 
 
 def zoo_sets(model: Path, file: ModelFile) -> Iterator[tuple[Files, Files, str]]:
-    """Each set's inputs and expected outputs, by the model's names for them, and its own name."""
+    """Read the `test_data_set_*` folders beside a model: each one's inputs, expected outputs and name."""
     for folder in _numbered(path for path in model.parent.glob("test_data_set_*") if path.is_dir()):
         inputs = _read(folder, "input", file.inputs)
         if missing := [value.name for value in file.inputs if value.name not in inputs]:
@@ -118,7 +114,9 @@ def fit_inputs(model: Model, file: ModelFile) -> Feeds:
     _check_names(model, "output", model.expected, readable_outputs(file))
     fitter, sets = _read_sets(model, file)
     batch = max(fitter.batches)
-    if (size := max(sum(column.size(batch) for column in each.inputs.values()) for each in sets)) > MAX_BYTES:
+    if (
+        size := max(sum(column.size(batch) for column in sample_set.inputs.values()) for sample_set in sets)
+    ) > MAX_BYTES:
         message = f"{model.origin}: a batch of {batch:,} for {model.name} takes {size / (1 << 30):,.1f} GB."
         raise InputError("too-large", message, f"Lower the batch or `dims`; the limit is {MAX_BYTES >> 30} GB.")
     generated = any(isinstance(column, GeneratedInput) and column.is_random for column in sets[0].inputs.values())
@@ -131,7 +129,7 @@ def _read_sets(model: Model, file: ModelFile) -> tuple["_Fitter", tuple[SampleSe
     if zoo and not all(fitter.is_row_wise(inputs, expected) for inputs, expected, _ in zoo):
         fitter.keep_whole(zoo[0][0])
     given = zoo or [(_read_files(model.inputs), _read_files(model.expected), "")]
-    return fitter, tuple(fitter.fit(*each) for each in given)
+    return fitter, tuple(fitter.fit(*sample_set) for sample_set in given)
 
 
 def readable_outputs(file: ModelFile) -> list[Value]:
@@ -154,7 +152,10 @@ def _refuse_unsupported(model: Model, file: ModelFile) -> None:
 
 
 def _refuse_unbindable(model: Model, file: ModelFile) -> None:
-    """ONNX Runtime's Python package can't copy these types to or from a device, which is no fault of the target's."""
+    """Refuse the types that IO binding can't handle.
+
+    ONNX Runtime's Python package can't copy these types to or from a device, which is no fault of the target's.
+    """
     modes = [mode for mode in model.modes if mode in ("device", "cuda-graph")]
     tensors = [value for value in (*file.inputs, *file.outputs) if value.kind == "tensor"]
     values = [value for value in tensors if value.element in (STRING, *NOT_IN_NUMPY)]
@@ -188,7 +189,7 @@ class _Fitter:
             self.batches = (batch,)
 
     def is_row_wise(self, inputs: Files, expected: Files) -> bool:
-        """Whether a test set can be cut into samples: the model has a free batch, and so has each of its outputs."""
+        """Return whether a test set can be cut into samples: the model and all its outputs have a free batch."""
         axes = batch_axes(self._file.inputs, self._model.dims)
         outputs = {value.name: value for value in self._file.outputs}
         output_axes = {name: output_axis(outputs[name]) for name in expected}
@@ -224,7 +225,7 @@ class _Fitter:
         return SampleSet(columns, answers, name)
 
     def _stored(self, value: Value, path: Path, array: Array, dims: dict[str, int]) -> Stored:
-        """Also notes in `dims` the free dimensions that the file settles."""
+        """Fit a file's values to an input, and note in `dims` the free dimensions that they settle."""
         wanted = f"the input {value.name!r} of {self._model.name}"
         array = with_lost_type(array, value.element)
         if element_of(array) != value.element:

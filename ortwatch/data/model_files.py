@@ -1,4 +1,4 @@
-"""A suite's model files on this machine."""
+"""Find and check a suite's model files on this machine."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from ortwatch.records.suite import Suite
 
 
 def read_models(request: Request, skipping: bool = False) -> tuple[Suite, dict[str, dict[str, str]]]:
-    """The suite, and for each local model's path the files to send. It refuses a model that can't be read or fed.
+    """Return the suite and each local model's files to send. Refuse a model that can't be read or fed.
 
     With `skipping`, such a model in a folder is set aside, unless nothing else is left to run.
     """
@@ -38,18 +38,18 @@ def read_models(request: Request, skipping: bool = False) -> tuple[Suite, dict[s
 
 
 def examine_model(path: str) -> ModelFile:
-    """What an agent would say of it, for a target that has none."""
+    """Describe a model as the agent would, for a target that has no agent."""
     file = _describe(path)
-    return replace(file, hash=model_hash([file_hash(each) for each in file.files.values()]))
+    return replace(file, hash=model_hash([file_hash(part) for part in file.files.values()]))
 
 
 def local_files(path: str) -> dict[str, str]:
-    """The files to send for one model. It refuses what is no model."""
+    """Return the files to send for one model. Refuse a file that is not a model."""
     return model_files(path, _graph(path).external)
 
 
 def _describe(path: str) -> ModelFile:
-    """Without its hash, which would take reading all of it."""
+    """Describe a model without its hash, which would take reading all of it."""
     graph = _graph(path)
     return record_of(ModelFile, {**graph._asdict(), "files": model_files(path, graph.external), "hash": ""})
 

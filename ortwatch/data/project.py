@@ -1,4 +1,4 @@
-"""The files that `init` writes for a user's project."""
+"""Generate the files that `init` writes for a user's project."""
 
 import json
 import os
@@ -17,7 +17,7 @@ _NOT_OURS = ("node_modules", "site-packages")
 
 
 def find_models(folder: Path) -> list[Path]:
-    """Relative to the folder. Installed packages have models of their own, which are passed over."""
+    """Return the models in a folder, relative to it, leaving out those of installed packages."""
     found = []
     for root, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_OURS]
@@ -53,7 +53,7 @@ def local_time_zone() -> str:
 
 
 def _quoted(value: object) -> str:
-    """JSON's strings and lists are TOML's and YAML's too."""
+    """Quote a value as JSON, whose strings and lists are valid TOML and YAML too."""
     return json.dumps(value, ensure_ascii=False)
 
 

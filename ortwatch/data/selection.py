@@ -1,4 +1,4 @@
-"""Filters on the history, as people type them."""
+"""Parse the filters on the history as people type them."""
 
 import re
 from collections.abc import Iterable
@@ -58,7 +58,10 @@ def _several(given: T | Iterable[T] | None, kind: type[T]) -> tuple[T, ...]:
 
 
 def _moment(given: str | date | None, days_later: int) -> datetime | None:
-    """A date means its whole day, so an end is `days_later`. A time without a zone is local, as those shown are."""
+    """Parse one end of a period.
+
+    A date means its whole day, so an end is `days_later`. A time without a zone is local, as those shown are.
+    """
     if given is None:
         return None
     text = (given.isoformat() if isinstance(given, date) else str(given)).strip()

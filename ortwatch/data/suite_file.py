@@ -1,4 +1,4 @@
-"""The form of a TOML suite, and messages for the ways in which one can be wrong."""
+"""Validate a TOML suite, and explain what is wrong with one."""
 
 import re
 from pathlib import Path
@@ -17,6 +17,9 @@ MAX_SAMPLES = 1_000_000
 MAX_SECONDS = 86_400
 MAX_THREADS = 1024
 T = TypeVar("T")
+_SHORT = {spelling.lower(): short for short, full in PROVIDERS.items() for spelling in (short, full)}
+_MEANT = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
+_GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 
 
 def listed(value: object) -> object:
@@ -28,7 +31,7 @@ def lowered(value: object) -> object:
 
 
 def _dotted(value: object) -> object:
-    """TOML reads the key input.1, as PyTorch names an input, as a table in a table."""
+    """Flatten nested tables, since TOML reads the key input.1, as PyTorch names an input, as a table in a table."""
     if not isinstance(value, dict):
         return value
     flat: dict[str, object] = {}
@@ -81,7 +84,7 @@ class FindingsTable(Table):
 
 
 class SharedKeys(Table):
-    """What a suite can set for all its models, and a model for itself."""
+    """The keys that a suite can set for all its models, and a model for itself."""
 
     batches: OneOrMore[Count] | None = None
     providers: OneOrMore[str] | None = None
@@ -164,15 +167,8 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
     return InputError("bad-suite", f"{where}: {key!r} can't be {detail['input']!r:.80}.", f"It should {wanted}.")
 
 
-# Providers' names and options, as people type them.
-
-_SHORT = {spelling.lower(): short for short, full in PROVIDERS.items() for spelling in (short, full)}
-_MEANT = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
-_GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
-
-
 def provider_name(typed: str, origin: str) -> str:
-    """The short name where there is one, else ONNX Runtime's own."""
+    """Return a provider's short name where it has one, and otherwise ONNX Runtime's own."""
     if short := _SHORT.get(typed.strip().lower()):
         return short
     if typed.endswith("ExecutionProvider") and typed.isidentifier():
@@ -195,7 +191,7 @@ def option_texts(provider: str, options: dict[str, Scalar], origin: str) -> dict
 
 
 def _text(provider: str, value: Scalar) -> str:
-    """ONNX Runtime takes options as text, and its providers spell booleans differently."""
+    """Write an option's value as the text that ONNX Runtime takes. Its providers spell booleans differently."""
     if isinstance(value, bool) and provider not in ("tensorrt", "openvino"):
         return str(int(value))
     return str(value)

@@ -1,4 +1,4 @@
-"""Turns a run's arguments (models, folders, TOML files, built-in names) into one suite."""
+"""Turn a run's arguments (models, folders, TOML files, built-in names) into one suite."""
 
 import os
 import re
@@ -37,7 +37,7 @@ _BUILT_IN = {"demo": builtin.demo_suite, "ztf": builtin.ztf_suite}
 
 
 def read_suites(request: Request) -> Suite:
-    """Several arguments are measured as one suite, in which each model remembers the one that it came from."""
+    """Combine the arguments into one suite, in which each model remembers the argument that it came from."""
     suites = [_read_argument(argument, request) for argument in dict.fromkeys(request.suites or [default_suite()])]
     models = _within_limits(model for suite in suites for model in suite.models)
     _refuse_namesakes(models)
@@ -72,7 +72,10 @@ def default_suite() -> str:
 
 
 def _within_limits(models: Iterable[Model]) -> tuple[Model, ...]:
-    """It stops at the first model too many, so that a refusal is quick however many follow."""
+    """Enforce the limits on a run's size.
+
+    It stops at the first model too many, so that a refusal is quick however many follow.
+    """
     kept, cases = [], 0
     for model in models:
         if (batch := max(model.batches)) > MAX_BATCH:
@@ -104,7 +107,7 @@ def _agreed(key: str, values: list[T], default: T) -> T:
 
 
 def _shared_severities(suites: list[Suite]) -> Severities:
-    """One suite's `warn` would silently relax the others that are run with it."""
+    """Require the suites to agree on severities, since one's `warn` would silently relax the others."""
     if len({suite.severities.warn for suite in suites}) > 1:
         message = "The suites set `warn` under [findings] differently."
         raise InputError("bad-suite", message, "Make them agree, or run them apart.")
@@ -139,7 +142,7 @@ def _read_argument(argument: str, request: Request) -> Suite:
 
 
 def _refuse_url(typed: str, origin: str | None) -> None:
-    """As a path it would lose a slash, and its password would no longer be recognised."""
+    """Refuse a URL. As a path it would lose a slash, and its password would no longer be recognised."""
     if re.match(r"(?!target:)[\w+]{2,}://", typed):
         message = f"{origin + ': ' if origin else ''}{redact(typed)} is a URL, and models are read from files."
         raise InputError("model-missing", message, "Download it, and name the file. A history's URL follows --db.")
@@ -200,7 +203,7 @@ def _models(table: SuiteTable, name: str, folder: Path, origin: str | None) -> I
 
 @contextmanager
 def _on_line(origin: str | None, key: str, model: int | None) -> Iterator[None]:
-    """Adds a key's line to an error that starts with its file. `model` is the place of the key's [[models]]."""
+    """Add a key's line to an error that starts with its file. `model` is the place of the key's [[models]]."""
     try:
         yield
     except InputError as error:
@@ -237,10 +240,10 @@ def _sources(folder: Path, table: dict[str, Scalar]) -> dict[str, Source]:
 
 
 def _locate(folder: Path, typed: str) -> Path:
-    """As it was typed, else with / for backslashes, and with accents encoded as Linux or as macOS does."""
+    """Find a path as it was typed, else with / for backslashes, and with accents as Linux or macOS encodes them."""
     slashed = typed.replace("\\", "/")
     spellings = [typed, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
-    paths = [folder / os.path.expanduser(each) for each in spellings]
+    paths = [folder / os.path.expanduser(spelling) for spelling in spellings]
     return next(filter(os.path.exists, paths), paths[1])
 
 

@@ -11,13 +11,9 @@ from pydantic import TypeAdapter
 
 from ortwatch.verdicts.log_search import Signature
 
-# Load the tables of versions.toml.
-
-# The tables of data/versions.toml.
-
 
 def numbers(version: str | None) -> tuple[int, ...]:
-    """A version's leading numbers, to compare. A driver's, such as 450.80.02, is no PEP 440 version."""
+    """Return a version's leading numbers. It also reads what `packaging` refuses, such as the architecture 100f."""
     match = re.match(r"\d+(\.\d+)*", version or "")
     return tuple(map(int, match[0].split("."))) if match else ()
 
@@ -61,16 +57,18 @@ class Versions:
     onnxruntime: tuple[OrtRelease, ...]
 
     def of_cuda(self, major: int | None) -> CudaRelease | None:
-        return next((each for each in self.cuda if each.major == major), None)
+        return next((release for release in self.cuda if release.major == major), None)
 
     def of_cudnn(self, version: str | None) -> CudnnRelease | None:
-        return next((each for each in reversed(self.cudnn) if numbers(version) >= numbers(each.first)), None)
+        return next((release for release in reversed(self.cudnn) if numbers(version) >= numbers(release.first)), None)
 
     def of_onnxruntime(self, version: str | None) -> OrtRelease | None:
-        """None for a release that is older or newer than the tables."""
+        """Return the entry for a release, or None if it is older or newer than the tables."""
         if self.is_newer(version):
             return None
-        return next((each for each in reversed(self.onnxruntime) if numbers(version) >= numbers(each.first)), None)
+        return next(
+            (release for release in reversed(self.onnxruntime) if numbers(version) >= numbers(release.first)), None
+        )
 
     def is_newer(self, version: str | None) -> bool:
         return numbers(version)[:2] > numbers(self.onnxruntime[-1].release)[:2]
@@ -79,21 +77,15 @@ class Versions:
         return () < numbers(version) < numbers(self.numpy_2_from)
 
 
-# Loads the version tables.
-
-
 @cache
 def load_versions() -> Versions:
     text = files("ortwatch.data").joinpath("versions.toml").read_text(encoding="utf-8")
     return TypeAdapter(Versions).validate_python(tomllib.loads(text))
 
 
-# Reads the failure signatures that ship with ortwatch.
-
-
 @cache
 def load_signatures() -> tuple[Signature, ...]:
-    """Every signature, root causes first."""
+    """Return every failure signature, root causes first."""
     document = tomllib.loads(files("ortwatch.data").joinpath("signatures.toml").read_text(encoding="utf-8"))
     return tuple(_signature(entry, document) for entry in document["signature"])
 

@@ -1,4 +1,4 @@
-"""Reads a suite's or a matrix's TOML as people save it, and finds the line of a key."""
+"""Read a suite's or a matrix's TOML as people save it, and find the line of a key."""
 
 import difflib
 import re
@@ -16,7 +16,7 @@ MAX_BYTES = 4 << 20
 
 
 def read_toml(path: Path, parse_float: Callable[[str], object] = float) -> tuple[str, dict[str, Any]]:
-    """Its text, and what that holds."""
+    """Return a TOML file's text and its parsed contents."""
     text = _read_text(path)
     try:
         return text, tomllib.loads(text, parse_float=parse_float)
@@ -25,7 +25,7 @@ def read_toml(path: Path, parse_float: Callable[[str], object] = float) -> tuple
 
 
 def line_of(text: str, location: tuple[Any, ...], key: str) -> str:
-    """tomllib keeps no positions, so look for the key from the start of its model's table."""
+    """Return ", line N" for a key. tomllib keeps no positions, so search from the start of its model's table."""
     start = 0
     if location[0] == "models" and len(location) > 1:
         tables = [match.start() for match in re.finditer(r"(?m)^[ \t]*\[\[\s*models\s*\]\]", text)]
@@ -38,7 +38,7 @@ def line_of(text: str, location: tuple[Any, ...], key: str) -> str:
 
 
 def where_set(model: Model, key: str, anywhere: bool = False) -> str:
-    """The file and line of a model's key, for a message. With `anywhere`, of the first such key in the file."""
+    """Return the file and line of a model's key, or with `anywhere` those of the first such key in the file."""
     if model.place is None:
         return model.origin
     text, _ = read_toml(Path(model.origin))

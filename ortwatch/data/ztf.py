@@ -1,4 +1,4 @@
-"""The six classifiers that the boom broker runs on Zwicky Transient Facility alerts, and where to get them.
+"""List the six classifiers that the boom broker runs on Zwicky Transient Facility alerts, and their sources.
 
 ACAI is by Dmitry Duev and BTSbot by Nabeel Rehemtulla, both under the MIT licence.
 """

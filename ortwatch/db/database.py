@@ -1,4 +1,4 @@
-"""Opens the history, and turns the database's errors into ours."""
+"""Open the history, and turn the database's errors into ortwatch's own."""
 
 import json
 import os
@@ -57,7 +57,7 @@ _FIXES = {
 
 
 def url_of(location: str | None) -> URL:
-    """None is `ORTWATCH_DB`, else the file in our home."""
+    """Return the URL of a history. The default is `ORTWATCH_DB`, else the file in ortwatch's home."""
     url = _parse(location or os.environ.get("ORTWATCH_DB") or str(home() / "history.db"))
     if url is None:
         raise InputError("bad-flag", "The history's URL can't be read.", _FIX)
@@ -69,7 +69,7 @@ def url_of(location: str | None) -> URL:
 
 
 def name_of(url: URL) -> str:
-    """It can be shown, and stays the same when the password changes."""
+    """Return a name for a history that is safe to show, and stays the same when the password changes."""
     if url.drivername == "sqlite":
         return url.database or ""
     return redact_credentials(
@@ -78,7 +78,7 @@ def name_of(url: URL) -> str:
 
 
 def _parse(location: str) -> URL | None:
-    """None also where part of a password would be taken for a host or a file's name, and so be shown."""
+    """Parse a location. Return None if it is invalid, or if part of a password would be shown as a host or a file."""
     if "://" not in location:
         return None if re.search(r"(^|\s)password\s*=", location) else URL.create("sqlite", database=location)
     try:
@@ -93,14 +93,14 @@ class NoHistory(MeasureError):
 
 
 class HistoryDown(MeasureError):
-    """The server can't be reached, or the connection was lost. That may pass."""
+    """The server can't be reached, or the connection was lost. This may be temporary."""
 
 
 class Database:
     def __init__(self, location: str | None, create: bool = True) -> None:
-        """`location` is a path or a URL; None is `ORTWATCH_DB`, else the file in our home.
+        """Open the history at a path or a URL. The default is `ORTWATCH_DB`, else the file in ortwatch's home.
 
-        Who may `create` it means to write, and is told at once if the file can only be read.
+        With `create` the caller means to write, so a read-only file is refused at once.
         """
         url = url_of(location)
         self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
@@ -122,14 +122,14 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One view of the history, whatever others commit meanwhile."""
+        """Open one consistent view of the history, whatever others commit meanwhile."""
         with self._explained(), self._reader() as connection:
             connection.exec_driver_sql("BEGIN" if self._file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction. Writers take turns, so what one reads stays true until it commits."""
+        """Open a write transaction. Writers take turns, so what one reads stays true until it commits."""
         self._require_writable()
         with self._explained(), self._engine.begin() as connection:
             if self._file:
@@ -210,7 +210,10 @@ class Database:
 
 
 def _when_unlocked(connection: Connection, statement: str) -> None:
-    """SQLite's own wait for a lock is deaf to signals, and a change of the journal mode doesn't wait at all."""
+    """Run a statement once the database is unlocked.
+
+    SQLite's own wait ignores signals, and a change of the journal mode doesn't wait at all.
+    """
     milliseconds = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
     connection.exec_driver_sql("PRAGMA busy_timeout = 100").close()
     is_locked, limit = retry_if_exception_message(match=".*locked"), stop_after_delay(milliseconds / 1000)

@@ -1,4 +1,4 @@
-"""Examine a target's way to a provider: gather the evidence, and run a small convolution on it."""
+"""Check that a target can use a provider: gather the evidence, and run a small convolution on it."""
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -49,7 +49,9 @@ def examine(
 
 
 def _evidence(agent: Agent, import_failure: Failure | None) -> Evidence:
-    parts = {f"libcudnn.so.{numbers(each.first)[0]}": each.parts for each in load_versions().cudnn if each.parts}
+    parts = {
+        f"libcudnn.so.{numbers(release.first)[0]}": release.parts for release in load_versions().cudnn if release.parts
+    }
     try:
         agent.spawn()
         if not import_failure:
@@ -72,11 +74,8 @@ def _try_convolution(agent: Agent, environment: Environment, import_failure: Fai
     return measure_jobs(agent, environment, placed, silent)[job]
 
 
-# Diagnoses a target, for `doctor`.
-
-
 def examine_target(target: Target, provider: str | None, preload: Preload | None, progress: Progress) -> Diagnosis:
-    """With no provider named it examines CUDA, which has to work only where the target was granted a GPU."""
+    """Diagnose a target for `doctor`. The default is CUDA, which must work only where a GPU was granted."""
     name = provider_name(provider or "cuda", "--provider")
     with closing(target.start(progress)) as agent:
         agent.preload = preload
@@ -87,14 +86,13 @@ def examine_target(target: Target, provider: str | None, preload: Preload | None
         return when_not_asked_for(diagnosis, examine(agent, environment, failure, "cpu", {}))
 
 
-# Diagnoses the target of the cases that failed in a run.
-
-
 def explain_failures(probed: Probed, measured: Mapping[Job, Measurement], progress: Progress) -> dict[Job, Measurement]:
-    """The failed cases whose cause may lie in the target and not in their model, with that cause."""
+    """Diagnose the failed cases whose cause may lie in the target, and return them with that cause."""
     by_provider: dict[str, list[Job]] = {}
-    for job, each in measured.items():
-        if each.failure and (job.case.provider in NVIDIA_PROVIDERS or each.failure.kind == "absent" or probed.failure):
+    for job, measurement in measured.items():
+        if measurement.failure and (
+            job.case.provider in NVIDIA_PROVIDERS or measurement.failure.kind == "absent" or probed.failure
+        ):
             by_provider.setdefault(job.case.provider, []).append(job)
     explained: dict[Job, Measurement] = {}
     for provider, jobs in by_provider.items():
@@ -106,11 +104,11 @@ def explain_failures(probed: Probed, measured: Mapping[Job, Measurement], progre
     return explained
 
 
-# Finds the providers on which a target really computes.
-
-
 def working_providers(target: Target, progress: Progress) -> list[str]:
-    """TensorRT is left to be asked for by name, since it takes minutes to build each engine."""
+    """Return the providers on which a target really computes.
+
+    TensorRT is left to be asked for by name, since it takes minutes to build each engine.
+    """
     progress(f"Trying the providers of {target.name}", 0, 0)
     with closing(target.start(progress)) as agent:
         environment, failure = probe(agent)

@@ -1,4 +1,4 @@
-"""One measurement at a time on a host. The OS frees the lock when its holder dies."""
+"""Allow one measurement at a time on a host. The OS frees the lock when its holder dies."""
 
 import os
 import re
@@ -69,8 +69,8 @@ def _take(lock: FileLock, seconds: float) -> bool:
 
 
 def _wait(lock: FileLock, timeout: float, progress: Progress) -> None:
-    deadline, said = time.monotonic() + timeout, ""
-    while not _take(lock, 0.2 if said else 0):
+    deadline, shown = time.monotonic() + timeout, ""
+    while not _take(lock, 0.2 if shown else 0):
         holder, stopped_pid = _holder(lock.lock_file)
         if stopped_pid:
             fix = f"Resume it with `kill -CONT {stopped_pid}`, or end it."
@@ -81,8 +81,8 @@ def _wait(lock: FileLock, timeout: float, progress: Progress) -> None:
         if time.monotonic() >= deadline:
             state = "is stopped and still holds" if stopped_pid else "still holds"
             raise MeasureError("lock-timed-out", f"After {timeout:g} s, {holder} {state} the host's lock.", fix)
-        if text != said:
-            progress(said := text, 0, 0)
+        if text != shown:
+            progress(shown := text, 0, 0)
 
 
 def _holder(path: str) -> tuple[str, int | None]:

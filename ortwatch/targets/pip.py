@@ -1,4 +1,4 @@
-"""`pip:REQUIREMENTS`: requirements that are resolved on each run, with one environment for each resolution."""
+"""Provide `pip:` targets, which are resolved on each run and get one environment for each resolution."""
 
 import hashlib
 import os
@@ -57,8 +57,8 @@ class PipTarget(Target):
             try:
                 folder = self._current_folder(progress)
             except UvFailed as error:
-                message, said = f"uv couldn't make {self.name}.", str(error)
-                raise MeasureError("install-failed", message, install_fix(said), said) from None
+                message, output = f"uv couldn't make {self.name}.", str(error)
+                raise MeasureError("install-failed", message, install_fix(output), output) from None
             self._environment = PythonTarget(self.name, str(folder / "bin" / "python"), Runtime(pip_libraries=True))
             self.restart_as = self._environment.restart_as
         return self._environment
@@ -89,9 +89,9 @@ class PipTarget(Target):
         """Return the Python, and the packages that uv would install into a new environment today."""
         with tempfile.TemporaryDirectory() as empty:
             uv("venv", "--no-project", f"--python={self._base}", empty)
-            said = self._pip_install("--dry-run", f"--python={empty}")
+            output = self._pip_install("--dry-run", f"--python={empty}")
             python = os.path.realpath(f"{empty}/bin/python")
-        if not (packages := re.findall(r"(?m)^ \+ (.+)", said)):
+        if not (packages := re.findall(r"(?m)^ \+ (.+)", output)):
             raise UvFailed("uv named no package to install.")
         return python, sorted(packages)
 
@@ -110,7 +110,7 @@ class PipTarget(Target):
 
 
 def take_python(arguments: list[str]) -> tuple[str, list[str]]:
-    """The Python to make the environment from, and the arguments for `uv pip install`."""
+    """Split a target's words into the Python for its environment and the arguments for `uv pip install`."""
     python, rest, given = os.path.realpath(sys.executable), [], iter(arguments)
     for word in given:
         flag, _, value = word.partition("=")
@@ -123,11 +123,14 @@ def take_python(arguments: list[str]) -> tuple[str, list[str]]:
     return python, rest
 
 
-def install_fix(said: str) -> str:
-    """uv lists the Pythons that a release has wheels for, when the one in use isn't among them."""
-    if _INDEX_FAULT.search(said):
+def install_fix(output: str) -> str:
+    """Suggest a fix for a failed install.
+
+    uv lists the Pythons that a release has wheels for, when the one in use isn't among them.
+    """
+    if _INDEX_FAULT.search(output):
         return _INDEX_FIX
-    tags = re.search(r"following\s+Python\s+\w+\s+tags?:(.*)", said, re.DOTALL)
+    tags = re.search(r"following\s+Python\s+\w+\s+tags?:(.*)", output, re.DOTALL)
     if minors := [minor for minor in map(int, re.findall(r"`cp3(\d+)`", tags[1] if tags else "")) if minor >= 8]:
         nearest = min(minors, key=lambda minor: abs(minor - sys.version_info.minor))
         return f"It has no wheel for this Python. Add --python=3.{nearest} to the target's requirements."
@@ -182,7 +185,7 @@ def _local_wheels(arguments: list[str], packages: list[str]) -> list[object]:
 
 
 def _identity(word: str, folder: str = "", above: tuple[str, ...] = ()) -> object:
-    """A wheel or a requirements file that has changed makes another environment, and so does a file that one names."""
+    """Identify an argument, so that a changed wheel or requirements file, even a nested one, gets a new environment."""
     path = word.partition("=")[2] if word.startswith("--") else re.sub("^-[rc]", "", word)
     file = os.path.abspath(os.path.join(folder, path))
     if not os.path.isfile(file) or not os.access(file, os.R_OK) or file in above:
@@ -191,7 +194,7 @@ def _identity(word: str, folder: str = "", above: tuple[str, ...] = ()) -> objec
         status = os.stat(file)
         return word, file, status.st_size, status.st_mtime_ns
     text = decode(Path(file).read_bytes())
-    return word, file, [_identity(each, os.path.dirname(file), (*above, file)) for each in text.split()]
+    return word, file, [_identity(nested, os.path.dirname(file), (*above, file)) for nested in text.split()]
 
 
 def with_numpy_1(text: str, versions: Versions) -> str:
@@ -206,7 +209,7 @@ def with_numpy_1(text: str, versions: Versions) -> str:
 
 
 def expand_range(text: str) -> list[str]:
-    """`pip:NAME==A..B` becomes a target for each release, from A to B. Any other target is itself."""
+    """Expand `pip:NAME==A..B` into a target for each release from A to B. Any other target is left as it is."""
     if not text.startswith(_KIND) or not re.search(r"==\S*\.\.", text):
         return [text]
     python, arguments = take_python(split_words(text.removeprefix(_KIND)))
@@ -225,14 +228,20 @@ def expand_range(text: str) -> list[str]:
 
 
 class _Index:
-    """uv has no command that lists releases. Asking what it would install uses its settings, and the target's flags."""
+    """Lists a package's releases.
+
+    uv has no command that lists releases. Asking what it would install uses its settings, and the target's flags.
+    """
 
     def __init__(self, python: str, arguments: list[str], package: str, name: str) -> None:
         self._python, self._arguments, self._package = python, arguments, package
         self._line = re.compile(rf"^ \+ {canonicalize_name(name)}==(\S+)", re.I | re.M)
 
     def between(self, first: str, last: str) -> list[str]:
-        """An end stands for every release that starts with it, and must have one that can be installed."""
+        """Return the releases from `first` to `last`.
+
+        An end stands for every release that starts with it, and must have one that can be installed.
+        """
         ends = [(self._newest("" if end == "latest" else f"=={end}.*"), end) for end in (first, last)]
         (oldest, start), (newest, _) = ordered = sorted(ends, key=lambda end: Version(end[0]))
         lowest, releases = oldest if start == "latest" else start, [newest]
@@ -248,7 +257,7 @@ class _Index:
     def _newest(self, specifier: str) -> str:
         with tempfile.TemporaryDirectory() as nowhere:
             flags = "--dry-run", "--no-deps", f"--python={self._python}", f"--target={nowhere}"
-            said = uv("pip", "install", *flags, self._package + specifier, *self._arguments, quiet=False)
-        if not (match := self._line.search(said)):
-            raise UvFailed(hidden_output(said)[-1500:])
+            output = uv("pip", "install", *flags, self._package + specifier, *self._arguments, quiet=False)
+        if not (match := self._line.search(output)):
+            raise UvFailed(hidden_output(output)[-1500:])
         return match[1]

@@ -13,8 +13,6 @@ from uv import find_uv_bin
 from ortwatch.records.finding import MeasureError
 from ortwatch.secrets.hiding import hidden_output
 
-# Ends a program that we started if we are killed before we can.
-
 # Nothing is ever written to its stdin, which the kernel closes when we die.
 _WATCH = """
 read -r _
@@ -24,11 +22,15 @@ for signal; do
     for _ in 1 2 3 4 5; do kill -s 0 -- "$whom" || exit; sleep 1; done
 done
 """
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 @contextlib.contextmanager
 def ended_with_us(pid: int, *signals: str) -> Iterator[None]:
-    """The signals go five seconds apart. As for `kill`, a negative `pid` is a process group, and "0" sends nothing."""
+    """Signal a process if ortwatch is killed before it can end that process itself.
+
+    The signals go five seconds apart. As for `kill`, a negative `pid` is a process group, and "0" sends nothing.
+    """
     nowhere = subprocess.DEVNULL
     command = ["/bin/sh", "-c", _WATCH, "sh", str(pid), *signals]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True) as sh:
@@ -38,15 +40,10 @@ def ended_with_us(pid: int, *signals: str) -> Iterator[None]:
             sh.kill()
 
 
-# Programs that prepare a target, which an interrupt must end though another thread waits for them.
-
-_running: set[subprocess.Popen[bytes]] = set()
-
-
 def run_program(
     command: Sequence[str | Path], stdin: IO[bytes] | None = None, seconds: float | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    """As `subprocess.run`, with both streams captured."""
+    """Run a program with both streams captured. `end_programs` can end it from another thread."""
     pipes = subprocess.PIPE
     with subprocess.Popen(command, stdin=stdin or subprocess.DEVNULL, stdout=pipes, stderr=pipes) as process:
         _running.add(process)
@@ -69,21 +66,18 @@ def end_programs() -> None:
         process.terminate()
 
 
-# Folders in ortwatch's home that uv fills once.
-
-
 class UvFailed(Exception):
-    """Its text is what uv said."""
+    """A uv command failed. The message is uv's own output."""
 
 
 def uv(*arguments: str | Path, quiet: bool = True) -> str:
-    """What it said."""
+    """Run uv, and return what it wrote to stderr."""
     command = [find_uv_bin(), *["--quiet"] * quiet, "--color=never", *arguments]
     done = run_program(command)
-    said = done.stderr.decode(errors="replace")
+    output = done.stderr.decode(errors="replace")
     if done.returncode:
-        raise UvFailed(hidden_output(said.strip())[-1500:])
-    return said
+        raise UvFailed(hidden_output(output.strip())[-1500:])
+    return output
 
 
 def is_filled(folder: Path) -> bool:
@@ -91,7 +85,10 @@ def is_filled(folder: Path) -> bool:
 
 
 def fill_once(folder: Path, fill: Callable[[], None]) -> None:
-    """A second run waits for the first. It is filled in place, since an environment holds its own path."""
+    """Fill a folder in ortwatch's home, unless that has been done.
+
+    A second run waits for the first. It is filled in place, since an environment holds its own path.
+    """
     if is_filled(folder):
         return
     try:

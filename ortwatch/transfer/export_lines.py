@@ -1,4 +1,7 @@
-"""The JSON Lines export, which loses nothing. Its keys are the records' fields, and old files must stay readable."""
+"""Write and read the JSON Lines export, which loses nothing.
+
+Its keys are the records' fields, and old files must stay readable.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,10 +26,11 @@ _HEADER = "ortwatch-export"
 _KINDS: dict[str, type[PortableEntry]] = {"sketch": Sketch, "run": PortableRun, "decision": PortableDecision}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _AGAIN = "Copy or export it again."
+_RUNS_AT_ONCE = 50
 
 
 def write_lines(file: TextIO, entries: Iterable[PortableEntry]) -> int:
-    """Returns how many runs it wrote."""
+    """Write an export, and return the number of runs in it."""
     print(dump({"kind": _HEADER, "format": FORMAT}), file=file)
     count = runs = 0
     for entry in entries:
@@ -42,7 +46,7 @@ def looks_like_json(path: Path, encoding: str) -> bool:
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[tuple[int, PortableEntry]]:
-    """Each entry with its line. The header is checked at once, and the rest as it is read."""
+    """Return each entry with its line number. The header is checked at once, and the rest as it is read."""
     documents = ((line, _parse(line, text)) for line, text in enumerate(lines_of(path, encoding), 1) if text.strip())
     fix = "Give a file that `ortwatch export` wrote, or a CSV."
     try:
@@ -85,11 +89,6 @@ def _parse(line: int, text: str) -> dict[str, Any]:
     return document
 
 
-# Reads a history out, a few runs at a time.
-
-_RUNS_AT_ONCE = 50
-
-
 class Export:
     """The selected runs, in the order of their numbers, with their selected results and without secrets."""
 
@@ -102,7 +101,7 @@ class Export:
         self.results = connection.scalar(count.where(*run_conditions(selection), *result_conditions(selection))) or 0
 
     def entries(self) -> Iterator[PortableEntry]:
-        """Everything. Decisions come last and in their own order, which settles who outranks whom."""
+        """Yield every entry. Decisions come last and in their own order, which settles their precedence."""
         sent: set[str] = set()
         for portable in self.runs(with_samples=True):
             for digest in portable.outputs:
@@ -124,7 +123,7 @@ class Export:
                     if extra
                 ]
                 baselines = {
-                    each.baseline_run: self._uuids[each.baseline_run] for each, _ in chosen if each.baseline_run
+                    result.baseline_run: self._uuids[result.baseline_run] for result, _ in chosen if result.baseline_run
                 }
                 run = hidden(replace(run, results=tuple(result for result, _ in chosen)))
                 yield PortableRun(run, tuple(digest for _, digest in chosen), baselines)
@@ -132,7 +131,7 @@ class Export:
     def _extras(
         self, numbers: Sequence[int], with_samples: bool
     ) -> dict[int, list[tuple[str | None, bytes | None] | None]]:
-        """For each run's results in their order, the outputs' digest and the samples. None if it isn't selected."""
+        """Return each run's results in order, as their outputs' digest and samples, or None if not selected."""
         selected = and_(true(), *result_conditions(self._selection))
         query = select(
             results.c.run, selected, results.c.outputs_digest, samples.c.milliseconds if with_samples else null()

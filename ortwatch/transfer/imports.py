@@ -1,4 +1,4 @@
-"""Adds a file's runs and decisions to a history, in one transaction."""
+"""Add a file's runs and decisions to a history in one transaction, and report what was added."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,7 +47,7 @@ class _Stored(NamedTuple):
 
 
 def import_entries(database: Database, entries: Iterable[tuple[int, PortableEntry]]) -> Imported:
-    """Each entry comes with its line."""
+    """Import entries, each of which comes with its line number."""
     with database.writing() as connection:
         importer = Importer(connection)
         for line, entry in entries:
@@ -61,9 +61,9 @@ class Importer:
         runs = schema.runs.c
         rows = connection.execute(select(runs.uuid, runs.number, runs.track, runs.imported))
         self._stored = {uuid: _Stored(*rest) for uuid, *rest in rows}
-        self._last = max((each.number for each in self._stored.values()), default=0)
+        self._last = max((stored.number for stored in self._stored.values()), default=0)
         self._last_own = self._last
-        self._own_tracks = {each.track for each in self._stored.values()}
+        self._own_tracks = {stored.track for stored in self._stored.values()}
         self._baselines_before: dict[str, dict[int, int]] = {}
         self._sketches: set[str | None] = {None}
         self._decisions: list[DecisionRow] = []
@@ -122,7 +122,9 @@ class Importer:
         self._lacks_baselines |= run.purpose == "tracked" and bool(lost) and run.track not in self._own_tracks
         mapped = [_held_against(result, numbers.get(result.baseline_run or 0)) for result, _ in results]
         self._writer.add_results(stored.number, stored.track, mapped, [digest for _, digest in results])
-        self._lacks_outputs |= run.purpose == "tracked" and any(each.passed and not digest for each, digest in results)
+        self._lacks_outputs |= run.purpose == "tracked" and any(
+            result.passed and not digest for result, digest in results
+        )
         self._results += len(results)
         self._known += len(run.results) - len(results)
 
@@ -137,7 +139,7 @@ class Importer:
         return self._stored[run.uuid]
 
     def _complete(self, number: int, run: Run, offered: Sequence[_WithOutputs]) -> list[_WithOutputs]:
-        """The results that an earlier import lacked, or had without their outputs. Those make way for them."""
+        """Return the results that an earlier import lacked or had without outputs, and delete the latter."""
         results, findings = schema.results, schema.findings
         query = select(results.c.case_id, results.c.id, results.c.outputs_digest).where(results.c.run == number)
         stored = {row.case_id: row for row in self._connection.execute(query)}
@@ -179,7 +181,7 @@ class Importer:
             yield Finding("baseline-moved", "warning", message, fix).about(cases)
 
     def _older_pass(self, track: str, case_id: int, baseline: int) -> int | None:
-        """The file's first pass, if it came before a baseline that nobody chose."""
+        """Return the file's first pass, if it came before a baseline that nobody chose."""
         runs = schema.runs.c
         if self._connection.scalar(select(schema.decisions.c.id).filter_by(run=baseline, action="accept").limit(1)):
             return None
@@ -195,9 +197,6 @@ def _accepting(number: int, cases: Sequence[Case]) -> str:
 
 def _held_against(result: Result, baseline_run: int | None) -> Result:
     return result if result.baseline_run == baseline_run else replace(result, baseline_run=baseline_run)
-
-
-# What `import` says when it is done.
 
 
 def imported_document(imported: Imported) -> Document:

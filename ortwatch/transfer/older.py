@@ -28,29 +28,32 @@ from ortwatch.transfer.imports import Importer
 from ortwatch.transfer.records import Imported, OlderMeasurement, PortableRun
 from ortwatch.transfer.sheet import COLUMNS, Sheet, read_cell, sorted_on_disk
 
-# Makes runs of older measurements, and puts them in the series of a track where that is unambiguous.
-
 IMPORTED = "imported"
 """The suite and target of these runs, and their track when none is named."""
 _NAMESPACE = UUID("6f727477-6174-4368-8000-6f6c64657221")
 """UUIDs are derived, so that two histories that imported the same file can be merged."""
+_EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
+_FASTEST_MS, _SLOWEST_MS = 1e-4, 86_400_000
+_LARGEST_BATCH = 100_000_000
+_LONGEST_NAME = 500
+_CORRECT = "Correct it, or delete the row."
 
 _Subject = tuple[str, str, int]
 _Series = tuple[Case, str | None]
 
 
 def import_older(database: Database, groups: Iterable[Sequence[OlderMeasurement]], track: str | None) -> Imported:
-    """A group is the measurements of one build at one time."""
+    """Import groups of measurements, each of one build at one time, as runs."""
     with database.writing() as connection:
         importer = Importer(connection)
         earlier, placer = _Earlier(connection, track or IMPORTED), _Placer(connection, track or IMPORTED)
         known = 0
         for group in groups:
-            made = {each.subject: placer.result(each) for each in group}
+            made = {row.subject: placer.result(row) for row in group}
             new = earlier.lacking(group)
             known += len(group) - len(new)
             if new:
-                run = _run(new[0], track or IMPORTED, [made[each.subject] for each in new])
+                run = _run(new[0], track or IMPORTED, [made[row.subject] for row in new])
                 importer.take(new[0].line, PortableRun(run, (None,) * len(new), {}))
         imported = importer.finish()
     findings = placer.findings() if track else [_NO_TRACK]
@@ -82,7 +85,10 @@ def _run(first: OlderMeasurement, track: str, made: Sequence[Result]) -> Run:
 
 
 class _Earlier:
-    """What earlier imports put on the track. A spreadsheet that saves a file again may drop seconds and digits."""
+    """The measurements that earlier imports put on the track.
+
+    A spreadsheet that saves a file again may drop seconds and digits.
+    """
 
     def __init__(self, connection: Connection, track: str) -> None:
         self._connection = connection
@@ -102,15 +108,15 @@ class _Earlier:
         for model, provider, batch, number, p50_ms in self._connection.execute(query):
             stored.setdefault((model, provider, batch), {})[number] = p50_ms
         new = []
-        for each in group:
-            twins = stored.get(each.subject, {})
-            if any(_is_same_figure(each.p50_ms, p50_ms) for p50_ms in twins.values()):
+        for row in group:
+            twins = stored.get(row.subject, {})
+            if any(_is_same_figure(row.p50_ms, p50_ms) for p50_ms in twins.values()):
                 continue
             if twins:
                 number, p50_ms = next(iter(twins.items()))
-                problem = f"p50_ms is {each.p50_ms:g}, but was {p50_ms:g} for this time, build and case in run {number}"
-                raise Refused(each.line, problem, "Correct the row, or give other hardware's file another --track.")
-            new.append(each)
+                problem = f"p50_ms is {row.p50_ms:g}, but was {p50_ms:g} for this time, build and case in run {number}"
+                raise Refused(row.line, problem, "Correct the row, or give other hardware's file another --track.")
+            new.append(row)
         return new
 
 
@@ -124,13 +130,16 @@ def _is_same_moment(one: datetime, other: datetime) -> bool:
 
 
 def _is_same_figure(one: float, other: float) -> bool:
-    """Whether one is the other, rounded."""
-    last_digit = max(int(Decimal(repr(each)).as_tuple().exponent) for each in (one, other))
+    """Return whether one figure is the other, rounded."""
+    last_digit = max(int(Decimal(repr(figure)).as_tuple().exponent) for figure in (one, other))
     return abs(one - other) <= 0.5001 * 10.0**last_digit and math.isclose(one, other, rel_tol=0.05)
 
 
 class _Placer:
-    """A file names a model, a provider and a batch. A series also has a suite, settings and hardware."""
+    """Puts measurements in a track's series where that is unambiguous.
+
+    A file names a model, a provider and a batch. A series also has a suite, settings and hardware.
+    """
 
     def __init__(self, connection: Connection, track: str) -> None:
         self._connection, self._track = connection, track
@@ -152,7 +161,7 @@ class _Placer:
         return Result(case, "ok", hardware, p50_ms=measurement.p50_ms, passed=True)
 
     def _join(self, subject: _Subject, series: _Series) -> _Series:
-        """Those that were imported before the track had this series move into it too."""
+        """Join a series, and move into it the measurements that were imported before the track had it."""
         apart = select(cases.c.id).where(cases.c.key == Case(IMPORTED, *subject).key).scalar_subquery()
         older = results.c.run.in_(select(runs.c.number).filter_by(track=self._track, purpose="imported"))
         moved = update(results).where(results.c.track == self._track, results.c.case_id == apart, older)
@@ -185,17 +194,8 @@ class _Placer:
             yield Finding("series-apart", "warning", message, cases=several)
 
 
-# Reads a CSV of measurements that were made before ortwatch.
-
-_EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
-_FASTEST_MS, _SLOWEST_MS = 1e-4, 86_400_000
-_LARGEST_BATCH = 100_000_000
-_LONGEST_NAME = 500
-_CORRECT = "Correct it, or delete the row."
-
-
 def read_older(sheet: Sheet) -> Iterator[list[OlderMeasurement]]:
-    """The measurements of each build at each time, oldest first. Every cell is checked before this returns."""
+    """Return the measurements of each build at each time, oldest first. Every cell is checked before this returns."""
     notation, count = Notation(sheet.separator), 0
     for _, (moment, *_, p50_ms) in sheet.rows(COLUMNS):
         notation.learn(_without_unit(p50_ms), moment)
@@ -204,19 +204,19 @@ def read_older(sheet: Sheet) -> Iterator[list[OlderMeasurement]]:
         raise Refused(None, "it has column names and no rows", "Check that the whole table was saved.")
     readers = _readers(notation)
     measurements = (_measurement(line, cells, readers) for line, cells in sheet.rows(COLUMNS))
-    return _groups(sorted_on_disk(((each.time - _EARLIEST) // timedelta.resolution, each) for each in measurements))
+    return _groups(sorted_on_disk(((row.time - _EARLIEST) // timedelta.resolution, row) for row in measurements))
 
 
 def _groups(measurements: Iterator[OlderMeasurement]) -> Iterator[list[OlderMeasurement]]:
-    for _, at_once in groupby(measurements, lambda each: each.time):
+    for _, at_once in groupby(measurements, lambda row: row.time):
         builds: dict[str, dict[tuple[str, str, int], OlderMeasurement]] = {}
-        for each in at_once:
-            first = builds.setdefault(each.build, {}).setdefault(each.subject, each)
-            if first.p50_ms != each.p50_ms:
+        for row in at_once:
+            first = builds.setdefault(row.build, {}).setdefault(row.subject, row)
+            if first.p50_ms != row.p50_ms:
                 problem = (
-                    f"p50_ms is {each.p50_ms}, but {first.p50_ms} for this time, build and case on line {first.line}"
+                    f"p50_ms is {row.p50_ms}, but {first.p50_ms} for this time, build and case on line {first.line}"
                 )
-                raise Refused(each.line, problem, "Delete one of the two rows, or give each its own time of day.")
+                raise Refused(row.line, problem, "Delete one of the two rows, or give each its own time of day.")
         yield from (list(group.values()) for group in builds.values())
 
 

@@ -1,4 +1,7 @@
-"""What passes between a history and a file. Run numbers differ among histories, so runs are named by their UUIDs."""
+"""Define the records that pass between a history and a file.
+
+Run numbers differ among histories, so runs are named by their UUIDs.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +13,7 @@ from ortwatch.records.run import Decision, Run
 
 @dataclass(frozen=True)
 class Sketch:
-    """Stored outputs. Most nights repeat them, so they travel once, before the first run that has them."""
+    """Stored outputs. Most runs repeat them, so they are written once, before the first run that has them."""
 
     data: bytes
 
@@ -46,13 +49,13 @@ class OlderMeasurement:
 
     @property
     def subject(self) -> tuple[str, str, int]:
-        """All that the file says of its case."""
+        """Return all that the file says about the case: its model, provider and batch."""
         return self.model, self.provider, self.batch
 
 
 @dataclass(frozen=True)
 class Imported:
-    """What an import added."""
+    """A summary of what an import added."""
 
     runs: int
     results: int

@@ -1,4 +1,4 @@
-"""A table in a CSV file, as spreadsheets save it."""
+"""Read a table from a CSV file, as spreadsheets save it."""
 
 import csv
 import pickle
@@ -24,7 +24,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))  # An exported enviro
 
 
 class Sheet:
-    """The header is the line near the top that names the most of `COLUMNS`, whichever separator it takes."""
+    """A CSV file. Its header is the line near the top that names the most of `COLUMNS`, with any separator."""
 
     def __init__(self, path: Path, encoding: str = "utf-8") -> None:
         self._path, self._encoding = path, encoding
@@ -36,7 +36,7 @@ class Sheet:
             for separator in ",;\t|" + (hint[1].strip('" \r') if hint else "")
         ]
         wanted = set(map(_name, COLUMNS))
-        best = max(candidates, key=lambda each: len(wanted.intersection(each[2])), default=None)
+        best = max(candidates, key=lambda candidate: len(wanted.intersection(candidate[2])), default=None)
         if best is None or len(wanted.intersection(best[2])) < 2:
             problem = "it has no line of column names" if any(map(str.strip, top)) else "it is empty"
             raise Refused(None, problem, f"Give an export, or save a CSV with the columns {', '.join(COLUMNS)}.")
@@ -46,7 +46,7 @@ class Sheet:
         return _name(column) in self._names
 
     def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line, and its cells in those columns. Blank rows, comments and repeated headers are left out."""
+        """Yield each row's line number and its cells in `columns`, skipping blanks, comments and repeated headers."""
         places = [self._place(column, columns) for column in columns]
         width = len(self._names)
         named = max(place for place, name in enumerate(self._names) if name) + 1
@@ -87,12 +87,12 @@ def _names(text: str, separator: str) -> list[str]:
 
 
 def _name(cell: str) -> str:
-    """`P50 (ms)` is `p50_ms`."""
+    """Normalise a column's name, so that `P50 (ms)` equals `p50_ms`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
 def sorted_on_disk(items: Iterable[tuple[int, T]]) -> Iterator[T]:
-    """By their keys, then as they came. All of `items` are taken before this returns, and none is kept in memory."""
+    """Sort items by key in a temporary file, keeping the order of ties. All are consumed before this returns."""
     store = sqlite3.connect("")  # No name is a temporary file.
     try:
         store.execute("CREATE TABLE items (key INTEGER, item BLOB)")
@@ -114,7 +114,7 @@ def _read_back(store: sqlite3.Connection) -> Iterator[T]:
 
 
 def read_cell(line: int, column: str, text: str, read: Callable[[str], T]) -> T:
-    """For a cell that must have a value."""
+    """Parse a cell that must have a value, or refuse it with its line."""
     if not text:
         raise Refused(line, f"{column} is empty", "Fill it in, or delete the row.")
     try:

@@ -1,4 +1,4 @@
-"""Finds signatures in cleaned text, however its lines were wrapped."""
+"""Find failure signatures in cleaned text, however its lines were wrapped."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -54,7 +54,7 @@ class Passage:
         return self.text.replace("\n", ""), self.folded.replace(b"\n", b"")
 
     def matches(self, pattern: str) -> Iterator[tuple[int, int, dict[str, str]]]:
-        """Where the pattern occurs and what it captures: first as written, then with the lines joined."""
+        """Yield where the pattern occurs and what it captures: first as written, then with the lines joined."""
         for match in _compile(pattern).finditer(self.folded):
             if match.start() >= self.end:
                 break

@@ -1,4 +1,4 @@
-"""Strips what terminals, log collectors and chat windows add to a program's own words."""
+"""Strip what terminals, log collectors and chat windows add to a program's output."""
 
 import json
 import re
@@ -41,7 +41,7 @@ _ENVELOPE_KEYS = frozenset({"time", "timestamp", "@timestamp", "ts", "asctime", 
 
 
 def clean(text: str) -> str:
-    """Whole lines without their colours, prefixes, JSON envelopes and margins, each with a newline at its end."""
+    """Return the lines without colours, prefixes, JSON envelopes and margins, each ending in a newline."""
     text = _plain(f"\n{text}\n")
     text, envelopes = _JSON_LINE.subn(_unwrap, text)
     text, escapes = _ESCAPE.subn(_unescape, text)

@@ -1,4 +1,4 @@
-"""Names a failure from its error text."""
+"""Identify a failure from its error text."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,23 +13,25 @@ _search = lru_cache(1)(Search)
 
 
 def explain(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
-    """The findings that a log supports, likeliest first. An item of `lines` may hold many lines, and is raw text."""
+    """Return the findings that a log supports, likeliest first. An item of `lines` may hold many raw lines."""
     search = _search(tuple(signatures))
     seen: dict[Signature, Sighting] = {}
     for passage in _passages(lines):
-        named = any(each.severity == "error" and not each.vague for each in seen)
-        wanted = [each for each in signatures if each not in seen and not (named and each.vague)]
+        named = any(entry.severity == "error" and not entry.vague for entry in seen)
+        wanted = [entry for entry in signatures if entry not in seen and not (named and entry.vague)]
         seen.update(search.sightings(passage, wanted))
     return [_finding(signature, seen[signature]) for signature in _causes([s for s in signatures if s in seen])]
 
 
 def named_errors(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
-    """The errors whose cause is known."""
-    return [each for each in explain(lines, signatures) if each.severity == "error" and each.code != "unknown-error"]
+    """Return the errors whose cause is known."""
+    return [
+        found for found in explain(lines, signatures) if found.severity == "error" and found.code != "unknown-error"
+    ]
 
 
 def _passages(lines: Iterable[str]) -> Iterator[Passage]:
-    """Overlapping stretches of the cleaned log, so that each match has its context in one of them."""
+    """Yield overlapping stretches of the cleaned log, so that each match has its context in one of them."""
     text = ""
     for batch in _batches(lines):
         if len(text) > 4 * CONTEXT:
@@ -54,10 +56,10 @@ def _batches(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _causes(seen: list[Signature]) -> list[Signature]:
-    """One signature a code, errors first, without the consequences of the others."""
+    """Keep one signature for each code, errors first, and drop those that are consequences of others."""
     explained = {code for signature in seen for code in signature.explains}
     causes: dict[str, Signature] = {}
-    for signature in sorted(seen, key=lambda each: (each.severity != "error", each.vague)):
+    for signature in sorted(seen, key=lambda entry: (entry.severity != "error", entry.vague)):
         named = any(cause.severity == "error" for cause in causes.values())
         if signature.code not in explained and not (signature.vague and named):
             causes.setdefault(signature.code, signature)

@@ -15,10 +15,20 @@ from ortwatch.records.finding import InputError, MeasureError, TargetError
 from ortwatch.secrets.hiding import hidden_output
 from ortwatch.targets.programs import run_program
 
-# The command-line client of Docker or Podman.
-
 ENGINES = ("docker", "podman")
 PULL_SECONDS = 7200
+_TAKEN = ("--name", "--detach", "-d", "--tty", "-t", "-it", "-ti", "-dit", "-itd", "--")
+_CHOICE = re.compile(r"all|none|(\d+(:\d+)?|(GPU|MIG)-[\w/-]+)(,(\d+(:\d+)?|(GPU|MIG)-[\w/-]+))*")
+_HAS_NONE = re.compile(
+    r"could not select device driver|unresolvable CDI devices|stat nvidia\.com/gpu|no known GPU vendor"
+    r"|driver not loaded|no adapters were found|libnvidia-ml\.so\.1: cannot open|nvidia-container-runtime-hook.*found",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"nvidia-container|CDI device|NVIDIA Container Runtime")
+_TOOLKIT = {
+    "docker": "install the NVIDIA Container Toolkit and restart Docker",
+    "podman": "run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Engine:
 
     def ask(self, *arguments: str, seconds: float = 120, stdin: IO[bytes] | None = None) -> Answer:
         if not shutil.which(self.name):
-            other = next(each for each in ENGINES if each != self.name)
+            other = next(engine for engine in ENGINES if engine != self.name)
             message = f"{self.name} isn't installed, or isn't on the PATH."
             raise MeasureError("engine-missing", message, f"Install it, or use {other}:IMAGE.")
         try:
@@ -47,7 +57,7 @@ class Engine:
         return Answer(done.returncode == 0, done.stdout.decode(errors="replace"), complaint)
 
     def lines(self, *arguments: str) -> list[str]:
-        """The output of a command that only a broken engine refuses."""
+        """Return the output of a command that only a broken engine refuses."""
         # Podman's listings fail for a moment while an image is being removed.
         retrying = retrying_while(lambda answer: not answer.ok, attempts=3, wait=wait_incrementing(0.2, 0.3))
         if not (answer := retrying(self.ask, *arguments)).ok:
@@ -57,11 +67,6 @@ class Engine:
     def _unreachable(self, evidence: str) -> MeasureError:
         fix = f"Check that `{self.name} ps` works for this user."
         return MeasureError("engine-unreachable", f"The {self.name} engine can't be reached.", fix, evidence)
-
-
-# The flags that a user passes on to an engine. They may hold secrets, so no message shows them.
-
-_TAKEN = ("--name", "--detach", "-d", "--tty", "-t", "-it", "-ti", "-dit", "-itd", "--")
 
 
 def retrying_while(failed: Callable[[Answer], bool], attempts: int, wait: wait_base) -> Retrying:
@@ -76,8 +81,15 @@ def retrying_while(failed: Callable[[Answer], bool], attempts: int, wait: wait_b
 
 
 def read_engine_args(given: Sequence[str]) -> list[str]:
-    """A flag and its value may come as one argument, with a space between them."""
-    flags = [word for each in given for word in (each.split(None, 1) if re.match(r"-[\w-]+\s", each) else [each])]
+    """Split and check the user's flags for the engine. They may hold secrets, so no message shows them.
+
+    A flag and its value may come as one argument, with a space between them.
+    """
+    flags = [
+        word
+        for argument in given
+        for word in (argument.split(None, 1) if re.match(r"-[\w-]+\s", argument) else [argument])
+    ]
     for before, word in zip(["", *flags], flags, strict=False):
         if not word.startswith("-") and (not before.startswith("-") or "=" in before):
             fix = "Give each flag its own, as in --engine-arg=--memory=2g."
@@ -89,7 +101,7 @@ def read_engine_args(given: Sequence[str]) -> list[str]:
 
 
 def value_of(flags: Sequence[str], *names: str) -> str | None:
-    """The last value given to the flag with one of these names."""
+    """Return the last value given to the flag with one of these names."""
     found = None
     for word, following in zip(flags, [*flags[1:], ""], strict=False):
         flag, equals, value = word.partition("=")
@@ -98,26 +110,12 @@ def value_of(flags: Sequence[str], *names: str) -> str | None:
     return found
 
 
-# Asks an engine for GPUs in the way that it wants, and reads its refusals.
-#
-# A remote engine's host can't be examined from here, so ortwatch always asks, and goes on without a GPU only when the
-# engine answers that it has none to give.
-
-_CHOICE = re.compile(r"all|none|(\d+(:\d+)?|(GPU|MIG)-[\w/-]+)(,(\d+(:\d+)?|(GPU|MIG)-[\w/-]+))*")
-_HAS_NONE = re.compile(
-    r"could not select device driver|unresolvable CDI devices|stat nvidia\.com/gpu|no known GPU vendor"
-    r"|driver not loaded|no adapters were found|libnvidia-ml\.so\.1: cannot open|nvidia-container-runtime-hook.*found",
-    re.IGNORECASE,
-)
-_REFUSED = re.compile(r"nvidia-container|CDI device|NVIDIA Container Runtime")
-_TOOLKIT = {
-    "docker": "install the NVIDIA Container Toolkit and restart Docker",
-    "podman": "run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
-}
-
-
 class Grant:
-    """The flags to try, which change as the engine refuses them."""
+    """The flags that ask an engine for GPUs, which change as the engine refuses them.
+
+    A remote engine's host can't be examined from here, so ortwatch always asks, and goes on without a GPU only when the
+    engine answers that it has none to give.
+    """
 
     def __init__(self, engine: str, choice: str | None, engine_args: Sequence[str]) -> None:
         if choice is not None and not _CHOICE.fullmatch(choice):
@@ -129,7 +127,7 @@ class Grant:
         self.no_gpu_reason = "--gpus none withheld every GPU" if choice == "none" else None
 
     def retreat(self, printed: str) -> bool:
-        """After a failed start: whether there are other flags to try. Raises if the GPUs were the trouble."""
+        """After a failed start, return whether there are other flags to try. Raise if the GPUs can't be granted."""
         none = _HAS_NONE.search(printed)
         if not none and not _REFUSED.search(printed):
             return False
@@ -153,6 +151,6 @@ def _flags(engine: str, choice: str) -> list[str]:
         # Where NVIDIA's runtime is the default, the image's own variable would grant them all.
         return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
     if engine == "podman":
-        return [*(f"--device=nvidia.com/gpu={each}" for each in choice.split(",")), "--security-opt=label=disable"]
+        return [*(f"--device=nvidia.com/gpu={gpu}" for gpu in choice.split(",")), "--security-opt=label=disable"]
     # Docker reads the value as CSV, and a bare number as a count.
     return ["--gpus=all" if choice == "all" else f'--gpus="device={choice}"']

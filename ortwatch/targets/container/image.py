@@ -1,4 +1,4 @@
-"""`docker:IMAGE` and `podman:IMAGE`: an image, as it is."""
+"""Provide `docker:IMAGE` and `podman:IMAGE` targets, and pull their images when needed."""
 
 import contextlib
 import re
@@ -104,12 +104,15 @@ def _is_network_fault(answer: Answer) -> bool:
 
 
 def _receipt(image: StoredImage) -> Path:
-    """Proof that we pulled it. A registry may forget last night's image, which would then seem to be built here."""
+    """Return the file that records that ortwatch pulled an image.
+
+    A registry may forget last night's image, which would then seem to be built here.
+    """
     return home() / "pulled" / image.id.removeprefix("sha256:")
 
 
 def _in_full(name: Reference, image: StoredImage) -> Reference:
-    """The name as the engine holds it. Podman may have put `localhost/` or a registry before a short one."""
+    """Return the name as the engine holds it. Podman may have put `localhost/` or a registry before a short one."""
     if name.digest or not name.repository:
         return name
     same = [tag for tag in image.tags if tag.tag == name.tag and f"/{tag.repository}".endswith(f"/{name.repository}")]
@@ -121,7 +124,9 @@ def _digests(name: Reference, image: StoredImage) -> list[str]:
         return []
     if name.digest:
         return [f"{name.repository}@{name.digest}"]
-    return [each.text for each in image.digests if each.has_registry and each.short_repository == name.short_repository]
+    return [
+        known.text for known in image.digests if known.has_registry and known.short_repository == name.short_repository
+    ]
 
 
 class ImageTarget(Target):
@@ -179,7 +184,7 @@ class ImageTarget(Target):
         if not name or not name.digest or not name.has_registry or self._options.pull == "never":
             return None
         own = [self._reference, self._resolved and stored_image.parse(self._resolved.digest or "")]
-        if name.short_repository not in [each.short_repository for each in own if each and each.has_registry]:
+        if name.short_repository not in [known.short_repository for known in own if known and known.has_registry]:
             return None
         image = inspect(self._engine, name.text) if self._puller.pull(name.text).ok else None
         return image if image and image.build_id == build.id else None

@@ -1,4 +1,4 @@
-"""A Python to bring into an image that has none.
+"""Provide a portable Python for an image that has none.
 
 An executable's RPATH, which in conda is `$ORIGIN/../lib`, is searched for every library that the process loads. So
 the executable goes one folder deeper than it was built for: it still finds its standard library by walking up, while
