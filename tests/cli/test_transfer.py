@@ -24,6 +24,16 @@ def test_import_says_what_it_added_and_how_it_read_the_dates(tmp_path):
     assert done.stdout.splitlines()[:2] == [f"Added 1 run, 1 result to {tmp_path}/h.db.", "From 3 Apr 2025 00:00 UTC."]
 
 
+def test_a_file_that_is_not_utf8_is_read_only_once_its_encoding_is_named(tmp_path):
+    (old := tmp_path / "old.csv").write_text(
+        "time,build,model,provider,batch,p50_ms\n2025-03-14,a,модель,cpu,1,5", "cp1251"
+    )
+    assert "--encoding" in command("import", old, code=2)["findings"][0]["fix"]
+    command("import", old, "--encoding", "nonsense", code=2)
+    command("import", old, "--encoding", "cp1251")
+    assert "модель" in str(command("trend"))
+
+
 def test_export_never_replaces_the_history(tmp_path):
     save_nights(Database(str(history := tmp_path / "history.csv")), [1.0])
     (tmp_path / "link.jsonl").symlink_to(history)
