@@ -90,7 +90,8 @@ class PrefectSteps:
 
     def __call__(self, function: Callable[[*Arguments], T], /, *arguments: *Arguments) -> T:
         records = [record for argument in arguments for record in _records_in(argument)]
-        name = function.__name__ + (f": {self.name_and_tags(about)[0]}" if (about := _subject(records)) else "")
+        subject = _subject(arguments)
+        name = function.__name__ + (f": {self.name_and_tags(subject)[0]}" if subject else "")
         outcome: dict[str, Any] = {}
 
         @wraps(function)
@@ -100,11 +101,11 @@ class PrefectSteps:
             except Exception as error:
                 outcome["error"], stand_in = error, StepFailed(describe(error))
                 self.latest |= dict.fromkeys(map(_uuid, records), stand_in)
-                self._label(function.__name__, records)
+                self._label(function.__name__, subject)
                 return Failed(message=str(stand_in), data=stand_in)
             made = _records_in(result)
             self.latest |= {_uuid(record): record for record in made}
-            self._label(function.__name__, [*made, *records])
+            self._label(function.__name__, subject and (_subject(made) or subject))
             if function.__name__ == "publish":
                 self._log_verdict(cast(Run, made[0]))
             return _Results(result if isinstance(result, list) else made)
@@ -148,15 +149,15 @@ class PrefectSteps:
         name = (target if track in target else f"{track} on {target}") + (f", build {label}" if label else "")
         return name, [f"track:{track}", f"target:{target}", *([f"build:{label}"] if label else [])]
 
-    def _label(self, step: str, records: Sequence[Record]) -> None:
+    def _label(self, step: str, subject: Record | None) -> None:
         """Name and tag the current task run with all that it has learned. Its final state takes both to the server.
 
         Tags given to the task itself would make Prefect ask the server for a concurrency slot before it starts, and
         crash the task if the server has gone.
         """
-        if not (about := _subject(records)):
+        if subject is None:
             return
-        name, tags = self.name_and_tags(about)
+        name, tags = self.name_and_tags(subject)
         task_run = cast(TaskRunContext, TaskRunContext.get()).task_run
         task_run.name, task_run.tags = f"{step}: {name}", sorted({*task_run.tags, *tags})
         if self._names_flow_run:
@@ -199,11 +200,10 @@ def _records_in(value: object) -> list[Record]:
     return [item for item in items if isinstance(item, Record)]
 
 
-def _subject(records: Sequence[Record]) -> Record | None:
-    """Return the record that names a task, preferring one that knows its build, or None if there are several runs."""
-    if len(set(map(_uuid, records))) != 1:
-        return None
-    return next((record for record in records if not isinstance(record, Draft)), records[0])
+def _subject(values: Sequence[object]) -> Record | None:
+    """Return the record that a task is named for: the first that knows its build. A task for many targets has none."""
+    records = [value for value in values if isinstance(value, Record)]
+    return min(records, key=lambda record: isinstance(record, Draft), default=None)
 
 
 def _uuid(record: Record) -> str:
