@@ -185,7 +185,9 @@ ROWS = {
     "other weights in the image": Row(IMAGE, replace(IMAGE, models={"m": OTHER_NUMBERS}), 1, "outputs-differ"),
     "a slower model in the image": Row(IMAGE, replace(IMAGE, models={"m": SAME_NUMBERS_SLOWLY}), 1, "slower"),
     "a model lost from the image": Row(replace(IMAGE, models=TWO), IMAGE, 1, "model-gone"),
-    "a float16 model in the image": Row(IMAGE, replace(IMAGE, models={"m": HALF_WEIGHTS}), 1, "outputs-differ"),
+    "a float16 model in the image": Row(
+        IMAGE, replace(IMAGE, models={"m": HALF_WEIGHTS}, settings=ANY_SPEED), 1, "outputs-differ"
+    ),
     "a new float16 file": Row(GOOD, Build(models={"m": HALF_WEIGHTS}), 1, "outputs-differ", in_place=True),
     "a model lost under a new suite name": Row(
         replace(IMAGE, models=TWO), replace(IMAGE, suite="renamed"), 1, "model-gone"
