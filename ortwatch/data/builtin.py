@@ -3,7 +3,6 @@
 A file appears whole or not at all, and a sound one is never touched, so a run can read while another mends.
 """
 
-import fcntl
 import hashlib
 import math
 import zlib
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 
 from ortwatch.data import ztf
@@ -125,7 +125,7 @@ def _serialise(name: str, layers: Layers, signature: TensorNames) -> bytes:
 def demo_suite(cache: Path) -> Path:
     """Return the path of the `demo` suite, whose models are generated on first use and need no network."""
     folder = cache / f"demo-{REVISION}"
-    with _turn_in(folder):
+    with _locked(folder):
         for name in NAMES:
             # The bytes may depend on the version of onnx, so the hash is noted rather than pinned.
             path, noted = folder / f"{name}.onnx", folder / f"{name}.sha256"
@@ -140,7 +140,7 @@ def demo_suite(cache: Path) -> Path:
 def ztf_suite(cache: Path) -> Path:
     """Return the path of the `ztf` suite, whose models are downloaded on first use."""
     folder = cache / f"ztf-{ztf.COMMIT[:12]}"
-    with _turn_in(folder):
+    with _locked(folder):
         for model in ztf.MODELS:
             if _sha256(_read(folder / model.file)) != model.sha256:
                 _write(folder / model.file, ztf.download(model))
@@ -148,11 +148,9 @@ def ztf_suite(cache: Path) -> Path:
 
 
 @contextmanager
-def _turn_in(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / ".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(folder / ".lock"):
             yield
     except OSError as error:
         raise MeasureError(
