@@ -77,7 +77,7 @@ def _suite(model: Path) -> Path:
 
 def _run(suite: Path, target: str) -> tuple[float, float]:
     """Its seconds, and the controller's peak in MB. Each has a new history, so none is timed beside a baseline."""
-    command = [sys.executable, "-c", _CONTROLLER, "run", "--direct", "--candidate", str(suite), f"--target={target}"]
+    command = [sys.executable, "-c", _CONTROLLER, "run", "--direct", str(suite), f"--target={target}"]
     with tempfile.TemporaryDirectory(dir=suite.parent) as home:
         settings = {
             "ORTWATCH_HOME": home,

@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError, create_mo
 from ortwatch.records.measurement import Allowance
 from ortwatch.records.metric import METRICS
 from ortwatch.records.suite import Tolerance
-from ortwatch.targets.container.trtexec import FLAGS_OPTION
+from ortwatch.runners.registry import runner_for
 from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun, Sketch
 from ortwatch.verdicts.sketch import compare_sketches
 
@@ -113,7 +113,7 @@ def _of_run(portable: PortableRun) -> Iterator[str]:
             yield f"{where}the samples are cut short"
         if result.status != "ok" and result.passed:
             yield f"{where}a case that didn't run can't have passed"
-        if result.status == "ok" and result.p50_ms is None and FLAGS_OPTION not in result.case.options:
+        if result.status == "ok" and result.p50_ms is None and runner_for(run.target).takes_turns:
             yield f"{where}p50_ms is missing"
         if result.status == "ok" and outputs and result.device_share is None:
             yield f"{where}device_share is missing"

@@ -9,6 +9,7 @@ from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
 from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.request import Request
+from ortwatch.runners.onnxruntime import runner
 from tests.support.builds import patched_python
 from tests.support.models import write_model, write_suite
 
@@ -47,3 +48,23 @@ def test_an_alarm_from_history_is_raised_only_if_it_lasts(cpu_python, tmp_path, 
     run = Pipeline().run(request)
     assert (run.verdict, run.results[0].speed, run.results[0].compared_by) == (verdict, speed, "history")
     assert (run.results[0].p50_ms < 100) == (speed == "faster")
+
+
+@pytest.mark.parametrize(("was_emulated", "code"), [(True, 0), (False, 3)])
+def test_an_emulated_build_passes_only_if_its_baseline_was_emulated_too(
+    cpu_python, tmp_path, monkeypatch, was_emulated, code
+):
+    """The probe's answer is changed, as a stand-in for an emulator."""
+
+    def night(patch, emulated):
+        python = patched_python(cpu_python, tmp_path / "build", patch)
+        with monkeypatch.context() as patched:
+            real = runner.probe
+            patched.setattr(runner, "probe", lambda *given: as_emulated(*real(*given), emulated))
+            return Pipeline().run(Request((str(write_model(tmp_path / "m.onnx")),), f"python:{python}", batches=(1,)))
+
+    assert (night("", was_emulated).exit_code, night("# upgraded", True).exit_code) == (0, code)
+
+
+def as_emulated(environment, failure, emulated):
+    return replace(environment, emulated=emulated), failure

@@ -101,7 +101,7 @@ def test_a_run_in_a_container_can_be_ended_at_any_moment(host, podman, ort_image
     def no_container():
         assert output_of(podman, "ps", "--all", "--quiet", f"--filter=label={label}") == ""
 
-    flags = "--direct", "--candidate", f"--target=podman:{ort_image}"  # A candidate leaves no tag in the storage.
+    flags = "--direct", f"--target=podman:{ort_image}"
     interrupt_runs(host, "container", *flags, f"--engine-arg=--label={label}", check=no_container)
     no_container()
 

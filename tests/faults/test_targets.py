@@ -62,7 +62,7 @@ def test_a_case_that_the_kernel_kills_for_memory_fails_alone_and_says_so(host, o
     monkeypatch.chdir(folder)  # An older Podman leaves a file named `oom` there.
     host.suite = suite_of(folder, "batches = [1, 200]\nthreads = 1", greedy=GREEDY)
     limits = "--engine-arg=--memory=300m", "--engine-arg=--memory-swap=300m"
-    outcome = host.run("--candidate", f"--target=podman:{ort_image}", *limits)
+    outcome = host.run(f"--target=podman:{ort_image}", *limits)
     assert (outcome.code, outcome.json["run"]) == (1, 1)
     assert [each["status"] for each in outcome.results if each["provider"] == "cpu"] == ["ok", "failed"]
     (finding,) = outcome.findings("error")
