@@ -69,7 +69,7 @@ def trigger(
 @click.command(cls=Command)
 @click.option("--every", type=click.FloatRange(0.1), default=5, show_default=True, help="Seconds between looks.")
 def watch(every: float) -> None:
-    """Announce flow_run new image in this machine's engine that a deployment allows, once a build."""
+    """Announce each new image in this machine's engine that a deployment allows, once a build."""
     from ortwatch.orchestration.launch import connected
     from ortwatch.report.wording import printable
 
@@ -77,7 +77,7 @@ def watch(every: float) -> None:
     with suppress(KeyboardInterrupt):
         while True:
             try:
-                with connected() as client:  # Anew flow_run time, since `serve` may have been started again.
+                with connected() as client:  # Anew each time, since `serve` may have been started again.
                     from ortwatch.orchestration.announce import look_once
 
                     for line in look_once(client):

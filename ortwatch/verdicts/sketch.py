@@ -1,7 +1,7 @@
 """Summarise a case's outputs in a bounded size, to compare with a later run's.
 
 Outputs of up to `MAX_VALUES` values in all are kept whole. Past that, one that is over its equal share is kept as the
-statistics of `verdicts.blocks`. Every output also has a SHA-256 digest, which is all that is kept of strings and of
+statistics of `Blocks`. Every output also has a SHA-256 digest, which is all that is kept of strings and of
 integers that are too large for float64. Of a random or unreadable output, only that fact is kept.
 
 Histories store these bytes: zlib over a line of JSON, then the arrays that it lists. Sketches of ortwatch 0.1 have no
