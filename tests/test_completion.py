@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.shell_completion import ShellComplete
 
-from ortwatch.cli import cli
+from ortwatch.cli.group import cli
 from tests.support.cache import program
 from tests.support.runtimes import make_conda_prefix
 

@@ -16,7 +16,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from ortwatch.cli import cli
+from ortwatch.cli.group import cli
 from tests.support.cache import output_of
 from tests.support.command import ortwatch
 from tests.support.histories import simulate_history

@@ -9,7 +9,7 @@ import click
 import pytest
 
 import ortwatch
-from ortwatch.cli import cli
+from ortwatch.cli.group import cli
 from ortwatch.data.selection import Filters
 from ortwatch.db.database import Database
 

@@ -6,7 +6,7 @@ from dataclasses import fields
 import pytest
 from jsonschema_rs import Draft202012Validator, meta
 
-from ortwatch.cli import cli
+from ortwatch.cli.group import cli
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Change, Gpu, Image
 from ortwatch.records.finding import Finding

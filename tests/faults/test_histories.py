@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from ortwatch.cli import cli
+from ortwatch.cli.group import cli
 from ortwatch.db.schema import REVISION, VERSION_TABLE
 from ortwatch.orchestration.server import embedded_server
 from tests.support.formats import restore, rows_of

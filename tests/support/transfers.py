@@ -2,7 +2,7 @@
 
 from click.testing import CliRunner
 
-from ortwatch.cli import cli
+from ortwatch.cli.group import cli
 from tests.support.schema import checked
 
 
