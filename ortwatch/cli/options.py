@@ -107,9 +107,9 @@ def refuse_stored_secrets(target: str, words: Sequence[str]) -> None:
 
 
 def check_log_flag(targets: Iterable[str]) -> None:
-    from ortwatch.targets.kinds import keeps_logs
+    from ortwatch.targets.container.trtexec import is_trtexec
 
-    if not any(map(keeps_logs, targets)):
+    if not any(map(is_trtexec, targets)):
         raise InputError("bad-flag", "--log is for trtexec: targets, which alone keep logs.", "Leave it out.")
 
 
@@ -149,7 +149,4 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
         filters = cast(Filters, {name: value for name, value in given.items() if value != ()})
         command(selection=make_selection(filters), **arguments)
 
-    decorated: Callable[..., None] = with_selection
-    for name, settings in reversed(_FILTERS.items()):
-        decorated = click.option(f"--{name}", **settings)(decorated)
-    return decorated
+    return stacked(*(click.option(f"--{name}", **settings) for name, settings in _FILTERS.items()))(with_selection)

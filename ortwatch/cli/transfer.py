@@ -7,7 +7,7 @@ import click
 
 from ortwatch.cli.command import Command, db_option, json_option, print_json
 from ortwatch.cli.options import selection_options
-from ortwatch.records.finding import InputError
+from ortwatch.records.finding import InputError, Refused
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden
 
@@ -90,7 +90,6 @@ def import_(file: Path, track: str | None, encoding: str, db: str | None, as_jso
     from rich.console import Console
 
     from ortwatch.db.database import name_of, url_of
-    from ortwatch.records.finding import Refused
     from ortwatch.transfer.imports import imported_document, show_imported
 
     try:
@@ -107,7 +106,6 @@ def import_(file: Path, track: str | None, encoding: str, db: str | None, as_jso
 def _import(file: Path, track: str | None, encoding: str, db: str | None) -> "Imported":
     """Import a file. It is opened before the history, so that a wrong file creates no history."""
     from ortwatch.db.database import Database
-    from ortwatch.records.finding import Refused
     from ortwatch.transfer.export_lines import looks_like_json, read_lines
     from ortwatch.transfer.export_table import is_export, read_table
     from ortwatch.transfer.imports import import_entries

@@ -47,10 +47,6 @@ def runner_name(text: str) -> str:
     return "trtexec" if is_trtexec(text) else "onnxruntime"
 
 
-def keeps_logs(text: str) -> bool:
-    return is_trtexec(text)
-
-
 def engine_of(text: str) -> str | None:
     """Return the container engine of a `docker:` or `podman:` target, or None for any other."""
     kind = text.partition(":")[0]
