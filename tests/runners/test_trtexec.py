@@ -50,7 +50,7 @@ def test_every_release_passes_and_gives_the_same_times_or_says_why_it_has_none(a
     version = numbers(release)
     assert causes.has_passed(trial, log)
     assert log.version == (f"{release}.1" if version >= (8, 0) else None)
-    assert read_times(trial.times, flags.warm_up_ms(version, [])) == (
+    assert read_times(trial.after_text, flags.warm_up_ms(version, [])) == (
         [] if flags.why_untimed(version, []) else [2] * 20
     )
     assert bool(flags.why_untimed(version, [])) == (version < (7, 1))
@@ -58,7 +58,7 @@ def test_every_release_passes_and_gives_the_same_times_or_says_why_it_has_none(a
 
 def test_a_longer_warm_up_is_dropped_too(attempt):
     trial, _ = attempt("8.2", "--warmUp=1000")
-    assert read_times(trial.times, flags.warm_up_ms((8, 2), ["--warmUp=1000"])) == [2] * 20
+    assert read_times(trial.after_text, flags.warm_up_ms((8, 2), ["--warmUp=1000"])) == [2] * 20
 
 
 def test_11_gets_no_flag_twice_and_none_against_the_users_wish():

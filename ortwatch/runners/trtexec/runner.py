@@ -136,7 +136,7 @@ class TrtexecRunner:
         # A suite's files of samples can settle a size that the case doesn't name.
         inputs_hash = hashlib.sha256(shapes.encode()).hexdigest()
         result = replace(result, status="ok", inputs_hash=inputs_hash, load_ms=log.build_ms)
-        if times := read_times(trial.times, flags.warm_up_ms(version, self._user_flags)):
+        if times := read_times(trial.after_text, flags.warm_up_ms(version, self._user_flags)):
             return Measurement(with_times(result, np.array(times)))
         if reason := flags.why_untimed(version, self._user_flags):
             return Measurement(result, comparison=Comparison(Estimate("inconclusive", reason=reason, checkable=False)))

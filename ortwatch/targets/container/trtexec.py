@@ -55,12 +55,15 @@ _SEND_TIMES = f"tail -c 2000000 {TIMES_FILE}"
 
 
 @dataclass(frozen=True)
-class Output:
-    text: str
+class Trial:
+    """The result of running trtexec once."""
+
+    log: str
     """Its stdout and stderr, without what the engine and the entry point printed first."""
     status: int | None
-    """Its exit status, or None if it timed out."""
+    """Its exit status as a shell gives it, or None if it timed out."""
     after_text: str = ""
+    """What the next command printed. For a case, that is the end of the file that `--exportTimes` wrote."""
 
 
 def read_only(source: str, target: str) -> str:
@@ -79,7 +82,7 @@ def run_script(
     afterwards: str,
     words: Sequence[str],
     seconds: float,
-) -> Output:
+) -> Trial:
     """Run a shell script in a new container, with limits on its time and on how much output is kept.
 
     `words` are the script's arguments. `afterwards` runs whether or not the script succeeds, and what it prints is
@@ -102,9 +105,9 @@ def run_script(
     text, has_ended, rest = rest.partition(ended)
     status, _, after_text = rest.partition("\n")
     if has_ended and status.isdecimal() and in_time:
-        return Output(text, int(status), after_text)
+        return Trial(text, int(status), after_text)
     if not in_time:
-        return Output(text, None)
+        return Trial(text, None)
     message, fix = f"The container of {launch.target} was lost.", "Check the engine's log, and run again."
     raise MeasureError("target-unreachable", message, fix, hidden_output(text).strip()[-1500:] or None)
 
@@ -166,18 +169,6 @@ class Releases:
     defaults: tuple[str, ...]
     releases: dict[str, Release]
     flags: tuple[FlagSpan, ...]
-
-
-@dataclass(frozen=True)
-class Trial:
-    """The result of running trtexec on one case."""
-
-    log: str
-    """What trtexec printed to stdout and stderr."""
-    status: int | None
-    """The exit status as a shell gives it, or None if trtexec timed out."""
-    times: str = ""
-    """The end of the file that `--exportTimes` wrote."""
 
 
 @dataclass(frozen=True)
@@ -257,7 +248,7 @@ class TrtexecTarget(Target):
         self.prepare(progress)
         progress(f"Starting {self.name}", 0, 0)
         output = self._run(_SURVEY, _LIST_GPUS, [], [], _SURVEY_SECONDS)
-        if _ABSENT in output.text:
+        if _ABSENT in output.log:
             message = f"{self.name} has no trtexec on its PATH, or in {', '.join(_FOLDERS)}."
             raise MeasureError(
                 "trtexec-missing", message, "Name a release, as in trtexec:10.3, or an image that has it."
@@ -268,15 +259,14 @@ class TrtexecTarget(Target):
         assert self._prepared
         listed = _GPU.findall(output.after_text)
         gpus, driver = tuple(Gpu(name.strip()) for _, name in listed), listed[0][0] if listed else None
-        return Survey(output.text, gpus, driver, self._prepared[0].grant.no_gpu_reason)
+        return Survey(output.log, gpus, driver, self._prepared[0].grant.no_gpu_reason)
 
     def trial(self, model_files: Mapping[str, str], arguments: Sequence[str], seconds: float) -> Trial:
         """Run trtexec once. Only `model_files` are mounted, each by its name in `MODEL_FOLDER`."""
         mounts = [read_only(path, f"{MODEL_FOLDER}/{name}") for name, path in model_files.items()]
-        output = self._run(f'{_FIND}; trtexec "$@"', _SEND_TIMES, arguments, mounts, seconds)
-        return Trial(output.text, output.status, output.after_text)
+        return self._run(f'{_FIND}; trtexec "$@"', _SEND_TIMES, arguments, mounts, seconds)
 
-    def _run(self, script: str, afterwards: str, words: Sequence[str], flags: list[str], seconds: float) -> Output:
+    def _run(self, script: str, afterwards: str, words: Sequence[str], flags: list[str], seconds: float) -> Trial:
         assert self._prepared
         try:
             return run_script(*self._prepared, flags, script, afterwards, words, seconds)
