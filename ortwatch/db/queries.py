@@ -1,6 +1,6 @@
 """Turn a selection into SQL conditions, and read runs back as records."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, or
 
 from ortwatch.db import schema
 from ortwatch.db.database import Database
-from ortwatch.db.schema import cases, results, runs
+from ortwatch.db.schema import cases, decisions, results, runs
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment, Image
 from ortwatch.records.finding import Finding, InputError
@@ -149,13 +149,17 @@ def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = Fals
     for row in connection.execute(chosen).mappings():
         titles, keys = titles_and_keys(row["cases"], by_name(row["run"])) if row["cases"] else ((), ())
         findings[row["run"]].append(_record(Finding, row, cases=titles, case_keys=keys))
-    decisions: dict[int, dict[Decision, None]] = {number: {} for number in numbers}  # One has a row for each case.
-    chosen = select(schema.decisions).where(schema.decisions.c.run.in_(numbers)).order_by(schema.decisions.c.id)
-    for row in connection.execute(chosen).mappings():
-        decisions[row["run"]][_record(Decision, row)] = None
+    decided = read_decisions(connection, numbers)
     query = select(schema.runs, schema.environments.c.document).join(schema.environments)
     rows = {row["number"]: row for row in connection.execute(query.where(schema.runs.c.number.in_(numbers))).mappings()}
-    return [_run_of(rows[number], results[number], findings[number], list(decisions[number])) for number in numbers]
+    return [_run_of(rows[number], results[number], findings[number], list(decided[number])) for number in numbers]
+
+
+def read_decisions(connection: Connection, numbers: Sequence[int] | Select[int]) -> dict[int, dict[Decision, None]]:
+    decided: dict[int, dict[Decision, None]] = defaultdict(dict)  # One has a row for each case.
+    for row in connection.execute(select(decisions).where(decisions.c.run.in_(numbers)).order_by(decisions.c.id)):
+        decided[row.run][Decision(row.action, row.time, row.author, row.reason)] = None
+    return decided
 
 
 def _by_stored_name(cases: Sequence[Case]) -> dict[str, Case]:

@@ -17,6 +17,7 @@ from ortwatch.db.queries import (
     ROWS_AT_ONCE,
     environment_of,
     read_cases,
+    read_decisions,
     read_runs,
     results_of_runs,
     run_conditions,
@@ -31,7 +32,7 @@ from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.metric import METRICS
 from ortwatch.records.request import Selection
-from ortwatch.records.run import CaseDecision, Decision, Result, Run
+from ortwatch.records.run import CaseDecision, Result, Run
 from ortwatch.trends.queries import read_heads, read_trends
 
 _FIELDS = ("status", "passed", "outputs", "speed", "baseline_run", "model_hash")
@@ -131,7 +132,7 @@ def read_summaries(connection: Connection, selection: Selection) -> list[RunSumm
     changes = cache(lambda text: tuple(change(x["component"], x["before"], x["after"]) for x in json.loads(text)))
     columns = runs.c.environment, cast(runs.c.changes, Text), runs.c.finished, runs.c.settings["margin"].as_float()
     rows = {number: row for number, *row in connection.execute(chosen.add_columns(*columns))}
-    found, decided = _read_findings(connection, chosen), _read_decisions(connection, chosen)
+    found, decided = _read_findings(connection, chosen), read_decisions(connection, chosen)
     summaries = []
     for head in read_heads(connection, selection):
         digest, text, finished, margin = rows[head.number]
@@ -150,13 +151,6 @@ def _read_findings(connection: Connection, chosen: Select[int]) -> dict[int, lis
         titles, keys = named(row.cases)
         found[row.run].append(Finding(row.code, row.severity, row.message, row.fix, titles, row.evidence, keys))
     return found
-
-
-def _read_decisions(connection: Connection, chosen: Select[int]) -> dict[int, dict[Decision, None]]:
-    decided: dict[int, dict[Decision, None]] = defaultdict(dict)  # One has a row for each case.
-    for row in connection.execute(select(decisions).where(decisions.c.run.in_(chosen)).order_by(decisions.c.id)):
-        decided[row.run][Decision(row.action, row.time, row.author, row.reason)] = None
-    return decided
 
 
 def _read_results(connection: Connection, selection: Selection) -> ResultTable:
