@@ -32,8 +32,7 @@ def grant_advice(subject: Subject) -> str | None:
     evidence = subject.evidence
     if evidence.devices or evidence.nvml_gpus or evidence.place == "host":
         return None
-    advice = "docker run --runtime=nvidia …" if evidence.tegra and evidence.place == "docker" else None
-    return advice or _GRANTS[evidence.place]
+    return "docker run --runtime=nvidia …" if evidence.tegra and evidence.place == "docker" else _GRANTS[evidence.place]
 
 
 def not_granted(subject: Subject) -> str:

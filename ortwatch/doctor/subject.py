@@ -105,8 +105,7 @@ class Subject:
 
     def lacks_code_for(self, capability: int) -> bool:
         code = self.cuda_provider or ProviderLibrary()
-        runs = runs_native(code.native, capability) or compiles_ptx(code.ptx, capability)
-        return bool(code.native or code.ptx) and not runs
+        return bool(code.native or code.ptx) and not has_code_for(code, capability)
 
     @property
     def fit(self) -> Fit | None:
@@ -152,10 +151,11 @@ def runs_native(codes: Iterable[str], capability: int) -> bool:
     )
 
 
-def compiles_ptx(codes: Iterable[str], capability: int) -> bool:
-    return any(
+def has_code_for(build: ProviderLibrary | OrtRelease, capability: int) -> bool:
+    """Return whether a build has machine code for a GPU, or PTX that the driver can compile for it."""
+    return runs_native(build.native, capability) or any(
         number == capability or (not code.endswith("a") and number < capability)
-        for code in codes
+        for code in build.ptx
         for number in numbers(code)
     )
 
@@ -171,11 +171,7 @@ def best_fit(versions: Versions, driver: str | None, capabilities: Collection[in
         and all(capability >= cuda.lowest for capability in capabilities)
     ]
     native = [pair for pair in usable if all(runs_native(pair[0].native, gpu) for gpu in capabilities)]
-    compiled = [
-        pair
-        for pair in usable
-        if all(runs_native(pair[0].native, gpu) or compiles_ptx(pair[0].ptx, gpu) for gpu in capabilities)
-    ]
+    compiled = [pair for pair in usable if all(has_code_for(pair[0], gpu) for gpu in capabilities)]
     for release, cuda in (native or compiled)[:1]:
         wheel = [f"onnxruntime-gpu=={release.release}", *["numpy<2"] * versions.needs_numpy_1(release.release)]
         cudnn = cudnn_requirement(versions, cuda, release.cudnn, capabilities)
