@@ -27,7 +27,8 @@ class Worker:
         self.library = library
         self._folder = tempfile.TemporaryDirectory()
         variables["TMPDIR"] = self._folder.name
-        connection = Connection("the test's Python", [str(python), *ARGUMENTS], variables)
+        assignments = [f"{name}={value}" for name, value in variables.items()]
+        connection = Connection("the test's Python", ["env", *assignments, str(python), *ARGUMENTS])
         self._agent = Agent(connection, Runtime(pip_libraries=True))
 
     def __enter__(self):

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -96,7 +96,7 @@ class _TimedOut(Exception):
 
 
 class Connection:
-    def __init__(self, name: str, command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
+    def __init__(self, name: str, command: Sequence[str]) -> None:
         """Start the supervisor. `command` must start a Python, and must already end in `ARGUMENTS`."""
         self.name = name
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)}
@@ -104,12 +104,7 @@ class Connection:
         try:
             # In a session of its own, Ctrl-C doesn't reach it: it cleans up and ends when its stdin closes.
             self._process = subprocess.Popen(
-                command,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                env={**inherited, **(variables or {})},
-                start_new_session=True,
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=inherited, start_new_session=True
             )
         except OSError as error:
             message = f"Can't start {name}: {redact(command[0])}: {error.strerror}."
