@@ -10,8 +10,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ortwatch.agent.tensors import ELEMENTS, STRING
-from ortwatch.data.arrays import MAX_BYTES, Array, element_of, type_name
+from ortwatch.agent.tensors import STRING
+from ortwatch.data.arrays import MAX_BYTES, Array, element_of, is_tensor, type_name
 from ortwatch.data.toml_file import suggest
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.model_file import Value
@@ -120,7 +120,7 @@ def _find(role: str, values: Sequence[Value], key: object) -> Value:
     else:
         listed = ", ".join(f"{index} ({name})" for index, name in enumerate(names)) or "none"
         raise GraphError(f"The graph has no {role} at index {key}. It has {listed}.")
-    if value.kind != "tensor" or value.element not in (0, *ELEMENTS):
+    if not is_tensor(value):
         kind = f"tensor of ONNX's element type {value.element}" if value.kind == "tensor" else value.kind
         raise GraphError(f"The {role} {value.name!r} is a {kind}, which is unsupported.")
     return value

@@ -65,9 +65,8 @@ def _faults(subject: Subject, path: str) -> list[Finding]:
         return [Finding("driver-absent", "error", message, _remove_libcuda(subject, path))]
     if error in (_MISMATCH, _NO_FORWARD_COMPATIBILITY) and "compat" in dirname(path):
         message = f"{path} is a forward-compatibility copy, which this GPU or driver refuses (error {error})."
-        if error == _MISMATCH:
-            return [Finding("driver-library-mismatch", "error", message, _remove_libcuda(subject, path))]
-        return [Finding("forward-compat-unsupported", "error", message, _remove_libcuda(subject, path))]
+        code = "driver-library-mismatch" if error == _MISMATCH else "forward-compat-unsupported"
+        return [Finding(code, "error", message, _remove_libcuda(subject, path))]
     if error == _MISMATCH or evidence.nvml_error == _NVML_MISMATCH:
         library, module = subject.libcuda_version or "one version", evidence.kernel_module or "another"
         message = f"libcuda is {library}, and the kernel module is {module}."

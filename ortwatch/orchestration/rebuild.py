@@ -1,7 +1,6 @@
 """Define the event of a rebuilt image, and turn an untrusted one into a request for an allowed image."""
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from ortwatch.records.request import Request
 from ortwatch.secrets.forms import redact
 from ortwatch.targets.container import stored_image
 from ortwatch.targets.container.engine import ENGINES, Engine
-from ortwatch.targets.container.stored_image import REPOSITORY, Reference, StoredImage, inspect
+from ortwatch.targets.container.stored_image import HASH, REPOSITORY, Reference, StoredImage, inspect
 from ortwatch.targets.kinds import engine_of
 
 EVENT = "ortwatch.image.rebuilt"
@@ -24,7 +23,6 @@ EVENT_TEMPLATE = "{{ event.id }} {{ event.payload | tojson }}"
 """How a deployment's trigger hands the event to the flow. It is one string, because Prefect silently makes no run when
 a value is missing or of the wrong type, and a string is neither."""
 MAX_LABEL = 200
-_HASH = re.compile(r"sha256:[0-9a-f]{64}")
 _HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
@@ -139,7 +137,7 @@ def read_event(event: str) -> Rebuild:
         raise InputError(
             "bad-event", f"The event's {next(iter(detail['loc']), 'payload')}: {detail['msg']}.", fix
         ) from None
-    if not all(_HASH.fullmatch(value) for value in (rebuild.id, rebuild.digest) if value is not None):
+    if not all(HASH.fullmatch(value) for value in (rebuild.id, rebuild.digest) if value is not None):
         raise InputError("bad-event", "The event's id and digest must each be sha256: and 64 hex digits.", fix)
     if len(rebuild.label or "") > MAX_LABEL:
         raise InputError("bad-event", f"The event's label is over {MAX_LABEL} characters.", fix)

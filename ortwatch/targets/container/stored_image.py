@@ -26,7 +26,7 @@ _IMPLIED = re.compile(r"^(?:localhost/|(?:(?:index\.|registry-1\.)?docker\.io/)?
 
 REPOSITORY = "localhost/ortwatch-baseline"
 _TAG = re.compile(rf"{REPOSITORY}:[0-9a-f]+-[0-9a-f]{{64}}")
-_HASH = re.compile(r"sha256:[0-9a-f]{64}")
+HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -149,9 +149,9 @@ def our_tags(engine: Engine) -> list[str]:
 
 def held_image(engine: Engine, build: Build, tags: Collection[str]) -> StoredImage | None:
     """Return the engine's image of a build, or None. Only well-formed ids from the history reach the engine."""
-    if not build.image or not build.id or not _HASH.fullmatch(build.id):
+    if not build.image or not build.id or not HASH.fullmatch(build.id):
         return None
-    ids = [build.image.id] if _HASH.fullmatch(build.image.id) else []
+    ids = [build.image.id] if HASH.fullmatch(build.image.id) else []
     for name in [*ids, *(tag for tag in tags if tag.endswith(build.id.removeprefix("sha256:")))]:
         if (image := inspect(engine, name)) and image.build_id == build.id:
             return image
