@@ -338,6 +338,31 @@ def test_a_search_path_that_changes_no_loaded_file_leaves_the_build_the_same(tmp
     assert run(*arguments, "--strict", LD_LIBRARY_PATH=tmp_path, PYTHONPATH=tmp_path).code == 0
 
 
+def test_a_search_path_that_loses_a_package_loaded_on_use_changes_the_build(tmp_path):
+    (tmp_path / "extra").mkdir()
+    (tmp_path / "extra" / "accelerator.py").touch()
+    optional = "import importlib.util; importlib.util.find_spec('accelerator') and __import__('accelerator')"
+    python = patched_python(cpu_python(), tmp_path / "app", with_each_session(optional))
+    arguments, script = (suite_of(GOOD, tmp_path), f"--target=python:{python}"), python.read_text()
+    python.write_text(script.replace("PYTHONPATH=", f"PYTHONPATH={tmp_path / 'extra'}:"))
+    assert run(*arguments).code == 0
+    python.write_text(script)
+    assert run(*arguments).code == 3
+
+
+def test_a_float16_model_keeps_its_tolerance_when_its_file_changes(tmp_path):
+    gate(Build(models={"m": HALF_WEIGHTS}, settings=ANY_SPEED), tmp_path, "good")
+    renamed = Build(wrong_by(0.0005), {"m": HALF_WEIGHTS.replace("sine", "wave")}, settings=ANY_SPEED)
+    assert gate(renamed, tmp_path, "new").code == 0
+
+
+def test_memory_is_compared_with_that_of_the_same_inputs(tmp_path):
+    grows_on_ones = after_each_call("self.b = vars(self).get('b') or b'x' * (int(outputs[0].std() < 1e-3) << 28)")
+    gate(Build(grows_on_ones), tmp_path, "app")
+    ones = Build(grows_on_ones, entry="inputs.x = 1")
+    assert ["memory-grew" in gate(ones, tmp_path, "app").codes() for _ in range(2)] == [True, False]
+
+
 def test_other_numbers_name_the_file_as_their_cause_and_fail_until_they_are_accepted(tmp_path):
     changed = Build(models={"m": OTHER_NUMBERS})
     gate(GOOD, tmp_path, "app")

@@ -100,7 +100,7 @@ def _page_of(runs: Sequence[Run], db: str | None) -> str:
         first = find_run(database, runs[0].uuid)
     except InputError:
         message = f"A page is made from the history, and {database.name} doesn't have this run."
-        raise MeasureError("report-unwritten", message, "Name its history with --db, or write .md.") from None
+        raise MeasureError("report-unwritten", message, "Name its history in ORTWATCH_DB, or write .md.") from None
     # The history may hold a track under a name that 0.1 didn't redact.
     tracks = dict.fromkeys([first.track, *(run.track for run in runs)])
     return _page(database, Selection(tracks=tuple(tracks)), first.number)

@@ -77,7 +77,7 @@ class Pair:
     def _growth(self, others: Mapping[Job, Result]) -> dict[Job, tuple[Growth, ...]]:
         """Both builds run a changed local model, so only the history can show what that file itself costs."""
         ours = {job: self._measured[job].result for job in others}
-        stored = {job: [baseline.result] for job in others if (baseline := self._own_baseline(job))}
+        stored = {job: [own.on_inputs(ours[job].inputs_hash)] for job in others if (own := self._own_baseline(job))}
         references = {job: [other, *stored.get(job, [])] for job, other in others.items()}
         of_build = confirm_growth(ours, references, self._setup.ours.measure, self._measure_theirs, lambda job: True)
         changed = [job for job in stored if has_new_file(ours[job], stored[job][0]) and not job.model.in_target]

@@ -38,7 +38,8 @@ def compare_from_history(
     best = with_best_times({job: measured[job] for job in baselines}, is_suspect, measure, progress)
     results = {job: measurement.result for job, measurement in best.items() if measurement.result.status == "ok"}
     comparisons = {job: compare(job, result) for job, result in results.items()}
-    stored = {job: [baselines[job].result] for job in results if baselines[job].result.case == job.case}
+    own = [job for job in results if baselines[job].result.case == job.case]
+    stored = {job: [baselines[job].on_inputs(results[job].inputs_hash)] for job in own}
 
     def of_build(job: Job) -> bool:
         new_local_file = not job.model.in_target and has_new_file(results[job], baselines[job].result)

@@ -95,7 +95,9 @@ def _number(text: str, mark: str) -> float | None:
     separator, locale = _MARKS[mark]
     grouped = text if separator in text else re.sub("[ '\u2019]", separator, text)
     with suppress(ValueError, ArithmeticError):
-        if "_" not in text and math.isfinite(value := float(parse_decimal(grouped, locale, strict=True))):
+        if "_" not in text and math.isfinite(
+            value := float(parse_decimal(re.sub(r"^\+(?=\d)", "", grouped), locale, strict=True))
+        ):
             return value
     return None
 

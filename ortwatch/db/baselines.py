@@ -48,7 +48,8 @@ def read_baselines(
             query = select_results(case_id in wanted).where(results.c.run == number, results.c.case_id == case_id)
             result, run = result_of(connection.execute(query).mappings().one()), by_number[number]
             accepted = max((decision.time for decision in run.decisions if decision.action == "accept"), default=None)
-            baseline = Baseline(number, run.build, run.environment, result, accepted=accepted)
+            half = result.model_hash in run.settings.get("half_weights", ())
+            baseline = Baseline(number, run.build, run.environment, result, accepted=accepted, half_weights=half)
             if case_id in wanted:
                 others = _on_other_inputs(connection, track, case_id, number, accepted)
                 baseline = replace(baseline, points=_points(connection, track, case_id, number), other_inputs=others)

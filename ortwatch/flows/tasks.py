@@ -22,7 +22,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 from prefect.states import Failed
 from prefect.utilities.annotations import opaque
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from ortwatch.orchestration.caller import RunPage, describe
 from ortwatch.orchestration.deployed import emit_notice, work_pool
@@ -309,7 +309,7 @@ def plan(suites: Sequence[str | Path] = (), target: str = "local", **options: An
     of_target = {option.name: options.pop(option.name) for option in fields(TargetOptions) if option.name in options}
     request = Request(tuple(map(str, suites)), target, **options, options=TargetOptions(**of_target))
     with _errors_hidden():
-        draft = draft_of(TypeAdapter(Request).validate_python(asdict(request)))
+        draft = draft_of(_validated(request))
     opened = _OpenCheck(draft)
     with opened.context:
         with _errors_hidden():
@@ -318,6 +318,16 @@ def plan(suites: Sequence[str | Path] = (), target: str = "local", **options: An
         _OPEN[check.uuid] = opened
         opened.context.callback(_OPEN.pop, check.uuid)
         yield check
+
+
+def _validated(request: Request) -> Request:
+    """pydantic's own message quotes a part of the value, in which a secret can't be recognised."""
+    try:
+        return TypeAdapter(Request).validate_python(asdict(request))
+    except ValidationError as error:
+        first = error.errors()[0]
+    name = [part for part in first["loc"] if isinstance(part, str)][-1]
+    raise InputError("bad-flag", f"The option {name} is wrong. {first['msg']}.", "See the parameters of `check_build`.")
 
 
 def probe_environment(check: Check) -> Check:

@@ -22,6 +22,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from ortwatch.orchestration.rebuild import EVENT, EVENT_TEMPLATE
 from ortwatch.records.finding import InputError
+from ortwatch.secrets.hiding import hidden_output
 
 _SHORTEST_DELAY, _DELAY_WORTH_A_WARNING, _LONGEST_DELAY = 0.5, 4.0, 60.0
 """Seconds between polls."""
@@ -66,8 +67,15 @@ async def _run(wanted: list[RunnerDeployment], when_ready: Callable[[], None]) -
     when_ready()
     on_sigterm = signal.getsignal(signal.SIGTERM)
     async for _ in due_runs(ids):
-        await runner.start(run_once=True)
+        try:
+            await runner.start(run_once=True)
+            failure = None
+        except Exception as error:  # It connects and polls again by itself. The run stays due.
+            failure = hidden_output(repr(error))
         signal.signal(signal.SIGTERM, on_sigterm)  # The runner leaves its handler, which fails once it has stopped.
+        if failure is not None:
+            get_logger("runner").warning("A run that is due couldn't be started, and will be tried again: %s", failure)
+            await sleep(_LONGEST_DELAY)
 
 
 async def due_runs(deployment_ids: list[UUID]) -> AsyncIterator[None]:

@@ -35,8 +35,10 @@ class Baseline:
     """Oldest first: those just after the baseline, and the latest."""
     accepted: datetime | None = None
     """When a person last accepted its run."""
+    half_weights: bool = False
+    """Whether its model is known to have had float16 weights."""
     other_inputs: tuple[Result, ...] = ()
-    """Later passes on other inputs. They lend their outputs, and the baseline's build stays the reference."""
+    """Later passes on other inputs. They lend their outputs and figures, and its build stays the reference."""
 
     def on_inputs(self, inputs_hash: str | None) -> Result:
         """Return the stored result for these inputs, or else the baseline's own."""

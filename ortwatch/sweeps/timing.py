@@ -194,7 +194,8 @@ class _Timer:
 
     def with_estimates(self, place: int) -> TargetRun:
         run, apart = self._runs[place], {job.case.key: reason for job, reason in self._apart.items()}
-        estimates = dict.fromkeys(run.jobs, EMULATED) if run.environment.emulated else self.timed_runs.estimates(place)
+        measured = run.jobs.keys() & run.measurements.keys()
+        estimates = dict.fromkeys(measured, EMULATED) if run.environment.emulated else self.timed_runs.estimates(place)
         measurements = dict(run.measurements)
         for case, estimate in estimates.items():
             if estimate.speed == "inconclusive" and estimate.checkable:

@@ -98,4 +98,5 @@ def _settings(run: TargetRun) -> dict[str, Any]:
         **{key: sorted(codes) for key, codes in asdict(suite.severities).items()},
         "against": name and {"target": name, "build": reference and reference.build.id},
         "paths": model_paths(suite.models),
+        "half_weights": sorted({job.file.hash for job in run.jobs.values() if job.file.half}),
     }

@@ -48,6 +48,7 @@ _ResultWithFigures = create_model("_ResultWithFigures", __base__=_Result, **_FIG
 class _Settings(BaseModel):
     against: dict[str, Any] | Literal[""] | None = None
     paths: dict[str, Annotated[list[str], Field(min_length=1, max_length=2)]] = Field(default_factory=dict)
+    half_weights: list[str] = Field(default_factory=list)
 
 
 class _Run(BaseModel):

@@ -41,7 +41,8 @@ def is_same_build(earlier: Side, now: Side) -> bool:
     (old_build, old), (new_build, new) = earlier, now
     on_both = [(getattr(old, name), getattr(new, name)) for name in LOADED_ON_USE]
     on_both += [(digest, new.files.get(name)) for name, digest in old.files.items()]
-    ignored = _SEARCH_PATHS if old.files and old_build.place and old_build.place == new_build.place else ()
+    in_one_place = old_build.place and old_build.place == new_build.place
+    ignored = _SEARCH_PATHS if in_one_place and old.files and old.files.keys() == new.files.keys() else ()
     if _variables(old, *ignored) != _variables(new, *ignored):
         return False
     if any(one and other and one != other for one, other in on_both):

@@ -75,8 +75,9 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
         live = replace(live, reference="old-file")
     if stored and stored.sketch and (allowance := measurement.allowance) and ours.inputs_hash == stored.inputs_hash:
         if ours.model_hash != stored.model_hash:  # A new file's float16 weights must not excuse its own differences.
-            strict = allowance_for(result.case, allowance.tolerance, half_weights=False)
-            allowance = replace(strict, generated=allowance.generated)
+            was_half = bool(comparison.baseline and comparison.baseline.half_weights)
+            of_old_file = allowance_for(result.case, allowance.tolerance, was_half)
+            allowance = replace(of_old_file, generated=allowance.generated)
         old = compare_sketches(ours.sketch, stored.sketch, allowance)
         old = replace(old, reference="old-file") if new_file else old
     of_files = [check for check in (live, old) if check and check.reference == "old-file"]

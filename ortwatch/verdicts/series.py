@@ -92,7 +92,7 @@ def host_slowdown(baseline: Baseline, result: Result, settings: SpeedSettings) -
 
     A busy host delays some calls and a slower one delays them all, so the fastest call must have slowed too.
     """
-    times, stored = baseline_times(baseline, series_of(baseline, result)), baseline.result
+    times, stored = baseline_times(baseline, series_of(baseline, result)), baseline.on_inputs(result.inputs_hash)
     if not times or not result.p50_ms:
         return None
     level = median(times)

@@ -280,6 +280,13 @@ def test_the_public_tasks_save_a_target_that_cannot_start_and_never_pass_it(serv
     assert not any("Traceback" in text for _, text in logs(last_flow_run("broken")))
 
 
+@pytest.mark.parametrize("options", [{"engine_args": "--env=TOKEN=hunter2secret"}, {"batches": ["hunter2secret"]}])
+def test_a_wrong_option_of_plan_is_named_and_its_value_is_not(options: dict[str, Any]) -> None:
+    with pytest.raises(InputError, match=f"The option {next(iter(options))} is wrong") as raised:
+        ortwatch.plan(**options).__enter__()
+    assert "hunter2" not in str(raised.value) and raised.value.__context__ is None
+
+
 def test_what_is_said_while_cases_are_timed_reaches_the_server_afterwards(server: Server) -> None:
     @flow
     def timing() -> None:

@@ -15,12 +15,15 @@ from xml.etree import ElementTree
 
 import httpx
 import pytest
-from prefect.settings import temporary_settings
+from prefect.settings import get_current_settings, temporary_settings
 
 from ortwatch.db.database import Database
 from ortwatch.db.queries import recent_runs
+from ortwatch.flows.run import check_build
+from ortwatch.orchestration import serve as serving
 from ortwatch.orchestration.serve import due_runs
-from ortwatch.records.request import Selection
+from ortwatch.orchestration.server import embedded_server
+from ortwatch.records.request import Selection, silent
 from tests.support.cache import output_of
 from tests.support.command import ORTWATCH, ortwatch
 from tests.support.images import build_image
@@ -171,6 +174,28 @@ def test_serve_polls_less_often_while_the_server_answers_429(monkeypatch):
         with temporary_settings({"api.url": url, **settings}), pytest.raises(httpx.HTTPStatusError, match="401"):
             asyncio.run(poll())
     assert delays == [1, 2, 4, 8, 16, 32, 60, 60]
+
+
+def test_serve_outlives_a_runner_that_cannot_connect_and_starts_it_again(monkeypatch):
+    failed = []
+
+    async def sleep(seconds):
+        failed.append(get_current_settings().api.url)
+
+    async def due_twice(ids):
+        for url in (refusing_url, server.url):
+            with temporary_settings({"api.url": url, "client.max_retries": 0}):
+                yield
+
+    monkeypatch.setattr(serving, "sleep", sleep)
+    monkeypatch.setattr(serving, "due_runs", due_twice)
+    with receiving() as refusing, embedded_server(silent) as server:
+        refusing.status, refusing_url = 503, f"http://127.0.0.1:{refusing.server_port}/api"
+        server.wait_until_ready()
+        with temporary_settings({"api.url": server.url, "api.auth_string": server.auth}):
+            nightly, _ = serving.deployments(check_build, {}, "0 3 29 2 *", "UTC")
+            asyncio.run(serving._run([nightly], lambda: None))
+    assert failed == [refusing_url]
 
 
 def test_after_downtime_the_schedule_runs_one_missed_night(tmp_path):
