@@ -22,8 +22,8 @@ from ortwatch.db.queries import recent_runs
 from ortwatch.flows.run import check_build
 from ortwatch.orchestration import serve as serving
 from ortwatch.orchestration.serve import due_runs
-from ortwatch.orchestration.server import embedded_server
-from ortwatch.records.request import Selection, silent
+from ortwatch.orchestration.server import persistent_server
+from ortwatch.records.request import Selection
 from tests.support.cache import output_of
 from tests.support.command import ORTWATCH, ortwatch
 from tests.support.images import build_image
@@ -189,7 +189,7 @@ def test_serve_outlives_a_runner_that_cannot_connect_and_starts_it_again(monkeyp
 
     monkeypatch.setattr(serving, "sleep", sleep)
     monkeypatch.setattr(serving, "due_runs", due_twice)
-    with receiving() as refusing, embedded_server(silent) as server:
+    with receiving() as refusing, persistent_server(0) as server:
         refusing.status, refusing_url = 503, f"http://127.0.0.1:{refusing.server_port}/api"
         server.wait_until_ready()
         with temporary_settings({"api.url": server.url, "api.auth_string": server.auth}):
