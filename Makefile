@@ -30,7 +30,7 @@ test: install
 	$(PYTEST) -n 2 --dist loadgroup $(ARGS)
 
 test-gate: install
-	$(PYTEST) -n 2 --dist worksteal -m gate tests/test_gate.py $(ARGS)
+	$(PYTEST) -n 2 --dist worksteal -m "gate and not full" tests/test_gate.py $(ARGS)
 
 test-faults: install
 	$(PYTEST) -n 2 --dist worksteal -m faults tests/faults $(ARGS)

@@ -257,8 +257,15 @@ def compares_two_builds(row):
     return same_models and same_suite and not (row.in_place or restarted)
 
 
-@pytest.mark.parametrize("command", ["against", "bisect", "matrix"])
-@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if compares_two_builds(row)])
+# All of them take ten minutes. `make test-gate` gives the rows a command each, in turn, and `make test-full` the rest.
+WAYS = [
+    pytest.param(name, command, marks=() if place % 3 == turn else pytest.mark.full)
+    for place, name in enumerate(name for name, row in ROWS.items() if compares_two_builds(row))
+    for turn, command in enumerate(["against", "bisect", "matrix"])
+]
+
+
+@pytest.mark.parametrize(("name", "command"), WAYS)
 def test_every_way_of_comparing_two_builds_gives_the_findings_of_a_run(name, command, tmp_path):
     row = ROWS[name]
     suite, good, new = (
