@@ -192,10 +192,19 @@ def test_trigger_waits_for_a_deployment_that_was_added_since_the_build_passed(ap
         assert trigger.process.wait() == 1
 
 
-def test_a_flow_run_that_gave_no_verdict_is_never_reused(api, listen, client, rebuild, monkeypatch):
-    monkeypatch.setattr("ortwatch.orchestration.announce.RESEND_SECONDS", 5)
+def test_a_build_whose_flow_run_was_deleted_gets_a_new_one(api, listen, client, rebuild, monkeypatch):
     listen("t4")
-    api.delete(f"flow_runs/{announce(client, rebuild, rebuild.digest).flow_runs[0].id}")
+    (deleted,) = announce(client, rebuild, rebuild.digest).flow_runs
+    api.delete(f"flow_runs/{deleted.id}")
+    monkeypatch.setattr("ortwatch.orchestration.announce.RESEND_SECONDS", 5)
+    again = announce(client, rebuild, rebuild.digest)
+    assert again.is_new and again.flow_runs[0].id != deleted.id
+
+
+def test_a_flow_run_that_gave_no_verdict_is_never_reused(api, listen, client, rebuild, monkeypatch):
+    # An event that is sent again to a server that was only slow makes a second run, which would be reused.
+    monkeypatch.setattr("ortwatch.orchestration.announce.RESEND_SECONDS", float("inf"))
+    listen("t4")
     seen = set()
     for ending in [("CANCELLING",), ("CANCELLED",), ("CRASHED",), ("FAILED",), ("FAILED", "error"), ("FAILED", "fail")]:
         announced = announce(client, rebuild, rebuild.digest)
