@@ -98,7 +98,7 @@ class Capture:
     def __init__(self, fd: int) -> None:
         os.set_blocking(fd, False)
         self._fd = fd
-        self._data = bytearray()
+        self.data = bytearray()
         self._cut = False
         self.fds = [fd]
         """The descriptors to select on. The list is empty once the stream has ended."""
@@ -112,14 +112,14 @@ class Capture:
             if not piece:
                 self.fds = []
                 return
-            self._data += piece
-            if len(self._data) > HEAD + TAIL:
-                del self._data[HEAD:-TAIL]
+            self.data += piece
+            if len(self.data) > HEAD + TAIL:
+                del self.data[HEAD:-TAIL]
                 self._cut = True
 
     def take(self) -> str:
         """Return what was printed since the last call."""
         self.drain()
-        data = self._data[:HEAD] + (b"\n[...]\n" if self._cut else b"") + self._data[HEAD:]
-        self._data, self._cut = bytearray(), False
+        data = self.data[:HEAD] + (b"\n[...]\n" if self._cut else b"") + self.data[HEAD:]
+        self.data, self._cut = bytearray(), False
         return data.decode(errors="replace")

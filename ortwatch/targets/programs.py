@@ -1,7 +1,9 @@
 """Run the programs that prepare a target, and end them with ortwatch."""
 
 import contextlib
+import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,23 +18,19 @@ from ortwatch.secrets.hiding import hidden_output
 # Nothing is ever written to its stdin, which the kernel closes when we die.
 _WATCH = """
 read -r _
-whom=$1; shift
-for signal; do
-    kill -s "$signal" -- "$whom"
-    for _ in 1 2 3 4 5; do kill -s 0 -- "$whom" || exit; sleep 1; done
+for signal in 0 TERM KILL; do
+    kill -s $signal -- "-$1"
+    for _ in 1 2 3 4 5; do kill -s 0 -- "-$1" || exit; sleep 1; done
 done
 """
 _running: set[subprocess.Popen[bytes]] = set()
 
 
 @contextlib.contextmanager
-def ended_with_us(pid: int, *signals: str) -> Iterator[None]:
-    """Signal a process if ortwatch is killed before it can end that process itself.
-
-    The signals go five seconds apart. As for `kill`, a negative `pid` is a process group, and "0" sends nothing.
-    """
+def ended_with_us(group: int) -> Iterator[None]:
+    """End a process group as `end_group` does, if ortwatch is killed before it can do that itself."""
     nowhere = subprocess.DEVNULL
-    command = ["/bin/sh", "-c", _WATCH, "sh", str(pid), *signals]
+    command = ["/bin/sh", "-c", _WATCH, "sh", str(group)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True) as sh:
         try:
             yield
@@ -43,22 +41,31 @@ def ended_with_us(pid: int, *signals: str) -> Iterator[None]:
 def run_program(
     command: Sequence[str | Path], stdin: IO[bytes] | None = None, seconds: float | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    """Run a program with both streams captured. `end_programs` can end it from another thread."""
-    pipes = subprocess.PIPE
-    with subprocess.Popen(command, stdin=stdin or subprocess.DEVNULL, stdout=pipes, stderr=pipes) as process:
+    """Run a program with both streams captured. `end_programs` can end it from another thread.
+
+    Ctrl-C doesn't reach it, and it gets a moment to finish: an engine that is cut short leaves temporary files.
+    """
+    pipes, source = subprocess.PIPE, stdin or subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=source, stdout=pipes, stderr=pipes, start_new_session=True) as process:
         _running.add(process)
         try:
-            with ended_with_us(process.pid, "TERM", "KILL"):
+            with ended_with_us(process.pid):
                 stdout, stderr = process.communicate(timeout=seconds)
         except BaseException:
-            process.terminate()  # An engine that is killed outright leaves its build's containers behind.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-            process.kill()
+            end_group(process, patience=1)
             raise
         finally:
             _running.discard(process)
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def end_group(process: subprocess.Popen[bytes], patience: float) -> None:
+    """Wait for a process to end by itself, then terminate its group, and at last kill it."""
+    for number, seconds in ((0, patience), (signal.SIGTERM, 5), (signal.SIGKILL, 5)):
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, number)
+                process.wait(seconds)
 
 
 def end_programs() -> None:

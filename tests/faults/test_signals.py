@@ -220,6 +220,20 @@ def test_an_engine_that_is_still_preparing_the_target_ends_with_the_controller(h
     assert started.outcome().code == (-number if number == signal.SIGKILL else 130)
 
 
+@pytest.mark.parametrize("number", SIGNALS)
+def test_an_engine_that_is_about_to_answer_may_remove_its_temporary_file(host, number):
+    """The engine is a stand-in that holds a temporary file, as Podman does for a moment, until the signal is sent."""
+    (folder := host.folder / "bin").mkdir()
+    os.mkfifo(folder / "sent")
+    (folder / "docker").write_text(f'#!/bin/sh\n: > "$TMPDIR/held"\nread -r _ < {folder}/sent\nrm "$TMPDIR/held"\n')
+    (folder / "docker").chmod(0o755)
+    started = host.start("run", host.suite, "--direct", "--target=docker:app", PATH=f"{folder}:{os.environ['PATH']}")
+    started.wait_until((host.tmp / "held").exists)
+    with (folder / "sent").open("w"):
+        started.send(number)
+    assert (started.outcome().code, host.leftovers()) == (-number if number == signal.SIGKILL else 130, [])
+
+
 def test_a_wait_for_a_locked_history_can_be_ended(host):
     history = restore(REVISION, host.folder / "locked.db")
     with closing(sqlite3.connect(history, isolation_level=None)) as holder:

@@ -78,6 +78,8 @@ class Watcher:
 class Container(Connection):
     """A connection to an agent in a container. It has a watcher, since a hung entry point ignores a closed stdin."""
 
+    prompt_seconds = 5  # Podman can drop the last output of an entry point that fails while input is on its way.
+
     def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
         self._engine, self._container = engine, name
         self._watcher = Watcher(engine, name)

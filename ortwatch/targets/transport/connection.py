@@ -20,7 +20,7 @@ from ortwatch.agent.frames import Blob, Capture, Channel, Closed, Garbled, Messa
 from ortwatch.records.finding import MeasureError
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden_output
-from ortwatch.targets.programs import ended_with_us
+from ortwatch.targets.programs import end_group, ended_with_us
 
 ARGUMENTS = ("-i", "-q")
 MARKER = b"<ortwatch-agent-ready>"
@@ -96,6 +96,9 @@ class _TimedOut(Exception):
 
 
 class Connection:
+    prompt_seconds = 0
+    """How long to wait for Python's prompt before writing to it."""
+
     def __init__(self, name: str, command: Sequence[str]) -> None:
         """Start the supervisor. `command` must start a Python, and must already end in `ARGUMENTS`."""
         self.name = name
@@ -117,7 +120,7 @@ class Connection:
         self._deadline = time.monotonic() + REPLY_SECONDS
         self._watch = contextlib.ExitStack()
         try:
-            self._watch.enter_context(ended_with_us(-self._process.pid, "0", "TERM", "KILL"))  # As `close` does.
+            self._watch.enter_context(ended_with_us(self._process.pid))
             with self._as_unreachable(started=False):
                 self.scratch = self._boot()
         except BaseException:
@@ -141,16 +144,12 @@ class Connection:
         stdin, stdout, stderr = self._streams
         stdin.close()
         stdout.close()
-        for number, seconds in ((0, 10), (signal.SIGTERM, 5), (signal.SIGKILL, 5)):
-            if self._process.poll() is not None:
-                break
-            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                os.killpg(self._process.pid, number)
-                self._process.wait(seconds)
+        end_group(self._process, patience=10)
         stderr.close()
         self._watch.close()
 
     def _boot(self) -> str:
+        self._wait_for_prompt()
         self._channel.write(first_line())
         while MARKER not in self._banner:
             if len(self._banner) > MAX_BANNER:
@@ -159,6 +158,15 @@ class Connection:
         self._banner = b""
         self._channel.write(payload())
         return str(self._channel.receive()[0].get("scratch"))
+
+    def _wait_for_prompt(self) -> None:
+        deadline, stdout = time.monotonic() + self.prompt_seconds, self._channel.read_fd
+        while (left := deadline - time.monotonic()) > 0 and len(self._banner) <= MAX_BANNER:
+            if stdout in select.select([stdout, *self._stderr.fds], [], [], left)[0]:
+                self._banner += self._channel.read_some(1 << 16)
+            self._stderr.drain()
+            if b">>> " in self._banner or b">>> " in self._stderr.data:
+                return
 
     def _wait(self, fd: int, writing: bool) -> None:
         deadline = min(time.monotonic() + SILENCE_SECONDS, self._deadline)
