@@ -174,7 +174,7 @@ class Database:
                 return
             if revision and self._file:
                 self._back_up(self._file, revision)
-            upgrade(connection)
+            upgrade(connection, revision)
 
     def _back_up(self, file: Path, revision: str) -> None:
         try:

@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 from ortwatch.db.schema import REVISION, VERSION_TABLE, metadata
+from ortwatch.db.view import VIEW, create_view
 from ortwatch.records.finding import MeasureError
 
 RESTORE = "Restore it from a backup, or try sqlite3's .recover."
@@ -30,10 +31,17 @@ def stored_revision(connection: Connection, name: str) -> str | None:
     return revision
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str | None) -> None:
+    """Migrate a history from its stored revision, or make a new one from the schema if it has none."""
     from alembic import command  # Slow to import, and seldom needed.
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    command.upgrade(config, REVISION)
+    if revision:
+        command.upgrade(config, REVISION)
+    else:
+        metadata.create_all(connection, checkfirst=False)
+        command.stamp(config, REVISION)
+    if VIEW not in inspect(connection).get_view_names():
+        create_view(connection)

@@ -5,8 +5,6 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import insert, text
 
@@ -17,11 +15,8 @@ from ortwatch.records.finding import InputError, MeasureError
 from tests.support.records import save_one
 
 
-def test_the_migrations_make_exactly_the_schema(database):
+def test_the_schema_names_the_last_migration():
     assert ScriptDirectory(str(Path(migrate.__file__).with_name("migrations"))).get_heads() == [schema.REVISION]
-    with database.reading() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
-        assert compare_metadata(context, schema.metadata) == []
 
 
 def test_a_row_cant_point_at_nothing(database):

@@ -4,10 +4,13 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import MetaData, NullPool, create_engine, insert, text
 
-from ortwatch.db.database import Database
+from ortwatch.db.database import Database, url_of
 from ortwatch.db.queries import recent_runs
-from ortwatch.db.schema import REVISION, VERSION_TABLE
+from ortwatch.db.schema import REVISION, VERSION_TABLE, metadata
 from ortwatch.flows.pipeline import Pipeline
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import Request
@@ -60,6 +63,23 @@ def test_a_new_run_is_judged_against_its_baseline_and_ends_its_alarm(revision, f
     assert [(result.baseline_run, result.outputs) for result in run.results] == [(2, "match")] * 2
     (title,) = receiver.titles
     assert "recovered" in title.lower()
+
+
+@pytest.mark.parametrize("revision", FORMATS)
+def test_the_migrations_make_exactly_the_schema(revision, location, folder):
+    """The dumps are SQLite's, so their tables are made again in types that PostgreSQL has too."""
+    old = MetaData()
+    old.reflect(create_engine(f"sqlite:///{restore(revision, folder / 'dump.db')}", poolclass=NullPool))
+    for column in (column for table in old.tables.values() for column in table.c):
+        column.type, column.server_default = column.type.as_generic(), None
+    with create_engine(url_of(location), poolclass=NullPool).begin() as connection:
+        old.create_all(connection)
+        connection.execute(insert(old.tables[VERSION_TABLE]), {"version_num": revision})
+    with Database(location).reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, metadata) == []
+        if revision != REVISION:
+            assert connection.execute(text("SELECT * FROM ortwatch_results")).all() == []
 
 
 def test_a_file_is_copied_before_it_is_upgraded_with_what_is_still_in_its_log(folder, capsys):
