@@ -8,51 +8,37 @@ from ortwatch.records.finding import Finding
 from ortwatch.verdicts.log_search import CONTEXT, Passage, Search, Sighting, Signature
 from ortwatch.verdicts.log_text import clean
 
-_BATCH_CHARACTERS = 1 << 17
 _search = lru_cache(1)(Search)
 
 
-def explain(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
-    """Return the findings that a log supports, likeliest first. An item of `lines` may hold many raw lines."""
+def explain(blocks: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
+    """Return the findings that a log supports, likeliest first. Each block holds whole lines."""
     search = _search(tuple(signatures))
     seen: dict[Signature, Sighting] = {}
-    for passage in _passages(lines):
+    for passage in _passages(blocks):
         named = any(entry.severity == "error" and not entry.vague for entry in seen)
         wanted = [entry for entry in signatures if entry not in seen and not (named and entry.vague)]
         seen.update(search.sightings(passage, wanted))
     return [_finding(signature, seen[signature]) for signature in _causes([s for s in signatures if s in seen])]
 
 
-def named_errors(lines: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
+def named_errors(blocks: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
     """Return the errors whose cause is known."""
     return [
-        found for found in explain(lines, signatures) if found.severity == "error" and found.code != "unknown-error"
+        found for found in explain(blocks, signatures) if found.severity == "error" and found.code != "unknown-error"
     ]
 
 
-def _passages(lines: Iterable[str]) -> Iterator[Passage]:
+def _passages(blocks: Iterable[str]) -> Iterator[Passage]:
     """Yield overlapping stretches of the cleaned log, so that each match has its context in one of them."""
     text = ""
-    for batch in _batches(lines):
+    for block in blocks:
         if len(text) > 4 * CONTEXT:
             yield Passage(text, end=len(text) - CONTEXT)
             start = text.rfind("\n", -3 * CONTEXT, -2 * CONTEXT)
             text = text[start + 1 if start >= 0 else -2 * CONTEXT :]
-        text += clean(batch)
+        text += clean(block.removesuffix("\n"))
     yield Passage(text)
-
-
-def _batches(lines: Iterable[str]) -> Iterator[str]:
-    batch: list[str] = []
-    size = 0
-    for line in lines:
-        batch.append(line.removesuffix("\n"))
-        size += len(line) + 1
-        if size >= _BATCH_CHARACTERS:
-            yield "\n".join(batch)
-            batch, size = [], 0
-    if batch:
-        yield "\n".join(batch)
 
 
 def _causes(seen: list[Signature]) -> list[Signature]:

@@ -75,7 +75,8 @@ def host_fault(log: Log, survey: Survey, signatures: Sequence[Signature]) -> Fin
         message = f"This TensorRT has no code for {log.gpu.name if log.gpu else 'this GPU'}, whatever the model."
         fix = "Run it on a GPU that this release supports."
         return Finding("tensorrt-unsupported-gpu", "error", message, fix, evidence=line)
-    cause = next((finding for finding in explain(log.complaints, signatures) if finding.code in _HOST_FAULTS), None)
+    named = explain(["\n".join(log.complaints)], signatures)
+    cause = next((finding for finding in named if finding.code in _HOST_FAULTS), None)
     # CUDA calls a driver that isn't there too old.
     has_none = cause and (cause.code in _NO_GPU or (cause.code == "driver-too-old" and not survey.gpus))
     if has_none or (not cause and not survey.gpus and _first(_NO_DEVICE, log)):
