@@ -13,12 +13,12 @@ from typing import Any, cast
 from prefect.states import Cancelled
 
 from ortwatch.flows.pipeline import Pipeline
-from ortwatch.flows.tasks import BuildFailed, PrefectSteps
+from ortwatch.flows.tasks import BuildFailed, PrefectSteps, request_of
 from ortwatch.orchestration import deployed
 from ortwatch.orchestration.caller import RunPage, named_flow
 from ortwatch.orchestration.rebuild import apply_event, read_event
 from ortwatch.records.finding import OrtwatchError
-from ortwatch.records.request import Pull, Request, TargetOptions
+from ortwatch.records.request import Pull
 from ortwatch.report.document import run_document
 from ortwatch.report.wording import closing_line
 from ortwatch.tasks.plan import draft_of
@@ -76,23 +76,9 @@ def check_build(
         BuildFailed: When it doesn't pass, after it was saved.
         InputError: When a parameter, suite or model is wrong. Nothing is saved.
     """
-    request = Request(
-        suites=tuple(map(str, suites)),
-        target=target,
-        providers=tuple(providers),
-        batches=tuple(batches),
-        threads=threads,
-        label=label,
-        track=track,
-        candidate=candidate,
-        against=against,
-        strict=strict,
-        db=db,
-        options=TargetOptions(
-            pull=pull, gpus=gpus, python=python, keep_entry_point=keep_entry_point, engine_args=tuple(engine_args)
-        ),
-        trtexec_args=tuple(trtexec_args),
-    )
+    parameters = dict(locals())
+    del parameters["allow"], parameters["event"]
+    request = request_of(**parameters)
     page = RunPage()
     steps, is_deployed = PrefectSteps(page, names_flow_run=True), bool(page.flow_run.deployment_id)
     try:

@@ -306,10 +306,8 @@ def plan(suites: Sequence[str | Path] = (), target: str = "local", **options: An
 
     The options are the parameters of `check_build`, except `allow` and `event`.
     """
-    of_target = {option.name: options.pop(option.name) for option in fields(TargetOptions) if option.name in options}
-    request = Request(tuple(map(str, suites)), target, **options, options=TargetOptions(**of_target))
     with _errors_hidden():
-        draft = draft_of(_validated(request))
+        draft = draft_of(request_of(suites, target, **options))
     opened = _OpenCheck(draft)
     with opened.context:
         with _errors_hidden():
@@ -320,8 +318,13 @@ def plan(suites: Sequence[str | Path] = (), target: str = "local", **options: An
         yield check
 
 
-def _validated(request: Request) -> Request:
-    """pydantic's own message quotes a part of the value, in which a secret can't be recognised."""
+def request_of(suites: Sequence[str | Path], target: str, **options: Any) -> Request:
+    """Turn a flow's parameters into a request, and refuse one of the wrong type.
+
+    pydantic's own message quotes a part of the value, in which a secret can't be recognised.
+    """
+    of_target = {option.name: options.pop(option.name) for option in fields(TargetOptions) if option.name in options}
+    request = Request(tuple(map(str, suites)), target, **options, options=TargetOptions(**of_target))
     try:
         return TypeAdapter(Request).validate_python(asdict(request))
     except ValidationError as error:
