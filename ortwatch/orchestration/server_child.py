@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -37,38 +38,28 @@ async def _migrate(folder: Path) -> None:
     unfinished.unlink(missing_ok=True)
 
 
-async def _serve(listener: socket.socket) -> None:
-    """Run the API and the one service that a flow run needs. The stock set takes a fifth of a core when idle."""
+async def _serve(listener: socket.socket, persistent: bool) -> None:
+    """Run the API. A persistent server has the UI and all services, which take a fifth of a core when idle.
+
+    Any other has only the one service that a flow run needs.
+    """
     import uvicorn
     from prefect.server.api.server import create_app
     from prefect.server.services.task_run_recorder import TaskRunRecorder
 
     await _migrate(Path.cwd())
-    config = uvicorn.Config(
-        create_app(ephemeral=True),
-        lifespan="off",
-        log_level="warning",
-        # Or the end of a pause would close a connection just as the client reuses it.
-        timeout_keep_alive=sys.maxsize,
-    )
-    async with TaskRunRecorder.running():
+    if persistent:
+        config = uvicorn.Config(create_app(final=True), log_level="warning")
+    else:  # Connections never time out, or the end of a pause would close one just as the client reuses it.
+        app = create_app(ephemeral=True)
+        config = uvicorn.Config(app, lifespan="off", log_level="warning", timeout_keep_alive=sys.maxsize)
+    async with nullcontext() if persistent else TaskRunRecorder.running():
         gc.freeze()
         gc.enable()
         await uvicorn.Server(config).serve([listener])
 
 
-async def _serve_everything(listener: socket.socket) -> None:
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    await _migrate(Path.cwd())
-    app = create_app(final=True)
-    gc.freeze()
-    gc.enable()
-    await uvicorn.Server(uvicorn.Config(app, log_level="warning")).serve([listener])
-
-
 if __name__ == "__main__":
     _die_with_parent()
     gc.disable()  # Imports make no garbage, and looking for it takes a tenth of the start-up.
-    asyncio.run((_serve_everything if "persistent" in sys.argv else _serve)(socket.socket(fileno=int(sys.argv[1]))))
+    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), "persistent" in sys.argv))
