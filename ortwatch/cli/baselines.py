@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.command import Command, db_option, json_option, print_findings, print_json
 from ortwatch.cli.options import named_run
 from ortwatch.secrets.forms import is_secret_name
 from ortwatch.secrets.hiding import hidden, hidden_output
@@ -37,7 +37,6 @@ def accept(run: str, models: tuple[str, ...], retire: bool, reason: str | None, 
     """Make a run the baseline of its cases. RUN is as for `show`."""
     from ortwatch.db.database import Database
     from ortwatch.db.decisions import accept_run
-    from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted, printable
 
     database = Database(db, create=False)
@@ -45,7 +44,7 @@ def accept(run: str, models: tuple[str, ...], retire: bool, reason: str | None, 
     cases, retired = accept_run(database, found, models, retire, reason)
     _retag(database, found)
     if as_json:
-        print_json({"schema": SCHEMA, "run": found.number, "accepted": cases, "retired": len(retired)})
+        print_json({"run": found.number, "accepted": cases, "retired": len(retired)})
         return
     found = hidden(found)
     about = ", ".join(filter(None, [found.build.label, found.purpose, f"suite {found.suite}"]))
@@ -67,7 +66,6 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
     """Keep a bad run out of every judgement. It stays in the history."""
     from ortwatch.db.database import Database
     from ortwatch.db.decisions import exclude_run
-    from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted
 
     database = Database(db, create=False)
@@ -75,7 +73,7 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
     moved = exclude_run(database, found, undo, reason)
     _retag(database, found)
     if as_json:
-        print_json({"schema": SCHEMA, "run": found.number, "excluded": not undo})
+        print_json({"run": found.number, "excluded": not undo})
         return
     if undo:
         click.echo(f"Run {found.number} counts again.")
@@ -89,9 +87,6 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
 
 
 def _retag(database: "Database", run: "Run") -> None:
-    from rich.console import Console
-
     from ortwatch.compare.earlier_builds import tag_baselines
-    from ortwatch.report.console import show_findings
 
-    show_findings(Console(stderr=True), hidden(list(tag_baselines(database, run.track, run.target, untag=False))))
+    print_findings(hidden(list(tag_baselines(database, run.track, run.target, untag=False))))

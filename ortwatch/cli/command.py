@@ -5,8 +5,9 @@ import json
 import os
 import sys
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 from click.shell_completion import CompletionItem
@@ -15,6 +16,9 @@ from ortwatch.cli.interrupts import EXIT_CODE, interrupts
 from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden, hidden_error
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 
@@ -34,9 +38,24 @@ db_option = click.option(
 
 def print_json(document: dict[str, Any]) -> None:
     """Print a command's JSON document. Only the first is printed, so a later failure goes to stderr alone."""
-    text, shared = json.dumps(document, indent=2, allow_nan=False), click.get_current_context().meta
-    if shared.setdefault("ortwatch.printed", text) is text:
+    from ortwatch.report.document import SCHEMA
+
+    text = json.dumps({"schema": SCHEMA, **document}, indent=2, allow_nan=False)
+    if click.get_current_context().meta.setdefault("ortwatch.printed", text) is text:
         click.echo(text)
+
+
+def console(stderr: bool = False) -> "Console":
+    """Return a console. Rich is imported only now, so that `--help` is quick."""
+    from rich.console import Console
+
+    return Console(stderr=stderr)
+
+
+def print_findings(findings: Iterable[Finding], stderr: bool = True) -> None:
+    from ortwatch.report.console import show_findings
+
+    show_findings(console(stderr), findings)
 
 
 class Command(click.Command):
@@ -94,16 +113,13 @@ def _unexpected(error: Exception) -> Finding:
 
 
 def _fail(finding: Finding, exit_code: int, as_json: bool) -> NoReturn:
-    from rich.console import Console
-
-    from ortwatch.report.console import show_findings
     from ortwatch.report.document import error_document
 
     with suppress(OSError):
         if as_json:
             print_json(error_document(finding))
     with suppress(OSError, SystemExit):
-        show_findings(Console(stderr=True), [finding])
+        print_findings([finding])
     _exit(exit_code)
 
 

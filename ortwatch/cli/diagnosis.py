@@ -5,7 +5,7 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from ortwatch.cli.command import Command, json_option, print_json
+from ortwatch.cli.command import Command, console, json_option, print_findings, print_json
 from ortwatch.cli.options import complete_provider, take_target_options, target_option, target_options
 from ortwatch.records.suite import Preload
 from ortwatch.secrets.hiding import hidden
@@ -27,8 +27,6 @@ def doctor(
     target: str, provider: str | None, preload: Preload | None, markdown: bool, as_json: bool, **fields: Any
 ) -> None:
     """Check each thing that a target needs to use its GPU, and say how to fix it."""
-    from rich.console import Console
-
     from ortwatch.doctor.examination import examine_target
     from ortwatch.doctor.report import diagnosis_document, diagnosis_markdown, show_diagnosis
     from ortwatch.report.console import showing_progress
@@ -42,7 +40,7 @@ def doctor(
     elif markdown:
         click.echo(diagnosis_markdown(parsed.name, diagnosis))
     else:
-        show_diagnosis(Console(), parsed.name, diagnosis)
+        show_diagnosis(console(), parsed.name, diagnosis)
     sys.exit(diagnosis.exit_code)
 
 
@@ -51,11 +49,8 @@ def doctor(
 @json_option
 def explain(log: BinaryIO, as_json: bool) -> None:
     """Name the failures in a log, likeliest first. It exits 1 if it finds an error."""
-    from rich.console import Console
-
     from ortwatch.data.tables import load_signatures
     from ortwatch.data.text_files import read_log
-    from ortwatch.report.console import show_findings
     from ortwatch.report.document import findings_document
     from ortwatch.verdicts import logs
 
@@ -63,7 +58,7 @@ def explain(log: BinaryIO, as_json: bool) -> None:
     if as_json:
         print_json(findings_document(findings))
     elif findings:
-        show_findings(Console(), findings)
+        print_findings(findings, stderr=False)
     else:
         click.echo("There is no error in this log. `ortwatch doctor` examines a target itself.")
     sys.exit(int(any(finding.severity == "error" for finding in findings)))

@@ -2,7 +2,7 @@
 
 import click
 
-from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.command import Command, console, db_option, json_option, print_json
 from ortwatch.cli.options import named_run, selection_options
 from ortwatch.records.metric import TREND_METRICS
 from ortwatch.records.request import EVERYTHING, Selection
@@ -16,11 +16,9 @@ from ortwatch.secrets.hiding import hidden
 @json_option
 def history(selection: Selection, limit: int, db: str | None, as_json: bool) -> None:
     """List the latest runs, newest first."""
-    from rich.console import Console
-
     from ortwatch.db.database import Database, NoHistory
     from ortwatch.db.queries import recent_runs, selected_cases
-    from ortwatch.report.document import SCHEMA, run_document
+    from ortwatch.report.document import run_document
     from ortwatch.report.terminal import show_history
 
     try:
@@ -31,9 +29,9 @@ def history(selection: Selection, limit: int, db: str | None, as_json: bool) -> 
     except NoHistory as error:
         found, nothing = [], str(error)
     if as_json:
-        print_json({"schema": SCHEMA, "runs": [run_document(run, only) for run, only in found]})
+        print_json({"runs": [run_document(run, only) for run, only in found]})
     elif found:
-        show_history(Console(), [run.showing(only) for run, only in found], selection.narrows_results)
+        show_history(console(), [run.showing(only) for run, only in found], selection.narrows_results)
     else:
         click.echo(nothing)
 
@@ -45,8 +43,6 @@ def history(selection: Selection, limit: int, db: str | None, as_json: bool) -> 
 @json_option
 def show(run: str, selection: Selection, db: str | None, as_json: bool) -> None:
     """Show a saved run in full. RUN is its number, its UUID, a build's label or id, or `last`."""
-    from rich.console import Console
-
     from ortwatch.db.database import Database
     from ortwatch.db.queries import selected_cases
     from ortwatch.report.document import run_document
@@ -58,7 +54,7 @@ def show(run: str, selection: Selection, db: str | None, as_json: bool) -> None:
     if as_json:
         print_json(run_document(found, only))
     else:
-        show_run(Console(), found, details=True, only=only)
+        show_run(console(), found, details=True, only=only)
 
 
 @click.command(cls=Command)
@@ -68,8 +64,6 @@ def show(run: str, selection: Selection, db: str | None, as_json: bool) -> None:
 @json_option
 def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> None:
     """Draw each series over time, with its change points and what changed at each."""
-    from rich.console import Console
-
     from ortwatch.db.database import Database, NoHistory
     from ortwatch.trends.queries import read_trends
     from ortwatch.trends.report import show_trends, trends_document
@@ -83,7 +77,7 @@ def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> N
     if as_json:
         print_json(trends_document(trends, metric))
     elif trends:
-        show_trends(Console(), trends, metric)
+        show_trends(console(), trends, metric)
     else:
         click.echo(nothing)
 
@@ -95,8 +89,6 @@ def trend(selection: Selection, metric: str, db: str | None, as_json: bool) -> N
 @json_option
 def compare(a: str, b: str, db: str | None, as_json: bool) -> None:
     """Show what changed from one saved run to another. A and B are as for `show`."""
-    from rich.console import Console
-
     from ortwatch.db.database import Database
     from ortwatch.db.queries import runs_of_build
     from ortwatch.report.document import difference_document
@@ -109,4 +101,4 @@ def compare(a: str, b: str, db: str | None, as_json: bool) -> None:
     if as_json:
         print_json(difference_document(found))
     else:
-        show_difference(Console(), found)
+        show_difference(console(), found)

@@ -19,7 +19,6 @@ def init(target: str, as_json: bool, **fields: Any) -> None:
     from ortwatch.data import project
     from ortwatch.doctor.examination import working_providers
     from ortwatch.report.console import showing_progress
-    from ortwatch.report.document import SCHEMA
     from ortwatch.targets.kinds import parse_target
 
     parsed, texts = parse_target(target, take_target_options(fields)), {}
@@ -38,7 +37,7 @@ def init(target: str, as_json: bool, **fields: Any) -> None:
     written = [name for name, text in texts.items() if _create(name, text)]
     kept = [name for name in dict.fromkeys([project.SUITE, *texts]) if name not in written]
     if as_json:
-        print_json({"schema": SCHEMA, "written": written, "kept": kept})
+        print_json({"written": written, "kept": kept})
         return
     for line in [*(f"Wrote {name}." for name in written), *(f"Kept your {name}." for name in kept)]:
         click.echo(line)

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,17 +24,7 @@ from ortwatch.records.finding import OrtwatchError
 @click.option("--timeout", type=click.FloatRange(0), default=3600, show_default=True, help="Seconds to wait.")
 @report_option
 @json_option
-def trigger(
-    image: str,
-    wait: bool,
-    label: str | None,
-    candidate: bool,
-    strict: bool,
-    again: bool,
-    timeout: float,
-    reports: tuple[Path, ...],
-    as_json: bool,
-) -> None:
+def trigger(wait: bool, again: bool, timeout: float, reports: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
     """Announce a rebuilt image to the Prefect server, or to `ortwatch serve`. --report implies --wait.
 
     Name a registry's image as NAME@DIGEST, so that the very build that you pushed is measured, and only once.
@@ -41,11 +32,10 @@ def trigger(
     from ortwatch.orchestration.launch import connected
     from ortwatch.orchestration.rebuild import Rebuild, identify
     from ortwatch.report.console import showing_progress
-    from ortwatch.report.document import SCHEMA
     from ortwatch.verdicts.runs import worst_first
 
     deadline = time.monotonic() + timeout
-    rebuild, build = identify(Rebuild(image, label=label, candidate=candidate, strict=strict))
+    rebuild, build = identify(Rebuild(**fields))
     with connected() as client:
         from ortwatch.orchestration.announce import announce, wait_for
 
@@ -56,7 +46,7 @@ def trigger(
         if not wait and not reports:
             if as_json:
                 flow_runs = [str(flow_run.id) for flow_run in announced.flow_runs]
-                print_json({"schema": SCHEMA, "flow_runs": flow_runs, "new": announced.is_new})
+                print_json({"flow_runs": flow_runs, "new": announced.is_new})
             return
         with showing_progress() as progress:
             runs = [wait_for(client, flow_run, deadline, progress) for flow_run in announced.flow_runs]

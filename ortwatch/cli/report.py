@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.command import Command, db_option, json_option, print_findings, print_json
 from ortwatch.cli.options import selection_options
 from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
 from ortwatch.records.request import Selection
@@ -48,7 +48,6 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
     from ortwatch.db.database import Database
     from ortwatch.db.queries import require_a_run
     from ortwatch.overview.queries import latest_runs
-    from ortwatch.report.document import SCHEMA
 
     database = Database(db, create=False)
     require_a_run(database, selection)
@@ -65,16 +64,13 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
                 "run-not-found", f"{database.name} has no judged run to report.", "See `ortwatch history`."
             )
     if as_json:
-        print_json({"schema": SCHEMA, "files": list(map(str, paths))})
+        print_json({"files": list(map(str, paths))})
     else:
         click.echo(f"Wrote {', '.join(map(str, paths))}.")
 
 
 def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None, answer: str = "") -> bool:
     """Write reports of runs that were just made. Say why any can't be written, and return whether all were."""
-    from rich.console import Console
-
-    from ortwatch.report.console import show_findings
 
     failures = []
     for path in paths:
@@ -82,7 +78,7 @@ def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None, an
             _write(path, _page_of(runs, db) if _is_page(path) else _summary(path, runs, answer))
         except OrtwatchError as error:
             failures.append(hidden(error.finding))
-    show_findings(Console(stderr=True), failures)
+    print_findings(failures)
     return not failures
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from ortwatch.cli.command import CommandWithFlags, complete_path, db_option, json_option, print_json
+from ortwatch.cli.command import CommandWithFlags, complete_path, console, db_option, json_option, print_json
 from ortwatch.cli.options import (
     case_options,
     check_log_flag,
@@ -115,16 +115,14 @@ def _run(sweep: Sweep, work: Callable[[Sweep, "Pipeline"], T], flow: str | None,
 def _show(
     outcome: T, document: Callable[[T], dict[str, Any]] | None, show: Callable[["Console", T], None], log: bool
 ) -> None:
-    from rich.console import Console
-
     from ortwatch.runners.trtexec.log import show_logs
 
     for run in outcome.runs if log else ():
-        show_logs(Console(stderr=document is not None), run)
+        show_logs(console(stderr=document is not None), run)
     if document:
         print_json(document(outcome))
     else:
-        show(Console(), outcome)
+        show(console(), outcome)
 
 
 def _finish(verdict: Verdict, reports: tuple[Path, ...], runs: list[Run], sweep: Sweep, answer: str) -> NoReturn:

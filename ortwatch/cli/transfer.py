@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ortwatch.cli.command import Command, db_option, json_option, print_json
+from ortwatch.cli.command import Command, console, db_option, json_option, print_json
 from ortwatch.cli.options import selection_options
 from ortwatch.records.finding import InputError, Refused
 from ortwatch.secrets.forms import redact
@@ -49,7 +49,6 @@ def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> 
     from ortwatch.data.text_files import replacing
     from ortwatch.db.database import Database
     from ortwatch.db.queries import require_a_run
-    from ortwatch.report.document import SCHEMA
     from ortwatch.report.wording import counted, printable
     from ortwatch.transfer.export_lines import Export, write_lines
     from ortwatch.transfer.export_table import write_table
@@ -64,7 +63,7 @@ def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> 
         chosen = Export(connection, selection)
         runs = write_table(file, chosen.runs(), chosen.results) if is_table else write_lines(file, chosen.entries())
     if as_json:
-        print_json({"schema": SCHEMA, "exported": {"runs": runs, "results": chosen.results}})
+        print_json({"exported": {"runs": runs, "results": chosen.results}})
     else:
         click.echo(printable(f"Wrote {counted(runs, 'run')} with {counted(chosen.results, 'result')} to {out}."))
 
@@ -87,8 +86,6 @@ def import_(file: Path, track: str | None, encoding: str, db: str | None, as_jso
     That CSV has the columns time, build, model, provider, batch and p50_ms. An import is all or nothing, and adds only
     what the history lacks.
     """
-    from rich.console import Console
-
     from ortwatch.db.database import name_of, url_of
     from ortwatch.transfer.imports import imported_document, show_imported
 
@@ -100,7 +97,7 @@ def import_(file: Path, track: str | None, encoding: str, db: str | None, as_jso
     if as_json:
         print_json(imported_document(imported))
     else:
-        show_imported(Console(), imported, name_of(url_of(db)))
+        show_imported(console(), imported, name_of(url_of(db)))
 
 
 def _import(file: Path, track: str | None, encoding: str, db: str | None) -> "Imported":
