@@ -121,7 +121,7 @@ class Subject:
 
     def known_errors_in(self, text: str) -> list[Finding]:
         """Return a finding for each error in the text that matches a known signature."""
-        return named_errors([text], self.signatures)
+        return named_errors(text, self.signatures)
 
 
 def check_result(name: str, detail: str, findings: Sequence[Finding] = ()) -> CheckResult:

@@ -65,7 +65,7 @@ def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature], time
     """Return at least one error, with the causes that the text names first. `timed` says that a timing was lost."""
     if failure.kind == "absent":
         return [Finding("provider-not-in-build", "error", failure.message, install_fix(case))]
-    causes = named_errors([failure.output, failure.message], signatures)
+    causes = named_errors(f"{failure.output}\n{failure.message}", signatures)
     if causes and failure.kind == "fell-back":
         return [replace(causes[0], message=f"{causes[0].message}\n{_fell_back(case, timed)}"), *causes[1:]]
     if causes and failure.kind == "raised":

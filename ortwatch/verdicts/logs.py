@@ -22,11 +22,10 @@ def explain(blocks: Iterable[str], signatures: Sequence[Signature]) -> list[Find
     return [_finding(signature, seen[signature]) for signature in _causes([s for s in signatures if s in seen])]
 
 
-def named_errors(blocks: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
+def named_errors(text: str, signatures: Sequence[Signature]) -> list[Finding]:
     """Return the errors whose cause is known."""
-    return [
-        found for found in explain(blocks, signatures) if found.severity == "error" and found.code != "unknown-error"
-    ]
+    findings = explain([text], signatures)
+    return [finding for finding in findings if finding.severity == "error" and finding.code != "unknown-error"]
 
 
 def _passages(blocks: Iterable[str]) -> Iterator[Passage]:
