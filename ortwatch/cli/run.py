@@ -56,11 +56,11 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
             finished = Pipeline(Context(progress)).run(request)
         else:
             from ortwatch.data.model_files import read_models
-            from ortwatch.orchestration.launch import Call, call_flow, parameters_of
+            from ortwatch.orchestration.launch import call_flow, parameters_of
 
             read_models(request, skipping=True)  # A mistyped path shouldn't have to wait for a server.
-            call = Call("ortwatch.flows.run:check_build", parameters_of(request), Run)
-            finished = call_flow(call, progress, lambda: _check_input(request))
+            flow = "ortwatch.flows.run:check_build"
+            finished = call_flow(flow, parameters_of(request), progress, lambda: _check_input(request))
     if log:
         from rich.console import Console
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import click
 
@@ -62,8 +62,9 @@ def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
         raise InputError("bad-flag", "A matrix needs targets.", "Repeat --target, or name a file with --axes.")
     from ortwatch.sweeps.matrix import run_matrix
     from ortwatch.sweeps.matrix_report import closing_line, matrix_document, show_matrix
+    from ortwatch.sweeps.targets import check_sweep
 
-    outcome = hidden(_run(sweep, run_matrix, None if direct else "check_matrix", Matrix))
+    outcome = hidden(_run(sweep, run_matrix, check_sweep, None if direct else "check_matrix"))
     _show(outcome, matrix_document if as_json else None, show_matrix, log)
     _finish(outcome.verdict, reports, outcome.runs, sweep, closing_line(outcome))
 
@@ -75,11 +76,11 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
 
     Give the targets in order, from a good one to a bad one. It exits 1 if it finds one, and 0 if the last is good.
     """
-    from ortwatch.sweeps.bisect import run_bisect
+    from ortwatch.sweeps.bisect import check_bisection, run_bisect
     from ortwatch.sweeps.bisect_report import bisection_document, closing_line, show_bisection
 
     sweep = _sweep(fields, log)
-    outcome = hidden(_run(sweep, run_bisect, None if direct else "find_first_bad", Bisection))
+    outcome = hidden(_run(sweep, run_bisect, check_bisection, None if direct else "find_first_bad"))
     _show(outcome, bisection_document if as_json else None, show_bisection, log)
     first_bad = outcome.first_bad and outcome.first_bad.run  # A report opens on the first of its runs.
     runs = sorted(outcome.runs, key=lambda run: run is not first_bad)
@@ -94,7 +95,7 @@ def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
     return Sweep(Request(**fields, options=options), **own)
 
 
-def _run(sweep: Sweep, work: Callable[[Sweep, "Pipeline"], T], flow: str | None, gives: type[T]) -> T:
+def _run(sweep: Sweep, work: Callable[[Sweep, "Pipeline"], T], check: Callable[[Sweep], object], flow: str | None) -> T:
     from ortwatch.data.model_files import read_models
     from ortwatch.flows.pipeline import Pipeline
     from ortwatch.records.pipeline import Context
@@ -104,12 +105,9 @@ def _run(sweep: Sweep, work: Callable[[Sweep, "Pipeline"], T], flow: str | None,
     with showing_progress() as progress:
         if flow is None:
             return work(sweep, Pipeline(Context(progress)))
-        from ortwatch.orchestration.launch import Call, call_flow
-        from ortwatch.sweeps.bisect import check_bisection
-        from ortwatch.sweeps.targets import check_sweep
+        from ortwatch.orchestration.launch import call_flow
 
-        check = check_bisection if gives is Bisection else check_sweep
-        return call_flow(Call(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, gives), progress, lambda: check(sweep))
+        return cast(T, call_flow(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, progress, lambda: check(sweep)))
 
 
 def _show(

@@ -17,7 +17,6 @@ from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.settings import get_current_settings, temporary_settings
 
 from ortwatch.orchestration.caller import CALLER, RECORD_SECONDS, Caller, send_events
-from ortwatch.orchestration.launch import Call, Outcome
 from ortwatch.orchestration.server import Server
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.request import Progress
@@ -27,15 +26,15 @@ _INTERRUPTED_SECONDS = 2
 _NEVER_SECONDS = 365 * 24 * 3600
 
 
-def run_on_configured_server(call: Call[Outcome], progress: Progress) -> Outcome:
+def run_on_configured_server(flow: str, parameters: dict[str, Any], progress: Progress) -> Any:
     progress("Connecting to Prefect", 0, 0)
     _check_server()
     # Prefect's five retries take a minute for each of several requests to a server that has gone.
     with temporary_settings(set_defaults={"client.max_retries": 2}):
-        return _run_flow(call, progress, None)
+        return _run_flow(flow, parameters, progress, None)
 
 
-def run_on_embedded_server(call: Call[Outcome], progress: Progress, server: Server) -> Outcome:
+def run_on_embedded_server(flow: str, parameters: dict[str, Any], progress: Progress, server: Server) -> Any:
     settings: dict[Any, object] = {
         "home": server.folder,
         "api.url": server.url,
@@ -47,7 +46,7 @@ def run_on_embedded_server(call: Call[Outcome], progress: Progress, server: Serv
     }
     with temporary_settings(settings):
         server.wait_until_ready()
-        return _run_flow(call, progress, server)
+        return _run_flow(flow, parameters, progress, server)
 
 
 def using(variables: Mapping[str, str]) -> AbstractContextManager[object]:
@@ -79,27 +78,25 @@ def _check_server() -> None:
         raise _unusable(error) from error
 
 
-def _run_flow(call: Call[Outcome], progress: Progress, server: Server | None) -> Outcome:
+def _run_flow(flow: str, parameters: dict[str, Any], progress: Progress, server: Server | None) -> Any:
     caller = Caller(progress, server.paused if server else nullcontext, embedded=server is not None)
     if callable(handler := signal.getsignal(signal.SIGTERM)):
         caller.on_sigterm = handler
-    flow = resolve_name(call.flow)
+    function = resolve_name(flow)
     server_error: Exception | None = None
     # Prefect's internal logger heeds this setting alone, and not `logging.disable`.
     with _calling_as(caller), temporary_settings(set_defaults={"internal.logging_level": "CRITICAL"}):
         try:
-            flow(**call.parameters, return_state=True)
+            function(**parameters, return_state=True)
         except Exception as error:
             server_error = error
         finally:
             recorded = send_events() and server_error is None and (server is None or _wait_for_task_runs(caller))
-    outcome: Any = caller.outcome
-    if isinstance(outcome, Exception):
+    if isinstance(outcome := caller.outcome, Exception):
         raise outcome
-    if not isinstance(outcome, call.gives):
+    if outcome is None:
         raise _unusable(server_error) from server_error
-    finished: Outcome = outcome
-    return finished if recorded else replace(finished, findings=(*finished.findings, _unrecorded(server_error)))
+    return outcome if recorded else replace(outcome, findings=(*outcome.findings, _unrecorded(server_error)))
 
 
 @contextmanager

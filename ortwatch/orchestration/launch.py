@@ -7,32 +7,18 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ortwatch.orchestration.lock import host_lock
 from ortwatch.orchestration.server import LOOPBACK, NO_TELEMETRY, embedded_server, persistent_server_variables
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import Progress, Request
-from ortwatch.records.run import Run
 from ortwatch.secrets.hiding import no_logging
-from ortwatch.sweeps.records import Bisection, Matrix
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
-
-Outcome = TypeVar("Outcome", Run, Matrix, Bisection)
-
-
-@dataclass(frozen=True)
-class Call(Generic[Outcome]):
-    """A call of a flow, described before Prefect is imported."""
-
-    flow: str
-    """As `module:name`."""
-    parameters: dict[str, Any]
-    gives: type[Outcome]
 
 
 def parameters_of(request: Request) -> dict[str, Any]:
@@ -42,8 +28,11 @@ def parameters_of(request: Request) -> dict[str, Any]:
     return parameters | options
 
 
-def call_flow(call: Call[Outcome], progress: Progress, check: Callable[[], object]) -> Outcome:
-    """Run a flow, with Prefect's own output hidden. `check` refuses wrong input before a wait for the host's lock."""
+def call_flow(flow: str, parameters: dict[str, Any], progress: Progress, check: Callable[[], object]) -> Any:
+    """Run the flow `module:name` with Prefect's own output hidden, and return its run, matrix or bisection.
+
+    `check` refuses wrong input before a wait for the host's lock.
+    """
     # The lock comes first, or Prefect's start-up could fall into another run's timing.
     with host_lock(progress, check), _variables(NO_TELEMETRY), _no_logging():
         if (variables := _running_server()) is not None:
@@ -51,12 +40,12 @@ def call_flow(call: Call[Outcome], progress: Progress, check: Callable[[], objec
                 from ortwatch.orchestration.client import run_on_configured_server, using
 
                 with using(variables):
-                    return run_on_configured_server(call, progress)
+                    return run_on_configured_server(flow, parameters, progress)
         with embedded_server(progress) as server, _variables(_loopback_without_proxy()):
             with _variables({"PREFECT_HOME": str(server.folder)}):  # or the import would make ~/.prefect
                 from ortwatch.orchestration.client import run_on_embedded_server
 
-            return run_on_embedded_server(call, progress, server)
+            return run_on_embedded_server(flow, parameters, progress, server)
 
 
 @contextmanager
