@@ -7,11 +7,10 @@ have time for: it trims two of them, and is made for a gate that must hardly eve
 
 import math
 import time
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from statistics import fmean, stdev
-from typing import Generic, TypeVar
 
 from ortwatch.compare.by_pairs import EXCLUSIVE, timed_apart
 from ortwatch.compare.rounds import Rounds
@@ -25,7 +24,6 @@ from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent
 from ortwatch.verdicts.speed import EMULATED, LOOKS, seems_slower, t_quantile, threshold_for
 
-T = TypeVar("T", bound=Hashable)
 MISTAKES = 0.05
 """The error rate at each end of an interval. It is shared equally among the comparisons and the looks (Bonferroni)."""
 FEWEST_ROUNDS = 3
@@ -34,13 +32,13 @@ MOST_AT_ONCE = 8
 
 
 @dataclass
-class Timings(Generic[T]):
+class Timings:
     thresholds: dict[str, float] = field(default_factory=dict)
     """The smallest change that counts, by the key of each case that is timed."""
-    rounds: list[dict[str, dict[T, float]]] = field(default_factory=list)
+    rounds: list[dict[str, dict[int, float]]] = field(default_factory=list)
     """For each case, the log of each target's time over that of any one of them."""
 
-    def estimate(self, target: T, references: Mapping[str, T], comparisons: int) -> Estimate:
+    def estimate(self, target: int, references: Mapping[str, int], comparisons: int) -> Estimate:
         """Compare a target with each case's reference. `comparisons` is how many share the error rate."""
         if not (log_ratios := self._log_ratios(target, references)):
             return Estimate("inconclusive")
@@ -57,7 +55,7 @@ class Timings(Generic[T]):
             speed = "slower" if centre > 0 else "faster"
         return Estimate(speed, math.exp(centre), (math.exp(centre - margin), math.exp(centre + margin)))
 
-    def fastest(self, targets: Sequence[T], cases: Collection[str]) -> dict[T, Estimate]:
+    def fastest(self, targets: Sequence[int], cases: Collection[str]) -> dict[int, Estimate]:
         """Return the target that seems fastest, and each that isn't shown to be slower, with their estimates."""
         if (leader := self._leader(targets, cases)) is None:
             return dict.fromkeys(targets, Estimate("inconclusive") if len(targets) > 1 else Estimate("same", 1.0))
@@ -66,7 +64,7 @@ class Timings(Generic[T]):
         tied = {other: estimate for other, estimate in estimates.items() if estimate.speed != "slower"}
         return {leader: Estimate("same", 1.0), **tied}
 
-    def needs_a_look(self, targets: Sequence[T], cases: Collection[str]) -> bool:
+    def needs_a_look(self, targets: Sequence[int], cases: Collection[str]) -> bool:
         """Say whether a target seems slower than another, and has had too few rounds for that to be shown."""
         if (leader := self._leader(targets, cases)) is None:
             return False
@@ -74,12 +72,12 @@ class Timings(Generic[T]):
         ratios = [self._log_ratios(target, references) for target in targets]
         return any(len(each) < LOOKS[0] and seems_slower(each, self._threshold(cases)) for each in ratios)
 
-    def _leader(self, targets: Sequence[T], cases: Collection[str]) -> T | None:
+    def _leader(self, targets: Sequence[int], cases: Collection[str]) -> int | None:
         timed = [each for each in targets if self._log_ratios(each, dict.fromkeys(cases, each))]
         ratios = {each: self.estimate(each, dict.fromkeys(cases, timed[0]), 1).ratio or math.inf for each in timed}
         return min(timed, key=ratios.__getitem__, default=None)
 
-    def _log_ratios(self, target: T, references: Mapping[str, T]) -> list[float]:
+    def _log_ratios(self, target: int, references: Mapping[str, int]) -> list[float]:
         """Return the ratios of the rounds that have every case. A target would gain by missing its worst one."""
         return [
             fmean(times[case][target] - times[case][other] for case, other in references.items())
@@ -98,7 +96,7 @@ class TimedRuns:
     runs: Sequence[TargetRun]
     order: Sequence[int]
     """Those on which everything works come first, so that one of them is the reference."""
-    timings: Timings[int]
+    timings: Timings
 
     def contenders(self) -> tuple[list[int], set[str]]:
         """Return the targets on which everything works, and what everything is: each case that any of them runs."""
