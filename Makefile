@@ -12,7 +12,9 @@ export ORTWATCH_TEST_DATA ?= $(abspath $(wildcard ../shared))
 run: cuda
 	@$(BIN)/ortwatch run $(ARGS)
 
+# An editable install has no bytecode, and where PYTHONDONTWRITEBYTECODE is set every command would compile it again.
 install: .venv/.installed
+	@$(BIN)/python -m compileall -q ortwatch
 
 $(BIN)/uv:
 	@sh scripts/make_venv.sh "$(PYTHON)" .venv >&2

@@ -122,7 +122,7 @@ def loaded_files(pythons_own: Collection[str] | None) -> dict[str, list[str]]:
         return _by_name(mapped)
     modules = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in sorted(sys.modules.items())}
     paths = {name: path for name, path in modules.items() if isinstance(path, str)}
-    extensions = {os.path.realpath(path) for path in paths.values()}
+    extensions = {os.path.realpath(path) for path in paths.values() if ".so" in path}
     files = {"python": [sys.executable], **_by_name([path for path in mapped if path not in extensions])}
     for name, path in paths.items():
         package = name.partition(".")[0]
