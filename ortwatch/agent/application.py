@@ -14,25 +14,25 @@ from . import procfs, programs
 from .libraries import expand
 from .shell_state import UNKNOWN, Invocation, State
 
+PACKAGES = ("onnxruntime", "numpy")
 _PATH_LISTS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _PROCESS_MANAGERS = ("supervisord", "honcho", "circusd")
 _IMPORT_FROM_WORKING_FOLDER = ("uvicorn", "gunicorn", "hypercorn", "daphne", "granian", "celery", "flask", "fastapi")
 _FOLDER_OPTIONS = ("--app-dir", "--chdir", "--workdir", "--pythonpath")
-_EDITS_SYS_PATH = re.compile(
-    r"(?m)^[^#\n]*\b(sys\.path(\.(insert|append|extend|remove|pop)\b|(\[[^]]*\])?\s*\+?=(?!=))|addsitedir\()"
-)
+USES_SYS_PATH = re.compile(r"(?m)^[^#\n]*(sys\.(meta_)?path\b|from sys import .*\bpath\b|addsitedir|PYTHONPATH)")
 
-CONDAS = ("conda", "mamba", "micromamba")
 _TRANSPARENT = re.compile(
     r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit|nvidia_entrypoint\.sh|nohup|setsid|nice|ionice|chrt|time"
     r"|timeout|stdbuf|taskset|numactl|setpriv|xvfb-run|dockerize|wait-for(-it)?(\.sh)?|ddtrace-run|newrelic-admin"
     r"|opentelemetry-instrument"
 )
-_PROJECT_RUNNERS = ("uv", "poetry", "pdm", "pipenv", "pixi", "hatch", "rye")
 _RUN_OPTIONS = (
-    *("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-e", "--environment", "--manifest-path"),
-    *("--python", "--project", "--directory", "-C", "--with", "--env-file", "--extra", "--group", "--package"),
+    *("--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd", "-e", "--environment", "--manifest-path"),
+    *("--python", "--project", "--directory", "-C", "--env-file", "--extra", "--group", "--package", "--no-group"),
+    *("--only-group", "--no-extra", "--cache-dir", "--config-file", "--link-mode", "--index", "--with", "-w"),
 )
+_UV_INSTALLS = re.compile(r"--with.*|--isolated|--upgrade.*|-[qvn]*[wUP].*")
+_NOT_FOR_UV_SYNC = re.compile(r"run|--|-[qnms]+|--(module|script|quiet|locked|no-env-file|env-file.*)")
 _CONDA_ROOTS = ("/opt/*conda*", "/opt/*forge*", "/*conda*", "~/*conda*", "~/*forge*", "~/micromamba", "~/.conda")
 
 
@@ -45,6 +45,8 @@ class Application(NamedTuple):
     """The variables whose values are unknown, in whole or in part."""
     doubt: str
     """Why it may use another runtime than these variables lead to. Empty if there is no such reason."""
+    code: list[str]
+    """The files and folders that hold its own Python modules."""
 
 
 def describe(invocation: Invocation, container: Mapping[str, str]) -> Application:
@@ -52,6 +54,7 @@ def describe(invocation: Invocation, container: Mapping[str, str]) -> Applicatio
     environment, program, doubt = dict(invocation.environment), invocation.program, invocation.doubt
     state = State(environment, frozenset(), invocation.folder)
     python, words = _python_command(invocation, state)
+    code = []
     if python:
         flags, rest = _python_flags(words)
         folders = _import_folders(flags, rest, state)
@@ -61,8 +64,9 @@ def describe(invocation: Invocation, container: Mapping[str, str]) -> Applicatio
             environment["PYTHONNOUSERSITE"] = "1"
         if UNKNOWN in folders:
             doubt = doubt or "the application's folder comes from a command"
-        if any(map(_EDITS_SYS_PATH.search, _main_sources(flags, rest, folders, state))):
-            doubt = doubt or "the application's main script edits sys.path"
+        if flags.endswith("c") and USES_SYS_PATH.search("".join(rest[:1])):
+            doubt = doubt or "the code after -c uses sys.path"
+        code = _own_code(python, rest, folders, state)
         # A measuring process has no script, so a folder that Python would search first goes on PYTHONPATH.
         if shadowing := [folder for folder in folders if _has_package(folder)]:
             environment["PYTHONPATH"] = ":".join(filter(None, [*shadowing, environment.get("PYTHONPATH")]))
@@ -75,7 +79,7 @@ def describe(invocation: Invocation, container: Mapping[str, str]) -> Applicatio
         entries = environment.pop(name).split(":") if name in (*_PATH_LISTS, "LD_PRELOAD") else [environment.pop(name)]
         if known := ":".join(entry for entry in entries if UNKNOWN not in entry) or container.get(name):
             environment[name] = known
-    return Application(program, python, environment, unknown, doubt)
+    return Application(program, python, environment, unknown, doubt, code)
 
 
 def _python_command(invocation: Invocation, state: State) -> tuple[str | None, list[str]]:
@@ -83,12 +87,10 @@ def _python_command(invocation: Invocation, state: State) -> tuple[str | None, l
     program, arguments = invocation.program, list(invocation.words[1:])
     if program in ("", UNKNOWN) or os.path.basename(program) in _PROCESS_MANAGERS:
         return None, []
-    if programs.PYTHON.fullmatch(os.path.basename(program)):
-        return program, arguments
-    words = programs.shebang(program).split()
+    words = [*programs.shebang(program).split(), program]
     for index, word in enumerate(words):
         if programs.PYTHON.fullmatch(os.path.basename(word)):
-            return state.which(word) or None, [*words[index + 1 :], program, *arguments]
+            return state.which(word) or None, [*words[index + 1 :], *arguments]
     return None, []
 
 
@@ -100,17 +102,17 @@ def _python_flags(arguments: list[str]) -> tuple[str, list[str]]:
     return flags, rest
 
 
-def _main_sources(flags: str, rest: list[str], folders: list[str], state: State) -> list[str]:
-    """Return the source of the application's main script or module, and of the module that a server is given."""
-    if not rest or flags.endswith("c"):
-        return rest[:1]
-    modules = rest[:1] if flags.endswith("m") else []
-    if os.path.basename(rest[0]) in _IMPORT_FROM_WORKING_FOLDER:
-        modules += [match[1] for word in rest[1:] if (match := re.match(r"([\w.]+)(:[A-Za-z_]|$)", word))]
-    stems = [f"{folder}/{module.replace('.', '/')}" for folder in folders for module in modules]
-    stems += [] if flags.endswith("m") else [state.path(rest[0])]
-    paths = [stem + end for stem in stems for end in ("", ".py", "/__init__.py", "/__main__.py")]
-    return [procfs.read(path) for path in paths if UNKNOWN not in path and os.path.isfile(path)]
+def _own_code(python: str, rest: list[str], folders: list[str], state: State) -> list[str]:
+    """Return the application's script and folders, and the installed packages that its command names."""
+    script = state.path(rest[0]) if rest else ""
+    # The command of an installed package is a script that ends by calling one of the package's functions.
+    source = procfs.read(script) if programs.shebang(script) else ""
+    names = {name for name, _ in re.findall(r"(?ms)^from (\w+)[\w.]* import (\w+)$.*exit\(\2[\w.]*\(\)\)\Z", source)}
+    names = names.union(re.findall(r"(?m)^\w+", "\n".join(rest))).difference(_IMPORT_FROM_WORKING_FOLDER, PACKAGES)
+    sites = expand(f"{Path(python).parent.parent}/{lib}/python3*/*-packages" for lib in ("lib", "local/lib"))
+    installed = [f"{site}/{name}{end}" for site in sites for name in sorted(names) for end in ("", ".py")]
+    around = {state.folder, *map(state.path, state.variables.get("PYTHONPATH", "").split(":"))} - {"/"}
+    return [path for path in dict.fromkeys([script, *folders, *sorted(around), *installed]) if UNKNOWN not in path]
 
 
 def _import_folders(flags: str, rest: list[str], state: State) -> list[str]:
@@ -127,7 +129,7 @@ def _import_folders(flags: str, rest: list[str], state: State) -> list[str]:
 
 
 def _has_package(folder: str) -> bool:
-    return any(os.path.isfile(f"{folder}/{name}") for name in ("onnxruntime/__init__.py", "onnxruntime.py"))
+    return any(os.path.isfile(f"{folder}/{name}{end}") for name in PACKAGES for end in ("/__init__.py", ".py"))
 
 
 def _absolute_paths(environment: Mapping[str, str], state: State) -> dict[str, str]:
@@ -153,13 +155,12 @@ def unwrap(words: list[str], state: State) -> tuple[list[str], State] | None:
         return words[2:], _as_user(words[1], state)
     if name in ("su", "runuser", "sudo"):
         return _su(name, words[1:], state)
-    if name in (*CONDAS, *_PROJECT_RUNNERS) and "run" in words:
-        before, after = words[1 : words.index("run")], words[words.index("run") + 1 :]
-        options, command = _options([*before, *after], _RUN_OPTIONS)
-        if name in CONDAS:
+    if name in (*programs.CONDAS, *programs.PROJECT_MANAGERS) and "run" in words:
+        options, command, state = _run_options(words, state)
+        if name in programs.CONDAS:
             environment = _first(options, "-n", "--name", "-p", "--prefix") or state.variables.get("CONDA_PREFIX")
             script = shlex.join([words[0], "activate", environment or "base"]) + '; exec "$@"'
-            return ["sh", "-c", script, "sh", *command], state.change_folder(options.get("--cwd", "."))
+            return ["sh", "-c", script, "sh", *command], state
         return _in_project(name, options, command, state)
     if _TRANSPARENT.fullmatch(name):
         rest = words[words.index("--") + 1 :] if "--" in words[:6] else words[1:]
@@ -167,6 +168,28 @@ def unwrap(words: list[str], state: State) -> tuple[list[str], State] | None:
         starts = [index for index, path in enumerate(found) if path not in ("", UNKNOWN)]
         return rest[starts[0] if starts else found.index(UNKNOWN) if UNKNOWN in found else len(rest) :], state
     return None
+
+
+def implicit_install(words: list[str], state: State) -> str:
+    """Describe a launcher that may install another ONNX Runtime or NumPy on its way, or return an empty string."""
+    name = os.path.basename(words[0])
+    if name not in ("uv", "pixi", "hatch", "pipx") or "run" not in words:
+        return "`uvx`" if name == "uvx" else ""
+    options, command, inside = _run_options(words, state)
+    if name != "uv":
+        as_built = {"--as-is", "--no-install"} & set(options) or (name == "pixi" and state.is_on("PIXI_NO_INSTALL"))
+        return "" if as_built else f"`{name} run`" + " without --as-is" * (name == "pixi")
+    target = "".join(command[:1])
+    if any(map(_UV_INSTALLS.fullmatch, options)) or state.is_on("UV_ISOLATED") or target == "tool" or "://" in target:
+        return "`uv run` with packages to add or upgrade, or in a new environment"
+    if os.path.isfile(inside.path(target)) and "# /// script" in procfs.read(inside.path(target)):
+        return "`uv run` on a script with inline metadata, which gets an environment of its own"
+    if "--no-sync" in options or state.is_on("UV_NO_SYNC") or not _is_uv_project(options, inside):
+        return ""
+    pairs = zip(words, words[1 : len(words) - len(command)])
+    flags = [word for before, word in pairs if before != "--env-file" and not _NOT_FOR_UV_SYNC.fullmatch(word)]
+    change = programs.uv_sync_change(state.which(words[0]), flags, state)
+    return change and f"`uv run` without --no-sync, and {change}"
 
 
 def activate_conda(words: list[str], state: State) -> tuple[State, list[str]]:
@@ -197,21 +220,41 @@ def _activated(prefix: str, state: State) -> State:
     return state.assign({"PATH": f"{prefix}/bin:{state.variables.get('PATH', os.defpath)}"}, export=True)
 
 
+def _run_options(words: list[str], state: State) -> tuple[dict[str, str], list[str], State]:
+    """Split `uv run` or a similar command into its options, the command that it starts, and that command's state."""
+    before, after = words[1 : words.index("run")], words[words.index("run") + 1 :]
+    is_uv = os.path.basename(words[0]) == "uv"
+    options, command = _options([*before, *after], _RUN_OPTIONS if is_uv else (*_RUN_OPTIONS, "-n"))
+    folder = _first(options, "--directory", "-C", "--cwd") or (is_uv and state.environment.get("UV_WORKING_DIR"))
+    return options, command, state.change_folder(folder or ".")
+
+
+def _project_folders(options: dict[str, str], state: State) -> list[Path]:
+    folder = Path(state.path(options.get("--project") or state.environment.get("UV_PROJECT", ".")))
+    return [folder, *folder.parents]
+
+
+def _is_uv_project(options: dict[str, str], state: State) -> bool:
+    files = [str(folder / "pyproject.toml") for folder in _project_folders(options, state)]
+    file = next((file for file in files if UNKNOWN in file or os.path.isfile(file)), "")
+    is_off = "--no-project" in options or state.is_on("UV_NO_PROJECT")
+    return bool(file) and not is_off and not re.search(r"(?m)^managed *= *false", procfs.read(file))
+
+
 def _in_project(runner: str, options: dict[str, str], command: list[str], state: State) -> tuple[list[str], State]:
     """Follow `uv run` or a similar command into its project's environment."""
-    state = state.change_folder(_first(options, "--directory", "-C") or ".")
-    project = Path(state.path(options.get("--project", ".")))
     name = state.variables.get("UV_PROJECT_ENVIRONMENT", ".venv") if runner == "uv" else ".venv"
     name = f".pixi/envs/{_first(options, '-e', '--environment') or 'default'}" if runner == "pixi" else name
-    local = [str(folder / name) for folder in [project, *project.parents]]
+    local = [str(folder / name) for folder in _project_folders(options, state)]
     active = [state.variables.get("VIRTUAL_ENV", "")]
-    prefixes = [*local, *active] if runner in ("uv", "pixi") and "--active" not in options else [*active, *local]
+    local_first = runner == "pixi" or (runner == "uv" and "--active" not in options and _is_uv_project(options, state))
+    prefixes = [*local, *active] if local_first else [*active, *local]
     prefix = next((path for path in prefixes if path and (UNKNOWN in path or os.path.isdir(f"{path}/bin"))), UNKNOWN)
-    if _first(options, "--with", "--env-file", "--python", "-p"):
+    if _first(options, "--env-file", "--python", "-p") or state.environment.get("UV_ENV_FILE"):
         state = state._replace(doubt=f"`{runner} run` is told to change its environment")
     if "-m" in options or "--module" in options:
         command = ["python", "-m", *command]
-    elif command and command[0].endswith(".py"):
+    elif "-s" in options or "--script" in options or "".join(command[:1]).endswith(".py"):
         command = ["python", *command]
     return command, _activated(prefix, state)
 

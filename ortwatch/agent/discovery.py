@@ -9,8 +9,8 @@ import shutil
 import sys
 from typing import Callable, Iterable, Iterator, Mapping
 
-from . import programs
-from .application import Application, describe
+from . import procfs, programs
+from .application import PACKAGES, USES_SYS_PATH, Application, describe
 from .frames import Message
 from .libraries import cached, expand, loader_path
 from .shell import applications
@@ -58,13 +58,14 @@ class Search:
         The answer also names the variables whose values are `unknown`, and the `others` that weren't chosen.
         """
         container = dict(os.environ)
-        invocations = applications(command, container, os.getcwd(), self._heartbeat)
+        invocations, install = applications(command, container, os.getcwd(), self._heartbeat)
         candidates = [describe(invocation, container) for invocation in invocations]
         if container.get(PYTHON_IS_NAMED):
-            candidates = [candidate for candidate in candidates if _is_this_python(candidate.python)] or candidates
+            this = _identity(sys.executable)
+            candidates = [one for one in candidates if one.python and _identity(one.python) == this] or candidates
             _adopt(_with_agreed_package(candidates, container))
             return {"python": sys.executable, "unknown": _unknown_variables(candidates), "looked": []}
-        if install := max(invocation.install for invocation in invocations):
+        if install:
             return {"refused": "installs", "doubt": install, "looked": []}
         named = [(candidate, found) for candidate in candidates for found in self._named_by(candidate)]
         chosen, found = named[0] if named else (candidates[0], {})
@@ -75,7 +76,7 @@ class Search:
         found = found or (discovered[0] if discovered else self._library(files))
         runtimes = list(dict.fromkeys(_place(found) for _, found in named))
         doubt = "it starts more than one program, or chooses by a condition" if runtimes[1:] else ""
-        if not doubt and (doubt := _doubt(candidates, found, bool(named or declared))):
+        if not doubt and (doubt := _doubt(candidates, found, bool(named or declared)) or self._path_edit(candidates)):
             runtimes = self._installed(found, bool(named))
         if runtimes[1:]:
             return {"refused": "ambiguous", "others": runtimes, "doubt": doubt, "looked": self._looked}
@@ -93,15 +94,34 @@ class Search:
             return list(filter(None, [self._declared([application.program]) or self._linked(application.program)]))
         return []
 
+    def _path_edit(self, candidates: list[Application]) -> str:
+        """Name one of the application's own modules that may edit sys.path, or return an empty string."""
+        for root in dict.fromkeys(path for candidate in candidates for path in candidate.code):
+            files = [root] if os.path.isfile(root) else []
+            for folder, folders, names in self._walk(root):
+                # This leaves out what can't be imported from here, which includes every site-packages.
+                folders[:] = [name for name in folders if name.isidentifier() and name not in PACKAGES]
+                files += [os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")]
+            for file in filter(lambda file: USES_SYS_PATH.search(procfs.read(file)), files):
+                return f"{file} uses sys.path"
+        return ""
+
+    def _walk(self, root: str) -> Iterator[tuple[str, list[str], list[str]]]:
+        for folder, folders, names in os.walk(root):
+            self._heartbeat()
+            folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(os.path.join(folder, name)))
+            yield folder, folders, names
+
     def _installed(self, found: Message, same_kind: bool) -> list[str]:
         """List every runtime in the target. With `same_kind`, list only packages or only libraries, like `found`."""
         packages, libraries = [], []
-        for folder, folders, names in os.walk(self._root):
-            self._heartbeat()
-            folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(os.path.join(folder, name)))
+        for folder, folders, names in self._walk(self._root):
             if os.path.basename(folder) == "onnxruntime" and "__init__.py" in names and "capi" in folders:
                 packages.append(folder)
                 folders.clear()
+            elif folder.endswith("/numpy") and "version.py" in names and "-packages/" not in folder:
+                # A NumPy outside every environment is there for a path to choose, alone or with the runtime beside it.
+                packages += [] if os.path.isdir(f"{folder}/../onnxruntime") else [folder]
             elif "-packages/" not in folder:  # A library inside another Python package is that package's own.
                 paths = [os.path.join(folder, name) for name in names if LIBRARY.fullmatch(name)]
                 libraries += [os.path.dirname(os.path.realpath(path)) for path in paths if os.path.isfile(path)]
@@ -221,10 +241,6 @@ def _identity(python: str) -> tuple[str, str]:
     """Return a key that is equal for two paths of the same Python."""
     # A virtual environment's Python is a link to its base, so the folder is part of the key.
     return os.path.realpath(os.path.dirname(python)), os.path.realpath(python)
-
-
-def _is_this_python(python: str | None) -> bool:
-    return python is not None and _identity(python) == _identity(sys.executable)
 
 
 def _pythons() -> Iterator[str]:

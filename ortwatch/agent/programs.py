@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import subprocess
+from typing import Mapping
 
 from . import elf, procfs
 from .shell_state import UNKNOWN, State
@@ -18,21 +19,14 @@ _FIND_PACKAGE = (
     "import sys, importlib.util as u; sys.path[:] = [p for p in sys.path if p]; s = u.find_spec('onnxruntime');"
     "print('<%s:%s>' % (('usable', 'old')[sys.version_info < (3, 8)] if s else 'absent', s and s.origin))"
 )
-_PROJECT_MANAGERS = ("uv", "poetry", "pdm", "pipenv", "pixi", "rye")
-_INSTALLER = re.compile(
-    "|".join([r"pip[\d.]*|conda|(micro)?mamba|apt(-get)?|apk|(micro)?dnf|yum", *_PROJECT_MANAGERS, UNKNOWN])
-)
-_INSTALL_VERBS = ("install", "uninstall", "add", "remove", "del", "purge", "update", "upgrade", "sync", "create")
-_RUNTIME_PACKAGE = re.compile(
-    r"(?i)(?<![\w-])(?:python3?-|py3-|lib)?(onnxruntime|ort[-_]nightly|numpy(?![a-z_]|-(?!base)[a-z]))"
-)
-_REQUIREMENTS_FLAG = re.compile(r"(?:-U?r|--(?:requirements?|file|with-requirements)(?:=|$))(.*)")
-_FLAGS_WITHOUT_PACKAGES = (
-    *("-i", "--index-url", "--extra-index-url", "--index", "--trusted-host", "--proxy", "--cache-dir", "-f"),
-    *("--find-links", "-c", "--constraint", "--channel", "-n", "--name", "-p", "--prefix", "--python", "--target"),
-)
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile", "pixi.toml")
-_LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pixi.lock")
+CONDAS = ("conda", "mamba", "micromamba")
+PROJECT_MANAGERS = ("uv", "poetry", "pdm", "pipenv", "pixi", "hatch", "rye")
+_SYSTEM_INSTALLERS = ("apt", "apt-get", "apk", "dnf", "microdnf", "yum")
+_INSTALLER = re.compile("|".join([r"pip[\d.]*|setup\.py", *CONDAS, *PROJECT_MANAGERS, *_SYSTEM_INSTALLERS]))
+_INSTALL_VERB = re.compile(r"(re|un)?install|add|remove|del|purge|update|(\w+-)?upgrade|sync|lock|create|develop")
+_RUNTIME_PACKAGE = re.compile(r"(?i)onnxruntime|ort[-_]nightly|cudnn|cublas|tensorrt|(?<![\w-])numpy(?![-_]?[a-z])")
+_PACKAGING_TOOLS = {"pip", "setuptools", "wheel", "uv"}
+_UNNAMED_PACKAGES = re.compile(rf"{UNKNOWN}|\*|://|^-[A-Z]*r|^--(requirement|file)")
 
 
 def ask_python(python: str, variables: dict[str, str]) -> tuple[str | None, str]:
@@ -40,7 +34,8 @@ def ask_python(python: str, variables: dict[str, str]) -> tuple[str | None, str]
 
     The answer is None if the Python doesn't start.
     """
-    answer = re.search(r"<(usable|old|absent):(.*)>", _output([python, "-c", _FIND_PACKAGE], variables))
+    done = run([python, "-c", _FIND_PACKAGE], {**os.environ, **variables})
+    answer = re.search(r"<(usable|old|absent):(.*)>", done.stdout)
     return (answer[1], answer[2]) if answer else (None, "")
 
 
@@ -69,7 +64,7 @@ def linked_runtime(program: str) -> str | None:
     loaders = [path for path in procfs.mapped_files() if _LOADER.fullmatch(os.path.basename(path))]
     if not loaders or not _contains(program, b"libonnxruntime.so"):
         return None
-    listed = re.search(r"libonnxruntime\.so\S* => (/.*) \(", _output([loaders[0], "--list", program], {}))
+    listed = re.search(r"libonnxruntime\.so\S* => (/.*) \(", run([loaders[0], "--list", program], os.environ).stdout)
     return os.path.normpath(listed[1]) if listed else None
 
 
@@ -86,72 +81,48 @@ def _contains(program: str, text: bytes) -> bool:
         return data[:4] == b"\x7fELF" and data.find(text) >= 0
 
 
-def _output(command: list[str], variables: dict[str, str]) -> str:
-    environment = {**os.environ, **variables}
+def run(
+    command: list[str], environment: Mapping[str, str], folder: str = ".", stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
+    """Run a program that only answers a question. One that can't start, or hangs, has failed with an error."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace")
+        return subprocess.run(
+            command, input=stdin, capture_output=True, cwd=folder, env=environment, timeout=30, errors="surrogateescape"
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", repr(error))
 
 
-def runtime_install(words: list[str], state: State) -> str:
-    """Describe how a command may install, upgrade or remove ONNX Runtime or NumPy, or return an empty string.
+def runtime_install(words: list[str]) -> str:
+    """Describe a command that may install, upgrade or remove ONNX Runtime or NumPy, or return an empty string.
 
     The description leaves out the command's other arguments, which may hold an index's password.
     """
     names = [os.path.basename(word) for word in words]
-    start = next((index for index, name in enumerate(names) if _INSTALLER.fullmatch(name)), len(words))
-    verb = next((word for word in words[start + 1 :] if word in (*_INSTALL_VERBS, "run")), None)
-    if verb is None or "--dry-run" in words:
+    tool = next((name for name in names if _INSTALLER.fullmatch(name) or name == names[0] == UNKNOWN), "")
+    rest = words[names.index(tool) + 1 :] if tool else []
+    verb = next((word for word in rest if _INSTALL_VERB.fullmatch(word) or word in ("run", "cache")), "run")
+    if verb in ("run", "cache") or "--dry-run" in rest:
         return ""
-    tool, arguments = names[start], words[words.index(verb, start) + 1 :]
-    if verb == "run":  # Only what `uv run` is told to add is an install. The other words are the program's.
-        halves = [half for word in arguments for half in re.split(r"(?<=^--with)=", word)] if tool == "uv" else []
-        arguments = [value for flag, value in zip(halves, halves[1:]) if flag == "--with"]
-        arguments += [f"-r{value}" for flag, value in zip(halves, halves[1:]) if flag == "--with-requirements"]
-    elif "xargs" in names[:start]:
-        arguments = [UNKNOWN]
-    elif "env" in words[start:]:  # conda env update -f FILE
-        arguments = ["-r" if word == "-f" else word for word in arguments]
-        arguments += [] if any(map(_REQUIREMENTS_FLAG.match, arguments)) else ["-renvironment.yml"]
-    elif tool in _PROJECT_MANAGERS and "pip" not in words and verb in ("install", "sync", "update"):
-        arguments = [*arguments, "."]
-    reason = _requested_runtime(arguments, state, set())
-    if not reason and (verb == "sync" or (verb in ("update", "upgrade") and "--all" in arguments)):
-        reason = "the whole environment"
-    return reason and f"`{tool.replace(UNKNOWN, '...')} {verb}` for {reason}"
+    packages = {word for word in rest if not word.startswith("-")} - {verb}
+    if tool in _SYSTEM_INSTALLERS:
+        upgrades = verb.endswith("upgrade") or (verb == "update" and tool.endswith(("dnf", "yum")))
+        resolves = upgrades or any(re.match(r"python|py3-", package) for package in packages)
+    else:
+        is_pip = tool.rstrip("0123456789.") == "pip" or (rest[0] == "pip" and verb != "sync")
+        resolves = not is_pip or not ("--no-deps" in rest or verb == "uninstall" or packages <= _PACKAGING_TOOLS)
+    may_name = "xargs" in names or any(_UNNAMED_PACKAGES.search(word) or _RUNTIME_PACKAGE.search(word) for word in rest)
+    return f"`{tool.replace(UNKNOWN, '...')} {verb}`" if resolves or may_name else ""
 
 
-def _requested_runtime(arguments: list[str], state: State, seen: set[str]) -> str:
-    """Return what may bring ONNX Runtime or NumPy among an installer's arguments, or an empty string."""
-    for previous, word in zip(["", *arguments], arguments):
-        flag = _REQUIREMENTS_FLAG.fullmatch(word)
-        if previous in _FLAGS_WITHOUT_PACKAGES or (word.startswith("-") and not (flag and flag[1])):
-            continue
-        if UNKNOWN in word or ("/" in word and "*" in word):  # A pattern that matches no file waits for a mount.
-            return "packages that are known only when it runs"
-        if flag or ((earlier := _REQUIREMENTS_FLAG.fullmatch(previous)) and not earlier[1]):
-            files = [state.path(flag[1] if flag else word)]
-        elif named := _RUNTIME_PACKAGE.search(word):
-            return named[1]
-        elif (word.startswith(".") or "/" in word) and "--no-deps" not in arguments:
-            paths = [state.path(f"{word.partition('[')[0]}/{name}") for name in (*_PROJECT_FILES, *_LOCK_FILES)]
-            files = [path for path in paths if path == UNKNOWN or os.path.isfile(path)]
-        else:
-            continue
-        for reason in filter(None, (_required_runtime(file, state, seen) for file in files if file not in seen)):
-            return reason
-    return ""
-
-
-def _required_runtime(file: str, state: State, seen: set[str]) -> str:
-    """Return why a requirements file, or one that it includes, may bring ONNX Runtime or NumPy."""
-    seen.add(file)
-    if file == UNKNOWN or not (os.path.isfile(file) and os.access(file, os.R_OK)):
-        return "a requirements file that can't be read from the image"
-    text = re.sub(r"(?m)(^|\s)#.*", "", procfs.read(file))
-    if named := _RUNTIME_PACKAGE.search(text):
-        return f"{file}, which names {named[1]}"
-    included = re.findall(r"(?m)^\s*(?:-r|--requirement)[\s=]*(\S+)", text)
-    return _requested_runtime([f"-r{name}" for name in included], state.change_folder(os.path.dirname(file)), seen)
+def uv_sync_change(uv: str, flags: list[str], state: State) -> str:
+    """Ask uv for a dry run of a sync. Return how it may change ONNX Runtime or NumPy, or an empty string."""
+    environment = {name: value for name, value in state.environment.items() if UNKNOWN not in value}
+    # Even without a cache uv needs a temporary folder, and /dev/shm is writable under a read-only root.
+    environment.update(UV_OFFLINE="1", UV_NO_CACHE="1", TMPDIR="/dev/shm", NO_COLOR="1")
+    locked = [] if "--frozen" in flags or state.is_on("UV_FROZEN") else ["--locked"]
+    done = run([uv, "sync", "--dry-run", "--inexact", *locked, *flags], environment, state.folder)
+    if done.returncode or "Would " not in done.stderr:
+        return "uv can't confirm offline that uv.lock is up to date"
+    changed = _RUNTIME_PACKAGE.search(" ".join(re.findall(r"(?m)^ [-+~] ([\w.-]+)", done.stderr)))
+    return f"the sync would install another {changed[0]}" if changed else ""

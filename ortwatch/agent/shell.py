@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import dropwhile
 from typing import Callable, Iterable, Mapping
 
 from . import application, procfs, programs
 from .shell_builtins import BUILTINS, DECLARATIONS, READ_ONLY, evaluate, matches, negated, read_only_output
-from .shell_state import UNKNOWN, Expander, Invocation, State, merged
+from .shell_state import UNKNOWN, Expander, Invocation, State, distinct, merged
 from .shell_syntax import BadSyntax, Node, Word, literal, parse
 
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
@@ -26,8 +27,8 @@ class _TooLong(Exception):
 
 def applications(
     command: list[str], environment: Mapping[str, str], folder: str, heartbeat: Callable[[], None]
-) -> list[Invocation]:
-    """Return each program that may be the command's application, with the environment that it would have."""
+) -> tuple[list[Invocation], str]:
+    """Return each program that may be the command's application, with its environment, and `Shell.install`."""
     start = State(dict(environment), frozenset(environment), folder)
     doubt = ""
     try:
@@ -37,10 +38,10 @@ def applications(
             ends = shell.execute(command, start, replaces=True)
             ends = [end for end in ends if end.succeeded is not False or not stops_on_failure]
             if found := [invocation for end in ends for invocation in (*end.background, *end.foreground)]:
-                return found
+                return found, shell.install
     except (_TooLong, RecursionError):
         doubt = "it is too long to follow"
-    return [Invocation((), "", environment, folder, doubt, shell.install)]
+    return [Invocation((), "", environment, folder, doubt)], shell.install
 
 
 class Shell:
@@ -57,21 +58,19 @@ class Shell:
         if not words:
             return [state.ended()]
         name, program = os.path.basename(words[0]), state.which(words[0])
-        if name in application.CONDAS and "hook" in words:
+        if name in programs.CONDAS and "hook" in words:
             return [state.ended(True, "conda activate base" if name == "conda" else "")]
         if name in READ_ONLY and self._substitutions:
             return [read_only_output(words, state)]
-        if name == "uv" and "run" in words:
-            self.install = self.install or programs.runtime_install(words, state)
+        self.install = self.install or programs.runtime_install(words) or application.implicit_install(words, state)
         if launched := application.unwrap(words, state):
             ends = self.execute(*launched, replaces)
         elif name in SHELLS:
             ends = self._new_shell(words, state)
-        elif not programs.PYTHON.fullmatch(name) and (shell := _shell_of(program)):
-            ends = self._new_shell([*shell, program, *words[1:]], state)
+        elif not programs.PYTHON.fullmatch(name) and (interpreter := _interpreter_of(program)):
+            ends = self.execute([*interpreter, program, *words[1:]], state, replaces)
         else:
             ends = [self._started(words, program, state, replaces)]
-            self.install = self.install or programs.runtime_install(words, state)
         return [state.after(end) for end in ends]
 
     def _started(self, words: list[str], program: str, state: State, replaces: bool) -> State:
@@ -80,7 +79,7 @@ class Shell:
             return state.ended(False)
         if not replaces and program != UNKNOWN and programs.is_system_tool(program):
             return state.ended(None, UNKNOWN)
-        invocation = Invocation(tuple(words), program, state.environment, state.folder, state.doubt, self.install)
+        invocation = Invocation(tuple(words), program, state.environment, state.folder, state.doubt)
         return state._replace(foreground=(invocation,)).ended(None, UNKNOWN)
 
     def _new_shell(self, words: list[str], parent: State) -> list[State]:
@@ -127,6 +126,7 @@ class Shell:
                 if all(state.jump for state in states):
                     break
         except BadSyntax:
+            self.install = self.install or max(programs.runtime_install(line.split()) for line in text.splitlines())
             doubt = "it uses shell syntax that ortwatch can't read"
             return self._each(states, lambda state: [self._started([], UNKNOWN, state._replace(doubt=doubt), True)])
         return states
@@ -163,14 +163,6 @@ class Shell:
             states = self._run(child, states)
         return states
 
-    def _and(self, node: Node, state: State) -> list[State]:
-        holds, fails = self._branches(node.children[0], [state])
-        return [*self._run(node.children[1], holds), *fails]
-
-    def _or(self, node: Node, state: State) -> list[State]:
-        holds, fails = self._branches(node.children[0], [state])
-        return [*holds, *self._run(node.children[1], fails)]
-
     def _not(self, node: Node, state: State) -> list[State]:
         return [end if end.jump else end.ended(negated(end.succeeded)) for end in self._block(node, state)]
 
@@ -192,7 +184,7 @@ class Shell:
         return [*ends, *states] or [end.ended() for end in seen[1:] or seen]
 
     def _for(self, node: Node, state: State) -> list[State]:
-        expander = self._expander(state)
+        expander = Expander(state, self._substitute)
         items = [item for word in node.words for item in expander.fields(word)]
         states = [expander.state.ended()]
         for item in items:
@@ -202,7 +194,7 @@ class Shell:
         return [_end_jump(end, "break") for end in states]
 
     def _case(self, node: Node, state: State) -> list[State]:
-        expander, ends = self._expander(state), []
+        expander, ends = Expander(state, self._substitute), []
         subject = expander.text(node.words[0])
         for branch in node.children:
             results = {matches(subject, expander.pattern(word)) for word in branch.words}
@@ -213,7 +205,7 @@ class Shell:
         return [*ends, expander.state.ended()]
 
     def _test(self, node: Node, state: State) -> list[State]:
-        expander = self._expander(state)
+        expander = Expander(state, self._substitute)
         words = [
             expander.pattern(word) if literal(before) in ("=", "==", "!=") else expander.text(word)
             for before, word in zip(((), *node.words), node.words)
@@ -235,8 +227,7 @@ class Shell:
 
     def _background(self, node: Node, state: State) -> list[State]:
         ends = self._block(node, state._replace(foreground=()))
-        started = [(*end.background, *(new for new in end.foreground if new not in end.background)) for end in ends]
-        return [state._replace(background=background).ended() for background in started]
+        return [state._replace(background=distinct([*end.background, *end.foreground])).ended() for end in ends]
 
     def _pipeline(self, node: Node, state: State) -> list[State]:
         states = [state._replace(stdout=state.stdin)]
@@ -246,7 +237,7 @@ class Shell:
         return [state.after(end._replace(stdout=state.stdout + end.stdout)) for end in states]
 
     def _simple(self, node: Node, state: State) -> list[State]:
-        expander = self._expander(state)
+        expander = Expander(state, self._substitute)
         assigned: dict[str, str | None] = {}
         words: list[str] = []
         for word in node.words:
@@ -274,12 +265,10 @@ class Shell:
 
     def _command(self, words: list[str], state: State) -> list[State]:
         name, rest = words[0], words[1:]
-        if os.path.basename(name) in application.CONDAS and rest[:1] == ["activate"]:
+        if os.path.basename(name) in programs.CONDAS and rest[:1] == ["activate"]:
             state, scripts = application.activate_conda(words, state)
             return [end.ended() for end in self._source_each(scripts, state)]
-        if name in application.CONDAS:
-            return self.execute(words, state)
-        if name in state.functions:
+        if name in state.functions and name not in programs.CONDAS:
             return self._call(state.functions[name], rest, state)
         if name in BUILTINS:
             return [BUILTINS[name](words, state)]
@@ -319,9 +308,6 @@ class Shell:
         ends = [_end_jump(end, "return").restore(end.shadowed) for end in ends]
         return [end._replace(arguments=state.arguments, shadowed=state.shadowed) for end in ends]
 
-    def _expander(self, state: State) -> Expander:
-        return Expander(state, self._substitute)
-
     def _substitute(self, body: Node, state: State) -> tuple[str, bool | None]:
         self._substitutions += 1
         ends = self._run(body, [state._replace(stdout="")])
@@ -346,16 +332,13 @@ def _end_jump(state: State, jump: str) -> State:
     return state._replace(jump="") if state.jump == jump else state
 
 
-def _shell_of(program: str) -> list[str]:
-    """Return the shell and its flags if the program is a shell script."""
-    if program in ("", UNKNOWN):
-        return []
+def _interpreter_of(program: str) -> list[str]:
+    """Return the shell or uv that runs a script, with its arguments, or nothing for any other program."""
     words = programs.shebang(program).split() or ["sh"] * program.endswith(".sh")
-    return next((words[index:] for index, word in enumerate(words) if os.path.basename(word) in SHELLS), [])
+    return list(dropwhile(lambda word: os.path.basename(word) not in (*SHELLS, "uv"), words))
 
 
 def _startup_files(flags: str, state: State) -> list[str]:
-
     def existing(*names: str) -> list[str]:
         return [name for name in names if UNKNOWN not in name and os.path.isfile(name)]
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import operator
 import os
 import re
-import shutil
-import subprocess
 from fnmatch import fnmatchcase
 from typing import Callable
 
+from . import programs
 from .shell_state import UNKNOWN, State
 
 _FILE_TESTS: dict[str, Callable[[str], bool]] = {
@@ -91,27 +90,18 @@ def read_only_output(words: list[str], state: State) -> State:
     """Run the system's copy of a program in READ_ONLY, if its arguments and input are all known."""
     if state.user_id and words[0] in ("id", "whoami"):
         return state.ended(True, state.user_id if words[1:] == ["-u"] else UNKNOWN)
-    program = shutil.which(words[0], path="/usr/bin:/bin")
     operands = [word for word in words[1:] if not word.startswith("-")]
-    reads_stdin = words[0] in ("cut", "tr", "xargs") or len(operands) < {"cat": 1, "head": 1, "grep": 2}.get(
-        words[0], 0
-    )
+    operands_for_a_file = {"cat": 1, "head": 1, "grep": 2}.get(words[0], 0)
+    reads_stdin = words[0] in ("cut", "tr", "xargs") or len(operands) < operands_for_a_file
     if (
-        not program
-        or UNKNOWN in "".join([*words, state.folder, state.stdin if reads_stdin else ""])
+        UNKNOWN in "".join([*words, state.folder, state.stdin if reads_stdin else ""])
         or (words[0] == "xargs" and words[1:])  # Without arguments it only joins lines.
         or any(os.path.realpath(state.path(word)).startswith("/dev/") for word in operands)
     ):
         return state.ended(None, UNKNOWN)
-    stdin, variables = os.fsencode(state.stdin.replace(UNKNOWN, "")), {"PATH": "/usr/bin:/bin"}
-    try:
-        done = subprocess.run(
-            [program, *words[1:]], input=stdin, capture_output=True, cwd=state.folder, env=variables, timeout=10
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return state.ended(None, UNKNOWN)
+    done = programs.run(words, {"PATH": "/usr/bin:/bin"}, state.folder, state.stdin.replace(UNKNOWN, ""))
     # A file that is missing now may be one that the script writes, or that a deployment mounts.
-    return state.ended(None, UNKNOWN) if done.stderr else state.ended(not done.returncode, os.fsdecode(done.stdout))
+    return state.ended(None, UNKNOWN) if done.stderr else state.ended(not done.returncode, done.stdout)
 
 
 def _declare(words: list[str], state: State) -> State:

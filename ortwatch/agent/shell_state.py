@@ -6,14 +6,14 @@ import glob
 import os
 import re
 from fnmatch import fnmatchcase
-from typing import Callable, Iterable, Mapping, NamedTuple
+from typing import Callable, Iterable, Mapping, NamedTuple, TypeVar
 
 from .shell_syntax import Node, Part, Word
 
 UNKNOWN = "\0"
 """A placeholder for text that only running the script would give. No real value can hold this character."""
 _MAX_PATHS = 16
-
+_T = TypeVar("_T")
 _BETWEEN_ITEMS = "\x1e"
 
 
@@ -26,8 +26,6 @@ class Invocation(NamedTuple):
     environment: Mapping[str, str]
     folder: str
     doubt: str
-    install: str = ""
-    """An earlier command of the script that may change ONNX Runtime or NumPy, described for a message."""
 
 
 class State(NamedTuple):
@@ -59,6 +57,9 @@ class State(NamedTuple):
     @property
     def environment(self) -> dict[str, str]:
         return {name: value for name, value in self.variables.items() if name in self.exported}
+
+    def is_on(self, name: str) -> bool:
+        return self.environment.get(name, "").lower() in ("1", "true", "yes", "on")
 
     def assign(self, values: Mapping[str, str], export: bool = False) -> State:
         exported = self.exported.union(values) if export or self.exports_all else self.exported
@@ -99,28 +100,27 @@ class State(NamedTuple):
         return ""
 
 
+def distinct(items: Iterable[_T]) -> tuple[_T, ...]:
+    """Drop repeated items, which need not be hashable."""
+    listed = list(items)
+    return tuple(item for index, item in enumerate(listed) if item not in listed[:index])
+
+
 def merged(states: Iterable[State]) -> list[State]:
     """Drop equal states. If too many are left, join them, so that a long script can't take exponential time."""
-    distinct: list[State] = []
-    for state in states:
-        if state not in distinct:
-            distinct.append(state)
-    if len(distinct) <= _MAX_PATHS:
-        return distinct
+    states = list(distinct(states))
+    if len(states) <= _MAX_PATHS:
+        return states
     groups: dict[object, list[State]] = {}
-    for state in distinct:
+    for state in states:
         groups.setdefault((state.jump, state.succeeded, state.arguments), []).append(state)
     return [_joined(group) for group in groups.values()]
 
 
 def _joined(states: list[State]) -> State:
-
     def shared(values: Iterable[str | None]) -> str:
         (value, *others) = set(values)
         return UNKNOWN if others or value is None else value
-
-    def union(invocations: list[Invocation]) -> tuple[Invocation, ...]:
-        return tuple(one for index, one in enumerate(invocations) if one not in invocations[:index])
 
     names = {name for state in states for name in state.variables}
     first = states[0]
@@ -135,8 +135,8 @@ def _joined(states: list[State]) -> State:
         },
         stdout=shared(state.stdout for state in states),
         doubt=max(state.doubt for state in states),
-        foreground=union([invocation for state in states for invocation in state.foreground]),
-        background=union([invocation for state in states for invocation in state.background]),
+        foreground=distinct(invocation for state in states for invocation in state.foreground),
+        background=distinct(invocation for state in states for invocation in state.background),
     )
 
 

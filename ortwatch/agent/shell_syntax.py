@@ -65,7 +65,7 @@ class _Parser:
     def commands(self) -> Iterator[Node]:
         while True:
             self._newlines()
-            if self._sees(r"\Z|\)|;;|;&") or self._keyword() in _CLOSERS:
+            if self._take(r"(?=\Z|\)|;;|;&)") or self._keyword() in _CLOSERS:
                 return
             command = self._and_or()
             separator = self._take(r"&|;(?![;&])")
@@ -81,7 +81,9 @@ class _Parser:
         command = self._pipeline()
         while operator := self._take(r"&&|\|\|"):
             self._newlines()
-            command = Node("and" if operator[0] == "&&" else "or", (command, self._pipeline()))
+            # `a && b` is `if a; then b; else false; fi`, and `a || b` is `if a; then true; else b; fi`.
+            true, false, right = Node("block"), Node("not", (Node("block"),)), self._pipeline()
+            command = Node("if", (command, right, false) if operator[0] == "&&" else (command, true, right))
         return command
 
     def _pipeline(self) -> Node:
@@ -142,7 +144,7 @@ class _Parser:
         else:
             name = self._expect(r"\w+")[0]
             self._newlines()
-            words = self._words() if self._take_keyword("in") else [(Part("parameter", "@", True),)]
+            words = [*iter(self._word, ())] if self._take_keyword("in") else [(Part("parameter", "@", True),)]
         self._take(";")
         self._newlines()
         self._expect("do")
@@ -174,12 +176,6 @@ class _Parser:
                 words.append(self._word() or (Part("text", self._expect(r"&&|\|\||[()<>]")[0]),))
             self._newlines()
         return Node("test", words=tuple(words))
-
-    def _words(self) -> list[Word]:
-        words = []
-        while word := self._word():
-            words.append(word)
-        return words
 
     def _word(self) -> Word:
         if self._take(r"[<>]\("):
@@ -249,9 +245,6 @@ class _Parser:
             return ""
         self.at += len(keyword)
         return keyword
-
-    def _sees(self, pattern: str) -> bool:
-        return bool(self._take(f"(?={pattern})"))
 
     def _expect(self, pattern: str) -> re.Match[str]:
         if not (match := self._take(pattern)):

@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from unittest.mock import Mock, patch
 
 import pytest
+from uv import find_uv_bin
 
 from ortwatch.agent import discovery
 from ortwatch.agent.application import describe
@@ -99,7 +101,7 @@ def start_script(image, script):
 
 
 def variables_of(image, command):
-    (invocation, *others) = applications(command, container(image), str(image), lambda: None)
+    (invocation, *others), _ = applications(command, container(image), str(image), lambda: None)
     application = describe(invocation, container(image))
     assert all(describe(other, container(image)) == application for other in others)
     assert (application.python, application.doubt) == (f"{image}/system/bin/python3", "")
@@ -255,17 +257,34 @@ def test_a_doubt_is_refused_only_where_there_are_several_runtimes(image, script)
         ("conda env update -f app/pins.txt", True),
         ("uv sync", True),
         ("exec uv run --with onnxruntime app/main.py", True),
-        ("pip install -i $(probe) -c app/pins.txt debugpy numpydoc msgpack-numpy", False),
-        ("pip install -r tools.txt $EXTRA_PACKAGES", False),
+        ("pip install scipy", True),
+        ("pip install -r tools.txt", True),
+        ("conda remove scipy", True),
+        ("uv lock --upgrade", True),
+        ("python3 setup.py develop", True),
+        ("pip install --no-deps numpy==2.0.0", True),
+        ("pip install --no-deps -r tools.txt", True),
+        ("probe | xargs pip install", True),
+        ("apt-get install -y python3-scipy", True),
+        ("apt-get install -y libcudnn9-cuda-12", True),
+        ("apt-get -y dist-upgrade", True),
+        ("exec uvx serve", True),
+        ("exec uv tool run serve", True),
+        ("exec pixi run serve", True),
+        ("exec hatch run serve", True),
+        ("python3 app/main.py & pip install scipy; wait; exit", True),
+        ("if then fi (\npip install scipy", True),
+        ("exec pixi run --as-is python3 app/main.py", False),
+        ("apt-get update && apt-get install -y curl", False),
+        ("python3 -m pip install -U pip $EXTRA_PACKAGES; pip cache purge", False),
+        ("uv pip install --no-deps debugpy numpydoc msgpack-numpy; pip uninstall -y scipy", False),
         ("pip install --no-deps -e ./app", False),
+        ("python3 app/main.py $(probe) create", False),
         ("pip show onnxruntime; echo pip install numpy", False),
         ("[ -d app ] || pip install onnxruntime", False),
     ],
 )
 def test_a_script_is_refused_if_it_may_change_the_runtime_or_numpy(image, install, refused):
-    write(image / "app/requirements.txt", "flask\n-r pins.txt")
-    write(image / "app/pins.txt", "numpy==2.0.0")
-    write(image / "tools.txt", "debugpy  # not numpy\n-r tools.txt")
     script = f"{install}\nexec python3 app/main.py"
     assert search(image, script)[0].get("refused") == ("installs" if refused else None)
     assert search(image, script, **{PYTHON_IS_NAMED: "1"})[0]["python"] == sys.executable
@@ -274,23 +293,111 @@ def test_a_script_is_refused_if_it_may_change_the_runtime_or_numpy(image, instal
 def test_an_install_at_start_exits_3_and_says_what_to_do(image):
     found, _ = search(image, "pip install -i https://me:hunter2@index onnxruntime; exec python3 app/main.py")
     connection = Mock(**{"ask.return_value": (found, b"")})
-    with pytest.raises(MeasureError, match="runs `pip install` for onnxruntime") as raised:
+    with pytest.raises(MeasureError, match="runs `pip install`") as raised:
         agent_for(connection, [])
     finding = raised.value.finding
     assert (raised.value.exit_code, finding.code) == (3, "ort-ambiguous")
     assert "--python" in finding.fix and "hunter2" not in finding.message
 
 
-@pytest.mark.parametrize("command", ["python3 app/main.py", "python3 -m app.main", "uvicorn app.main:api"])
-def test_a_main_script_that_edits_sys_path_is_refused_where_there_are_several_runtimes(image, command):
-    write(image / "system/bin/uvicorn", "#!/usr/bin/env python3")
-    write(image / "app/main.py", "import sys\nsys.path.insert(0, 'ort')")
+def add_wheel(folder, name, version):
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}/__init__.py", "")
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        for file, text in {"METADATA": metadata, "WHEEL": "Wheel-Version: 1.0\n", "RECORD": ""}.items():
+            wheel.writestr(f"{name}-{version}.dist-info/{file}", text)
+
+
+PROJECT = """
+[project]
+name = "app"
+version = "1"
+requires-python = ">=3.8"
+dependencies = ["onnxruntime", "numpy<2"]
+[dependency-groups]
+dev = ["debugpy"]
+[tool.uv]
+no-index = true
+find-links = ["../wheels"]
+"""
+STALE_LOCK = "sed -i 's/numpy<2/numpy>=2/' pyproject.toml"
+OTHER_NUMPY = "uv pip install numpy==2"
+INLINE = r"printf '#!/usr/bin/env -S uv run --script\n# /// script\n# dependencies = []\n# ///\n' > main.py"
+
+
+@pytest.mark.parametrize(
+    ("build", "start", "reason"),
+    [
+        ("", "uv run main.py", ""),
+        ("", "cd /; uv --directory $R/app run -qn --locked -- python main.py -U", ""),
+        (OTHER_NUMPY, "uv run main.py", "another numpy"),
+        (OTHER_NUMPY, "uv run -qn --frozen --env-file .env main.py", "another numpy"),
+        (OTHER_NUMPY, "cd /; UV_PROJECT=$R/app UV_NO_SYNC=0 uv run $R/app/main.py", "another numpy"),
+        (OTHER_NUMPY, "uv run --no-sync main.py", ""),
+        (OTHER_NUMPY, "UV_NO_SYNC=true uv run main.py", ""),
+        (OTHER_NUMPY, "uv run --no-project main.py", ""),
+        (f"{OTHER_NUMPY}; echo 'managed = false' >> pyproject.toml", "uv run main.py", ""),
+        ("rm pyproject.toml", "uv run main.py", ""),
+        ("rm -r .venv", "uv run main.py", "another numpy"),
+        ("rm uv.lock", "uv run main.py", "uv.lock"),
+        (STALE_LOCK, "uv run main.py", "uv.lock"),
+        (STALE_LOCK, "UV_FROZEN=1 uv run main.py", ""),
+        ("", "uv run -U main.py", "add or upgrade"),
+        ("", "uv run --no-sync --with scipy main.py", "add or upgrade"),
+        (INLINE, "uv run --no-sync main.py", "inline metadata"),
+        (INLINE, "./main.py", "inline metadata"),
+        (INLINE, "uv run python main.py", ""),
+    ],
+)
+def test_uv_run_is_refused_only_if_its_sync_may_change_the_runtime_or_numpy(image, build, start, reason):
+    (image / "system/bin/uv").symlink_to(find_uv_bin())
+    (image / "wheels").mkdir()
+    for name, version in [("onnxruntime", 1), ("numpy", 1), ("numpy", 2), ("debugpy", 1)]:
+        add_wheel(image / "wheels", name, version)
+    write(image / "app/pyproject.toml", PROJECT)
+    environment = container(image, UV_OFFLINE="1")
+    subprocess.run(["sh", "-ec", f"cd app; uv sync --no-dev\n{build}"], env=environment, check=True)
+    files = sorted(image.glob("app/**/*.dist-info")), sorted(image.glob("app/*"))
+    found, _ = search(image, f"cd app; {start}")
+    if reason:
+        assert (found["refused"], reason in found["doubt"]) == ("installs", True)
+    else:
+        assert found["python"] == f"{image}/app/.venv/bin/python"
+    assert files == (sorted(image.glob("app/**/*.dist-info")), sorted(image.glob("app/*")))
+
+
+@pytest.mark.parametrize(
+    ("command", "module"),
+    [
+        ("python3 app/main.py", "app/main.py"),
+        ("cd /; python3 $R/app/main.py", "app/core/paths.py"),
+        ("python3 -m app.main", "app/core/paths.py"),
+        ("python3 app/main.py", "src/service/paths.py"),
+        ("cd /; PYTHONPATH=$R/src python3 $R/app/main.py", "src/paths.py"),
+        ("uvicorn service.main:api", f"system/{SITE}/service/paths.py"),
+        ("serve", f"system/{SITE}/service/paths.py"),
+    ],
+)
+def test_an_application_that_edits_sys_path_is_refused_where_there_are_several_runtimes(image, command, module):
+    for program, package in [("uvicorn", "uvicorn"), ("serve", "service")]:
+        source = f"#!/usr/bin/env python3\nimport sys\nfrom {package}.main import main\nsys.exit(main())\n"
+        write(image / "system/bin" / program, source)
+    write(image / f"system/{SITE}/uvicorn/main.py", "import sys\nsys.path.insert(0, '.')")
+    write(image / module, "from sys import path\npath.insert(0, 'ort')")
     assert "refused" not in search(image, command)[0]
     add_package(image / "ort")
     found, _ = search(image, command)
-    assert (found["refused"], found["doubt"]) == ("ambiguous", "the application's main script edits sys.path")
-    write(image / "app/main.py", "import sys\nprint(sys.path)  # sys.path.insert(0, 'ort')")
+    assert (found["refused"], found["doubt"]) == ("ambiguous", f"{image}/{module} uses sys.path")
+    write(image / module, "import sys  # sys.path.insert(0, 'ort')")
     assert "refused" not in search(image, command)[0]
+
+
+def test_a_numpy_outside_the_environment_is_measured_or_refused(image):
+    write(image / "app/numpy/__init__.py")
+    write(image / "app/numpy/version.py")
+    assert search(image, "python3 app/main.py")[1]["PYTHONPATH"] == f"{image}/app"
+    found, _ = search(image, "python3 -c 'import sys; sys.path.insert(0, \"app\")'")
+    assert (found["refused"], found["others"][1:]) == ("ambiguous", [f"{image}/app/numpy"])
 
 
 def test_an_unknown_value_that_chooses_no_runtime_is_named_and_its_known_part_is_kept(image):

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from posixpath import basename
 
-from ortwatch.agent.application import CONDAS
-from ortwatch.agent.programs import PYTHON
+from ortwatch.agent.programs import CONDAS, PYTHON
 from ortwatch.agent.shell import ASSIGNMENT, SHELLS
 from ortwatch.agent.shell_builtins import BUILTINS, READ_ONLY
 from ortwatch.agent.shell_syntax import BadSyntax, Node, parse
