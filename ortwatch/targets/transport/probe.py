@@ -24,8 +24,8 @@ _REFUSALS = {
     ),
     "ambiguous": (
         "ort-ambiguous",
-        "{name} has more than one ONNX Runtime, and ortwatch can't tell which one its command uses, because {doubt}. "
-        "They are in {others}.",
+        "{name} has more than one ONNX Runtime or NumPy, and ortwatch can't tell which its command uses, because "
+        "{doubt}. They are in {others}.",
         "Name the application's Python with --python, and give it any PYTHONPATH with "
         "--engine-arg=--env=PYTHONPATH=FOLDER. For a library, pass --engine-arg=--env=ORT_DYLIB_PATH=FILE.",
     ),
