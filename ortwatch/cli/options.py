@@ -99,10 +99,13 @@ def refuse_stored_secrets(target: str, words: Sequence[str]) -> None:
     flags = [word for word, flag, _ in flag_values(words) if flag not in ("-u", "--user")]  # An engine's is USER:GROUP.
     if redact(target) != target or redact_words(flags) != flags:
         message = (
-            "The target or a flag holds a credential or a variable's value, which Prefect would store with the "
-            "deployment."
+            f"The target, {redact(target)}, or a flag holds a value that may be a secret, which Prefect would store "
+            "with the deployment."
         )
-        fix = "Set it in the environment: a command inherits it, and --engine-arg=--env=NAME hands it to an image."
+        fix = (
+            "Set it in the environment: a command inherits it, and --engine-arg=--env=NAME hands it to an image. "
+            "Or put the command in a script, and use exec:/PATH/TO/SCRIPT."
+        )
         raise InputError("bad-flag", message, fix)
 
 
@@ -144,8 +147,6 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
         from ortwatch.data.selection import Filters, make_selection
 
         given = {name: arguments.pop(name) for name in _FILTERS}
-        for name in ("track", "build"):  # 0.1 stored a name as it was typed, and later releases store it redacted.
-            given[name] = tuple(dict.fromkeys([*given[name], *map(redact, given[name])]))
         filters = cast(Filters, {name: value for name, value in given.items() if value != ()})
         command(selection=make_selection(filters), **arguments)
 

@@ -8,6 +8,7 @@ from typing import TypedDict, TypeVar
 from ortwatch.data.suite_file import provider_name
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Selection
+from ortwatch.secrets.forms import redact
 
 T = TypeVar("T", str, int)
 _HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
@@ -35,12 +36,18 @@ def make_selection(filters: Filters) -> Selection:
         providers=tuple(provider_name(typed, "The filter") for typed in _several(filters.get("provider"), str)),
         batches=_several(filters.get("batch"), int),
         hardware=_several(filters.get("hardware"), str),
-        tracks=_several(filters.get("track"), str),
+        tracks=_with_redacted(filters.get("track")),
         hosts=_several(filters.get("host"), str),
-        builds=_several(filters.get("build"), str),
+        builds=_with_redacted(filters.get("build")),
         since=_moment(filters.get("since"), days_later=0),
         until=_moment(filters.get("until"), days_later=1),
     )
+
+
+def _with_redacted(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Return each name in both forms: 0.1 stored it as it was typed, and later releases store it redacted."""
+    names = _several(given, str)
+    return tuple(dict.fromkeys([*names, *map(redact, names)]))
 
 
 def _several(given: T | Iterable[T] | None, kind: type[T]) -> tuple[T, ...]:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, or_, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, func, or_, select
 
 from ortwatch.db import schema
 from ortwatch.db.database import Database
@@ -17,6 +17,7 @@ from ortwatch.records.environment import Build, Change, Environment, Image
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.request import EVERYTHING, Selection
 from ortwatch.records.run import Decision, OperatorChange, Result, Run
+from ortwatch.secrets.forms import redact, redact_credentials
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -82,6 +83,17 @@ def _is_model(column: ColumnElement[str], name: str) -> Condition:
     """Match a model's name. `resnet` finds resnet18 and resnet50, unless a model has that very name."""
     is_whole = exists().where(cases.alias().c.model == name)
     return (column == name) | (~is_whole & column.icontains(name, autoescape=True))
+
+
+def shown_tracks(connection: Connection) -> dict[str, str]:
+    """Return each track's name without its secrets. Tracks of 0.1 that would then be confused get a number."""
+    shown: dict[str, str] = {}
+    namesakes: dict[str, dict[str, int]] = defaultdict(dict)
+    for track in connection.scalars(select(runs.c.track).group_by(runs.c.track).order_by(func.min(runs.c.number))):
+        name = redact(track)
+        number = namesakes[name].setdefault(redact_credentials(track), len(namesakes[name]) + 1)
+        shown[track] = name if number == 1 else f"{name} {number}"
+    return shown
 
 
 def recent_runs(database: Database, limit: int, selection: Selection = EVERYTHING) -> list[Run]:

@@ -35,6 +35,7 @@ from ortwatch.records.run import Run, Verdict
 from ortwatch.report import wording
 from ortwatch.report.document import run_document
 from ortwatch.report.markdown import run_markdown
+from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden, hidden_error, hidden_output
 from ortwatch.tasks.compare_builds import compare_builds as _compare_builds
 from ortwatch.tasks.judge import judge as _judge
@@ -174,7 +175,8 @@ class PrefectSteps:
 
 def shown(name: str) -> str:
     """Return a name as Prefect shows it: on one line, without secrets, and with short hashes."""
-    return re.sub(r"sha256:([0-9a-f]{12})[0-9a-f]{52}", r"\1", " ".join(wording.printable(hidden_output(name)).split()))
+    line = " ".join(wording.printable(hidden_output(redact(name))).split())
+    return re.sub(r"sha256:([0-9a-f]{12})[0-9a-f]{52}", r"\1", line)
 
 
 def attach_table(run: Run, key: str = "ortwatch-results") -> None:
@@ -272,7 +274,7 @@ class _OpenCheck:
 def _check_of(record: TargetRun | Run) -> Check:
     image = record.build.image.id if record.build.image else None
     if isinstance(record, TargetRun):
-        track, target = hidden_output(record.plan.track), hidden_output(record.plan.request.target)
+        track, target = redact(record.plan.track), redact(record.plan.request.target)
         return Check(record.plan.uuid, track, target, image, None, "null")
     run = hidden(record)
     return Check(run.uuid, run.track, run.target, image, run.verdict, json.dumps(run_document(run)))

@@ -7,7 +7,7 @@ from ortwatch.overview.state import INCONCLUSIVE_NIGHTS
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
 from ortwatch.report.wording import closing_line, printable, version
-from ortwatch.secrets.forms import redact
+from ortwatch.secrets.forms import redact, redact_text
 
 _HEADLINES: dict[Kind, str] = {
     "broke": "broke",
@@ -23,7 +23,7 @@ _WIDTH = 240
 
 def title(notice: Notice) -> str:
     work_pool = f" on {notice.work_pool}" if notice.work_pool else ""
-    return _line(f"ortwatch: {notice.run.track}{work_pool} {_headline(notice)}")
+    return _line(f"ortwatch: {redact(notice.run.track)}{work_pool} {_headline(notice)}")
 
 
 def _headline(notice: Notice) -> str:
@@ -82,5 +82,5 @@ def _some(items: Sequence[str]) -> str:
 
 
 def _line(text: str) -> str:
-    text = redact(printable(text)).replace("\n", " ")
+    text = redact_text(printable(text)).replace("\n", " ")
     return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."

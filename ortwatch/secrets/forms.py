@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+from ortwatch.secrets.arguments import HARMLESS_VALUE, unknown_arguments
+
 _SECRET_NAME = re.compile(
     r"passw(?:or)?d|passphrase|secret|token(?!s|iz|_type)|credential|cookie|auth(?!or)|(?:api|access|private)-?key"
     r"|(?<=_)(?:pass|pwd|key|dsn)(?![a-z])|(?:\b|pg|db|ssh)pass(?![a-z])|creds|webhook|connection_?string"
@@ -29,11 +31,6 @@ _HARMLESS_NAME = re.compile(
     re.VERBOSE,
 )
 _PATH_NAME = re.compile(r"(?:PATH|DIRS?|HOME|ROOT|FILE|PREFIX|FOLDER|WORKSPACE)$")
-_HARMLESS_VALUE = re.compile(
-    r"-?\d{1,3}|v?\d{1,4}(?:\.\d{1,4}){1,3}(?:[+.-]?[a-z]{1,4}\d{0,4})?|true|false|yes|no|on|off|none|all"
-    r"|\$\w+|\$\{\w+\}|[\w./-]+\.onnx",
-    re.IGNORECASE,
-)
 
 MASK = "***"
 SHORTEST = 6
@@ -70,7 +67,7 @@ def is_harmless(name: str, value: str) -> bool:
     if is_secret_name(name):
         return False
     is_path = value.startswith("/") and _PATH_NAME.search(name)
-    return bool(is_path or _HARMLESS_NAME.fullmatch(name) or _HARMLESS_VALUE.fullmatch(value))
+    return bool(is_path or _HARMLESS_NAME.fullmatch(name) or re.fullmatch(HARMLESS_VALUE, value))
 
 
 @dataclass(frozen=True)
@@ -136,8 +133,14 @@ _TRACED = _Form(
 )
 
 
-@lru_cache(maxsize=1024)
 def redact(text: str) -> str:
+    """Hide the secrets in a target, track or label. An `exec:` command keeps only the words known to be harmless."""
+    shown = redact_text(text)
+    return masked(shown, unknown_arguments(shown))
+
+
+@lru_cache(maxsize=1024)
+def redact_text(text: str) -> str:
     """Hide credentials, and the value in each `NAME=value` that isn't known to be harmless.
 
     A name in lower case counts only in an `exec:` command or a shell's trace, so `branch=main` stays readable.
@@ -152,6 +155,15 @@ def redact(text: str) -> str:
 def redact_credentials(text: str) -> str:
     """Hide only what has the form or the name of a credential. This is for text whose settings must stay readable."""
     return masked(text, _credentials(text))
+
+
+def random_words(text: str) -> Iterator[re.Match[str]]:
+    """Find the long words that look like keys. A hash is in one case, and a symbol's name is mostly made of words."""
+    for word in re.finditer(r"(?<![\w/.+-])(?!_Z)[\w+-]{24,}+(?![/.]\w)", text):
+        part = max(re.split("[_-]", word[0]), key=len)
+        in_words = sum(map(len, re.findall(r"[A-Z][a-z]{2,}", part)))
+        if len(part) >= 20 and part.lower() != part != part.upper() and in_words < len(part) / 2:
+            yield word
 
 
 def redact_words(words: Iterable[str]) -> list[str]:
@@ -189,9 +201,11 @@ def credentials_in(text: str) -> list[str]:
     return [text[start:end] for start, end in _credentials(text)]
 
 
-def variables_in(text: str) -> list[str]:
-    """Return the values of the variables that `redact` would hide."""
-    return [text[start:end] for start, end in _variables(text)]
+def unknown_values_in(text: str) -> list[str]:
+    """Return the variables' values and the arguments that `redact` would hide."""
+    shown = redact_text(text)
+    arguments = [shown[start:end] for start, end in unknown_arguments(shown)]
+    return [*(text[start:end] for start, end in _variables(text)), *arguments]
 
 
 def masked(text: str, spans: Iterable[Span]) -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from ortwatch.records.finding import Finding, InputError, OrtwatchError
 from ortwatch.records.request import Recipe, Request
 from ortwatch.records.run import Result, Run
-from ortwatch.secrets.forms import masked, redact, redact_axis, redact_credentials
+from ortwatch.secrets.forms import masked, random_words, redact, redact_axis, redact_credentials, redact_text
 from ortwatch.secrets.known import Secret, cuts_in, known, known_names, secrets_in
 
 T = TypeVar("T")
@@ -113,7 +113,9 @@ class _Hider:
         return redact_credentials(self._without(self._secrets, text, from_start=False))
 
     def output(self, text: str) -> str:
-        return redact(self._without(self._secrets, text, from_start=True))
+        shown = redact_text(self._without(self._secrets, text, from_start=True))
+        keys = (word for word in random_words(shown) if not any(word[0] in name for name in self._names))
+        return masked(shown, (key.span() for key in keys))
 
     def _without(self, secrets: list[Secret], text: str, from_start: bool) -> str:
         """Mask the secrets in a text. `from_start` says whether the text's own start may have been cut off."""

@@ -18,7 +18,7 @@ from ortwatch.secrets.forms import (
     flag_values,
     is_harmless,
     is_secret_name,
-    variables_in,
+    unknown_values_in,
 )
 
 _SHORTEST_CREDENTIAL = 4
@@ -133,7 +133,8 @@ def learn_arguments(words: Sequence[str]) -> None:
 
 
 def secrets_in(text: str) -> set[Secret]:
-    return {*_secrets(credentials_in(text), is_credential=True), *_secrets(variables_in(text), is_credential=False)}
+    credentials = _secrets(credentials_in(text), is_credential=True)
+    return {*credentials, *_secrets(unknown_values_in(text), is_credential=False)}
 
 
 def _variable(assignment: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
@@ -90,13 +91,24 @@ def list_targets(sweep: Sweep) -> list[Entry]:
     """Turn the flags, ranges of releases and the matrix file into targets, and refuse a misspelt one."""
     from_file = _from_file(sweep.each, sweep.axes, sweep.force) if sweep.axes is not None else []
     texts = [target for text in expand_targets(sweep.targets) for target in expand_range(text)]
-    entries = [*(_entry(sweep.each, text, {}) for text in texts), *from_file]
+    entries = _told_apart([*(_entry(sweep.each, text, {}) for text in texts), *from_file])
     requests = requests_for([entry.request for entry in entries])
     runners = {runner_for(request.target) for request in requests}
     for request in requests:
         targets_of(request)
         runner_for(request.target).check(request, alone=len(runners) == 1)
     return [replace(entry, request=request) for entry, request in zip(entries, requests, strict=True)]
+
+
+def _told_apart(entries: Sequence[Entry]) -> list[Entry]:
+    """Label by their position the targets that differ only in hidden words."""
+    counts = Counter({entry.request.target: entry.name for entry in entries}.values())
+    return [
+        replace(entry, request=replace(entry.request, label=f"target {place}"))
+        if counts[entry.name] > 1 and not entry.axes
+        else entry
+        for place, entry in enumerate(entries, 1)
+    ]
 
 
 def check_sweep(sweep: Sweep) -> list[Entry]:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
-from ortwatch.compare.tracks import choose_track, missing_files
+from ortwatch.compare.tracks import choose_track, continued_track, missing_files
 from ortwatch.data.model_files import read_models
 from ortwatch.data.suites import name_of
 from ortwatch.db.baselines import read_baselines
@@ -18,7 +18,7 @@ from ortwatch.records.pipeline import CANDIDATE, TRACKED, Context, Draft, Plan, 
 from ortwatch.records.request import Request
 from ortwatch.records.suite import JOINED_BY, Suite
 from ortwatch.runners.registry import runner_for
-from ortwatch.secrets.forms import redact
+from ortwatch.secrets.forms import redact, redact_credentials
 from ortwatch.secrets.known import learn_arguments, learn_names
 from ortwatch.targets.kinds import targets_of
 from ortwatch.verdicts.growth import GROWTH_CODES
@@ -40,10 +40,9 @@ def draft_of(request: Request, policy: Policy | None = None) -> Draft:
     """Give a run its identity, and name it as well as can be done without reading its input."""
     learn_arguments(request.trtexec_args)
     learn_names(map(redact, request.suites))
-    request = replace(request, track=request.track and redact(request.track))
-    track = request.track or redact(request.target)
+    track = redact(request.track or request.target)
     with suppress(InputError):
-        track = request.track or targets_of(request)[0].track
+        track = track if request.track else targets_of(request)[0].track
     policy = policy or (CANDIDATE if request.candidate or request.against else TRACKED)
     suite_name = JOINED_BY.join(name_of(Path(argument)) for argument in request.suites)
     return Draft(request, policy, str(uuid4()), datetime.now(UTC), track, suite_name)
@@ -74,7 +73,24 @@ def _with_history(run: TargetRun) -> TargetRun:
     if not planned.policy.uses_baselines:
         return replace(run, plan=planned)
     models = [*planned.suite.models, *(model for model, _ in planned.suite.skipped)]
-    track = choose_track(database, planned.track, planned.target)
+    track = _track_of(planned, database)
     baselines = read_baselines(database, track, {model.suite for model in models}, {model.name for model in models})
     missing = () if planned.against else tuple(missing_files(database, track, models, baselines))
     return replace(run, plan=replace(planned, track=track, baselines=baselines), missing_models=missing)
+
+
+def _track_of(planned: Plan, database: Database) -> str:
+    """Return the track with the baselines. Refuse a name that hiding could make the same as another target's."""
+    name = redact_credentials(planned.request.track or planned.request.target)
+    if redact(name) == name:
+        return choose_track(database, planned.track, planned.target)
+    # Release 0.1 stored such a name with these words in it, so its track can still be told from the others.
+    if earlier := continued_track(database, "", lambda stored, place: redact_credentials(stored) == name):
+        return earlier
+    if planned.against:
+        return planned.track
+    message = (
+        f"{planned.track} can't name a track. Its hidden words may be secrets, and targets that differ only in them "
+        "would share their baselines."
+    )
+    raise InputError("bad-flag", message, "Pass --track with a plain name, such as --track serving.")

@@ -12,7 +12,14 @@ from typing import Any, TextIO
 from sqlalchemy import Connection, and_, func, null, select, true
 
 from ortwatch.data.text_files import lines_of
-from ortwatch.db.queries import read_cases, read_runs, result_conditions, run_conditions, runs_with_results
+from ortwatch.db.queries import (
+    read_cases,
+    read_runs,
+    result_conditions,
+    run_conditions,
+    runs_with_results,
+    shown_tracks,
+)
 from ortwatch.db.schema import decisions, outputs, results, runs, samples
 from ortwatch.records.finding import Refused
 from ortwatch.records.request import Selection
@@ -95,6 +102,7 @@ class Export:
     def __init__(self, connection: Connection, selection: Selection) -> None:
         self._connection, self._selection = connection, selection
         self._uuids = {row.number: row.uuid for row in connection.execute(select(runs.c.number, runs.c.uuid))}
+        self._tracks = shown_tracks(connection)
         chosen = select(runs.c.number).where(*runs_with_results(selection))
         self._numbers: Sequence[int] = connection.scalars(chosen.order_by(runs.c.number)).all()
         count = select(func.count()).join_from(results, runs, results.c.run == runs.c.number)
@@ -125,7 +133,7 @@ class Export:
                 baselines = {
                     result.baseline_run: self._uuids[result.baseline_run] for result, _ in chosen if result.baseline_run
                 }
-                run = hidden(replace(run, results=tuple(result for result, _ in chosen)))
+                run = hidden(replace(run, track=self._tracks[run.track], results=tuple(result for result, _ in chosen)))
                 yield PortableRun(run, tuple(digest for _, digest in chosen), baselines)
 
     def _extras(

@@ -21,6 +21,7 @@ from ortwatch.records.run import Result, Run
 from ortwatch.report.console import say, show_findings
 from ortwatch.report.document import Document, findings_document
 from ortwatch.report.wording import counted
+from ortwatch.secrets.forms import redact
 from ortwatch.transfer.records import Imported, PortableDecision, PortableEntry, PortableRun, Sketch
 from ortwatch.transfer.validation import flaw_in
 
@@ -170,13 +171,14 @@ class Importer:
                 moves.setdefault((old, new), []).append(case)
             elif old and (older := self._older_pass(track, case_id, old)):
                 outdated.setdefault((old, older), []).append(case)
+        name = redact(track)
         for (ours, theirs), cases in outdated.items():
-            message = f"On the track {track}, the baseline is still run {ours}, though the file has an older pass."
+            message = f"On the track {name}, the baseline is still run {ours}, though the file has an older pass."
             fix = f"If this history was begun after that one was lost: {_accepting(theirs, cases)}"
             yield Finding("baseline-kept", "warning", message, fix).about(cases)
         for (old, new), cases in moves.items():
             was, now = (f"run {number}" if number else "none" for number in (old, new))
-            message = f"On the track {track}, the baseline was {was} and is now {now}."
+            message = f"On the track {name}, the baseline was {was} and is now {now}."
             fix = f"To go back: {_accepting(old, cases)}" if old else "If it shouldn't be, accept another run."
             yield Finding("baseline-moved", "warning", message, fix).about(cases)
 

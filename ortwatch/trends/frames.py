@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any, Unpack
 
 import pandas as pd
@@ -12,10 +12,12 @@ from ortwatch.data.selection import Filters, make_selection
 from ortwatch.db import schema
 from ortwatch.db.baselines import excluded_runs
 from ortwatch.db.database import Database
-from ortwatch.db.queries import environment_of, result_conditions, run_conditions, runs_with_results
+from ortwatch.db.queries import environment_of, result_conditions, run_conditions, runs_with_results, shown_tracks
 from ortwatch.records.environment import VERSIONS
 from ortwatch.records.finding import InputError
 from ortwatch.records.metric import METRICS, TREND_METRICS
+from ortwatch.records.request import Selection
+from ortwatch.secrets.forms import redact, redact_credentials
 from ortwatch.trends.queries import read_trends
 from ortwatch.trends.records import RunHead, Trend
 
@@ -45,17 +47,17 @@ class History:
         runs = schema.runs.c
         query = _select_runs(runs.uuid, runs.suite, runs.target, runs.environment)
         with self._database.reading() as connection:
-            rows = connection.execute(query.where(*runs_with_results(make_selection(filters)))).all()
+            rows = connection.execute(query.where(*runs_with_results(self._selection(filters)))).all()
             known = {
                 digest: environment_of(stored) for digest, stored in connection.execute(select(schema.environments))
             }
         versions = {digest: [getattr(seen, name) for name in VERSIONS] for digest, seen in known.items()}
         names = [*query.selected_columns.keys()[:-1], *VERSIONS]
-        return _frame(((*row[:-1], *versions[row[-1]]) for row in rows), names)
+        return self._table(((*row[:-1], *versions[row[-1]]) for row in rows), names)
 
     def results(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Return a row for each case of each run, whatever became of it."""
-        selection, cases, results = make_selection(filters), schema.cases.c, schema.results.c
+        selection, cases, results = self._selection(filters), schema.cases.c, schema.results.c
         names = ["hardware", "status", "passed", *_FIGURES, "outputs", "speed", "compared_by", "baseline_run"]
         columns = [
             cases.key.label("case_key"),
@@ -65,7 +67,8 @@ class History:
         query = _select_runs(*columns).join(schema.results, results.run == schema.runs.c.number).join(schema.cases)
         query = query.where(*run_conditions(selection), *result_conditions(selection)).order_by(results.id)
         with self._database.reading() as connection:
-            return _frame(map(tuple, connection.execute(query)), query.selected_columns.keys())
+            rows = connection.execute(query).all()
+        return self._table(map(tuple, rows), query.selected_columns.keys())
 
     def trends(self, metric: str = "p50", **filters: Unpack[Filters]) -> pd.DataFrame:
         """Return a row for each point of each series. `step_ratio` is known at change points."""
@@ -75,7 +78,7 @@ class History:
             points = zip(trend.runs, trend.figures[trend.metric], trend.figures["paired_ratio"], strict=True)
             series = _series(trend)
             rows += [(*_run(run), *series, *rest, steps.get(index)) for index, (run, *rest) in enumerate(points)]
-        return _frame(rows, [*_POINT, "value", "paired_ratio", "step_ratio"])
+        return self._table(rows, [*_POINT, "value", "paired_ratio", "step_ratio"])
 
     def changes(self, metric: str = "p50", **filters: Unpack[Filters]) -> pd.DataFrame:
         """Return a row for each change at each change point, or one with no `component` if nothing changed."""
@@ -85,12 +88,36 @@ class History:
             for point in trend.change_points
             for change in [astuple(change) for change in point.changes] or [(None,) * 3]
         ]
-        return _frame(rows, [*_POINT, "step_ratio", "component", "before", "after"])
+        return self._table(rows, [*_POINT, "step_ratio", "component", "before", "after"])
 
     def _trends(self, metric: str, filters: Filters) -> list[Trend]:
         if metric not in TREND_METRICS:
             raise InputError("bad-flag", f"There is no metric {metric!r}.", f"Use: {', '.join(TREND_METRICS)}.")
-        return read_trends(self._database, make_selection(filters), TREND_METRICS[metric].field)
+        return read_trends(self._database, self._selection(filters), TREND_METRICS[metric].field)
+
+    def _tracks(self) -> dict[str, str]:
+        with self._database.reading() as connection:
+            return shown_tracks(connection)
+
+    def _selection(self, filters: Filters) -> Selection:
+        """Parse the filters. A track is also found by the name that the tables give it."""
+        selection = make_selection(filters)
+        # The redacted form of a name that was typed in full may be how another track is shown.
+        named = set(selection.tracks) - {redact(track) for track in selection.tracks if redact(track) != track}
+        stored = [track for track, shown in self._tracks().items() if shown in named]
+        return replace(selection, tracks=(*selection.tracks, *stored))
+
+    def _table(self, rows: Iterable[tuple[object, ...]], names: Sequence[str]) -> pd.DataFrame:
+        """Build a table without the secrets that release 0.1 stored in clear."""
+        frame = _frame(rows, names)
+        frame["track"] = frame["track"].map(self._tracks()).astype("string")
+        for name in frame.columns.intersection(["build", "target", "before", "after"]):
+            stored = frame[name]
+            frame[name] = stored.map({text: redact(text) for text in stored.dropna().unique()}).astype("string")
+            if name == "build" and "purpose" in names:  # A matrix's label is its axes, which must stay readable.
+                in_matrix = frame["purpose"] == "matrix"
+                frame.loc[in_matrix, name] = stored[in_matrix].map(redact_credentials, na_action="ignore")
+        return frame
 
 
 def _select_runs(*more: Any) -> Select[*tuple[Any, ...]]:

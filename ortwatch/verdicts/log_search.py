@@ -8,7 +8,7 @@ from functools import cache, cached_property
 import re2
 
 from ortwatch.records.finding import Severity
-from ortwatch.secrets.forms import redact
+from ortwatch.secrets.forms import redact_text
 
 CONTEXT = 2000
 """How many characters on each side of a match may belong to the same message."""
@@ -116,12 +116,12 @@ def _line(text: str, start: int, end: int) -> tuple[str, str, str]:
 
 
 def _shorten(before: str, match: str, after: str) -> str:
-    before = redact(before)  # The cut could take away the name by which a secret is recognised.
+    before = redact_text(before)  # The cut could take away the name by which a secret is recognised.
     room = max(_EVIDENCE - len(match), 0)
     keep_before = max(room // 2, room - len(after))
     if len(before) > keep_before:
         before = "…" + before[len(before) - keep_before :]
-    line = redact(" ".join((before + match + after).split()))
+    line = redact_text(" ".join((before + match + after).split()))
     return "".join(filter(str.isprintable, line if len(line) <= _EVIDENCE else line[: _EVIDENCE - 1] + "…"))
 
 

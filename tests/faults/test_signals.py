@@ -201,7 +201,9 @@ def test_ctrl_c_is_never_lost(host, trap):
 
 def test_a_target_that_never_reads_its_input_still_ends_with_a_killed_controller(host):
     begun = host.folder / "begun"
-    started = host.start("run", host.suite, "--direct", f"--target=exec:sh -c 'read -r _; touch {begun}; sleep 600'")
+    started = host.start(
+        "run", host.suite, "--direct", "--track=app", f"--target=exec:sh -c 'read -r _; touch {begun}; sleep 600'"
+    )
     started.wait_until(begun.exists)
     started.send(signal.SIGKILL)
     assert started.outcome().code == -signal.SIGKILL

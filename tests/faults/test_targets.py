@@ -83,7 +83,9 @@ def test_a_case_that_the_kernel_kills_for_memory_fails_alone_and_says_so(host, o
 def test_an_agent_that_never_answers_properly_is_given_up(host, first, then, limits, words):
     (script := host.folder / "impostor.py").write_text(IMPOSTOR)
     target = f'exec:{sys.executable} {script} "{first}" "{then}"'
-    outcome = host.run("--target", target, command=[sys.executable, "-c", IMPATIENT.format(limits=limits)])
+    outcome = host.run(
+        "--target", target, "--track=app", command=[sys.executable, "-c", IMPATIENT.format(limits=limits)]
+    )
     (finding,) = outcome.findings()
     assert (outcome.code, finding["code"], outcome.json["run"]) == (3, "target-unreachable", 1)
     assert words in finding["message"]

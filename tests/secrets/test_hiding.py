@@ -12,7 +12,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result, Run
 from ortwatch.secrets import known
 from ortwatch.secrets.hiding import hidden, hidden_for_history, hidden_output
-from ortwatch.secrets.known import learn_arguments, learn_variables
+from ortwatch.secrets.known import learn_arguments, learn_text, learn_variables
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 RUN = Run("0" * 32, NOW, NOW, "tracked", "nightly", "local", "local", "box", "fail")
@@ -46,6 +46,22 @@ def test_what_a_cut_leaves_of_a_secret_is_hidden():
     learn_variables([("COLOUR", "hunter2-of-a-variable")])
     filler = "." * 300
     assert hidden_output(f"a-variable failed\n{filler}hunter2-of") == f"*** failed\n{filler}***"
+
+
+def test_a_commands_bare_argument_is_hidden_where_the_command_prints_it():
+    learn_text("exec:tunnel swordfish -phunter2 python3")
+    assert hidden_output("exec: tunnel refused swordfish and hunter2") == "exec: tunnel refused *** and ***"
+
+
+def test_a_random_key_is_hidden_without_a_name_and_what_a_diagnosis_needs_is_kept():
+    assert hidden_output("sent q7RzK2mXw9LpT4vB8nYc3HdF, sk_live_4eC39HqLyjWDarjtT1zdp7dc.") == "sent ***, ***."
+    kept = (
+        "sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b GPU-8f6c2a1e-77b3-4d0c-9a41-5e2f0c9d1b36 "
+        "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE9_M_createERmm /tmp/q7RzK2mXw9LpT4vB8nYc3HdF/a.so "
+        "CUDNN_STATUS_EXECUTION_FAILED cudnnGetConvolutionForwardAlgorithm_v7 FusedConv2DBiasAddRelu6Node12 "
+        "onnxruntime_gpu-1.22.0-cp311-cp311-manylinux_2_27_x86_64.whl"
+    )
+    assert hidden_output(kept) == kept
 
 
 def test_an_engines_flags_and_their_files_give_secrets(tmp_path):

@@ -4,13 +4,18 @@ import gzip
 import os
 import re
 import sqlite3
+import sys
 from base64 import b64decode
 from contextlib import closing
 
 import psycopg
 import pytest
 
+from ortwatch import History
 from ortwatch.records.home import home
+from ortwatch.records.request import Request
+from ortwatch.sweeps.records import Sweep
+from ortwatch.sweeps.targets import list_targets
 from tests.support.chain import suite_of
 from tests.support.command import ortwatch
 from tests.support.images import derived_image
@@ -189,7 +194,7 @@ def test_no_form_of_secret_leaves_by_any_way_out(search, suite, ort_image, tmp_p
     (tmp_path / "env").write_text("FROM_A_FILE=hunter2 in a file\n")
     flags = "--env=FROM_A_FLAG=hunter2 of a flag", "-e", "FROM_TWO=hunter2-of-two", f"--env-file={tmp_path}/env"
     in_image = f"--target=podman:{image}", *(f"--engine-arg={flag}" for flag in (*flags, "--env=COLOUR"))
-    in_command = f"--target=exec:env SHADE=hunter2-shade sh -xc ': $SHADE $COLOUR; exit 1' {FORMS} python3"
+    in_command = f"--target=exec:env SHADE=hunter2-shade sh -xc ': $SHADE $COLOUR; exit 1' {FORMS} hunter2-bare python3"
     with receiving() as receiver:
         monkeypatch.setenv("ORTWATCH_NOTIFY", receiver.url)
         named = f"--label=new {FORMS}", f"--track=app {FORMS}"
@@ -219,7 +224,7 @@ def test_no_form_of_secret_leaves_by_any_way_out(search, suite, ort_image, tmp_p
 @pytest.mark.slow
 def test_what_the_first_release_stored_in_clear_is_hidden_on_its_way_out(search, suite):
     assert search.command("run", suite, "--direct").code == 0
-    target = f"exec:env SHADE=hunter2-shade tunnel {FORMS} python3"
+    target = f"exec:env SHADE=hunter2-shade tunnel {FORMS} hunter2-bare python3"
     history = home() / "history.db"
     with closing(sqlite3.connect(history)) as connection, connection:
         connection.execute("update runs set target = ?1, track = ?1, label = ?2", (target, f"old {FORMS}"))
@@ -234,9 +239,44 @@ def test_what_the_first_release_stored_in_clear_is_hidden_on_its_way_out(search,
     commands = [("accept", f"old {FORMS}"), ("trend", f"--track={target}", "--json"), ("history",)]
     assert [search.command(*each, db).code for each in commands] == [0, 0, 0]
     search.write_out(db)
+    tables = [getattr(History(old), name)(track=target) for name in ("runs", "results", "trends")]
+    search.texts["the tables"] = "".join(table.to_csv() for table in tables).encode()
 
     assert search.leaks() == {}
     assert MARK in old.read_bytes()
+    assert [len(table) for table in tables] == [1, 1, 1]
+
+
+@pytest.mark.slow
+def test_commands_that_differ_only_in_hidden_words_never_share_a_track(search, suite, tmp_path):
+    (tunnel := tmp_path / "tunnel.sh").write_text('shift; exec "$@"')
+    first, second, third = (f"exec:sh {tunnel} hunter2-{host} {sys.executable}" for host in "abc")
+
+    def run(target, *flags):
+        return search.command("run", suite, "--direct", "--json", f"--target={target}", *flags)
+
+    assert [run(first, "--track=a").code, run(second, "--track=b").code] == [0, 0]
+    assert search.leaks() == {}
+    old = (home() / "history.db").rename(tmp_path / "old.db")
+    with closing(sqlite3.connect(old)) as connection, connection:  # This is how release 0.1 named them.
+        for table in ("runs", "results"):
+            connection.execute(f"update {table} set track = iif(track = 'a', ?, ?)", (first, second))
+    assert run(second, f"--db={old}").json["results"][0]["baseline_run"] == 2
+    refused = run(third, f"--db={old}")
+    assert (refused.code, "--track" in refused.json["findings"][0]["fix"]) == (2, True)
+
+    history, shown = History(old), f"exec:sh {tunnel} *** {sys.executable}"
+    assert list(history.runs().track) == [shown, f"{shown} 2", f"{shown} 2"]
+    assert [list(history.runs(track=name).run) for name in (shown, f"{shown} 2", second)] == [[1], [2, 3], [2, 3]]
+    search.write_out(f"--db={old}")
+    assert search.command("import", f"{search.folder}/history.jsonl", f"--db={tmp_path}/new.db").code == 0
+    assert list(History(tmp_path / "new.db").runs().track) == list(history.runs().track)
+    assert search.leaks() == {}
+
+
+def test_a_sweep_tells_apart_the_targets_that_differ_only_in_hidden_words():
+    sweep = Sweep(Request((), "local"), ("local", "exec:tunnel a python3", "exec:tunnel b python3"))
+    assert [entry.name for entry in list_targets(sweep)] == ["local", "target 2", "target 3"]
 
 
 def test_a_variable_with_the_value_of_a_name_hides_nothing(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from ortwatch.agent import variables
-from ortwatch.secrets.forms import is_harmless, redact, redact_words
+from ortwatch.secrets.forms import is_harmless, redact, redact_credentials, redact_words
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,12 @@ from ortwatch.secrets.forms import is_harmless, redact, redact_words
         "exec:env MYSQL_PWD='a hunter2' LICENSE_KEY=hunter2 HF_TOKEN=hunter2 python",
         "exec:kubectl --token hunter2 exec -i pod -- python",
         "exec:sshpass -p hunter2 ssh gpu python",
+        "exec:tunnel hunter2 'a hunter2' a&hunter2 hunter2== --login=hunter2 -phunter2 -p hunter2 python",
+        "exec:ssh -T gpu /opt/tunnel -p hunter2 python",
+        "exec:srun --pty tunnel -p hunter2 --partition=hunter2 python",
+        "exec:kubectl exec -i pod -- tunnel -n hunter2 python",
+        "exec:docker run --rm -i app tunnel hunter2 -e hunter2 python",
+        "exec:sh -c 'mysql -phunter2; hunter2 && exec python'",
         "postgresql://me:hunter2 hunter2@db/history",
         "postgresql://me@db/history?password=hunter2&sslmode=require",
         "host=db.example password = hunter2 user=ortwatch",
@@ -54,6 +60,12 @@ def test_a_credential_is_hidden_and_the_rest_is_kept(text):
         "onnxruntime=1.22.0 ORT=1.22.0 branch=main COMMIT=0a1b2c3d4e5f",
         "exec:env PATH=/opt/bin:$PATH OMP_NUM_THREADS=4 MODEL_DIR=/models DEBUG=1 python",
         "exec:docker run -i -u 1000:1000 --user=0:0 app python -u",
+        "exec:ssh -p 2222 -o BatchMode=yes me@gpu-7 docker exec -i app /opt/venv/bin/python",
+        "exec:srun -p gpu --gres=gpu:1 apptainer exec --nv app.sif python3",
+        "exec:sh -c '. /opt/env.sh && exec python3'",
+        "exec:kubectl -n prod exec -i job/ortwatch -c image -- /ortwatch/python/bin/python3 -I",
+        "exec:podman run --rm -it --gpus all -v /data:/data team/app:nightly conda run -n serve python3.11",
+        'exec:env CUDA_VISIBLE_DEVICES="0,1" uv run --with onnxruntime==1.16.3 python',
         "CUDNN failure 4: CUDNN_STATUS_INTERNAL_ERROR ; GPU=0 ; hostname=box ; Missing key: shape",
     ],
 )
@@ -89,7 +101,7 @@ def test_an_engines_variable_is_hidden_whatever_its_name():
     ],
 )
 def test_a_track_that_the_first_release_named_has_the_same_redacted_name(typed, stored):
-    assert redact(stored) == redact(typed)
+    assert (redact(stored), redact_credentials(stored)) == (redact(typed), redact_credentials(typed))
 
 
 def test_the_variables_that_a_run_records_are_harmless():
