@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, func, or_, select, tuple_
 
 from ortwatch.db import schema
 from ortwatch.db.database import Database
@@ -50,7 +50,7 @@ def result_conditions(selection: Selection) -> list[Condition]:
     )
     return _each_of(
         [results.c.case_id.in_(select(chosen.c.id).where(*of_cases))] if of_cases else [],
-        [results.c.hardware.icontains(part, autoescape=True) for part in selection.hardware],
+        [_is_on(part) for part in selection.hardware],
     )
 
 
@@ -77,6 +77,22 @@ def _is_build(name: str) -> Condition:
     start = name.removeprefix("sha256:")
     labelled = runs.c.label == name
     return labelled | runs.c.build_id.startswith(f"sha256:{start}", autoescape=True) if len(start) >= 7 else labelled
+
+
+def _is_on(hardware: str) -> Condition:
+    """Match the results on some hardware, and those that failed without it on a host that had it for that case.
+
+    A case that has lost its GPU is stored under the CPU's name, under which that case has never worked.
+    """
+    other, its_run, own_run = results.alias(), runs.alias(), runs.alias()
+    had_it = select(other.c.case_id, its_run.c.host).join_from(other, its_run, other.c.run == its_run.c.number)
+    had_it = had_it.where(other.c.hardware.icontains(hardware, autoescape=True))
+    host = select(own_run.c.host).where(own_run.c.number == results.c.run).correlate(results).scalar_subquery()
+    worked = select(other.c.case_id, other.c.hardware).where(other.c.status == "ok", other.c.hardware.is_not(None))
+    lost_it = tuple_(results.c.case_id, host).in_(had_it.distinct())
+    never_worked = tuple_(results.c.case_id, results.c.hardware).not_in(worked.distinct())
+    is_named = results.c.hardware.icontains(hardware, autoescape=True)
+    return is_named | ((results.c.status != "ok") & lost_it & never_worked)
 
 
 def _is_model(column: ColumnElement[str], name: str) -> Condition:

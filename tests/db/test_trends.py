@@ -111,6 +111,13 @@ def test_runs_and_trends_are_filtered_alike(database, selection, numbers):
     assert sorted(run.number for trend in read_trends(database, selection) for run in trend.runs) == numbers
 
 
+def test_a_case_that_lost_its_gpu_is_found_by_that_gpus_name(database):
+    nights = [("ok", "T4", "a"), ("failed", "EPYC", "a"), ("failed", "EPYC", "b"), ("ok", "A100", "a")]
+    for status, hardware, host in [*nights, ("failed", "A100", "a")]:
+        save_run(database, a_run(a_result("m", "cuda", 1, status, hardware=hardware), host=host))
+    assert sorted(run.number for run in recent_runs(database, 9, Selection(hardware=("t4",)))) == [1, 2]
+
+
 def test_a_new_host_and_an_older_measurements_label_are_changes(database):
     save_nights(database, STEP, host=lambda night: "old" if night < 10 else "new")
     save_nights(database, STEP, track="older", purpose="imported")
