@@ -1,12 +1,13 @@
 """Define the commands that say why something doesn't work: `doctor` and `explain`."""
 
 import sys
-from typing import Any, BinaryIO, get_args
+from typing import BinaryIO, get_args
 
 import click
 
 from ortwatch.cli.command import Command, console, json_option, print_findings, print_json
-from ortwatch.cli.options import complete_provider, take_target_options, target_option, target_options
+from ortwatch.cli.options import complete_provider, target_option, target_options
+from ortwatch.records.request import TargetOptions
 from ortwatch.records.suite import Preload
 from ortwatch.secrets.hiding import hidden
 
@@ -24,7 +25,7 @@ from ortwatch.secrets.hiding import hidden
 @target_options
 @json_option
 def doctor(
-    target: str, provider: str | None, preload: Preload | None, markdown: bool, as_json: bool, **fields: Any
+    target: str, provider: str | None, preload: Preload | None, markdown: bool, options: TargetOptions, as_json: bool
 ) -> None:
     """Check each thing that a target needs to use its GPU, and say how to fix it."""
     from ortwatch.doctor.examination import examine_target
@@ -32,7 +33,7 @@ def doctor(
     from ortwatch.report.console import showing_progress
     from ortwatch.targets.kinds import parse_target
 
-    parsed = parse_target(target, take_target_options(fields))
+    parsed = parse_target(target, options)
     with showing_progress() as progress:
         diagnosis = hidden(examine_target(parsed, provider, preload, progress))
     if as_json:

@@ -1,27 +1,27 @@
 """Define the `init` command, which writes a project's first files."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.options import refuse_stored_secrets, take_target_options, target_option, target_options
+from ortwatch.cli.options import refuse_stored_secrets, target_option, target_options
 from ortwatch.records.finding import InputError, MeasureError
+from ortwatch.records.request import TargetOptions
 
 
 @click.command(cls=Command)
 @target_option
 @target_options
 @json_option
-def init(target: str, as_json: bool, **fields: Any) -> None:
+def init(target: str, options: TargetOptions, as_json: bool) -> None:
     """Write a suite for the models in this folder, and Prefect's files to run it. It overwrites nothing."""
     from ortwatch.data import project
     from ortwatch.doctor.examination import working_providers
     from ortwatch.report.console import showing_progress
     from ortwatch.targets.kinds import parse_target
 
-    parsed, texts = parse_target(target, take_target_options(fields)), {}
+    parsed, texts = parse_target(target, options), {}
     refuse_stored_secrets(target, [])
     if not Path(project.SUITE).exists():
         if not (models := project.find_models(Path())):

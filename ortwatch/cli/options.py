@@ -80,7 +80,7 @@ suite_options = stacked(
     target_option,
     click.option("--track", metavar="NAME", help="The line of builds. Default: the image's repository, or the target."),
 )
-target_options = stacked(
+_image_flags = stacked(
     click.option("--pull", type=click.Choice(get_args(Pull)), help="Default: always, unless it was built here."),
     click.option("--gpus", metavar="all|none|0,1", help="The GPUs to grant to an image. Default: all that there are."),
     click.option("--python", metavar="PATH", help="The image's Python that has ONNX Runtime. Default: look for it."),
@@ -89,9 +89,15 @@ target_options = stacked(
 )
 
 
-def take_target_options(parameters: dict[str, Any]) -> TargetOptions:
-    """Remove the flags for images from a command's parameters, and return them."""
-    return TargetOptions(**{field.name: parameters.pop(field.name) for field in fields(TargetOptions)})
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags for images to a command, which receives them as one argument, `options`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {field.name: arguments.pop(field.name) for field in fields(TargetOptions)}
+        command(options=TargetOptions(**given), **arguments)
+
+    return _image_flags(with_options)
 
 
 def refuse_stored_secrets(target: str, words: Sequence[str]) -> None:

@@ -15,7 +15,6 @@ from ortwatch.cli.options import (
     log_option,
     strict_option,
     suite_options,
-    take_target_options,
     target_options,
 )
 from ortwatch.cli.report import report_option, write_reports
@@ -44,8 +43,7 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
     """
     from ortwatch.report.console import showing_progress
 
-    options = take_target_options(fields)
-    request = Request(**fields, options=options)
+    request = Request(**fields)
     if log:
         check_log_flag([request.target])
     with showing_progress() as progress:

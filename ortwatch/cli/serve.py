@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ortwatch.cli.command import CommandWithFlags, db_option
-from ortwatch.cli.options import refuse_stored_secrets, suite_options, take_target_options, target_options
+from ortwatch.cli.options import refuse_stored_secrets, suite_options, target_options
 from ortwatch.records.request import Request
 from ortwatch.secrets.forms import redact
 
@@ -34,8 +34,7 @@ def serve(cron: str, time_zone: str | None, port: int, allow: tuple[str, ...], d
     from ortwatch.orchestration.rebuild import AllowList
     from ortwatch.orchestration.server import ending_with, password_file, persistent_server
 
-    options = take_target_options(fields)
-    parameters = {**_parameters(Request(**fields, options=options)), "allow": list(allow)}
+    parameters = {**_parameters(Request(**fields)), "allow": list(allow)}
     allowed, zone, history = AllowList.of(fields["target"], allow), time_zone or local_time_zone(), Database(db)
     if db:  # The flow runs inherit it, and Prefect never sees a password in it.
         os.environ["ORTWATCH_DB"] = db if "://" in db else history.name

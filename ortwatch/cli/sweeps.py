@@ -8,15 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 import click
 
 from ortwatch.cli.command import CommandWithFlags, complete_path, console, db_option, json_option, print_json
-from ortwatch.cli.options import (
-    case_options,
-    check_log_flag,
-    direct_option,
-    log_option,
-    stacked,
-    take_target_options,
-    target_options,
-)
+from ortwatch.cli.options import case_options, check_log_flag, direct_option, log_option, stacked, target_options
 from ortwatch.cli.report import report_option, write_reports
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
@@ -90,9 +82,8 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
 def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
     if log and not fields.get("axes"):
         check_log_flag(fields["targets"])
-    options = take_target_options(fields)
     own = {name: fields.pop(name) for name in ("targets", "axes", "force") if name in fields}
-    return Sweep(Request(**fields, options=options), **own)
+    return Sweep(Request(**fields), **own)
 
 
 def _run(sweep: Sweep, work: Callable[[Sweep, "Pipeline"], T], check: Callable[[Sweep], object], flow: str | None) -> T:
