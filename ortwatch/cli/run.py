@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import click
 
-from ortwatch.cli.command import CommandWithFlags, db_option, json_option, print_json
+from ortwatch.cli.command import CommandWithFlags, console, db_option, json_option, print_json
 from ortwatch.cli.options import (
     candidate_option,
     check_log_flag,
@@ -60,11 +60,9 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
             flow = "ortwatch.flows.run:check_build"
             finished = call_flow(flow, parameters_of(request), progress, lambda: _check_input(request))
     if log:
-        from rich.console import Console
-
         from ortwatch.runners.trtexec.log import show_logs
 
-        show_logs(Console(stderr=as_json), finished)
+        show_logs(console(stderr=as_json), finished)
     finish(finished, reports, request.db, as_json)
 
 
@@ -76,8 +74,6 @@ def _check_input(request: Request) -> None:
 
 def finish(finished: Run, reports: tuple[Path, ...], db: str | None, as_json: bool) -> NoReturn:
     """Show a run, write its reports, and exit with its code."""
-    from rich.console import Console
-
     from ortwatch.report.document import run_document
     from ortwatch.report.terminal import show_run, show_runner_verdict
     from ortwatch.runners.registry import runner_for
@@ -87,7 +83,7 @@ def finish(finished: Run, reports: tuple[Path, ...], db: str | None, as_json: bo
         print_json(run_document(finished))
     else:
         if heading := runner_for(finished.target).heading(finished):
-            show_runner_verdict(Console(), heading, finished)
-        show_run(Console(), finished)
+            show_runner_verdict(console(), heading, finished)
+        show_run(console(), finished)
     written = write_reports(reports, [finished], db)
     sys.exit(finished.exit_code or (0 if written else 3))

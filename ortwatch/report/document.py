@@ -93,7 +93,6 @@ def run_document(run: Run, only: Collection[str] | None = None) -> Document:
 
 def difference_document(difference: Difference) -> Document:
     return {
-        "schema": SCHEMA,
         "runs": [difference.before.number, difference.after.number],
         "changes": _plain(difference.changes),
         "results": [

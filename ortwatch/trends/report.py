@@ -13,7 +13,7 @@ from rich.console import Console
 from ortwatch.records.metric import TREND_METRICS
 from ortwatch.report import wording
 from ortwatch.report.console import plain, say
-from ortwatch.report.document import SCHEMA, Document
+from ortwatch.report.document import Document
 from ortwatch.trends.records import ChangePoint, RunHead, Trend
 
 BLOCKS, ASCII = "▁▂▃▄▅▆▇█", "_.-:=+*#"
@@ -53,12 +53,7 @@ def _columns(points: int, width: int) -> NDArray[np.int64]:
 
 
 def trends_document(trends: Sequence[Trend], metric: str) -> Document:
-    return {
-        "schema": SCHEMA,
-        "metric": metric,
-        "unit": TREND_METRICS[metric].unit,
-        "series": list(map(_series, trends)),
-    }
+    return {"metric": metric, "unit": TREND_METRICS[metric].unit, "series": list(map(_series, trends))}
 
 
 def _series(trend: Trend) -> Document:
