@@ -1,10 +1,11 @@
 """Encode an overview as the JSON document and the columns that script/history.js reads."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
 from functools import cache
-from typing import Generic, TypeVar
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,28 +20,10 @@ from ortwatch.report import wording
 from ortwatch.trends.records import Trend
 from ortwatch.verdicts.builds import hardware
 
-T = TypeVar("T", bound=Hashable)
 _DECADES = 20
 """On each side of 1."""
 _ON_A_CPU = Case("", "", "cpu", 1)
 _DIGITS = {name: metric.page_digits for name, metric in METRICS.items() if metric.page_digits} | {"ratio": 4}
-
-
-class Pool(Generic[T]):
-    """Stores each distinct value once, since most repeat from night to night."""
-
-    def __init__(self, describe: Callable[[T], object]) -> None:
-        self._describe = describe
-        self._places: dict[T, int] = {}
-        self.items: list[object] = []
-
-    def __call__(self, value: T) -> int:
-        """Return the value's index in `items`."""
-        place = self._places.get(value)
-        if place is None:
-            place = self._places[value] = len(self.items)
-            self.items.append(self._describe(value))
-        return place
 
 
 def quantised(values: NDArray[np.float64], digits: int) -> NDArray[np.int64]:
@@ -130,25 +113,34 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
         "groups": [writer.group(group, trends.get((group.track, group.case.key, group.hardware))) for group in groups],
         "outcomes": [outcome._asdict() for outcome in table.outcomes],
         "columns": [[name, _DIGITS.get(name)] for name in columns],
-        "texts": writer.text.items,
-        "changes": writer.change.items,
-        "findings": writer.finding.items,
-        "titles": writer.titles.items,
-        "environments": writer.environment.items,
+        **writer.tables(),
     }
     return document, b"".join(map(packed, columns.values()))
 
 
 class _Writer:
-    """Encodes records. Names and logs pass through `text` or `_shown`, which drop characters that reorder a line."""
+    """Encodes records. Names and logs pass through `_texts` or `_shown`, which drop characters that reorder a line.
+
+    Most values repeat from night to night, so a record holds their indexes in tables that have each value once.
+    """
 
     def __init__(self) -> None:
-        self.text: Pool[str | None] = Pool(_shown)
-        self.change: Pool[Change] = Pool(_change)
-        self.titles: Pool[tuple[str, ...]] = Pool(lambda titles: [self.text(title) for title in titles])
-        self.finding: Pool[Finding] = Pool(self._finding)
-        self.environment: Pool[tuple[str | None, ...]] = Pool(lambda facts: [self.text(fact) for fact in facts])
-        self._changes = cache(lambda changes: [self.change(change) for change in changes])
+        self._texts: dict[str | None, int] = defaultdict(count().__next__)
+        self._changes: dict[Change, int] = defaultdict(count().__next__)
+        self._titles: dict[tuple[str, ...], int] = defaultdict(count().__next__)
+        self._findings: dict[Finding, int] = defaultdict(count().__next__)
+        self._environments: dict[tuple[str | None, ...], int] = defaultdict(count().__next__)
+        self._changed = cache(lambda changes: [self._changes[change] for change in changes])
+
+    def tables(self) -> dict[str, object]:
+        """Return the tables, once every record is encoded. Each comes before those to which it adds values."""
+        return {
+            "changes": list(map(_change, self._changes)),
+            "findings": list(map(self._finding, self._findings)),
+            "titles": [[self._texts[title] for title in titles] for titles in self._titles],
+            "environments": [[self._texts[fact] for fact in facts] for facts in self._environments],
+            "texts": list(map(_shown, self._texts)),
+        }
 
     def run(self, run: RunSummary) -> list[object]:
         """Encode a run as a list, since thousands of runs would repeat the keys."""
@@ -157,13 +149,13 @@ class _Writer:
         return [
             head.number,
             int(head.started.timestamp()),
-            [self.text(name) for name in names],
+            [self._texts[name] for name in names],
             _shown(head.label),
             _shown(head.build_id and wording.version(head.build_id)),
             [int(flag) for flag in (head.in_trends, head.imported, head.excluded)],
-            self.environment(_facts(run.environment)),
-            self._changes(run.changes),
-            [self.finding(finding) for finding in run.findings],
+            self._environments[_facts(run.environment)],
+            self._changed(run.changes),
+            [self._findings[finding] for finding in run.findings],
             [[each.action, each.time.timestamp(), _shown(each.author), _shown(each.reason)] for each in run.decisions],
         ]
 
@@ -173,9 +165,9 @@ class _Writer:
             "runs": status.runs,
             "health": status.health,
             "cause": status.cause,
-            "errors": [self.finding(finding) for finding in status.errors],
+            "errors": [self._findings[finding] for finding in status.errors],
             "since": status.since,
-            "changes": None if status.changes is None else self._changes(status.changes),
+            "changes": None if status.changes is None else self._changed(status.changes),
             "missedDays": status.missed_interval and status.missed_interval.days,
         }
 
@@ -198,12 +190,12 @@ class _Writer:
                 "previous": trend.runs[point.step.index - 1].number,
                 "before": float(point.step.before),
                 "after": float(point.step.after),
-                "changes": self._changes(point.changes),
+                "changes": self._changed(point.changes),
             }
 
     def _finding(self, finding: Finding) -> list[int]:
         words = finding.code, finding.severity, finding.message, finding.fix, finding.evidence
-        return [self.titles(finding.cases), *map(self.text, words)]
+        return [self._titles[finding.cases], *(self._texts[word] for word in words)]
 
 
 def _shown(text: str | None) -> str | None:
