@@ -15,6 +15,8 @@ _HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
 
 
 class Filters(TypedDict, total=False):
+    """The filters by their names, in the order of the fields of `Selection`."""
+
     model: str | Iterable[str] | None
     provider: str | Iterable[str] | None
     batch: int | Iterable[int] | None

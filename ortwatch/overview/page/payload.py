@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import cache
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ortwatch.data.selection import Filters
 from ortwatch.overview.records import Overview, RunSummary, TrackStatus
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Change, Environment
@@ -223,16 +224,8 @@ def _settings(case: Case) -> Iterator[str]:
 
 
 def _selected(selection: Selection) -> Iterator[str]:
-    lists = {
-        "model": selection.models,
-        "provider": selection.providers,
-        "batch": selection.batches,
-        "hardware": selection.hardware,
-        "track": selection.tracks,
-        "host": selection.hosts,
-        "build": selection.builds,
-    }
-    yield from (f"{name} {' or '.join(map(str, values))}" for name, values in lists.items() if values)
-    for name, time in (("since", selection.since), ("until", selection.until)):
-        if time:
-            yield f"{name} {time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    for name, value in zip(Filters.__annotations__, vars(selection).values(), strict=True):
+        if isinstance(value, datetime):
+            yield f"{name} {value.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        elif value:
+            yield f"{name} {' or '.join(map(str, value))}"
