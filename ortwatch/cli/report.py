@@ -1,8 +1,9 @@
 """Define `ortwatch report`, and write the files that `--report` asks for."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -69,17 +70,18 @@ def report(paths: tuple[Path, ...], selection: Selection, db: str | None, as_jso
         click.echo(f"Wrote {', '.join(map(str, paths))}.")
 
 
-def write_reports(paths: Sequence[Path], runs: Sequence[Run], db: str | None, answer: str = "") -> bool:
-    """Write reports of runs that were just made. Say why any can't be written, and return whether all were."""
-
+def exit_with_reports(
+    exit_code: int, paths: Sequence[Path], runs: Sequence[Run], db: str | None, answer: str = ""
+) -> NoReturn:
+    """Write reports of runs that were just made, and exit. A report that can't be written turns a pass into 3."""
     failures = []
-    for path in paths:
+    for path in paths if runs else ():
         try:
             _write(path, _page_of(runs, db) if _is_page(path) else _summary(path, runs, answer))
         except OrtwatchError as error:
             failures.append(hidden(error.finding))
     print_findings(failures)
-    return not failures
+    sys.exit(exit_code or (3 if failures else 0))
 
 
 def _is_page(path: Path) -> bool:

@@ -1,6 +1,5 @@
 """Define `ortwatch run`."""
 
-import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,7 +16,7 @@ from ortwatch.cli.options import (
     suite_options,
     target_options,
 )
-from ortwatch.cli.report import report_option, write_reports
+from ortwatch.cli.report import exit_with_reports, report_option
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 from ortwatch.secrets.hiding import hidden
@@ -85,5 +84,4 @@ def finish(finished: Run, reports: tuple[Path, ...], db: str | None, as_json: bo
         if heading := runner_for(finished.target).heading(finished):
             show_runner_verdict(console(), heading, finished)
         show_run(console(), finished)
-    written = write_reports(reports, [finished], db)
-    sys.exit(finished.exit_code or (0 if written else 3))
+    exit_with_reports(finished.exit_code, reports, [finished], db)

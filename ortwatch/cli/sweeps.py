@@ -1,18 +1,17 @@
 """Define `ortwatch matrix` and `ortwatch bisect`."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
 from ortwatch.cli.command import CommandWithFlags, complete_path, console, db_option, json_option, print_json
 from ortwatch.cli.options import case_options, check_log_flag, direct_option, log_option, stacked, target_options
-from ortwatch.cli.report import report_option, write_reports
+from ortwatch.cli.report import exit_with_reports, report_option
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
-from ortwatch.records.run import EXIT_CODES, Run, Verdict
+from ortwatch.records.run import EXIT_CODES
 from ortwatch.secrets.hiding import hidden
 from ortwatch.sweeps.records import Bisection, Matrix, Sweep
 
@@ -58,7 +57,7 @@ def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
 
     outcome = hidden(_run(sweep, run_matrix, check_sweep, None if direct else "check_matrix"))
     _show(outcome, matrix_document if as_json else None, show_matrix, log)
-    _finish(outcome.verdict, reports, outcome.runs, sweep, closing_line(outcome))
+    exit_with_reports(EXIT_CODES[outcome.verdict], reports, outcome.runs, sweep.each.db, closing_line(outcome))
 
 
 @click.command(cls=CommandWithFlags)
@@ -76,7 +75,7 @@ def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
     _show(outcome, bisection_document if as_json else None, show_bisection, log)
     first_bad = outcome.first_bad and outcome.first_bad.run  # A report opens on the first of its runs.
     runs = sorted(outcome.runs, key=lambda run: run is not first_bad)
-    _finish(outcome.verdict, reports, runs, sweep, closing_line(outcome))
+    exit_with_reports(EXIT_CODES[outcome.verdict], reports, runs, sweep.each.db, closing_line(outcome))
 
 
 def _sweep(fields: dict[str, Any], log: bool) -> Sweep:
@@ -112,8 +111,3 @@ def _show(
         print_json(document(outcome))
     else:
         show(console(), outcome)
-
-
-def _finish(verdict: Verdict, reports: tuple[Path, ...], runs: list[Run], sweep: Sweep, answer: str) -> NoReturn:
-    written = not runs or write_reports(reports, runs, sweep.each.db, answer)
-    sys.exit(EXIT_CODES[verdict] or (0 if written else 3))
