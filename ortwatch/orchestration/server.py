@@ -3,10 +3,8 @@
 This module imports no Prefect. The server is a child process, which runs `server_child.py`.
 """
 
-import base64
 import errno
 import fcntl
-import http.client
 import os
 import secrets
 import signal
@@ -49,12 +47,11 @@ class Server:
 
     def wait_until_ready(self) -> None:
         """Wait until the server answers or dies. Its socket listens from the start, so one request is enough."""
-        connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=START_SECONDS)
+        import httpx
+
         try:
-            authorization = f"Basic {base64.b64encode(self.auth.encode()).decode()}"
-            connection.request("GET", "/api/health", headers={"Authorization": authorization})
-            connection.getresponse().read()
-        except (OSError, http.client.HTTPException) as error:
+            httpx.get(f"{self.url}/health", timeout=START_SECONDS, trust_env=False)
+        except httpx.RequestError as error:
             self.log.seek(0)
             last_lines = self.log.read().decode(errors="replace").strip().splitlines()[-5:]
             raise MeasureError(
@@ -63,8 +60,6 @@ class Server:
                 "Remove that folder, which holds no measurements, or run with --direct.",
                 "\n".join(last_lines) or str(error),
             ) from error
-        finally:
-            connection.close()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -100,8 +95,8 @@ def embedded_server(progress: Progress = silent) -> Iterator[Server]:
             ) from error
         progress("Starting Prefect", 0, 0)
         auth = f"ortwatch:{secrets.token_urlsafe(32)}"
-        with spawn_server(socket.create_server((LOOPBACK, 0)), folder, log, lock, auth, persistent=False) as server:
-            yield server
+        listener = socket.create_server((LOOPBACK, 0))
+        yield stack.enter_context(spawn_server(listener, folder, log, lock, auth, persistent=False))
 
 
 def _take(lock: IO[bytes], progress: Progress) -> None:
@@ -177,8 +172,7 @@ def persistent_server(port: int) -> Iterator[Server]:
             raise MeasureError(
                 "home-unwritable", message, "Set ORTWATCH_HOME to a folder that you can write to."
             ) from None
-        with spawn_server(listener, folder, log, lock, auth, persistent=True) as server:
-            yield server
+        yield stack.enter_context(spawn_server(listener, folder, log, lock, auth, persistent=True))
 
 
 @contextmanager
