@@ -1,7 +1,7 @@
 """Split an image's entry point into the wrappers that set up its environment, and the application."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from posixpath import basename
@@ -10,7 +10,6 @@ from ortwatch.agent.programs import CONDAS, PYTHON
 from ortwatch.agent.shell import ASSIGNMENT, SHELLS
 from ortwatch.agent.shell_builtins import BUILTINS, READ_ONLY
 from ortwatch.agent.shell_syntax import BadSyntax, Node, parse
-from ortwatch.targets.container.engine import value_of
 
 _INITS = re.compile(r"tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit")
 _CONDA_VALUES = ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--cwd")
@@ -26,15 +25,6 @@ class EntryPoint:
     dropped: list[str]
     decision: str
     """A description that is stored with the run. It names only programs, since their arguments may be secret."""
-
-
-def choose(words: list[str], engine_args: Sequence[str], keep: bool, read: Callable[[str], str]) -> EntryPoint:
-    """Split the entry point as the user's flags say, or else as `decide` does."""
-    if (given := value_of(engine_args, "--entrypoint")) is not None:
-        return EntryPoint([given] if given else [], words, "overridden: --entrypoint was passed to the engine")
-    if words and keep:
-        return EntryPoint(words, [], "kept: --keep-entry-point")
-    return decide(words, read)
 
 
 def decide(words: list[str], read: Callable[[str], str]) -> EntryPoint:

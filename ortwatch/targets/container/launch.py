@@ -22,7 +22,7 @@ from ortwatch.records.finding import MeasureError
 from ortwatch.records.request import Progress
 from ortwatch.targets.container import portable
 from ortwatch.targets.container.engine import Engine, Grant, value_of
-from ortwatch.targets.container.entry_point import EntryPoint, choose
+from ortwatch.targets.container.entry_point import EntryPoint, decide
 from ortwatch.targets.container.stored_image import StoredImage
 from ortwatch.targets.transport.connection import ARGUMENTS, Connection, Stopped, Unreachable
 
@@ -33,6 +33,7 @@ _NAME = re.compile(r"ortwatch-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-(?P<time>\d
 _WATCH = 'read -r _ || sleep 1; exec "$@"'
 _STATE = "{{.State.Status}} {{.State.OOMKilled}} {{.HostConfig.Memory}}"
 _KILLED = 137
+_REMOVE = ("rm", "--force", "--volumes")
 _PAUSED_FIX = f"Keep whatever pauses containers away from those labelled {LABEL}, and run again."
 _MEMORY_FIX = (
     "Raise its limit with --engine-arg=--memory=SIZE, or free memory on its host. Models that ortwatch sends count "
@@ -62,7 +63,7 @@ class Watcher:
 
     def __init__(self, engine: Engine, name: str) -> None:
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCH, "sh", engine.name, *removal(name)],
+            ["/bin/sh", "-c", _WATCH, "sh", engine.name, *_REMOVE, name],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -110,15 +111,11 @@ def new_name() -> str:
     return f"ortwatch-{_host()}-{os.getpid()}-{int(time.time())}-{secrets.token_hex(3)}"
 
 
-def removal(*names: str) -> list[str]:
-    return ["rm", "--force", "--volumes", *names]
-
-
 def sweep(engine: Engine) -> None:
     """Remove the containers that dead controllers have left behind."""
     rows = engine.lines("ps", "--all", f"--filter=label={LABEL}", "--format={{.Names}} {{.Status}}")
     if dead := [name for name, _, status in (row.partition(" ") for row in rows) if _is_dead(name, status)]:
-        engine.ask(*removal(*dead))
+        engine.ask(*_REMOVE, *dead)
 
 
 def _is_dead(name: str, status: str) -> bool:
@@ -155,7 +152,13 @@ class Launch:
     grant: Grant
 
     def entry_point(self, keep: bool) -> EntryPoint:
-        return choose(self.image.entry_point, self.engine_args, keep, self._read_script)
+        """Split the image's entry point as the user's flags say, or else as `decide` does."""
+        words = self.image.entry_point
+        if (given := value_of(self.engine_args, "--entrypoint")) is not None:
+            return EntryPoint([given] if given else [], words, "overridden: --entrypoint was passed to the engine")
+        if words and keep:
+            return EntryPoint(words, [], "kept: --keep-entry-point")
+        return decide(words, self._read_script)
 
     def _read_script(self, path: str) -> str:
         """Return the start of a script in the image. An image with no shell gives an empty string."""
@@ -221,7 +224,7 @@ class Launch:
             if answer.ok:
                 answer = self.engine.ask("cp", "-", f"{name}:{portable.FOLDER}", stdin=tar, seconds=1800)
         if not answer.ok:
-            self.engine.ask(*removal(name))
+            self.engine.ask(*_REMOVE, name)
             raise Unreachable("target-unreachable", "Python couldn't be copied in.", evidence=answer.complaint)
 
     def arguments(self, name: str, flags: list[str], command: list[str]) -> list[str]:

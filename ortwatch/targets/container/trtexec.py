@@ -74,44 +74,6 @@ def read_only(source: str, target: str) -> str:
     return f"--mount={row.getvalue()}"
 
 
-def run_script(
-    launch: Launch,
-    wrappers: list[str],
-    flags: list[str],
-    script: str,
-    afterwards: str,
-    words: Sequence[str],
-    seconds: float,
-) -> Trial:
-    """Run a shell script in a new container, with limits on its time and on how much output is kept.
-
-    `words` are the script's arguments. `afterwards` runs whether or not the script succeeds, and what it prints is
-    returned as `after_text`.
-    """
-    mark = f"ortwatch-{secrets.token_hex(8)}"
-    # The markers are assembled as they are printed, since an engine's error message may quote the script.
-    begun, ended = f"{mark} begun\n", f"{mark} ended "
-    whole = f"exec 2>&1; printf '%s begun\\n' {mark}; {script}; printf '%s ended %s\\n' {mark} $?; {afterwards}"
-    while True:
-        name = new_name()
-        arguments = launch.arguments(name, [*flags, *launch.grant.flags], [*wrappers, "sh", "-c", whole, "sh", *words])
-        with closing(Watcher(launch.engine, name)):
-            printed, in_time = _capture_output([launch.engine.name, "run", *arguments], begun.encode(), seconds)
-        _, has_begun, rest = printed.partition(begun)
-        if has_begun:
-            break
-        if not launch.grant.retreat(complaint := hidden_output(printed).strip()[-1500:]):
-            raise MeasureError("target-unreachable", f"{launch.target} didn't start.", _FIX, complaint or None)
-    text, has_ended, rest = rest.partition(ended)
-    status, _, after_text = rest.partition("\n")
-    if has_ended and status.isdecimal() and in_time:
-        return Trial(text, int(status), after_text)
-    if not in_time:
-        return Trial(text, None)
-    message, fix = f"The container of {launch.target} was lost.", "Check the engine's log, and run again."
-    raise MeasureError("target-unreachable", message, fix, hidden_output(text).strip()[-1500:] or None)
-
-
 def _capture_output(command: list[str], begun: bytes, seconds: float) -> tuple[str, bool]:
     """Return a command's output, and whether it ended in time."""
     # The time counts from when it prints `begun`, so that a slow engine isn't taken for a hang.
@@ -267,13 +229,44 @@ class TrtexecTarget(Target):
         return self._run(f'{_FIND}; trtexec "$@"', _SEND_TIMES, arguments, mounts, seconds)
 
     def _run(self, script: str, afterwards: str, words: Sequence[str], flags: list[str], seconds: float) -> Trial:
+        """Run a shell script in a new container, with limits on its time and on how much output is kept.
+
+        `words` are the script's arguments. `afterwards` runs whether or not the script succeeds, and what it prints is
+        returned as `after_text`.
+        """
         assert self._prepared
-        try:
-            return run_script(*self._prepared, flags, script, afterwards, words, seconds)
-        except TargetError as error:  # A driver too old for NVIDIA's image says nothing about the model.
-            finding = error.finding
-            fix = "Upgrade the host's driver, or name an older release."
-            raise MeasureError(finding.code, finding.message, fix, finding.evidence) from None
+        launch, wrappers = self._prepared
+        mark = f"ortwatch-{secrets.token_hex(8)}"
+        # The markers are assembled as they are printed, since an engine's error message may quote the script.
+        begun, ended = f"{mark} begun\n", f"{mark} ended "
+        whole = f"exec 2>&1; printf '%s begun\\n' {mark}; {script}; printf '%s ended %s\\n' {mark} $?; {afterwards}"
+        command = [*wrappers, "sh", "-c", whole, "sh", *words]
+        while True:
+            name = new_name()
+            arguments = launch.arguments(name, [*flags, *launch.grant.flags], command)
+            with closing(Watcher(launch.engine, name)):
+                printed, in_time = _capture_output([launch.engine.name, "run", *arguments], begun.encode(), seconds)
+            _, has_begun, rest = printed.partition(begun)
+            if has_begun:
+                break
+            if not _retreat(launch.grant, complaint := hidden_output(printed).strip()[-1500:]):
+                raise MeasureError("target-unreachable", f"{launch.target} didn't start.", _FIX, complaint or None)
+        text, has_ended, rest = rest.partition(ended)
+        status, _, after_text = rest.partition("\n")
+        if has_ended and status.isdecimal() and in_time:
+            return Trial(text, int(status), after_text)
+        if not in_time:
+            return Trial(text, None)
+        message, fix = f"The container of {launch.target} was lost.", "Check the engine's log, and run again."
+        raise MeasureError("target-unreachable", message, fix, hidden_output(text).strip()[-1500:] or None)
+
+
+def _retreat(grant: Grant, printed: str) -> bool:
+    try:
+        return grant.retreat(printed)
+    except TargetError as error:  # A driver too old for NVIDIA's image says nothing about the model.
+        fix = "Upgrade the host's driver, or name an older release."
+        raise MeasureError(error.finding.code, error.finding.message, fix, error.finding.evidence) from None
 
 
 def _image_of(release: str) -> str:
