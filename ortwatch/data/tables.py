@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -69,6 +70,12 @@ class Versions:
         return next(
             (release for release in reversed(self.onnxruntime) if numbers(version) >= numbers(release.first)), None
         )
+
+    def cudnn_requirement(self, cuda: CudaRelease, major: int, capabilities: Collection[int]) -> str:
+        """Return a requirement for that major version of cuDNN, below any release that dropped one of the GPUs."""
+        later = [cudnn for cudnn in self.cudnn if numbers(cudnn.first) > (major, 0)]
+        dropped = [cudnn.first for cudnn in later if any(gpu < cudnn.lowest for gpu in capabilities)]
+        return f"{cuda.cudnn_package}>={major},<{min([str(major + 1), *dropped], key=numbers)}"
 
     def is_newer(self, version: str | None) -> bool:
         return numbers(version)[:2] > numbers(self.onnxruntime[-1].release)[:2]

@@ -5,16 +5,7 @@ from collections.abc import Iterator
 from ortwatch.data.tables import numbers
 from ortwatch.doctor.library_checks import cudnn_name, version_of
 from ortwatch.doctor.records import CheckResult, ProviderLibrary
-from ortwatch.doctor.subject import (
-    Subject,
-    capability_number,
-    check_result,
-    compatible_install,
-    cudnn_requirement,
-    pip_install,
-    put_on_path,
-    runs_native,
-)
+from ortwatch.doctor.subject import Subject, compatible_install, pip_install, put_on_path, runs_native
 from ortwatch.records.environment import Gpu
 from ortwatch.records.finding import Finding
 
@@ -22,15 +13,14 @@ NAME = "architecture"
 
 
 def judge_architecture(subject: Subject) -> CheckResult:
-    provider = subject.cuda_provider
-    gpus = {number: gpu for gpu in subject.environment.gpus if (number := capability_number(gpu.capability))}
+    provider, gpus = subject.cuda_provider, subject.capabilities
     if not provider or not (provider.native or provider.ptx):
         return CheckResult(NAME, "not checked", "there is no CUDA provider whose GPU code can be read")
     has = f"the provider has code for {' '.join(provider.native) or 'none'}, PTX for {' '.join(provider.ptx) or 'none'}"
     if not gpus:
         return CheckResult(NAME, "not checked", f"no GPU is seen; {has}")
     findings = [finding for number, gpu in gpus.items() for finding in _faults(subject, provider, gpu, number)]
-    return check_result(NAME, f"the GPU is {' and '.join(map(str, gpus))}; {has}", findings)
+    return CheckResult.of(NAME, f"the GPU is {' and '.join(map(str, gpus))}; {has}", findings)
 
 
 def _faults(subject: Subject, provider: ProviderLibrary, gpu: Gpu, capability: int) -> Iterator[Finding]:
@@ -62,5 +52,5 @@ def _earlier_cudnn(subject: Subject, dropped_in: str) -> str:
     major = numbers(dropped_in)[0]
     if not subject.wheels or not subject.cuda or subject.evidence.tegra:
         return f"Install a cuDNN {major} that is older than {dropped_in}."
-    requirement = cudnn_requirement(subject.versions, subject.cuda, major, subject.capabilities)
+    requirement = subject.versions.cudnn_requirement(subject.cuda, major, subject.capabilities)
     return f"{pip_install([requirement])}\n{put_on_path(subject, with_pip_folders=True)}"

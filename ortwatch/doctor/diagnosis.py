@@ -1,11 +1,11 @@
 """Run doctor's checks in order, and report causes apart from their consequences."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ortwatch.doctor import architecture_checks, driver_checks, grant_checks, library_checks, runtime_checks
 from ortwatch.doctor.records import CheckResult, Diagnosis
-from ortwatch.doctor.subject import Subject, as_warnings
+from ortwatch.doctor.subject import Subject
 from ortwatch.records.measurement import Measurement
 from ortwatch.verdicts.cases import diagnose, judge_case
 from ortwatch.verdicts.log_search import Signature
@@ -32,7 +32,7 @@ def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
     result, findings = judge_case(trial, subject.signatures, accept="")
     errors = tuple(finding.about([]) for finding in findings if finding.severity == "error")
     if result.status == "ok":
-        checks = [replace(as_warnings(check), state="good") if check.state == "broken" else check for check in checks]
+        checks = [replace(_as_warnings(check), state="good") if check.state == "broken" else check for check in checks]
         detail = f"ran on {subject.provider}" + (", and gave wrong numbers" if errors else "")
         last = CheckResult(_LAST_CHECK, "broken" if errors else "good", detail, errors)
     elif any(finding.severity == "error" for check in checks for finding in check.findings):
@@ -53,15 +53,15 @@ def _how_it_failed(trial: Measurement) -> str:
 def when_not_asked_for(diagnosis: Diagnosis, on_cpu: Diagnosis) -> Diagnosis:
     """Turn errors that spare the CPU into warnings, for when no GPU was either asked for or granted."""
     cpu_errors = tuple(finding for finding in on_cpu.findings if finding.severity == "error")
-    cpu_codes = {finding.code for finding in cpu_errors}
-    checks = [
-        as_warnings(
-            replace(check, findings=tuple(finding for finding in check.findings if finding.code not in cpu_codes))
-        )
-        for check in diagnosis.checks
-    ]
+    checks = [_as_warnings(check, without={finding.code for finding in cpu_errors}) for check in diagnosis.checks]
     last = replace(on_cpu.checks[-1], name=f"{_LAST_CHECK}, CPU", findings=cpu_errors)
     return replace(diagnosis, checks=(*checks, last), asked_for=False)
+
+
+def _as_warnings(check: CheckResult, without: Collection[str] = ()) -> CheckResult:
+    kept = [finding for finding in check.findings if finding.code not in without]
+    findings = [replace(finding, severity="warning") if finding.severity == "error" else finding for finding in kept]
+    return replace(check, findings=tuple(findings))
 
 
 def with_causes(measurement: Measurement, diagnosis: Diagnosis, signatures: Sequence[Signature]) -> Measurement:

@@ -5,8 +5,9 @@ from shlex import quote
 
 from ortwatch.doctor.grant_checks import NO_CARD_FIX, grant_advice, not_granted
 from ortwatch.doctor.records import CheckResult
-from ortwatch.doctor.subject import NO_DEVICE, Subject, check_result, compatible_install, put_on_path
+from ortwatch.doctor.subject import NO_DEVICE, Subject, compatible_install, put_on_path
 from ortwatch.records.finding import Finding
+from ortwatch.verdicts.logs import named_errors
 
 NAME = "driver"
 _STUB, _MISMATCH, _NO_FORWARD_COMPATIBILITY = 34, 803, 804
@@ -16,11 +17,11 @@ _NVML_MISMATCH = 18
 def judge_driver(subject: Subject) -> CheckResult:
     evidence, path = subject.evidence, subject.libcuda.path
     if not path and evidence.cuda_failure and evidence.cuda_error is None:
-        return check_result(NAME, "libcuda.so.1 isn't found", [_absent(subject)])
+        return CheckResult.of(NAME, "libcuda.so.1 isn't found", [_absent(subject)])
     words = ["libcuda", subject.libcuda_version, path and f"in {dirname(path)}"]
     detail = [" ".join(filter(None, words)), subject.environment.driver and f"driver {subject.environment.driver}"]
     findings = [*_faults(subject, path or "libcuda.so.1"), *_too_old(subject)]
-    return check_result(NAME, ", ".join(filter(None, detail)), findings)
+    return CheckResult.of(NAME, ", ".join(filter(None, detail)), findings)
 
 
 def _absent(subject: Subject) -> Finding:
@@ -78,7 +79,7 @@ def _faults(subject: Subject, path: str) -> list[Finding]:
     if error == NO_DEVICE or (evidence.denied and evidence.denied == evidence.devices):
         return []  # The check of the GPU's grant says why.
     fix = grant_advice(subject) or "Run `nvidia-smi` and `dmesg | grep NVRM` on the host."
-    named = subject.known_errors_in(f"cuInit returned error {error}")[:1]
+    named = named_errors(f"cuInit returned error {error}", subject.signatures)[:1]
     return named or [Finding("cuda-init-failed", "error", f"cuInit gave error {error}.", fix)]
 
 

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from ortwatch.doctor.records import CheckResult
-from ortwatch.doctor.subject import NO_DEVICE, Subject, check_result
+from ortwatch.doctor.subject import NO_DEVICE, Subject
 from ortwatch.records.finding import Finding
+from ortwatch.verdicts.logs import named_errors
 
 NAME = "GPU granted"
 NO_CARD_FIX = "Measure on a machine that has one, or use --provider cpu."
@@ -53,19 +54,19 @@ def has_gpu(subject: Subject) -> bool:
 def judge_grant(subject: Subject) -> CheckResult:
     evidence, gpus = subject.evidence, subject.environment.gpus
     if gpus and not evidence.cuda_failure:
-        return check_result(NAME, ", ".join(gpu.name for gpu in gpus))
+        return CheckResult.of(NAME, ", ".join(gpu.name for gpu in gpus))
     # A cgroup that has lost its rule for the devices also denies access, and joining a group wouldn't help.
     if evidence.devices and evidence.nvml_error == _NVML_UNKNOWN and evidence.place != "host":
-        lost = subject.known_errors_in("Failed to initialize NVML: Unknown Error")
-        return check_result(NAME, "the device files no longer open", lost)
+        lost = named_errors("Failed to initialize NVML: Unknown Error", subject.signatures)
+        return CheckResult.of(NAME, "the device files no longer open", lost)
     if evidence.denied and evidence.denied == evidence.devices:
         message = f"This user can't open {', '.join(evidence.denied)}."
         denied = Finding(
             "gpu-permission-denied", "error", message, _GROUPS[evidence.place].format(device=evidence.denied[0])
         )
-        return check_result(NAME, "the device files are closed to this user", [denied])
+        return CheckResult.of(NAME, "the device files are closed to this user", [denied])
     if evidence.cuda_error == NO_DEVICE:
-        return check_result(
+        return CheckResult.of(
             NAME, "CUDA sees no GPU", [_no_device_finding([*_hidden(subject), *_missing(subject)] or [_UNEXPLAINED])]
         )
     later = [
@@ -73,7 +74,7 @@ def judge_grant(subject: Subject) -> CheckResult:
         for cause in _hidden(subject)
     ]
     if seen := evidence.devices or [gpu.name for gpu in gpus]:
-        return check_result(NAME, ", ".join(seen), later)
+        return CheckResult.of(NAME, ", ".join(seen), later)
     # The container toolkit brings the device files and the driver together, so the driver's check has the one error.
     return CheckResult(NAME, "broken", "there is no NVIDIA device file", tuple(later))
 

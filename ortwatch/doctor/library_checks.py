@@ -7,14 +7,7 @@ from packaging.requirements import Requirement
 
 from ortwatch.data.tables import numbers
 from ortwatch.doctor.records import CheckResult
-from ortwatch.doctor.subject import (
-    Subject,
-    check_result,
-    compatible_install,
-    cudnn_requirement,
-    pip_install,
-    put_on_path,
-)
+from ortwatch.doctor.subject import Subject, compatible_install, pip_install, put_on_path
 from ortwatch.records.finding import Finding
 
 NAME = "CUDA libraries"
@@ -45,7 +38,7 @@ def judge_libraries(subject: Subject) -> CheckResult:
         message = f"Some operators make {subject.runtime} open {_listed(later)}.\n{_states(subject, later)}"
         findings.append(Finding("cuda-library-missing", "warning", message, _fix(subject, later)))
     found = [name for name in dict.fromkeys(needed) if name.startswith(("libcudart", "libcudnn", "libnvinfer"))]
-    return check_result(NAME, f"not found: {', '.join(lacking)}" if lacking else ", ".join(found), findings)
+    return CheckResult.of(NAME, f"not found: {', '.join(lacking)}" if lacking else ", ".join(found), findings)
 
 
 def cudnn_name(subject: Subject) -> str | None:
@@ -162,7 +155,7 @@ def _package(subject: Subject, name: str) -> str | None:
     if not cuda or not version or not subject.wheels or subject.evidence.tegra:
         return None
     if name.startswith("libcudnn"):
-        return cudnn_requirement(subject.versions, cuda, version[0], subject.capabilities)
+        return subject.versions.cudnn_requirement(cuda, version[0], subject.capabilities)
     if name.startswith(_TENSORRT):
         return f"{cuda.tensorrt_package}~={version[0]}.0"
     return cuda.packages.get(_stem(name))

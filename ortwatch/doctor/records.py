@@ -1,7 +1,8 @@
 """Define the evidence that doctor gathers in a target, and the diagnosis that it makes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
@@ -58,6 +59,11 @@ class CheckResult:
     state: Literal["good", "broken", "not checked"]
     detail: str
     findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, detail: str, findings: Sequence[Finding] = ()) -> Self:
+        broken = any(finding.severity == "error" for finding in findings)
+        return cls(name, "broken" if broken else "good", detail, tuple(findings))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ortwatch.data.tables import numbers
 from ortwatch.doctor.records import CheckResult
-from ortwatch.doctor.subject import Subject, check_result, compatible_install, pip_install, reinstall_one_wheel
+from ortwatch.doctor.subject import Subject, compatible_install, pip_install, reinstall_one_wheel
 from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.finding import Finding, Severity
 from ortwatch.verdicts.cases import PROVIDER_WHEELS, diagnose, install_fix
@@ -30,7 +30,7 @@ def judge_runtime(subject: Subject) -> CheckResult:
     findings += _unknown_release(subject)
     if subject.import_failure:
         return CheckResult(NAME, "broken", f"{detail}: it won't load", tuple(findings))
-    return check_result(NAME, detail, findings)
+    return CheckResult.of(NAME, detail, findings)
 
 
 def _conflict(subject: Subject, severity: Severity) -> Finding:

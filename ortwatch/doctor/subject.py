@@ -4,17 +4,15 @@ A fix that holds a command is a shell script, so any other words in it are comme
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from shlex import quote
 
 from ortwatch.data.tables import CudaRelease, OrtRelease, Versions, numbers
-from ortwatch.doctor.records import CheckResult, Evidence, Library, ProviderLibrary
+from ortwatch.doctor.records import Evidence, Library, ProviderLibrary
 from ortwatch.records.case import NVIDIA_PROVIDERS
-from ortwatch.records.environment import Environment
-from ortwatch.records.finding import Finding
+from ortwatch.records.environment import Environment, Gpu
 from ortwatch.records.measurement import Failure
 from ortwatch.verdicts.log_search import Signature
-from ortwatch.verdicts.logs import named_errors
 
 GPU_WHEEL = "onnxruntime-gpu"
 NO_DEVICE = 100
@@ -79,8 +77,9 @@ class Subject:
         return self.versions.of_cuda(self.cuda_major)
 
     @property
-    def capabilities(self) -> list[int]:
-        return [number for gpu in self.environment.gpus if (number := capability_number(gpu.capability))]
+    def capabilities(self) -> dict[int, Gpu]:
+        """Return a GPU of each compute capability that is known."""
+        return {number: gpu for gpu in self.environment.gpus if (number := capability_number(gpu.capability))}
 
     @property
     def libcuda(self) -> Library:
@@ -119,22 +118,6 @@ class Subject:
         """Return whether this ONNX Runtime can't work here and another can. Fixes should then replace it."""
         return bool(self.fit) and (self.driver_is_too_old or any(map(self.lacks_code_for, self.capabilities)))
 
-    def known_errors_in(self, text: str) -> list[Finding]:
-        """Return a finding for each error in the text that matches a known signature."""
-        return named_errors(text, self.signatures)
-
-
-def check_result(name: str, detail: str, findings: Sequence[Finding] = ()) -> CheckResult:
-    broken = any(finding.severity == "error" for finding in findings)
-    return CheckResult(name, "broken" if broken else "good", detail, tuple(findings))
-
-
-def as_warnings(check: CheckResult) -> CheckResult:
-    findings = [
-        replace(finding, severity="warning") if finding.severity == "error" else finding for finding in check.findings
-    ]
-    return replace(check, findings=tuple(findings))
-
 
 def capability_number(capability: str | None) -> int | None:
     """Return a compute capability as a number, such as 86 for "8.6"."""
@@ -142,22 +125,20 @@ def capability_number(capability: str | None) -> int | None:
     return parts[0] * 10 + parts[1] if len(parts) == 2 else None
 
 
+def _usable(codes: Iterable[str], capability: int) -> list[int]:
+    """Return the architectures among the codes that aren't newer than a GPU. "90a" is for 9.0 alone."""
+    numbered = ((number, code.endswith("a")) for code in codes for number in numbers(code))
+    return [number for number, alone in numbered if number == capability or (number < capability and not alone)]
+
+
 def runs_native(codes: Iterable[str], capability: int) -> bool:
-    """Return whether any of the machine code fits a GPU. It fits later minor versions, but "90a" fits 9.0 alone."""
-    return any(
-        number == capability or (not code.endswith("a") and number // 10 == capability // 10 and number < capability)
-        for code in codes
-        for number in numbers(code)
-    )
+    """Return whether any of the machine code fits a GPU. It fits only within its major version."""
+    return any(number // 10 == capability // 10 for number in _usable(codes, capability))
 
 
 def has_code_for(build: ProviderLibrary | OrtRelease, capability: int) -> bool:
     """Return whether a build has machine code for a GPU, or PTX that the driver can compile for it."""
-    return runs_native(build.native, capability) or any(
-        number == capability or (not code.endswith("a") and number < capability)
-        for code in build.ptx
-        for number in numbers(code)
-    )
+    return runs_native(build.native, capability) or bool(_usable(build.ptx, capability))
 
 
 def best_fit(versions: Versions, driver: str | None, capabilities: Collection[int], python: str | None) -> Fit | None:
@@ -174,19 +155,9 @@ def best_fit(versions: Versions, driver: str | None, capabilities: Collection[in
     compiled = [pair for pair in usable if all(has_code_for(pair[0], gpu) for gpu in capabilities)]
     for release, cuda in (native or compiled)[:1]:
         wheel = [f"onnxruntime-gpu=={release.release}", *["numpy<2"] * versions.needs_numpy_1(release.release)]
-        cudnn = cudnn_requirement(versions, cuda, release.cudnn, capabilities)
+        cudnn = versions.cudnn_requirement(cuda, release.cudnn, capabilities)
         return Fit(release, cuda, (*wheel, *dict.fromkeys(cuda.packages.values()), cudnn))
     return None
-
-
-def cudnn_requirement(versions: Versions, cuda: CudaRelease, major: int, capabilities: Collection[int]) -> str:
-    """Return a requirement for that major version of cuDNN, below any release that dropped one of the GPUs."""
-    dropped = (
-        cudnn.first
-        for cudnn in versions.cudnn
-        if numbers(cudnn.first) > (major, 0) and any(gpu < cudnn.lowest for gpu in capabilities)
-    )
-    return f"{cuda.cudnn_package}>={major},<{min([str(major + 1), *dropped], key=numbers)}"
 
 
 def pip_install(requirements: Iterable[str], *flags: str) -> str:
