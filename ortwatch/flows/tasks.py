@@ -52,6 +52,7 @@ T = TypeVar("T")
 Record = Draft | TargetRun | Run
 _MEASURING = (_probe_environment, _load_sessions, _run_inference)
 _ORDER: tuple[Callable[..., Any], ...] = (_plan, *_MEASURING, _compare_builds, _judge, _persist_results, _publish)
+_COLUMNS = ("model", "provider", "batch", "mode", "status", "load_ms", "p50_ms", "items_per_s", "outputs", "speed")
 _OPEN: dict[str, "_OpenCheck"] = {}
 """The live side of each check whose `with plan(...)` hasn't ended, by its uuid."""
 
@@ -180,20 +181,13 @@ def shown(name: str) -> str:
 
 
 def attach_table(run: Run, key: str = "ortwatch-results") -> None:
-    table = [
-        {
-            **{column: result[column] for column in ("model", "provider", "batch", "mode", "status")},
-            **{column: _rounded(result[column]) for column in ("load_ms", "p50_ms", "items_per_s")},
-            **{column: result[column] for column in ("outputs", "speed")},
-        }
-        for result in run_document(run)["results"]
-    ]
+    table = [{column: _rounded(result[column]) for column in _COLUMNS} for result in run_document(run)["results"]]
     if table:
         create_table_artifact(table, key=key, description=wording.closing_line(run))
 
 
-def _rounded(value: float | None) -> float | None:
-    return value and float(f"{value:.3g}")
+def _rounded(value: object) -> object:
+    return float(f"{value:.3g}") if isinstance(value, float) else value
 
 
 def _records_in(value: object) -> list[Record]:

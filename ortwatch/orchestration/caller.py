@@ -25,7 +25,7 @@ from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.pipeline import Pause
 from ortwatch.records.request import Progress, silent
 from ortwatch.records.run import Run
-from ortwatch.report.wording import counted, printable
+from ortwatch.report.wording import first_of_cases, printable
 from ortwatch.secrets.forms import redact, redact_words
 from ortwatch.secrets.hiding import hidden_error, hidden_output
 from ortwatch.sweeps.records import Bisection, Matrix
@@ -105,8 +105,7 @@ class RunPage:
     def log_findings(self, findings: Iterable[Finding]) -> None:
         """Log each finding at the level of its severity. Their secrets must be hidden already."""
         for finding in findings:
-            more = f" and {counted(len(finding.cases) - 1, 'more case')}" if finding.cases[1:] else ""
-            heading = f"{finding.code}: {finding.cases[0]}{more}" if finding.cases else finding.code
+            heading = f"{finding.code}: {first_of_cases(finding.cases)}" if finding.cases else finding.code
             evidence = [f"| {line}" for line in (finding.evidence or "").splitlines()]
             lines = [heading, finding.message, *evidence, finding.fix and f"Fix: {finding.fix}"]
             self.log("\n".join(filter(None, lines)), _LEVELS[finding.severity])

@@ -52,7 +52,10 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
     for finding in findings:
         console.print()
         heading = plain(f"{finding.severity} {finding.code}", _SEVERITY_STYLES[finding.severity])
-        console.print(heading + plain(_cases(finding.cases), "dim"), soft_wrap=True)
+        console.print(
+            heading + plain(f"  {wording.first_of_cases(finding.cases)}" if finding.cases else "", "dim"),
+            soft_wrap=True,
+        )
         _paragraphs(console, finding.message)
         for line in (finding.evidence or "").splitlines():
             say(console, f"  | {line}", "dim")
@@ -87,12 +90,6 @@ def show_changes(console: Console, changes: Sequence[Change], most: int | None) 
         say(console, f"  {wording.change(change)}")
     if most and len(changes) > most:
         say(console, f"  and {len(changes) - most} more, which `ortwatch show` lists", "dim")
-
-
-def _cases(titles: Sequence[str]) -> str:
-    if len(titles) < 2:
-        return "".join(f"  {title}" for title in titles)
-    return f"  {titles[0]} and {wording.counted(len(titles) - 1, 'more case')}"
 
 
 def _paragraphs(console: Console, text: str) -> None:

@@ -1,7 +1,7 @@
 """Show runs in a terminal or a CI log."""
 
 import textwrap
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from rich.console import Console
@@ -49,9 +49,9 @@ def show_run(console: Console, run: Run, details: bool = False, only: Collection
     if details:
         say(console, f"{_purpose(run)} run on the track {run.track}, {_when(run.started)}, {run.host}", "dim")
     if shown.results:
-        _show_results(console, shown.results, run.results, _SUMMARY, _summary)
+        _show_results(console, shown.results, run.results, details=False)
     if shown.results and details:
-        _show_results(console, shown.results, run.results, _DETAILS, _details)
+        _show_results(console, shown.results, run.results, details=True)
     show_findings(console, shown.findings)
     show_changes(console, run.changes, None if details else MOST_CHANGES)
     for decision in run.decisions:
@@ -62,13 +62,8 @@ def show_run(console: Console, run: Run, details: bool = False, only: Collection
         say(console, line, str(_verdict(run).style))
 
 
-def _show_results(
-    console: Console,
-    results: Sequence[Result],
-    of_all: Sequence[Result],
-    columns: Sequence[str],
-    cells: Callable[[Result], list[Text]],
-) -> None:
+def _show_results(console: Console, results: Sequence[Result], of_all: Sequence[Result], details: bool) -> None:
+    columns, cells = (_DETAILS, _details) if details else (_SUMMARY, _summary)
     made = table(["", *columns], left=["", "outputs", "speed"])
     grouped = groups(results)
     several_suites = len({group[0].case.suite for group in grouped}) > 1
@@ -80,7 +75,7 @@ def _show_results(
         for result in group:
             rest = cells(result) if result.status == "ok" else [_status(result)]
             made.add_row(plain(f" {result.case.model}"), *rest)
-        if columns is _SUMMARY and (together := total(group, of_all)):
+        if not details and (together := total(group, of_all)):
             memory = f"{figure(together.host_mb)} MB" + (f"+{figure(together.gpu_mb)} GPU" if together.gpu_mb else "")
             figures = together.load_ms, together.p50_ms, together.batch * 1000 / together.p50_ms
             made.add_row(plain(f" together, {memory}"), *map(figure, figures), style="dim")

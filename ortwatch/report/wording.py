@@ -22,6 +22,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def first_of_cases(titles: Sequence[str]) -> str:
+    return titles[0] + (f" and {counted(len(titles) - 1, 'more case')}" if titles[1:] else "")
+
+
 def figure(value: float | None) -> str:
     """Format a number with three significant digits, without an exponent."""
     if value is None:

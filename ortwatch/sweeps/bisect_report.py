@@ -28,22 +28,18 @@ def bisection_document(bisection: Bisection) -> Document:
     return {
         **findings_document(bisection.findings),
         "verdict": bisection.verdict,
-        "first_bad": _given(bisection.first_bad),
-        "last_good": _given(bisection.last_good),
+        "first_bad": bisection.first_bad and bisection.first_bad.entry.given,
+        "last_good": bisection.last_good and bisection.last_good.entry.given,
         "suspects": [entry.given for entry in bisection.suspects],
         "symptom": bisection.symptom and bisection.symptom.kind,
         "measurements": bisection.measurements,
         "targets": [
-            {"target": _given(each), "run": each.run.number, "state": each.state, "reason": each.reason or None}
+            {"target": each.entry.given, "run": each.run.number, "state": each.state, "reason": each.reason or None}
             for each in bisection.attempts
         ],
         "changes": [vars(change) for change in bisection.changes],
         "runs": [run_document(run) for run in bisection.runs],
     }
-
-
-def _given(attempt: Attempt | None) -> str | None:
-    return attempt.entry.given if attempt else None
 
 
 def closing_line(bisection: Bisection) -> str:
