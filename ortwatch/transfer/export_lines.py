@@ -23,7 +23,7 @@ from ortwatch.db.queries import (
 from ortwatch.db.schema import decisions, outputs, results, runs, samples
 from ortwatch.records.finding import Refused
 from ortwatch.records.request import Selection
-from ortwatch.records.run import Decision, Result
+from ortwatch.records.run import Decision
 from ortwatch.records.serial import dump, record_of
 from ortwatch.secrets.hiding import hidden
 from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun, Sketch
@@ -125,10 +125,10 @@ class Export:
             numbers = self._numbers[start : start + _RUNS_AT_ONCE]
             extras = self._extras(numbers, with_samples)
             for number, run in zip(numbers, read_runs(self._connection, numbers), strict=True):
-                chosen: list[tuple[Result, str | None]] = [
-                    (replace(result, samples=extra[1]) if extra[1] else result, extra[0])
-                    for result, extra in zip(run.results, extras[number], strict=True)
-                    if extra
+                chosen = [
+                    (replace(result, samples=milliseconds) if milliseconds else result, digest)
+                    for result, (is_selected, digest, milliseconds) in zip(run.results, extras[number], strict=True)
+                    if is_selected
                 ]
                 baselines = {
                     result.baseline_run: self._uuids[result.baseline_run] for result, _ in chosen if result.baseline_run
@@ -136,18 +136,16 @@ class Export:
                 run = hidden(replace(run, track=self._tracks[run.track], results=tuple(result for result, _ in chosen)))
                 yield PortableRun(run, tuple(digest for _, digest in chosen), baselines)
 
-    def _extras(
-        self, numbers: Sequence[int], with_samples: bool
-    ) -> dict[int, list[tuple[str | None, bytes | None] | None]]:
-        """Return each run's results in order, as their outputs' digest and samples, or None if not selected."""
+    def _extras(self, numbers: Sequence[int], with_samples: bool) -> dict[int, list[list[Any]]]:
+        """Return for each run's results, in order, whether each is selected, its outputs' digest and its samples."""
         selected = and_(true(), *result_conditions(self._selection))
         query = select(
             results.c.run, selected, results.c.outputs_digest, samples.c.milliseconds if with_samples else null()
         )
         query = query.outerjoin_from(results, samples).where(results.c.run.in_(numbers)).order_by(results.c.id)
-        extras: dict[int, list[tuple[str | None, bytes | None] | None]] = {number: [] for number in numbers}
-        for number, is_selected, digest, milliseconds in self._connection.execute(query):
-            extras[number].append((digest, milliseconds) if is_selected else None)
+        extras: dict[int, list[list[Any]]] = {number: [] for number in numbers}
+        for number, *extra in self._connection.execute(query):
+            extras[number].append(extra)
         return extras
 
     def _decisions(self) -> Iterator[PortableDecision]:

@@ -192,16 +192,9 @@ def _run(rows: Sequence[_Row], readers: Mapping[str, Callable[[str], Any]]) -> R
     plain = {"environment": {name: values[name] for name in VERSIONS}}
     details = _record(_Details, with_details[0], _values(with_details, ["details"], readers)["details"] or plain)
     renamed = {"number": values["run"], "started": values["time"], "suite": values["run_suite"]}
-    run = _record(Run, line, values | renamed | {"build": {}, "imported": True})
-    run = replace(
-        run,
-        build=Build(values["build_id"], values["build"], details.image, details.place),
-        environment=details.environment,
-        changes=details.changes,
-        settings=details.settings,
-        results=tuple(_result(row, readers) for row in rows),
-        decisions=details.exclusions,
-    )
+    build = Build(values["build_id"], values["build"], details.image, details.place)
+    run = _record(Run, line, values | renamed | vars(details) | {"build": build, "imported": True})
+    run = replace(run, results=tuple(_result(row, readers) for row in rows), decisions=details.exclusions)
     if values["excluded"] == run.excluded:
         return run
     # Someone edited the column. The time must be the same at every import, or each would add a decision.

@@ -170,14 +170,10 @@ class _Placer:
         return series
 
     def findings(self) -> Iterator[Finding]:
-        joined, without, several = (
-            tuple(
-                case.title
-                for subject, (case, _) in self._placed.items()
-                if min(len(self._own.get(subject, [])), 2) == count
-            )
-            for count in (1, 0, 2)
-        )
+        by_series: list[list[str]] = [[], [], []]
+        for subject, (case, _) in self._placed.items():
+            by_series[min(len(self._own.get(subject, [])), 2)].append(case.title)
+        without, joined, several = map(tuple, by_series)
         if joined:
             kinds = ", ".join(dict.fromkeys(hardware for _, hardware in self._placed.values() if hardware))
             message = f"They joined the series of the track {self._track}" + (f", on {kinds}." if kinds else ".")
