@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ortwatch.agent.files import file_hash, model_files, model_hash
-from ortwatch.agent.graph import BadModel, Graph, read_graph
+from ortwatch.agent.graph import BadModel, read_graph
 from ortwatch.data.inputs import fit_inputs
 from ortwatch.data.suites import read_suites
 from ortwatch.records.finding import InputError
@@ -45,17 +45,13 @@ def examine_model(path: str) -> ModelFile:
 
 def local_files(path: str) -> dict[str, str]:
     """Return the files to send for one model. Refuse a file that is not a model."""
-    return model_files(path, _graph(path).external)
+    return _describe(path).files
 
 
 def _describe(path: str) -> ModelFile:
     """Describe a model without its hash, which would take reading all of it."""
-    graph = _graph(path)
-    return record_of(ModelFile, {**graph._asdict(), "files": model_files(path, graph.external), "hash": ""})
-
-
-def _graph(path: str) -> Graph:
     try:
-        return read_graph(path)
+        graph = read_graph(path)
     except BadModel as error:
         raise InputError(error.code, f"{path} {error.cause}.", error.fix) from None
+    return record_of(ModelFile, {**graph._asdict(), "files": model_files(path, graph.external), "hash": ""})

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -116,12 +116,6 @@ class SuiteTable(SharedKeys):
     findings: FindingsTable = Field(default_factory=FindingsTable)
 
 
-_TABLES: dict[str, type[Table]] = {
-    "models": ModelTable,
-    "tolerance": ToleranceTable,
-    "speed": SpeedTable,
-    "findings": FindingsTable,
-}
 _EXAMPLES = {
     "tolerance": "{ atol = 1e-4, rtol = 1e-3 }",
     "speed": "{ threshold = 0.05 }",
@@ -150,9 +144,11 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
     *parents, key = keys[:-1] if in_union else keys
     where = f"{path}{line_of(text, location, key)}"
     if detail["type"] == "extra_forbidden":
-        known = list((_TABLES[parents[-1]] if parents else SuiteTable).model_fields)
+        owner: Any = SuiteTable
+        for parent in parents:
+            owner = ModelTable if parent == "models" else owner.model_fields[parent].annotation
         misplaced = parents and key in SuiteTable.model_fields
-        fix = "Move it to the top, above the first [table]." if misplaced else suggest(key, known)
+        fix = "Move it to the top, above the first [table]." if misplaced else suggest(key, list(owner.model_fields))
         return InputError("bad-suite", f"{where}: unknown key {key!r}.", fix)
     if detail["type"] == "missing":
         return InputError("bad-suite", f"{where}: {key!r} is missing.", 'Each model needs [[models]] and path = "…".')

@@ -17,7 +17,17 @@ MAX_BYTES = 4 << 20
 
 def read_toml(path: Path, parse_float: Callable[[str], object] = float) -> tuple[str, dict[str, Any]]:
     """Return a TOML file's text and its parsed contents."""
-    text = _read_text(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise InputError("bad-suite", f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Split it.")
+        text = decode(data, "strict")
+    except OSError as error:
+        raise InputError("bad-suite", f"{path} can't be read: {error.strerror}.", "Check its permissions.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError("bad-suite", f"{path}, line {line}: the text is not UTF-8.", "Save it as UTF-8.") from None
     try:
         return text, tomllib.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
@@ -43,20 +53,6 @@ def where_set(model: Model, key: str, anywhere: bool = False) -> str:
         return model.origin
     text, _ = read_toml(Path(model.origin))
     return model.origin + line_of(text, (key,) if anywhere else ("models", model.place), key)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError("bad-suite", f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Split it.")
-        return decode(data, "strict")
-    except OSError as error:
-        raise InputError("bad-suite", f"{path} can't be read: {error.strerror}.", "Check its permissions.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError("bad-suite", f"{path}, line {line}: the text is not UTF-8.", "Save it as UTF-8.") from None
 
 
 def _syntax_fix(text: str, error: Exception) -> str:
