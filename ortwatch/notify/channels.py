@@ -8,8 +8,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
-from typing import TYPE_CHECKING
 
 from ortwatch.db.database import Database, retried
 from ortwatch.db.writes import waiting_folder
@@ -19,9 +17,6 @@ from ortwatch.overview.records import Kind, Messenger, Notice
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
 from ortwatch.secrets.hiding import no_logging
-
-if TYPE_CHECKING:
-    from apprise import Apprise
 
 _TYPES: dict[Kind, str] = {"recovered": "success", "unmeasured": "warning", "unjudged": "warning"}
 
@@ -35,18 +30,17 @@ def url_messengers() -> dict[str, Messenger | None]:
 def _messenger(url: str) -> Messenger | None:
     from apprise import Apprise  # Slow to import.
 
+    def send(notice: Notice) -> None:
+        text, heading, kind = body(notice), title(notice), _TYPES.get(notice.kind, "failure")
+        with no_logging(), suppress(Exception):
+            if Apprise(service).notify(text, heading, notify_type=kind, body_format="text"):
+                return
+        raise ConnectionError("the service refused it, or didn't answer")
+
     with no_logging(), suppress(Exception):
         if service := Apprise.instantiate(url):
-            return partial(_send, Apprise(service))
+            return send
     return None
-
-
-def _send(services: "Apprise", notice: Notice) -> None:
-    text, heading, sent = body(notice), title(notice), False
-    with no_logging(), suppress(Exception):
-        sent = bool(services.notify(text, heading, notify_type=_TYPES.get(notice.kind, "failure"), body_format="text"))
-    if not sent:
-        raise ConnectionError("the service refused it, or didn't answer")
 
 
 def notify(db: str | None, run: Run, work_pool: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
