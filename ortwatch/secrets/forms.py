@@ -147,7 +147,7 @@ def redact_text(text: str) -> str:
     """
     traced = list(_TRACED.spans(text))
     values = {text[start:end].strip("'") for start, end in traced[:_MOST_TRACED]}
-    repeats = [span for value in values if len(value) >= SHORTEST for span in _occurrences(value, text)]
+    repeats = [at.span() for value in values if len(value) >= SHORTEST for at in re.finditer(re.escape(value), text)]
     return masked(text, [*_credentials(text), *_variables(text), *traced, *repeats])
 
 
@@ -227,7 +227,3 @@ def _variables(text: str) -> Iterator[Span]:
     yield from _IN_ANY_TEXT.spans(text)
     if command := re.search(r"(?<![^\s'\"=])exec:(?=\S)|\Aexec:", text):
         yield from _IN_A_COMMAND.spans(text, command.end())
-
-
-def _occurrences(value: str, text: str) -> Iterator[Span]:
-    return (match.span() for match in re.finditer(re.escape(value), text))

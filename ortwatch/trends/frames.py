@@ -108,8 +108,10 @@ class History:
         return replace(selection, tracks=(*selection.tracks, *stored))
 
     def _table(self, rows: Iterable[tuple[object, ...]], names: Sequence[str]) -> pd.DataFrame:
-        """Build a table without the secrets that release 0.1 stored in clear."""
-        frame = _frame(rows, names)
+        """Build a table without the secrets that release 0.1 stored in clear. Even an empty one has fixed types."""
+        frame = pd.DataFrame(list(rows), columns=list(names))
+        frame["time"] = pd.to_datetime(frame["time"], utc=True).dt.as_unit("us")
+        frame = frame.astype({name: _TYPES.get(name, "string") for name in names if name != "time"})
         frame["track"] = frame["track"].map(self._tracks()).astype("string")
         for name in frame.columns.intersection(["build", "target", "before", "after"]):
             stored = frame[name]
@@ -135,10 +137,3 @@ def _run(run: RunHead) -> tuple[object, ...]:
 
 def _series(trend: Trend) -> tuple[object, ...]:
     return trend.case.key, *(getattr(trend.case, name) for name in _CASE[1:]), trend.hardware
-
-
-def _frame(rows: Iterable[tuple[object, ...]], names: Sequence[str]) -> pd.DataFrame:
-    """Build a table with fixed types, even if it is empty or a column is all unknown."""
-    frame = pd.DataFrame(list(rows), columns=list(names))
-    frame["time"] = pd.to_datetime(frame["time"], utc=True).dt.as_unit("us")
-    return frame.astype({name: _TYPES.get(name, "string") for name in names if name != "time"})

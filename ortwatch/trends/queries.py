@@ -29,7 +29,7 @@ class SeriesChanges:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._side = cache(self._read_side)
-        self._between = cache(self._compare)
+        self._between = cache(lambda old, new, on_cuda: changes_between(self._side(old), self._side(new), on_cuda))
 
     def change_points(
         self, case_id: int, case: Case, points: Sequence[RunHead], values: NDArray[np.float64]
@@ -55,9 +55,6 @@ class SeriesChanges:
             settle(step, {index: changes_at(index) for index in some}) for step, some in zip(steps, places, strict=True)
         ]
         return tuple(ChangePoint(step, points[step.index], changes_at(step.index)) for step in settled)
-
-    def _compare(self, before: int, after: int, on_cuda: bool) -> tuple[Change, ...]:
-        return changes_between(self._side(before), self._side(after), on_cuda)
 
     def _read_side(self, number: int) -> Side:
         query = select(runs, environments.c.document).join(environments).where(runs.c.number == number)
