@@ -21,13 +21,8 @@ from ortwatch.secrets.hiding import no_logging
 _TYPES: dict[Kind, str] = {"recovered": "success", "unmeasured": "warning", "unjudged": "warning"}
 
 
-def url_messengers() -> dict[str, Messenger | None]:
-    """Return a messenger for each URL, by name. None stands for a URL that Apprise can't use."""
-    urls = os.environ.get("ORTWATCH_NOTIFY", "").split()
-    return {f"URL {place} of ORTWATCH_NOTIFY": _messenger(url) for place, url in enumerate(urls, 1)}
-
-
 def _messenger(url: str) -> Messenger | None:
+    """Return the messenger for a URL, or None if Apprise can't use it."""
     from apprise import Apprise  # Slow to import.
 
     def send(notice: Notice) -> None:
@@ -45,7 +40,9 @@ def _messenger(url: str) -> Messenger | None:
 
 def notify(db: str | None, run: Run, work_pool: str | None, messengers: Sequence[Messenger]) -> Iterator[Finding]:
     """Notify every channel. A failure is a warning, and doesn't stop the other channels."""
-    channels = url_messengers() | {f"messenger {place}": send for place, send in enumerate(messengers, 1)}
+    urls = os.environ.get("ORTWATCH_NOTIFY", "").split()
+    channels = {f"URL {place} of ORTWATCH_NOTIFY": _messenger(url) for place, url in enumerate(urls, 1)}
+    channels |= {f"messenger {place}": send for place, send in enumerate(messengers, 1)}
     for channel, messenger in channels.items():
         if messenger is None:
             fix = "Check it with `apprise --dry-run URL`. URLs are separated by white space."

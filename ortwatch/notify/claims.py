@@ -9,7 +9,7 @@ from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from ortwatch.db.database import Database
 from ortwatch.db.schema import track_states
@@ -19,6 +19,7 @@ from ortwatch.overview.state import assess, news
 from ortwatch.overview.status import lines_of
 from ortwatch.records.request import Selection
 from ortwatch.records.run import Run
+from ortwatch.records.serial import record_of
 
 CLAIM_LASTS = timedelta(minutes=10)
 
@@ -37,7 +38,7 @@ def claim_notice(database: Database, run: Run, work_pool: str | None, channel: s
         if run.number and row.run and row.run > run.number:
             return None  # A later run has overtaken this one.
         being_sent = row.sender not in (None, run.uuid) and now < row.claimed + CLAIM_LASTS
-        last_notified = _state(row.state if being_sent else row.told)
+        last_notified = record_of(TrackState, row.state if being_sent else row.told)
         if last_notified.health == state.health == "broken" and _was_decided(connection, line, row.run):
             # A new regression is news, even if it looks like the one that was accepted.
             last_notified = TrackState()
@@ -46,7 +47,7 @@ def claim_notice(database: Database, run: Run, work_pool: str | None, channel: s
             values |= {"state": asdict(state), "sender": run.uuid, "claimed": now}
         elif not being_sent:
             values |= {"state": asdict(state), "told": asdict(state)}
-        connection.execute(update(track_states).where(*_matching(key)).values(values))
+        connection.execute(update(track_states).filter_by(**key).values(values))
     earlier = [fault for fault in assessment.errors if fault.run is not line[-1]]
     still_open = tuple(dict.fromkeys(f"{fault.name} in run {fault.run.head.number}" for fault in earlier))
     return Notice(kind, run, work_pool, last_notified, still_open, gpu) if kind else None
@@ -54,10 +55,10 @@ def claim_notice(database: Database, run: Run, work_pool: str | None, channel: s
 
 def settle_notice(database: Database, notice: Notice, channel: str, delivered: bool) -> None:
     key = _key(notice.run, notice.work_pool, notice.gpu, channel)
-    ours = [*_matching(key), track_states.c.sender == notice.run.uuid]
+    ours = update(track_states).filter_by(**key, sender=notice.run.uuid)
     last_notified = track_states.c.state if delivered else asdict(notice.before)
     with database.writing() as connection:
-        connection.execute(update(track_states).where(*ours).values(told=last_notified, sender=None, claimed=None))
+        connection.execute(ours.values(told=last_notified, sender=None, claimed=None))
 
 
 def move_notified(source: Database, destination: Database) -> None:
@@ -65,11 +66,11 @@ def move_notified(source: Database, destination: Database) -> None:
     with source.writing() as theirs:
         for row in theirs.execute(select(track_states)).mappings().all():
             if row["told"]["health"] != "good":
-                key = _matching({name: row[name] for name in ("track", "suite", "channel")})
+                same = update(track_states).filter_by(track=row["track"], suite=row["suite"], channel=row["channel"])
                 column, work_pool = track_states.c.station, row["station"]
                 on_any_gpu = (column == work_pool) | column.startswith(f"{work_pool}/", autoescape=True)
                 with destination.writing() as ours:
-                    if not ours.execute(update(track_states).where(*key, on_any_gpu).values(told=row["told"])).rowcount:
+                    if not ours.execute(same.where(on_any_gpu).values(told=row["told"])).rowcount:
                         ours.execute(insert(track_states), dict(row))
         theirs.execute(delete(track_states))
 
@@ -93,9 +94,9 @@ def _was_decided(connection: Connection, line: Sequence[RunSummary], last_notifi
 
 def _row(connection: Connection, key: dict[str, Any], without_gpu: dict[str, Any]) -> Row[Any]:
     """Return the key's row. It takes over one from before a GPU was known, as all those of release 0.1 are."""
-    if row := connection.execute(select(track_states).where(*_matching(key))).first():
+    if row := connection.execute(select(track_states).filter_by(**key)).first():
         return row
-    taken_over = update(track_states).where(*_matching(without_gpu)).values(key).returning(track_states)
+    taken_over = update(track_states).filter_by(**without_gpu).values(key).returning(track_states)
     good = asdict(TrackState())
     return (
         connection.execute(taken_over).first()
@@ -107,11 +108,3 @@ def _key(run: Run, work_pool: str | None, gpu: str | None, channel: str) -> dict
     """Each model of GPU has a state of its own. A work pool's name can't hold a slash."""
     place = (work_pool or "") + (f"/{gpu}" if gpu else "")
     return {"track": run.track, "suite": run.suite, "station": place, "channel": channel}
-
-
-def _matching(key: dict[str, Any]) -> list[ColumnElement[bool]]:
-    return [track_states.c[name] == value for name, value in key.items()]
-
-
-def _state(stored: dict[str, Any]) -> TrackState:
-    return TrackState(stored["health"], tuple(stored["faults"]), stored.get("host_slower", False))
