@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -91,33 +91,29 @@ class Writer:
     def add_sketches(self, sketches: Sequence[bytes]) -> list[str | None]:
         """Store sketches and return their digests, with None for an empty one."""
         digests = [hashlib.sha256(sketch).hexdigest() if sketch else None for sketch in sketches]
-        if new := {digest: sketch for digest, sketch in zip(digests, sketches, strict=True) if digest}:
-            column = schema.outputs.c.digest
-            for stored in self._connection.scalars(select(column).where(column.in_(new))).all():
-                del new[stored]
-            self._insert(schema.outputs, [{"digest": digest, "sketch": sketch} for digest, sketch in new.items()])
+        pairs = zip(digests, sketches, strict=True)
+        self._insert_new(schema.outputs, "digest", {digest: {"sketch": sketch} for digest, sketch in pairs if digest})
         return digests
 
     def case_ids(self, cases: Sequence[Case]) -> list[int]:
         """Return the cases' ids, adding any that the history hasn't seen."""
         keys = [case.key for case in cases]
         if unknown := {key: case for key, case in zip(keys, cases, strict=True) if key not in self._case_ids}:
-            self._look_up(unknown)
-            if new := [{"key": key, **vars(case)} for key, case in unknown.items() if key not in self._case_ids]:
-                self._insert(schema.cases, new)
-                self._look_up(unknown)
+            self._insert_new(schema.cases, "key", {key: vars(case) for key, case in unknown.items()})
+            query = select(schema.cases.c.key, schema.cases.c.id).where(schema.cases.c.key.in_(unknown))
+            self._case_ids.update((key, id) for key, id in self._connection.execute(query))
         return [self._case_ids[key] for key in keys]
-
-    def _look_up(self, keys: Iterable[str]) -> None:
-        query = select(schema.cases.c.key, schema.cases.c.id).where(schema.cases.c.key.in_(keys))
-        self._case_ids.update((key, id) for key, id in self._connection.execute(query))
 
     def _add_environment(self, run: Run) -> str:
         document = vars(run.environment) | {"gpus": [vars(gpu) for gpu in run.environment.gpus]}
         digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
-        if not self._connection.scalar(select(schema.environments.c.digest).filter_by(digest=digest)):
-            self._insert(schema.environments, [{"digest": digest, "document": document}])
+        self._insert_new(schema.environments, "digest", {digest: {"document": document}})
         return digest
+
+    def _insert_new(self, table: Table, column: str, rows: dict[str, dict[str, Any]]) -> None:
+        """Add the rows that the table lacks. Each is given under its value of a unique column."""
+        stored = set(self._connection.scalars(select(table.c[column]).where(table.c[column].in_(rows)))) if rows else ()
+        self._insert(table, [{column: key, **row} for key, row in rows.items() if key not in stored])
 
     def _insert(self, table: Table, rows: list[dict[str, Any]]) -> None:
         if rows:
