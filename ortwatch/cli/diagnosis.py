@@ -42,7 +42,7 @@ def doctor(
         click.echo(diagnosis_markdown(parsed.name, diagnosis))
     else:
         show_diagnosis(console(), parsed.name, diagnosis)
-    sys.exit(diagnosis.exit_code)
+    sys.exit(0 if diagnosis.works else 1)
 
 
 @click.command(cls=Command)

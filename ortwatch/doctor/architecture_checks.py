@@ -9,18 +9,16 @@ from ortwatch.doctor.subject import Subject, compatible_install, pip_install, pu
 from ortwatch.records.environment import Gpu
 from ortwatch.records.finding import Finding
 
-NAME = "architecture"
-
 
 def judge_architecture(subject: Subject) -> CheckResult:
     provider, gpus = subject.cuda_provider, subject.capabilities
     if not provider or not (provider.native or provider.ptx):
-        return CheckResult(NAME, "not checked", "there is no CUDA provider whose GPU code can be read")
+        return CheckResult("not checked", "there is no CUDA provider whose GPU code can be read")
     has = f"the provider has code for {' '.join(provider.native) or 'none'}, PTX for {' '.join(provider.ptx) or 'none'}"
     if not gpus:
-        return CheckResult(NAME, "not checked", f"no GPU is seen; {has}")
+        return CheckResult("not checked", f"no GPU is seen; {has}")
     findings = [finding for number, gpu in gpus.items() for finding in _faults(subject, provider, gpu, number)]
-    return CheckResult.of(NAME, f"the GPU is {' and '.join(map(str, gpus))}; {has}", findings)
+    return CheckResult.of(f"the GPU is {' and '.join(map(str, gpus))}; {has}", findings)
 
 
 def _faults(subject: Subject, provider: ProviderLibrary, gpu: Gpu, capability: int) -> Iterator[Finding]:

@@ -10,36 +10,36 @@ from ortwatch.records.measurement import Measurement
 from ortwatch.verdicts.cases import diagnose, judge_case
 from ortwatch.verdicts.log_search import Signature
 
-_LAST_CHECK = "convolution"
+_RUNTIME_CHECK, _LAST_CHECK = "ONNX Runtime", "convolution"
+_CHECKS = {
+    "GPU granted": grant_checks.judge_grant,
+    "driver": driver_checks.judge_driver,
+    _RUNTIME_CHECK: runtime_checks.judge_runtime,
+    "CUDA libraries": library_checks.judge_libraries,
+    "architecture": architecture_checks.judge_architecture,
+}
 _MODEL_FAULTS = ("input-", "output-", "model-", "external-data", "unsupported-ir", "unsupported-opset")
 
 
 def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
     """Run every check. `trial` is the small convolution, whose result decides whether the provider works."""
-    judges = {
-        grant_checks.NAME: grant_checks.judge_grant,
-        driver_checks.NAME: driver_checks.judge_driver,
-        runtime_checks.NAME: runtime_checks.judge_runtime,
-        library_checks.NAME: library_checks.judge_libraries,
-        architecture_checks.NAME: architecture_checks.judge_architecture,
-    }
+    not_needed = CheckResult("not checked", f"{subject.provider} doesn't need it")
     checks = [
-        judge(subject)
-        if subject.needs_nvidia or name == runtime_checks.NAME
-        else CheckResult(name, "not checked", f"{subject.provider} doesn't need it")
-        for name, judge in judges.items()
+        replace(judge(subject) if subject.needs_nvidia or name == _RUNTIME_CHECK else not_needed, name=name)
+        for name, judge in _CHECKS.items()
     ]
     result, findings = judge_case(trial, subject.signatures, accept="")
     errors = tuple(finding.about([]) for finding in findings if finding.severity == "error")
     if result.status == "ok":
         checks = [replace(_as_warnings(check), state="good") if check.state == "broken" else check for check in checks]
         detail = f"ran on {subject.provider}" + (", and gave wrong numbers" if errors else "")
-        last = CheckResult(_LAST_CHECK, "broken" if errors else "good", detail, errors)
+        last = CheckResult("broken" if errors else "good", detail, errors)
     elif any(finding.severity == "error" for check in checks for finding in check.findings):
-        last = CheckResult(_LAST_CHECK, "broken", f"{_how_it_failed(trial)}, which follows from the above")
+        last = CheckResult("broken", f"{_how_it_failed(trial)}, which follows from the above")
     else:
-        last = CheckResult(_LAST_CHECK, "broken", _how_it_failed(trial), errors)
-    return Diagnosis(subject.provider, subject.environment, (*checks, last), grant_checks.has_gpu(subject))
+        last = CheckResult("broken", _how_it_failed(trial), errors)
+    checks.append(replace(last, name=_LAST_CHECK))
+    return Diagnosis(subject.provider, subject.environment, tuple(checks), grant_checks.has_gpu(subject))
 
 
 def _how_it_failed(trial: Measurement) -> str:

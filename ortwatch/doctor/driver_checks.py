@@ -9,7 +9,6 @@ from ortwatch.doctor.subject import NO_DEVICE, Subject, compatible_install, put_
 from ortwatch.records.finding import Finding
 from ortwatch.verdicts.logs import named_errors
 
-NAME = "driver"
 _STUB, _MISMATCH, _NO_FORWARD_COMPATIBILITY = 34, 803, 804
 _NVML_MISMATCH = 18
 
@@ -17,11 +16,11 @@ _NVML_MISMATCH = 18
 def judge_driver(subject: Subject) -> CheckResult:
     evidence, path = subject.evidence, subject.libcuda.path
     if not path and evidence.cuda_failure and evidence.cuda_error is None:
-        return CheckResult.of(NAME, "libcuda.so.1 isn't found", [_absent(subject)])
+        return CheckResult.of("libcuda.so.1 isn't found", [_absent(subject)])
     words = ["libcuda", subject.libcuda_version, path and f"in {dirname(path)}"]
     detail = [" ".join(filter(None, words)), subject.environment.driver and f"driver {subject.environment.driver}"]
     findings = [*_faults(subject, path or "libcuda.so.1"), *_too_old(subject)]
-    return CheckResult.of(NAME, ", ".join(filter(None, detail)), findings)
+    return CheckResult.of(", ".join(filter(None, detail)), findings)
 
 
 def _absent(subject: Subject) -> Finding:

@@ -7,7 +7,6 @@ from ortwatch.doctor.subject import NO_DEVICE, Subject
 from ortwatch.records.finding import Finding
 from ortwatch.verdicts.logs import named_errors
 
-NAME = "GPU granted"
 NO_CARD_FIX = "Measure on a machine that has one, or use --provider cpu."
 _NVML_UNKNOWN = 999
 _GRANTS = {
@@ -54,29 +53,29 @@ def has_gpu(subject: Subject) -> bool:
 def judge_grant(subject: Subject) -> CheckResult:
     evidence, gpus = subject.evidence, subject.environment.gpus
     if gpus and not evidence.cuda_failure:
-        return CheckResult.of(NAME, ", ".join(gpu.name for gpu in gpus))
+        return CheckResult.of(", ".join(gpu.name for gpu in gpus))
     # A cgroup that has lost its rule for the devices also denies access, and joining a group wouldn't help.
     if evidence.devices and evidence.nvml_error == _NVML_UNKNOWN and evidence.place != "host":
         lost = named_errors("Failed to initialize NVML: Unknown Error", subject.signatures)
-        return CheckResult.of(NAME, "the device files no longer open", lost)
+        return CheckResult.of("the device files no longer open", lost)
     if evidence.denied and evidence.denied == evidence.devices:
         message = f"This user can't open {', '.join(evidence.denied)}."
         denied = Finding(
             "gpu-permission-denied", "error", message, _GROUPS[evidence.place].format(device=evidence.denied[0])
         )
-        return CheckResult.of(NAME, "the device files are closed to this user", [denied])
+        return CheckResult.of("the device files are closed to this user", [denied])
     if evidence.cuda_error == NO_DEVICE:
         return CheckResult.of(
-            NAME, "CUDA sees no GPU", [_no_device_finding([*_hidden(subject), *_missing(subject)] or [_UNEXPLAINED])]
+            "CUDA sees no GPU", [_no_device_finding([*_hidden(subject), *_missing(subject)] or [_UNEXPLAINED])]
         )
     later = [
         replace(_no_device_finding([cause]), severity="warning", message=f"Even with a working driver, {cause[0]}.")
         for cause in _hidden(subject)
     ]
     if seen := evidence.devices or [gpu.name for gpu in gpus]:
-        return CheckResult.of(NAME, ", ".join(seen), later)
+        return CheckResult.of(", ".join(seen), later)
     # The container toolkit brings the device files and the driver together, so the driver's check has the one error.
-    return CheckResult(NAME, "broken", "there is no NVIDIA device file", tuple(later))
+    return CheckResult("broken", "there is no NVIDIA device file", tuple(later))
 
 
 def _no_device_finding(causes: list[tuple[str, str]]) -> Finding:

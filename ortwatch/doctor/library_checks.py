@@ -10,7 +10,6 @@ from ortwatch.doctor.records import CheckResult
 from ortwatch.doctor.subject import Subject, compatible_install, pip_install, put_on_path
 from ortwatch.records.finding import Finding
 
-NAME = "CUDA libraries"
 _CUDA, _CUDNN, _CUDNN_PART = "cuda-library-missing", "cudnn-missing", "cudnn-sublibrary-load-failed"
 _TENSORRT = ("libnvinfer", "libnvonnxparser")
 _CODES = {("libcudnn_",): _CUDNN_PART, ("libcudnn",): _CUDNN, _TENSORRT: "tensorrt-missing", ("libcu", "libnv"): _CUDA}
@@ -21,7 +20,7 @@ _PRELOADED = "If the application calls preload_dlls() or imports torch first, ex
 def judge_libraries(subject: Subject) -> CheckResult:
     evidence = subject.evidence
     if not subject.cuda_provider:
-        return CheckResult(NAME, "not checked", "there is no CUDA provider to ask what it needs")
+        return CheckResult("not checked", "there is no CUDA provider to ask what it needs")
     providers = [evidence.providers[name] for name in ("cuda", subject.provider) if name in evidence.providers]
     needed = [*(name for provider in providers for name in provider.needs), *filter(None, [cudnn_name(subject)])]
     lacking = dict(_missing(subject, needed, _CUDA, set()))
@@ -38,7 +37,7 @@ def judge_libraries(subject: Subject) -> CheckResult:
         message = f"Some operators make {subject.runtime} open {_listed(later)}.\n{_states(subject, later)}"
         findings.append(Finding("cuda-library-missing", "warning", message, _fix(subject, later)))
     found = [name for name in dict.fromkeys(needed) if name.startswith(("libcudart", "libcudnn", "libnvinfer"))]
-    return CheckResult.of(NAME, f"not found: {', '.join(lacking)}" if lacking else ", ".join(found), findings)
+    return CheckResult.of(f"not found: {', '.join(lacking)}" if lacking else ", ".join(found), findings)
 
 
 def cudnn_name(subject: Subject) -> str | None:

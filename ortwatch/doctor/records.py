@@ -55,15 +55,16 @@ class Evidence:
 
 @dataclass(frozen=True)
 class CheckResult:
-    name: str
+    name: str = field(default="", kw_only=True)
+    """Filled in from the table of checks."""
     state: Literal["good", "broken", "not checked"]
     detail: str
     findings: tuple[Finding, ...] = ()
 
     @classmethod
-    def of(cls, name: str, detail: str, findings: Sequence[Finding] = ()) -> Self:
+    def of(cls, detail: str, findings: Sequence[Finding] = ()) -> Self:
         broken = any(finding.severity == "error" for finding in findings)
-        return cls(name, "broken" if broken else "good", detail, tuple(findings))
+        return cls("broken" if broken else "good", detail, tuple(findings))
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,3 @@ class Diagnosis:
     @property
     def works(self) -> bool:
         return self.checks[-1].state == "good"
-
-    @property
-    def exit_code(self) -> int:
-        return int(not self.works)

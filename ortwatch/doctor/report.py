@@ -31,11 +31,11 @@ def show_diagnosis(console: Console, target: str, diagnosis: Diagnosis) -> None:
     show_table(console, checks)
     show_findings(console, diagnosis.findings)
     console.print()
-    say(console, _closing_line(diagnosis), "bold red" if diagnosis.exit_code else "bold green")
+    say(console, _closing_line(diagnosis), "bold green" if diagnosis.works else "bold red")
 
 
 def _closing_line(diagnosis: Diagnosis) -> str:
-    if diagnosis.exit_code:
+    if not diagnosis.works:
         what = diagnosis.provider if diagnosis.asked_for else "even the CPU"
         return f"FAIL: {what} doesn't work here. Start with {diagnosis.findings[0].code}."
     if diagnosis.asked_for:

@@ -9,7 +9,6 @@ from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.finding import Finding, Severity
 from ortwatch.verdicts.cases import PROVIDER_WHEELS, diagnose, install_fix
 
-NAME = "ONNX Runtime"
 _LIBRARY_CODES = ("cuda-library-missing", "cudnn-missing", "driver-absent")
 
 
@@ -29,8 +28,8 @@ def judge_runtime(subject: Subject) -> CheckResult:
         findings.append(_conflict(subject, "warning"))
     findings += _unknown_release(subject)
     if subject.import_failure:
-        return CheckResult(NAME, "broken", f"{detail}: it won't load", tuple(findings))
-    return CheckResult.of(NAME, detail, findings)
+        return CheckResult("broken", f"{detail}: it won't load", tuple(findings))
+    return CheckResult.of(detail, findings)
 
 
 def _conflict(subject: Subject, severity: Severity) -> Finding:

@@ -69,7 +69,7 @@ def test_the_gpu_wheel_over_the_cpu_wheel_is_a_warning_until_one_is_uninstalled(
 def test_numpy_2_under_an_old_wheel_is_named_and_mended(tmp_path):
     sandbox = Sandbox(tmp_path, "onnxruntime==1.17.3", "numpy>=2")
     diagnosis = sandbox.doctor(None)
-    assert (errors(diagnosis), diagnosis.exit_code) == (["numpy-abi-mismatch"], 1)
+    assert (errors(diagnosis), diagnosis.works) == (["numpy-abi-mismatch"], False)
     sandbox.paste(diagnosis.findings[0].fix)
     assert sandbox.doctor("cpu").findings == ()
 
@@ -106,7 +106,7 @@ def test_an_old_driver_and_gpu_of_a_stand_in_fail_unasked_and_get_one_fix(tmp_pa
     sandbox = Sandbox(tmp_path, GPU_WHEEL)
     sandbox.add_to_path(build_driver(tmp_path / "driver", [StandInGpu(capability=(5, 2))], "470.82.01"))
     diagnosis = sandbox.doctor(None)
-    assert (errors(diagnosis), diagnosis.exit_code) == (["driver-too-old", *NO_LIBRARIES, "no-kernel-image"], 1)
+    assert (errors(diagnosis), diagnosis.works) == (["driver-too-old", *NO_LIBRARIES, "no-kernel-image"], False)
     (fix,) = {finding.fix for finding in diagnosis.findings}
     assert "ONNX Runtime 1.18.0 with CUDA 11 and cuDNN 8" in fix
 

@@ -129,7 +129,7 @@ IN_ORDER = {
 def test_a_target_in_good_order_has_six_good_links_and_no_finding(subject):
     diagnosis = diagnosed(subject, None)
     assert [check.state for check in diagnosis.checks] == ["good"] * 6
-    assert (diagnosis.findings, diagnosis.exit_code) == ((), 0)
+    assert (diagnosis.findings, diagnosis.works) == ((), True)
 
 
 def test_an_old_driver_gets_versions_that_fit_it():
@@ -371,7 +371,7 @@ def test_a_convolution_that_fails_behind_good_links_is_explained_by_its_own_word
 
 def test_a_convolution_with_other_numbers_than_the_cpus_fails():
     diagnosis = diagnose_target(target(), replace(trial(target(), None), checks=(Check("cpu", 1.0, "y is off"),)))
-    assert (codes(diagnosis.findings), diagnosis.exit_code) == (["outputs-differ"], 1)
+    assert (codes(diagnosis.findings), diagnosis.works) == (["outputs-differ"], False)
 
 
 def test_a_release_newer_than_the_tables_is_judged_from_its_binary_and_says_so():
@@ -388,7 +388,7 @@ def test_the_cpu_needs_none_of_nvidias_links():
 def test_a_gpu_that_nobody_asked_for_fails_nothing():
     cuda, cpu = (with_no_driver(target(provider=name)) for name in ("cuda", "cpu"))
     diagnosis = when_not_asked_for(diagnosed(cuda), diagnosed(cpu, None))
-    assert ([each.severity for each in diagnosis.findings], diagnosis.exit_code) == (["warning"], 0)
+    assert ([each.severity for each in diagnosis.findings], diagnosis.works) == (["warning"], True)
 
 
 def test_a_failed_case_takes_the_diagnosis_only_if_its_provider_is_broken():
@@ -445,5 +445,5 @@ def test_the_fixes_of_one_diagnosis_are_valid_scripts_that_agree_on_versions(sub
 @given(targets())
 def test_where_the_convolution_runs_nothing_earlier_is_an_error(subject):
     diagnosis = diagnosed(subject, None)
-    assert (errors(subject, None), diagnosis.exit_code) == ([], 0)
+    assert (errors(subject, None), diagnosis.works) == ([], True)
     assert "broken" not in [check.state for check in diagnosis.checks]
