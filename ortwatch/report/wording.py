@@ -63,15 +63,14 @@ def case_names(cases: Sequence[Case]) -> list[str]:
     twins: dict[str, list[Case]] = {}
     for case in cases:
         twins.setdefault(case.title, []).append(case)
-    names = []
-    for case in cases:
-        settings = {
-            name: value
-            for name, value in vars(case).items()
-            if any(vars(twin)[name] != value for twin in twins[case.title])
-        }
-        names.append(", ".join([case.title, *(f"{name} {value or 'default'}" for name, value in settings.items())]))
-    return names
+    differing = {
+        title: [name for name, value in vars(first).items() if any(vars(other)[name] != value for other in others)]
+        for title, (first, *others) in twins.items()
+    }
+    return [
+        ", ".join([case.title, *(f"{name} {vars(case)[name] or 'default'}" for name in differing[case.title])])
+        for case in cases
+    ]
 
 
 def version(text: str | None) -> str:
