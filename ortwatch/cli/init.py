@@ -33,7 +33,7 @@ def init(target: str, options: TargetOptions, as_json: bool) -> None:
     texts["prefect.yaml"] = project.deployments_text(
         str(Path.cwd()), project.SUITE, parsed.name, project.local_time_zone()
     )
-    texts["automations.yaml"] = project.automations_text()
+    texts["automations.yaml"] = project.from_template("automations.yaml")
     written = [name for name, text in texts.items() if _create(name, text)]
     kept = [name for name in dict.fromkeys([project.SUITE, *texts]) if name not in written]
     if as_json:

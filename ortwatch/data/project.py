@@ -32,16 +32,12 @@ def suite_text(models: Sequence[Path], providers: Sequence[str]) -> str:
         + (f"\nname = {_quoted(path.with_suffix('').as_posix())}" if names[name_of(path)] > 1 else "")
         for path in models
     ]
-    return _fill(SUITE, PROVIDERS=_quoted(providers), MODELS="\n".join(tables))
+    return from_template(SUITE, PROVIDERS=_quoted(providers), MODELS="\n".join(tables))
 
 
 def deployments_text(folder: str, suite: str, target: str, zone: str) -> str:
     values = {"FOLDER": folder, "SUITES": [suite], "TARGET": target, "ZONE": zone}
-    return _fill("prefect.yaml", **{name: _quoted(value) for name, value in values.items()})
-
-
-def automations_text() -> str:
-    return _fill("automations.yaml")
+    return from_template("prefect.yaml", **{name: _quoted(value) for name, value in values.items()})
 
 
 def local_time_zone() -> str:
@@ -57,6 +53,6 @@ def _quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _fill(template: str, **values: str) -> str:
+def from_template(template: str, **values: str) -> str:
     text = files("ortwatch.data").joinpath("templates", template).read_text(encoding="utf-8")
     return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], text)

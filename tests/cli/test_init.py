@@ -29,4 +29,4 @@ def test_init_with_no_model_says_so_and_writes_nothing(tmp_path):
 
 def test_our_own_files_are_the_ones_that_init_writes():
     assert (REPOSITORY / "prefect.yaml").read_text() == project.deployments_text("{{ $PWD }}", "demo", "local", "UTC")
-    assert (REPOSITORY / "automations.yaml").read_text() == project.automations_text()
+    assert (REPOSITORY / "automations.yaml").read_text() == project.from_template("automations.yaml")
