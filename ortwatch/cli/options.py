@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from functools import wraps
+from functools import reduce, wraps
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 import click
@@ -53,13 +53,7 @@ def parse_batches(ctx: click.Context, param: click.Parameter, typed: tuple[str, 
 
 def stacked(*options: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Combine several decorators into one, in the order in which `--help` lists them."""
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 case_options = stacked(
