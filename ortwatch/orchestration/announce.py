@@ -11,7 +11,7 @@ from uuid import UUID, uuid4, uuid5
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import ArtifactSort, FlowRunSort
 from prefect.events.actions import RunDeployment
 from prefect.exceptions import ObjectNotFound
@@ -160,13 +160,16 @@ def _flow_runs(client: SyncPrefectClient, listener: Listener, ids: Sequence[UUID
 
 def wait_for(client: SyncPrefectClient, flow_run: FlowRun, deadline: float, progress: Progress) -> Run:
     """Wait for a flow run and return its run, or raise the error that ended it. `deadline` is monotonic time."""
-    while not (state := _state(client, flow_run)) or not state.is_final():
-        name = state.name if state else "Unknown"
-        if time.monotonic() > deadline:
-            fix = "Check that its worker is running, or raise --timeout. The run itself continues."
-            raise MeasureError("wait-timed-out", f"The flow run {flow_run.name} is still {name}.", fix)
-        progress(f"Waiting for the flow run {flow_run.name}: {name}", 0, 0)
-        time.sleep(1)
+    try:
+        while not (state := client.read_flow_run(flow_run.id).state) or not state.is_final():
+            name = state.name if state else "Unknown"
+            if time.monotonic() > deadline:
+                fix = "Check that its worker is running, or raise --timeout. The run itself continues."
+                raise MeasureError("wait-timed-out", f"The flow run {flow_run.name} is still {name}.", fix)
+            progress(f"Waiting for the flow run {flow_run.name}: {name}", 0, 0)
+            time.sleep(1)
+    except ObjectNotFound:
+        raise MeasureError("flow-run-lost", f"The flow run {flow_run.name} was deleted.", "Trigger it again.") from None
     if "run" in (outcome := _outcome(client, flow_run)):
         return load_run(outcome["run"])
     if outcome:
@@ -175,13 +178,6 @@ def wait_for(client: SyncPrefectClient, flow_run: FlowRun, deadline: float, prog
         raise error(finding["code"], finding["message"], finding["fix"], finding["evidence"])
     message = f"The flow run {flow_run.name} ended {state.name}, with no result."
     raise MeasureError("flow-run-lost", message, "See its logs in Prefect's UI, then trigger it again.", state.message)
-
-
-def _state(client: SyncPrefectClient, flow_run: FlowRun) -> State[Any] | None:
-    try:
-        return client.read_flow_run(flow_run.id).state
-    except ObjectNotFound:
-        raise MeasureError("flow-run-lost", f"The flow run {flow_run.name} was deleted.", "Trigger it again.") from None
 
 
 def _outcome(client: SyncPrefectClient, flow_run: FlowRun) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
@@ -26,11 +26,10 @@ _INTERRUPTED_SECONDS = 2
 _NEVER_SECONDS = 365 * 24 * 3600
 
 
-def run_on_configured_server(flow: str, parameters: dict[str, Any], progress: Progress) -> Any:
+def run_on_running_server(flow: str, parameters: dict[str, Any], progress: Progress, server: Mapping[str, str]) -> Any:
     progress("Connecting to Prefect", 0, 0)
-    _check_server()
     # Prefect's five retries take a minute for each of several requests to a server that has gone.
-    with temporary_settings(set_defaults={"client.max_retries": 2}):
+    with _using(server), temporary_settings(set_defaults={"client.max_retries": 2}):
         return _run_flow(flow, parameters, progress, None)
 
 
@@ -49,33 +48,31 @@ def run_on_embedded_server(flow: str, parameters: dict[str, Any], progress: Prog
         return _run_flow(flow, parameters, progress, server)
 
 
-def using(variables: Mapping[str, str]) -> AbstractContextManager[object]:
-    """Point Prefect at a server. It read its variables on import, perhaps before the server was chosen."""
-    names = {"PREFECT_API_URL": "api.url", "PREFECT_API_AUTH_STRING": "api.auth_string"}
-    settings: dict[Any, object] = {setting: variables[name] for name, setting in names.items() if name in variables}
-    return temporary_settings(settings)
+@contextmanager
+def checked_client(variables: Mapping[str, str]) -> Iterator[SyncPrefectClient]:
+    with _using(variables):
+        try:
+            with get_client(sync_client=True) as client:
+                yield client
+        except httpx.HTTPError as error:
+            raise _unusable(error) from error
 
 
 @contextmanager
-def checked_client() -> Iterator[SyncPrefectClient]:
-    _check_server()
-    try:
-        with get_client(sync_client=True) as client:
-            yield client
-    except httpx.HTTPError as error:
-        raise _unusable(error) from error
-
-
-def _check_server() -> None:
-    """Ask for something that needs the credentials, which a health check doesn't."""
-    try:
-        with (
-            temporary_settings({"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}),
-            get_client(sync_client=True) as client,
-        ):
-            client.read_flows(limit=1)
-    except Exception as error:
-        raise _unusable(error) from error
+def _using(variables: Mapping[str, str]) -> Iterator[None]:
+    """Point Prefect at a server that answers. It read its variables on import, perhaps before the server was chosen."""
+    names = {"PREFECT_API_URL": "api.url", "PREFECT_API_AUTH_STRING": "api.auth_string"}
+    settings: dict[Any, object] = {setting: variables[name] for name, setting in names.items() if name in variables}
+    with temporary_settings(settings):
+        try:
+            with (
+                temporary_settings({"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}),
+                get_client(sync_client=True) as client,
+            ):
+                client.read_flows(limit=1)  # This needs the credentials, which a health check doesn't.
+        except Exception as error:
+            raise _unusable(error) from error
+        yield
 
 
 def _run_flow(flow: str, parameters: dict[str, Any], progress: Progress, server: Server | None) -> Any:

@@ -37,10 +37,9 @@ def call_flow(flow: str, parameters: dict[str, Any], progress: Progress, check: 
     with host_lock(progress, check), _variables(NO_TELEMETRY), _no_logging():
         if (variables := _running_server()) is not None:
             with _variables(variables):
-                from ortwatch.orchestration.client import run_on_configured_server, using
+                from ortwatch.orchestration.client import run_on_running_server
 
-                with using(variables):
-                    return run_on_configured_server(flow, parameters, progress)
+                return run_on_running_server(flow, parameters, progress, variables)
         with embedded_server(progress) as server, _variables(_loopback_without_proxy()):
             with _variables({"PREFECT_HOME": str(server.folder)}):  # or the import would make ~/.prefect
                 from ortwatch.orchestration.client import run_on_embedded_server
@@ -56,9 +55,9 @@ def connected(quietly: bool = True) -> Iterator["SyncPrefectClient"]:
             fix = "Set PREFECT_API_URL, or start `ortwatch serve` on this machine."
             raise MeasureError("prefect-unreachable", "No Prefect server is configured or running.", fix)
         with _variables(variables):
-            from ortwatch.orchestration.client import checked_client, using
+            from ortwatch.orchestration.client import checked_client
 
-            with using(variables), checked_client() as client:
+            with checked_client(variables) as client:
                 yield client
 
 
