@@ -8,8 +8,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from pydantic import TypeAdapter
-
+from ortwatch.records.serial import record_of
 from ortwatch.verdicts.log_search import Signature
 
 
@@ -86,8 +85,7 @@ class Versions:
 
 @cache
 def load_versions() -> Versions:
-    text = files("ortwatch.data").joinpath("versions.toml").read_text(encoding="utf-8")
-    return TypeAdapter(Versions).validate_python(tomllib.loads(text))
+    return record_of(Versions, tomllib.loads(files("ortwatch.data").joinpath("versions.toml").read_text("utf-8")))
 
 
 @cache

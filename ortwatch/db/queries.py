@@ -6,7 +6,6 @@ from dataclasses import fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, func, or_, select, tuple_
 
 from ortwatch.db import schema
@@ -17,6 +16,7 @@ from ortwatch.records.environment import Build, Change, Environment, Image
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.request import EVERYTHING, Selection
 from ortwatch.records.run import Decision, OperatorChange, Result, Run
+from ortwatch.records.serial import record_of
 from ortwatch.secrets.forms import redact, redact_credentials
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ Condition = ColumnElement[bool]
 T = TypeVar("T", bound="DataclassInstance")
 ROWS_AT_ONCE = 250
 """Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
-_environments = cache(lambda: TypeAdapter(Environment))
 
 
 def run_conditions(selection: Selection) -> list[Condition]:
@@ -234,7 +233,7 @@ def build_of(row: RowMapping) -> Build:
 
 
 def environment_of(document: Mapping[str, Any]) -> Environment:
-    return _environments().validate_python(document)
+    return record_of(Environment, document)
 
 
 def _run_of(row: RowMapping, results: list[Result], findings: list[Finding], decisions: list[Decision]) -> Run:
