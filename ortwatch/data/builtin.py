@@ -3,7 +3,6 @@
 A file appears whole or not at all, and a sound one is never touched, so a run can read while another mends.
 """
 
-import hashlib
 import math
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from ortwatch.agent.files import file_hash
 from ortwatch.data import ztf
 from ortwatch.data.ztf import ACAI, BTSBOT, TensorNames
 from ortwatch.records.finding import MeasureError
@@ -129,10 +129,9 @@ def demo_suite(cache: Path) -> Path:
         for name in NAMES:
             # The bytes may depend on the version of onnx, so the hash is noted rather than pinned.
             path, noted = folder / f"{name}.onnx", folder / f"{name}.sha256"
-            if _read(noted) != _sha256(_read(path)).encode():
-                model = demo_model(name)
-                _write(path, model)
-                _write(noted, _sha256(model).encode())
+            if not path.is_file() or _read(noted) != file_hash(str(path)).encode():
+                _write(path, demo_model(name))
+                _write(noted, file_hash(str(path)).encode())
         entries = [[f'path = "{name}.onnx"'] for name in NAMES]
         return _write_suite(folder / "demo.toml", entries, f'note = "{NOTE}"')
 
@@ -142,8 +141,8 @@ def ztf_suite(cache: Path) -> Path:
     folder = cache / f"ztf-{ztf.COMMIT[:12]}"
     with _locked(folder):
         for model in ztf.MODELS:
-            if _sha256(_read(folder / model.file)) != model.sha256:
-                _write(folder / model.file, ztf.download(model))
+            if not (path := folder / model.file).is_file() or file_hash(str(path)) != model.sha256:
+                _write(path, ztf.download(model))
         return _write_suite(folder / "ztf.toml", map(ztf.suite_entry, ztf.MODELS))
 
 
@@ -181,7 +180,3 @@ def _write(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
