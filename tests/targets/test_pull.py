@@ -11,6 +11,7 @@ from ortwatch.targets.container.engine import Engine
 from ortwatch.targets.container.image import Puller
 from ortwatch.targets.container.stored_image import parse
 from tests.support.cache import output_of
+from tests.support.images import free_port
 
 
 def resolve(name, policy=None, engine="podman"):
@@ -63,6 +64,15 @@ def test_a_tag_is_resolved_again_after_the_registry_has_dropped_the_old_image(na
         resolve(name)
     new = publish()
     assert resolve(name).image.id == new
+
+
+@pytest.mark.slow
+def test_a_registry_that_is_down_is_no_sign_that_an_image_was_built_here(new_image):
+    name = f"127.0.0.1:{free_port()}/app:latest"
+    copy = new_image(name)
+    with pytest.raises(MeasureError, match="can't be reached"):
+        resolve(name)
+    assert resolve(name, "never").image.id == copy
 
 
 def test_never_means_never(name, publish):

@@ -82,6 +82,10 @@ class Puller:
         for digest in digests:
             if (answer := self.pull(digest)).ok:
                 return None
+        if _is_network_fault(answer):
+            message = f"The registry of {name.text} can't be reached, so the copy that is here may be old."
+            fix = "Run again when it is back. If the image was built here, pass --pull never."
+            raise MeasureError("image-missing", message, fix, answer.complaint)
         message = f"{name.text} was taken to be built here and wasn't pulled, as its registry didn't offer this image."
         fix = "Pass --pull always to measure the registry's image, or --pull never to skip the question."
         return Resolved(image, notes=(Finding("image-not-pulled", "info", message, fix, evidence=answer.complaint),))
