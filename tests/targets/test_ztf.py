@@ -67,4 +67,4 @@ def test_on_the_newest_library(check, new_library):
 
 
 def test_through_a_shell(check, cpu_python):
-    check(f"exec:sh -c 'echo Welcome; exec {cpu_python}'")
+    check(f"exec:sh -c 'echo; exec {cpu_python}'")
