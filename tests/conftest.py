@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import shutil
 import tempfile
 from collections.abc import Generator
 from importlib import import_module
@@ -23,6 +24,7 @@ def keep_state_in(folder: Path, patch: pytest.MonkeyPatch) -> None:
     patch.setenv("ORTWATCH_LOCK", str(folder / "ortwatch.lock"))
     patch.setenv("PREFECT_HOME", str(folder / "prefect"))
     patch.setenv("ORTWATCH_TRTEXEC_REPOSITORY", "localhost/ortwatch-tests/absent")  # which no engine would pull
+    patch.setenv("ORTWATCH_KEEP_GB", "0")  # or each first baseline would copy its runtime; see `keeping`
     patch.delenv("ORTWATCH_DB", raising=False)
     patch.delenv("ORTWATCH_NOTIFY", raising=False)
     patch.delenv("PREFECT_API_URL", raising=False)
@@ -41,6 +43,14 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(autouse=True)
 def own_state(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> None:
     keep_state_in(tmp_path_factory.mktemp("state"), monkeypatch)
+
+
+@pytest.fixture
+def keeping(own_state: None, monkeypatch: pytest.MonkeyPatch) -> Generator[Path]:
+    """Baselines are kept as by default, in this folder, which is removed afterwards."""
+    monkeypatch.delenv("ORTWATCH_KEEP_GB")
+    yield (folder := Path(os.environ["ORTWATCH_HOME"], "kept"))
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import os
 import shutil
 import time
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterable, Iterator
 
 from .frames import PIECE
 
@@ -42,6 +42,11 @@ def _remove_if_abandoned(folder: str) -> None:
 def model_hash(file_hashes: list[str]) -> str:
     """Return a model's hash: its file's SHA-256, or with external data a SHA-256 of all the files' hashes."""
     return file_hashes[0] if len(file_hashes) == 1 else hashlib.sha256("".join(file_hashes).encode()).hexdigest()
+
+
+def group_hash(file_hashes: Iterable[str]) -> str:
+    """Return the short hash that an environment records for a package's files, or a library's."""
+    return hashlib.sha256("".join(file_hashes).encode()).hexdigest()[:16]
 
 
 def file_hash(path: str, heartbeat: Callable[[], None] = lambda: None) -> str:

@@ -28,6 +28,7 @@ _DRIVER = re.compile(r"lib(cuda\.|cudadebugger|nvidia-|nvrm_|nvos\.|dxcore|nss_)
 _SYSTEM = re.compile(r"ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-]")
 _HOOK = re.compile(r"__editable__|_distutils_hack$|_virtualenv$")
 """What installers add to every start of Python. The packages that these lead to count by themselves."""
+_OWN_CODE = re.compile(r"(?m)^import[ \t](?!.*(__editable__|_distutils_hack|_virtualenv\b))")
 
 _SONAME = re.compile(r"lib(cu(?!rl|ps\b)|nv)[\w-]*\.so\.\d+(\.\d)?")
 _DEFAULT_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
@@ -128,7 +129,14 @@ def loaded_files(pythons_own: Collection[str] | None) -> dict[str, list[str]]:
         package = name.partition(".")[0]
         if package == "sitecustomize" or not (package == __package__ or _is_standard(path) or _HOOK.match(package)):
             files.setdefault(package, []).append(path)
-    return files
+    return {**_by_name(_start_up_files()), **files}
+
+
+def _start_up_files() -> list[str]:
+    """Return the .pth files that run code of their own at every start of Python, other than installers' hooks."""
+    folders = [folder for folder in dict.fromkeys(sys.path) if re.search(r"(site|dist)-packages/?$", folder)]
+    paths = [path for folder in folders for path in glob.glob(os.path.join(glob.escape(folder), "*.pth"))]
+    return [path for path in paths if _OWN_CODE.search(procfs.read(path))]
 
 
 def _by_name(libraries: list[str]) -> dict[str, list[str]]:

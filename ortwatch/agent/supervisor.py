@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import hashlib
 import os
 import resource
 import select
@@ -72,10 +71,10 @@ class Supervisor:
     def hash_files(self, blob: Blob, groups: dict[str, list[str]]) -> Reply:
         """Return a short hash for each group of files. A module that came from an archive has no file to hash."""
         hashes = {
-            name: "".join(files.file_hash(path, self._heartbeat) for path in paths if os.access(path, os.R_OK))
+            name: [files.file_hash(path, self._heartbeat) for path in paths if os.access(path, os.R_OK)]
             for name, paths in groups.items()
         }
-        return {"hashes": {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in hashes.items()}}, b""
+        return {"hashes": {name: files.group_hash(group) for name, group in hashes.items()}}, b""
 
     def find(self, blob: Blob, command: list[str] | None) -> Reply:
         """Look for the ONNX Runtime of an image's command, or else of this Python."""

@@ -14,7 +14,7 @@ import traceback
 from array import array
 from typing import Any
 
-from . import libraries, machine, nvidia, procfs, profile, tensors
+from . import libraries, machine, nvidia, origins, procfs, profile, tensors
 from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
 from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
 from .graph import read_graph
@@ -48,7 +48,8 @@ class Worker:
         return {"environment": libraries.loaded()}, b""
 
     def files(self, blob: Blob) -> Reply:
-        return {"files": libraries.loaded_files(self._mapped_before_library)}, b""
+        paths = libraries.loaded_files(self._mapped_before_library)
+        return {"paths": paths, **origins.describe(paths)}, b""
 
     def start(self, blob: Blob, preload: str | None, cpus: list[int] | None, library: str | None = None) -> Reply:
         """Load ONNX Runtime. `library` is the path of a libonnxruntime.so to use instead of the Python package."""

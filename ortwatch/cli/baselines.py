@@ -42,7 +42,7 @@ def accept(run: str, models: tuple[str, ...], retire: bool, reason: str | None, 
     database = Database(db, create=False)
     found = named_run(database, run)
     cases, retired = accept_run(database, found, models, retire, reason)
-    _retag(database, found)
+    _keep_baselines(database, found)
     if as_json:
         print_json({"run": found.number, "accepted": cases, "retired": len(retired)})
         return
@@ -71,7 +71,7 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
     database = Database(db, create=False)
     found = named_run(database, run)
     moved = exclude_run(database, found, undo, reason)
-    _retag(database, found)
+    _keep_baselines(database, found)
     if as_json:
         print_json({"run": found.number, "excluded": not undo})
         return
@@ -86,7 +86,7 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
             click.echo(f"That leaves {counted(count, 'case')} with no baseline: the next pass becomes it, unchecked.")
 
 
-def _retag(database: "Database", run: "Run") -> None:
-    from ortwatch.compare.earlier_builds import tag_baselines
+def _keep_baselines(database: "Database", run: "Run") -> None:
+    from ortwatch.compare.keeping import keep_baselines
 
-    print_findings(hidden(list(tag_baselines(database, run.track, run.target, untag=False))))
+    print_findings(hidden(keep_baselines(database, run, None, release=False)))

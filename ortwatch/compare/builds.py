@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ortwatch.compare.by_pairs import Pair
-from ortwatch.compare.earlier_builds import find_earlier
+from ortwatch.compare.earlier_builds import find_earlier, require_providers, require_same_build
 from ortwatch.compare.from_history import compare_from_history
 from ortwatch.compare.setup import Setup
 from ortwatch.data.suites import models_inside
@@ -86,8 +86,7 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
         for group in builds.values():
             baseline = chosen[next(iter(group))]
             try:
-                restart = _restarter(setup, baseline)
-                for theirs, compared in _side_by_side(setup, restart, None, group, chosen, len(chosen), len(builds)):
+                for theirs, compared in _beside_baseline(setup, group, chosen, len(builds)):
                     results |= compared
                     missing |= watched & _lost_models(setup, theirs)
             except OrtwatchError as error:
@@ -113,24 +112,37 @@ def _baseline_of(measurement: Measurement, baselines: Mapping[str, Baseline]) ->
     return own if own and own.result.model_hash != result.model_hash else None
 
 
-def _restarter(setup: Setup, baseline: Baseline) -> Callable[[], Runner]:
-    build, ours = baseline.build, setup.ours.build
-    if build.image and build.id == ours.id:
-        raise MeasureError("baseline-unavailable", "It is this image, started with other variables or another Python.")
-    if build.place and build.place == ours.place:
-        raise MeasureError("baseline-unavailable", "Its environment was changed in place.")
-    if not (earlier := find_earlier(setup.plan.target, build)):
-        raise MeasureError("baseline-unavailable", "This host has neither its image nor its environment.")
+def _beside_baseline(
+    setup: Setup, group: Mapping[Job, Measurement], baselines: Mapping[Job, Baseline], references: int
+) -> Iterator[tuple[Runner, dict[Job, Measurement]]]:
+    """Compare cases with their baseline's build: where it was measured if it is still there, or else its kept copy."""
+    baseline, pending = baselines[next(iter(group))], dict(group)
+    ours = setup.ours.build, setup.ours.environment
+    targets = find_earlier(setup.plan.target, ours, baseline)
 
-    def restart() -> Runner:
+    def restart(earlier: Target) -> Runner:
         theirs = OnnxRuntimeRunner(setup.plan, earlier, setup.progress)
-        # An image gets this run's flags, which may give it other variables than it had.
-        if not (build.image or is_same_build((build, baseline.environment), (theirs.build, theirs.environment))):
+        try:
+            require_same_build(earlier, (theirs.build, theirs.environment), baseline, ours)
+        except MeasureError:
             theirs.close()
-            raise MeasureError("baseline-unavailable", f"{earlier.name} is no longer that build.")
+            raise
         return theirs
 
-    return restart
+    for earlier in targets:
+        try:
+            start = partial(restart, earlier)
+            for theirs, compared in _side_by_side(setup, start, None, pending, baselines, len(baselines), references):
+                for job in compared:
+                    require_same_build(earlier, (theirs.build, theirs.environment), baselines[job], ours)
+                require_providers(earlier, baseline, compared)
+                pending = {job: measurement for job, measurement in pending.items() if job not in compared}
+                yield theirs, compared
+            return
+        except OrtwatchError:
+            if earlier is targets[-1]:
+                raise
+            setup.ours.rest()  # If it was our own agent that was lost, this raises.
 
 
 def _side_by_side(

@@ -1,46 +1,75 @@
-"""Keep baselines' images from being pruned, and find a baseline's build again.
+"""Find a baseline's build again, and check that what was started is that build.
 
 The history may be shared, so nothing in it is ever executed. An image is found by its id or digest. An environment is
-found in a note that this host wrote for itself, of which the history holds only the name.
+found in a note or a copy that this host made for itself, of which the history holds only the name.
 """
 
-import hashlib
+from collections.abc import Mapping
 
-from ortwatch.db.baselines import baseline_builds
-from ortwatch.db.database import Database
-from ortwatch.records.environment import Build
-from ortwatch.records.finding import Finding, MeasureError
-from ortwatch.targets.container.stored_image import keep_images
-from ortwatch.targets.kinds import engine_of, target_at
+from ortwatch.compare.keeping import contents_of
+from ortwatch.compare.kept_store import Store
+from ortwatch.compare.kept_target import KeptTarget
+from ortwatch.records.baseline import Baseline
+from ortwatch.records.case import PROVIDERS
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.measurement import Measurement
+from ortwatch.runners.protocol import Job
+from ortwatch.targets.kinds import target_at
 from ortwatch.targets.target import Target
+from ortwatch.verdicts.builds import Side, is_same_build
 
 
-def find_earlier(target: Target, build: Build) -> Target | None:
-    """Return a target for an earlier build of the track. The caller must check what it turns out to be."""
-    if build.image:
-        return target.earlier(build)
-    return target_at(build.place) if build.place else None
+def find_earlier(target: Target, ours: Side, baseline: Baseline) -> list[Target]:
+    """Return the targets that may start a baseline's build, best first. Raise if there is none."""
+    build = baseline.build
+    if build.image and build.id == ours[0].id:
+        raise _unavailable("It is this image, started with other variables or another Python.")
+    in_place = build.place and build.place == ours[0].place
+    found = [target.earlier(build) if build.image else target_at(build.place) if build.place and not in_place else None]
+    copies = Store().copies_of(contents_of(build, baseline.environment))
+    found += [KeptTarget(copy, ours[1].variables) for copy in copies[:1]]
+    if targets := [earlier for earlier in found if earlier]:
+        return targets
+    if in_place:
+        raise _unavailable("Its environment was changed in place, and this host has no copy of it.")
+    raise _unavailable("This host has neither its image nor its environment.")
 
 
-def tag_baselines(database: Database, track: str, target: str, untag: bool) -> tuple[Finding, ...]:
-    """Tag the images of a track's baselines, so that a prune leaves them.
+def require_same_build(earlier: Target, theirs: Side, baseline: Baseline, ours: Side) -> None:
+    """Raise unless what was started is the baseline's build.
 
-    Removing a tag may delete its image. So only a run does `untag`, and a decision can be undone until then.
+    Call this again after measuring, since libraries such as cuDNN are loaded only on use.
     """
-    if (engine := engine_of(target)) is None:
-        return ()
-    try:
-        untagged = keep_images(engine, _digest(f"{database.name} {track}")[:8], baseline_builds(database, track), untag)
-    except MeasureError as error:
-        message = f"The baseline's image wasn't tagged, so a prune may remove it. {error.finding.message}"
-        return (Finding("baseline-untagged", "warning", message, "The next run on the engine's host tags it."),)
-    if untag or not any(build.image and not build.image.digest for build in untagged):
-        return ()  # A run says for itself when it misses its baseline's image.
-    message = (
-        "A baseline's image isn't on this host and has no digest to pull, so no build can be timed beside it here."
-    )
-    return (Finding("baseline-untagged", "warning", message, "Accept a run whose image still exists."),)
+    if baseline.build.image:
+        return  # An image gets this run's flags, which may give it other variables than it had.
+    if not isinstance(earlier, KeptTarget):
+        if not is_same_build((baseline.build, baseline.environment), theirs):
+            raise _unavailable(f"{earlier.name} is no longer that build.")
+        return
+    (build, environment), known = theirs, earlier.copy.contents.files | baseline.environment.files
+    # A file that the baseline never loaded comes from outside the copy, and so may have changed for both builds.
+    if others := sorted(name for name, digest in environment.files.items() if known.get(name) != digest):
+        raise _unavailable(f"Its kept copy lacks the baseline's own {', '.join(others)}, and would use today's.")
+    if build.id != baseline.build.id:
+        raise _unavailable("Its kept copy doesn't load as the baseline did.")
+    limits = [(each.cpus, each.cpu_quota) for each in (environment, ours[1], baseline.environment)]
+    if limits[0] not in limits[1:]:
+        raise _unavailable("Its kept copy doesn't get the CPUs that the target's own command gives.")
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+def require_providers(earlier: Target, baseline: Baseline, compared: Mapping[Job, Measurement]) -> None:
+    """Raise if a copy may have failed a case only for want of a library that the baseline's run didn't load.
+
+    Otherwise a new case would pass as one that the baseline's build can't run.
+    """
+    for job, measurement in compared.items() if isinstance(earlier, KeptTarget) else ():
+        provider, other = job.case.provider, measurement.comparison and measurement.comparison.other
+        had_it = provider != "cpu" and PROVIDERS.get(provider, provider) in baseline.environment.providers
+        if had_it and other and other.status != "ok" and measurement.result.status == "ok":
+            raise _unavailable(
+                f"Its kept copy can't run {job.case.title}, and has only the libraries that it had used."
+            )
+
+
+def _unavailable(message: str) -> MeasureError:
+    return MeasureError("baseline-unavailable", message)

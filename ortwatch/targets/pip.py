@@ -48,7 +48,7 @@ class PipTarget(Target):
         self._prepared(progress)
 
     def start(self, progress: Progress) -> Agent:
-        agent = self._prepared(progress).start(progress)
+        self.last_agent = agent = self._prepared(progress).start(progress)
         agent.notes += self._notes
         return agent
 

@@ -27,7 +27,8 @@ class PythonTarget(Target):
         self.restart_as = f"{'venv' if runtime.pip_libraries else 'python'}:{python}"
 
     def start(self, progress: Progress) -> Agent:
-        return Agent(Connection(self.name, [self._python, *ARGUMENTS]), self._runtime)
+        self.last_agent = Agent(Connection(self.name, [self._python, *ARGUMENTS]), self._runtime)
+        return self.last_agent
 
 
 def local(text: str) -> PythonTarget:
@@ -60,7 +61,8 @@ class LibraryTarget(Target):
             message = f"Can't read the library {error.filename}: {error.strerror}."
             raise MeasureError("ort-not-found", message, "Give the path of libonnxruntime.so.") from None
         connection = Connection(self.name, [sys.executable, "-I", *ARGUMENTS])
-        return Agent(connection, Runtime(library=str(self._path)))
+        self.last_agent = Agent(connection, Runtime(library=str(self._path)))
+        return self.last_agent
 
 
 class CommandTarget(Target):

@@ -18,6 +18,8 @@ class Target(ABC):
     """The build's id, set by `start`. If the kind of target has none, the environment is fingerprinted instead."""
     restart_as: str | None = None
     """For an environment on this machine, a target that starts it again from any folder and any installation."""
+    last_agent: Agent | None = None
+    """For an environment on this machine, the agent that `start` returned, which knows where the build's files are."""
 
     def __init__(self, text: str) -> None:
         self.name = redact(text)

@@ -1,9 +1,9 @@
-"""Save the run, whatever its verdict."""
+"""Save the run, whatever its verdict, and then keep its track's baselines startable."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from ortwatch.compare.earlier_builds import tag_baselines
+from ortwatch.compare.keeping import keep_baselines
 from ortwatch.db.database import Database, HistoryDown, retried
 from ortwatch.db.writes import keep_run, save_run, save_waiting, waiting_folder
 from ortwatch.records.finding import Finding, MeasureError
@@ -29,9 +29,9 @@ def persist_results(context: Context, plan: Draft, run: Run) -> Run:
         kept = [_keep(waiting_folder(location), run)] if run.results or isinstance(error, HistoryDown) else []
         findings = merge([*run.findings, error.finding, *kept, *notes])
         return replace(run, verdict=worst_of([run.verdict, "error"]), findings=findings)
-    keeps_images = plan.policy.updates_track and saved.build.image
-    untagged = tag_baselines(database, saved.track, saved.target, untag=True) if keeps_images else ()
-    return replace(saved, findings=(*saved.findings, *untagged, *merge(notes)))
+    if isinstance(plan, Plan) and (plan.policy.updates_track or (plan.policy.uses_baselines and saved.build.place)):
+        notes += keep_baselines(database, saved, plan.target, release=plan.policy.updates_track)
+    return replace(saved, findings=(*saved.findings, *merge(notes)))
 
 
 def _keep(folder: Path, run: Run) -> Finding:

@@ -15,7 +15,7 @@ from ortwatch.verdicts.sketch import compare_sketches
 
 Side = tuple[Build, Environment]
 LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
-_HOST_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+HOST_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
 """They differ between a shell and a scheduler. In one environment, the loaded files show whether that matters."""
 _RUNTIME_PACKAGE = re.compile(r"onnxruntime|nvidia|cuda|tensorrt|openvino|numpy|torch")
@@ -55,7 +55,7 @@ def is_same_build(earlier: Side, now: Side) -> bool:
 
 
 def _variables(environment: Environment, *ignored: str) -> dict[str, str]:
-    return {name: value for name, value in environment.variables.items() if name not in (*_HOST_VARIABLES, *ignored)}
+    return {name: value for name, value in environment.variables.items() if name not in (*HOST_VARIABLES, *ignored)}
 
 
 def _versions(environment: Environment) -> list[object]:

@@ -3,13 +3,11 @@
 import contextlib
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from tenacity import wait_exponential
 
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding, InputError, MeasureError
-from ortwatch.records.home import home
 from ortwatch.records.request import Progress, Pull, TargetOptions
 from ortwatch.secrets.forms import redact
 from ortwatch.targets.container import stored_image
@@ -76,7 +74,7 @@ class Puller:
     def _built_here(self, name: Reference, image: StoredImage, digests: list[str]) -> Resolved | None:
         if not digests:
             return Resolved(image)
-        if image.in_a_registry or _receipt(image).exists():
+        if image.in_a_registry or image.receipt.exists():
             return None
         # A pull by digest moves no tag, and succeeds only if the registry has this very image.
         for digest in digests:
@@ -98,21 +96,13 @@ class Puller:
             fix = f"Check the name and `{self.engine.name} login`. With --pull missing, a copy that is here is used."
             raise MeasureError("image-missing", failure, fix, answer.complaint or None)
         with contextlib.suppress(OSError):
-            _receipt(image).parent.mkdir(parents=True, exist_ok=True)
-            _receipt(image).touch()
+            image.receipt.parent.mkdir(parents=True, exist_ok=True)
+            image.receipt.touch()
         return Resolved(image, next(iter(_digests(_in_full(name, image), image)), None))
 
 
 def _is_network_fault(answer: Answer) -> bool:
     return not answer.ok and bool(_NETWORK.search(answer.complaint.rpartition("\n")[2]))
-
-
-def _receipt(image: StoredImage) -> Path:
-    """Return the file that records that ortwatch pulled an image.
-
-    A registry may forget last night's image, which would then seem to be built here.
-    """
-    return home() / "pulled" / image.id.removeprefix("sha256:")
 
 
 def _in_full(name: Reference, image: StoredImage) -> Reference:

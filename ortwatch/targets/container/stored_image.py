@@ -1,4 +1,4 @@
-"""Parse an image's name, read the image from an engine, and tag baselines' images so that pruning keeps them.
+"""Parse an image's name, read the image from an engine, and protect baselines' images from pruning.
 
 The grammar of names is that of the distribution project's `reference` package.
 """
@@ -8,10 +8,12 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ortwatch.records.environment import Build, Image
 from ortwatch.records.finding import MeasureError
+from ortwatch.records.home import home
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.known import learn_arguments, learn_variables
 from ortwatch.targets.container.engine import ENGINES, Engine
@@ -26,6 +28,7 @@ _IMPLIED = re.compile(r"^(?:localhost/|(?:(?:index\.|registry-1\.)?docker\.io/)?
 
 REPOSITORY = "localhost/ortwatch-baseline"
 _TAG = re.compile(rf"{REPOSITORY}:[0-9a-f]+-[0-9a-f]{{64}}")
+PIN_LABEL = "ortwatch.baseline"
 HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
@@ -72,6 +75,15 @@ class StoredImage:
     """The tags that the image used to have. Only Podman remembers them."""
     in_a_registry: bool | None
     """Whether it was pulled or pushed. None if unknown: Podman and containerd give built images a digest too."""
+    size: int = 0
+
+    @property
+    def receipt(self) -> Path:
+        """Return the file that records that ortwatch pulled the image.
+
+        A registry may forget last night's image, which would then seem to be built here.
+        """
+        return home() / "pulled" / self.id.removeprefix("sha256:")
 
     def record(self, name: str, digest: str | None, entry_point: str) -> Image:
         labels = (self.labels.get(f"org.opencontainers.image.{key}") for key in ("revision", "source", "version"))
@@ -110,6 +122,7 @@ def _read(data: dict[str, Any]) -> StoredImage:
         digests=list(filter(None, map(parse, data.get("RepoDigests") or []))),
         former_tags=list(filter(None, map(parse, data.get("NamesHistory") or []))),
         in_a_registry=_in_a_registry(data),
+        size=int(data.get("Size") or 0),
     )
 
 
@@ -156,3 +169,38 @@ def held_image(engine: Engine, build: Build, tags: Collection[str]) -> StoredIma
         if (image := inspect(engine, name)) and image.build_id == build.id:
             return image
     return None
+
+
+def only_here(engine: Engine, build: Build) -> StoredImage | None:
+    """Return the engine's image of a build, unless a registry is known to have it."""
+    image = held_image(engine, build, our_tags(engine))
+    can_be_pulled = image and build.image and build.image.digest and (image.in_a_registry or image.receipt.exists())
+    return None if can_be_pulled else image
+
+
+def pin(engine: Engine, scope: str, image: StoredImage) -> None:
+    """Create a container that is never started, since `image prune -a` leaves an image that has one."""
+    name = _pin_prefix(scope) + image.build_id.removeprefix("sha256:")
+    flags = f"--name={name}", f"--label={PIN_LABEL}=1", "--pull=never", "--network=none", "--entrypoint=/never-started"
+    if not (answer := engine.ask("create", *flags, image.id)).ok:
+        raise MeasureError("engine-unreachable", f"{engine.name} couldn't create a container: {answer.complaint}")
+
+
+def unpin_others(engine: Engine, scope: str, builds: Collection[Build] | None) -> set[str]:
+    """Remove the containers of `scope` but those of these builds, and return the ids of the builds that have one.
+
+    With None for `builds`, none is removed.
+    """
+    prefix, names = (
+        _pin_prefix(scope),
+        engine.lines("ps", "--all", f"--filter=label={PIN_LABEL}", "--format={{.Names}}"),
+    )
+    pins = {f"sha256:{name.removeprefix(prefix)}": name for name in names if name.startswith(prefix)}
+    wanted = {*pins} if builds is None else {*pins}.intersection(build.id for build in builds)
+    if others := [name for build, name in pins.items() if build not in wanted]:
+        engine.ask("rm", "--volumes", *others)
+    return wanted
+
+
+def _pin_prefix(scope: str) -> str:
+    return f"ortwatch-baseline-{scope}-"

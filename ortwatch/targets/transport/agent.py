@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import count
 from typing import Any, Literal, TypeVar
@@ -46,6 +46,28 @@ class Runtime:
     """libonnxruntime.so, to be driven through the C API in place of the Python package."""
 
 
+@dataclass(frozen=True)
+class LoadedFiles:
+    """Where the files that identify a build are, by the names that `Environment.files` gives them."""
+
+    paths: dict[str, list[str]]
+    packages: dict[str, list[str]]
+    """The folders, or the one file, of each name that is a Python package."""
+    python: str
+    standard_library: str | None
+    """Its folder, if the interpreter belongs to the environment."""
+    hashed: dict[str, list[str]] = field(default_factory=dict)
+    """The paths that a name had when it was first seen, and so those that its hash covers."""
+
+    def after(self, earlier: "LoadedFiles | None") -> "LoadedFiles":
+        """Return these files together with those that were seen earlier."""
+        if earlier is None:
+            return replace(self, hashed=self.paths)
+        paths = {name: sorted({*earlier.paths.get(name, ()), *paths}) for name, paths in self.paths.items()}
+        packages, hashed = self.packages | earlier.packages, self.paths | earlier.hashed
+        return replace(self, paths=earlier.paths | paths, packages=packages, hashed=hashed)
+
+
 class Agent:
     def __init__(self, connection: Connection, runtime: Runtime) -> None:
         self.name, self.scratch = connection.name, connection.scratch
@@ -54,6 +76,7 @@ class Agent:
         """The models that are in the target, by hash."""
         self.loaded: dict[str, Any] = {}
         """What the children were seen to load, as fields of an environment."""
+        self.loaded_files: LoadedFiles | None = None
         self.runtime = runtime
         self.notes: list[Finding] = []
         """Findings about the choices that were made in starting the target."""

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -99,10 +99,10 @@ class Connection:
     prompt_seconds = 0
     """How long to wait for Python's prompt before writing to it."""
 
-    def __init__(self, name: str, command: Sequence[str]) -> None:
+    def __init__(self, name: str, command: Sequence[str], variables: Mapping[str, str] = os.environ) -> None:
         """Start the supervisor. `command` must start a Python, and must already end in `ARGUMENTS`."""
         self.name = name
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)}
+        inherited = {key: value for key, value in variables.items() if not key.startswith(_NOT_INHERITED)}
         pipe = subprocess.PIPE
         try:
             # In a session of its own, Ctrl-C doesn't reach it: it cleans up and ends when its stdin closes.
@@ -118,9 +118,10 @@ class Connection:
         self._stderr = Capture(self._process.stderr.fileno())
         self._banner = b""
         self._deadline = time.monotonic() + REPLY_SECONDS
-        self._watch = contextlib.ExitStack()
+        self.on_close = contextlib.ExitStack()
+        """What is closed once the command has ended."""
         try:
-            self._watch.enter_context(ended_with_us(self._process.pid))
+            self.on_close.enter_context(ended_with_us(self._process.pid))
             with self._as_unreachable(started=False):
                 self.scratch = self._boot()
         except BaseException:
@@ -146,7 +147,7 @@ class Connection:
         stdout.close()
         end_group(self._process, patience=10)
         stderr.close()
-        self._watch.close()
+        self.on_close.close()
 
     def _boot(self) -> str:
         self._wait_for_prompt()

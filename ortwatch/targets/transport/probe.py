@@ -8,7 +8,7 @@ from ortwatch.agent.frames import Message
 from ortwatch.records.environment import Build, Environment, GpuUse
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.measurement import Failure
-from ortwatch.targets.transport.agent import IMPORT_SECONDS, Agent, ChildFailed, Runtime
+from ortwatch.targets.transport.agent import IMPORT_SECONDS, Agent, ChildFailed, LoadedFiles, Runtime
 from ortwatch.targets.transport.connection import Connection
 
 _REFUSALS = {
@@ -157,7 +157,8 @@ def note_loaded_libraries(agent: Agent) -> None:
 
 def _note_loaded_files(agent: Agent) -> dict[str, str]:
     known: dict[str, str] = agent.loaded.get("files", {})
-    groups = agent.parse(dict[str, list[str]], agent.ask("files", "import", IMPORT_SECONDS)[0].get("files"))
+    seen = agent.parse(LoadedFiles, agent.ask("files", "import", IMPORT_SECONDS)[0])
+    groups, agent.loaded_files = seen.paths, seen.after(agent.loaded_files)
     agent.loaded["files"] = files = known | agent.hash_files({name: groups[name] for name in groups.keys() - known})
     return files
 
