@@ -4,8 +4,10 @@ Every kind of regression gets a row here, and so does every kind of harmless reb
 that no load on the machine can hide it; `make calibrate` has the finer ones.
 """
 
+import os
 import shutil
 import sqlite3
+import tempfile
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,13 +16,13 @@ import onnx
 import onnx.parser
 import pytest
 
-from tests.support.builds import patched_python, slower_by, with_each_session, wrong_by
+from tests.support.builds import patched_python, patched_venv, slower_by, with_each_session, wrong_by
 from tests.support.cache import output_of
 from tests.support.command import ortwatch, run
 from tests.support.driver import build_driver
-from tests.support.images import derived_image, ort_image, podman
+from tests.support.images import build_image, derived_image, ort_image, podman
 from tests.support.models import HEADER, write_model
-from tests.support.runtimes import cpu_python, gpu122_python, make_environment
+from tests.support.runtimes import cpu_python, gpu122_python, make_environment, new_library
 
 pytestmark = pytest.mark.gate
 
@@ -104,6 +106,8 @@ class Row:
     warnings: str = ""
     in_place: bool = False
     """Whether the new environment replaces the good one."""
+    kept: bool = True
+    """Whether a baseline that is replaced in place was copied, as it is by default."""
 
 
 def target_of(build, folder):
@@ -160,6 +164,7 @@ ROWS = {
     "the same image again": Row(IMAGE, replace(IMAGE, flags=("--strict",)), 0),
     "a changed comment": Row(GOOD, Build("# a comment"), 0),
     "a rebuild of the application alone": Row(IMAGE, replace(IMAGE, code="print('hello')"), 0),
+    "a changed comment, in place": Row(GOOD, Build("# a comment"), 0, in_place=True),
     "one slow load": Row(GOOD, Build(ONE_SLOW_LOAD), 0),
     "a new batch": Row(GOOD, Build(flags=("--batch=2",)), 0),
     "a new batch in the same build": Row(GOOD, Build(flags=("--batch=2",)), 0, in_place=True),
@@ -206,8 +211,15 @@ ROWS = {
     "wrong on new inputs": Row(GOOD, Build(WRONG, entry="inputs.x = 0.01"), 1, "outputs-differ"),
     "slow under a new batch": Row(GOOD, Build(SLOW, flags=("--batch=2",)), 1, "slower"),
     "wrong in place under a new batch": Row(
-        GOOD, Build(WRONG, flags=("--batch=2",)), 1, "outputs-differ speed-inconclusive", in_place=True
+        GOOD, Build(WRONG, flags=("--batch=2",)), 1, "outputs-differ", in_place=True
     ),
+    "wrong in place under a new batch, with no copy": Row(
+        GOOD, Build(WRONG, flags=("--batch=2",)), 1, "outputs-differ speed-inconclusive", in_place=True, kept=False
+    ),
+    "wrong in place on new inputs": Row(
+        GOOD, Build(WRONG, entry="inputs.x = 0.01"), 1, "outputs-differ", in_place=True
+    ),
+    "slower in place": Row(GOOD, Build(SLOW), 1, "slower", in_place=True),
     "a new file with other numbers": Row(GOOD, Build(models={"m": OTHER_NUMBERS}), 1, "outputs-differ", in_place=True),
     "a new file with other numbers under a new batch": Row(
         GOOD, Build(models={"m": OTHER_NUMBERS}, flags=("--batch=2",)), 1, "outputs-differ", in_place=True
@@ -217,17 +229,28 @@ ROWS = {
     ),
     "NaN from real inputs": Row(NAN, replace(NAN, entry="inputs.x = 1"), 1, "outputs-not-finite", in_place=True),
     "two swapped values of four million": Row(BIG, replace(BIG, code=SWAPS), 1, "outputs-differ"),
-    "two swapped values, in place": Row(BIG, replace(BIG, code=SWAPS), 1, "outputs-differ", in_place=True),
+    "two swapped values, with no copy": Row(
+        BIG, replace(BIG, code=SWAPS), 1, "outputs-differ", in_place=True, kept=False
+    ),
     "one value of four million a little off": Row(BIG, replace(BIG, code=NUDGES_ONE), 1, "outputs-differ"),
     "a wrong output beside a random one": Row(NOISY, replace(NOISY, code=WRONG), 1, "outputs-differ"),
     # Undecided
-    "slower in place": Row(GOOD, Build(SLOW), 3, "speed-inconclusive", "baseline-unavailable", in_place=True),
+    "slower in place, with no copy": Row(
+        GOOD, Build(SLOW), 3, "speed-inconclusive", "baseline-unavailable", in_place=True, kept=False
+    ),
     "a reference that keeps dying": Row(Build(LOST_FOR_GOOD), Build(SLOW), 3, "speed-inconclusive"),
-    "new inputs in a build changed in place": Row(
-        RELAXED, replace(RELAXED, code=WRONG, entry="inputs.x = 0.01"), 3, "outputs-uncompared", in_place=True
+    "new inputs in a build changed in place, with no copy": Row(
+        RELAXED,
+        replace(RELAXED, code=WRONG, entry="inputs.x = 0.01"),
+        3,
+        "outputs-uncompared",
+        in_place=True,
+        kept=False,
     ),
     # Moved by name
-    "speed relaxed": Row(RELAXED, replace(RELAXED, code=SLOW), 0, warnings="speed-inconclusive", in_place=True),
+    "speed relaxed": Row(
+        RELAXED, replace(RELAXED, code=SLOW), 0, warnings="speed-inconclusive", in_place=True, kept=False
+    ),
     "load time relaxed": Row(
         GOOD, Build(SLOW_LOAD, settings='findings.warn = "load-slower"'), 0, warnings="load-slower"
     ),
@@ -242,7 +265,9 @@ ROWS = {
 
 
 @pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
-def test_a_new_build_gets_its_exit_code_and_findings(row, tmp_path):
+def test_a_new_build_gets_its_exit_code_and_findings(row, tmp_path, request):
+    if row.in_place and row.kept:
+        request.getfixturevalue("keeping")
     assert gate(row.good, tmp_path, "good").code == 0
     outcome = gate(row.new, tmp_path, "good" if row.in_place else "new")
     assert (outcome.code, errors_among(outcome.findings(), row)) == (row.code, set(row.errors.split())), outcome.stdout
@@ -388,13 +413,83 @@ def test_wrong_outputs_are_never_accepted_for_their_speed(speed, tmp_path):
     assert [each["code"] for each in outcome.findings() if "accept" in (each["fix"] or "")] == ["outputs-differ"]
 
 
-def test_an_upgrade_in_place_exits_3_with_both_ways_out_and_passes_once_accepted(tmp_path):
+def test_an_upgrade_in_place_with_no_copy_exits_3_with_both_ways_out_and_passes_once_accepted(tmp_path):
     gate(GOOD, tmp_path, "app")
     upgraded = gate(Build("# upgraded"), tmp_path, "app")
     assert (upgraded.code, "--against" in upgraded.findings("error")[0]["fix"]) == (3, True)
     assert "file onnxruntime" in [change["component"] for change in upgraded.json["changes"]]
     assert ortwatch(*advice(upgraded, "speed-inconclusive")).code == 0
     assert gate(Build("# upgraded"), tmp_path, "app").results[0]["compared_by"] == "identity"
+
+
+SLOW_AT_START = f"from onnxruntime import InferenceSession\n{SLOW}"
+SLOW_IF_SET = f"if __import__('os').environ.get('ORT_SLOW'): exec({SLOW!r})"
+
+
+def in_venv(folder, *flags, **variables):
+    return run(suite_of(GOOD, folder), f"--target=venv:{folder / 'venv'}", "--track=app", *flags, **variables)
+
+
+def verdict_of(outcome):
+    return outcome.code, outcome.results[0]["speed"], outcome.results[0]["compared_by"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("onnxruntime/__init__.py", SLOW),
+        ("sitecustomize.py", SLOW_AT_START),
+        ("tuning.pth", f"import sys; exec({SLOW_AT_START!r}, {{}})"),
+    ],
+    ids=["package", "sitecustomize", "pth"],
+)
+def test_a_venv_made_slower_in_place_fails_by_pairs_and_is_the_reference_once_accepted(file, text, keeping, tmp_path):
+    packages = patched_venv(cpu_python(), tmp_path / "venv")
+    assert in_venv(tmp_path).code == 0
+    with (packages / file).open("a") as edited:
+        edited.write(text)
+    assert verdict_of(in_venv(tmp_path)) == (1, "slower", "pairs")
+    patched_venv(cpu_python(), tmp_path / "venv")
+    assert ortwatch("accept", "2").stderr == ""
+    assert verdict_of(in_venv(tmp_path)) == (0, "faster", "pairs")
+
+
+def test_a_slower_venv_in_another_folder_fails_by_pairs_after_the_baselines_was_removed(keeping, tmp_path):
+    patched_venv(cpu_python(), tmp_path / "old" / "venv")
+    assert in_venv(tmp_path / "old").code == 0
+    shutil.rmtree(tmp_path / "old")
+    patched_venv(cpu_python(), tmp_path / "new" / "venv", SLOW)
+    assert verdict_of(in_venv(tmp_path / "new")) == (1, "slower", "pairs")
+
+
+def test_a_variable_that_slows_an_environment_does_not_reach_its_baseline(keeping, tmp_path):
+    patched_venv(cpu_python(), tmp_path / "venv", SLOW_IF_SET)
+    assert in_venv(tmp_path).code == 0
+    assert verdict_of(in_venv(tmp_path, ORT_SLOW=1)) == (1, "slower", "pairs")
+
+
+def test_a_library_that_was_replaced_in_place_is_paired_with_its_copy(keeping, tmp_path):
+    library = Path(shutil.copy(new_library(), tmp_path))
+    arguments = suite_of(GOOD, tmp_path), f"--target=lib:{library}"
+    assert run(*arguments).code == 0
+    library.write_bytes(library.read_bytes() + b"rebuilt")
+    assert verdict_of(run(*arguments))[::2] == (0, "pairs")
+
+
+def test_a_library_that_is_loaded_on_use_is_kept_and_one_that_was_not_kept_proves_nothing(keeping, tmp_path):
+    """As with cuDNN, only a session loads the library, from outside the environment, and only some models do."""
+    (tmp_path / "lib").mkdir()
+    small = min(new_library().parent.glob("lib*.so"), key=os.path.getsize)
+    first, second = (Path(shutil.copy(small, tmp_path / "lib" / name)) for name in ("libfirst.so", "libsecond.so"))
+    loads = "__import__('ctypes').CDLL('libsecond.so' if path.endswith('/n.onnx') else 'libfirst.so')"
+    patched_venv(cpu_python(), tmp_path / "venv", with_each_session(loads))
+    assert in_venv(tmp_path, LD_LIBRARY_PATH=first.parent).code == 0
+    for library in (first, second):
+        library.write_bytes(library.read_bytes() + b"upgraded")
+    assert verdict_of(in_venv(tmp_path, LD_LIBRARY_PATH=first.parent))[::2] == (0, "pairs")
+    target = f"--target=venv:{tmp_path / 'venv'}"
+    outcome = run(suite_of(Build(models=TWO), tmp_path), target, "--track=app", LD_LIBRARY_PATH=first.parent)
+    assert (outcome.code, "libsecond.so" in outcome.said("baseline-unavailable")) == (3, True)
 
 
 def test_a_steady_slowdown_in_place_never_becomes_the_level(tmp_path):
@@ -404,7 +499,7 @@ def test_a_steady_slowdown_in_place_never_becomes_the_level(tmp_path):
     assert "far slower" in outcomes[0].findings("error")[0]["fix"]
 
 
-def test_a_package_that_is_not_loaded_is_no_part_of_a_build_and_a_system_library_is(tmp_path):
+def test_a_package_that_is_not_loaded_is_no_part_of_a_build_and_a_system_library_is(keeping, tmp_path):
     library = next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libm.so" in line)
     (tmp_path / "lib").mkdir()
     copy = Path(shutil.copy(library, tmp_path / "lib"))
@@ -413,7 +508,8 @@ def test_a_package_that_is_not_loaded_is_no_part_of_a_build_and_a_system_library
     (tmp_path / "app" / "requests-9.0.dist-info").mkdir()
     assert run(*arguments, "--strict", LD_LIBRARY_PATH=copy.parent).results[0]["compared_by"] == "identity"
     copy.write_bytes(copy.read_bytes() + b"patched")
-    assert run(*arguments, LD_LIBRARY_PATH=copy.parent).code == 3
+    outcome = run(*arguments, LD_LIBRARY_PATH=copy.parent)
+    assert (outcome.code, "libm.so" in outcome.said("baseline-unavailable")) == (3, True)
 
 
 @pytest.mark.parametrize("new", ["app", "rebuilt"])
@@ -482,6 +578,37 @@ def test_a_bisection_whose_last_end_is_inconclusive_does_not_pass(tmp_path):
     suite = suite_of(Build(settings="speed.budget = 0.01"), tmp_path)
     found = ortwatch("bisect", suite, *targets, "--direct", "--json")
     assert (found.code, found.json["targets"][-1]["reason"]) == (3, "speed-inconclusive")
+
+
+def test_a_slower_image_is_paired_with_a_baseline_that_every_unused_image_was_pruned_around(
+    keeping, tmp_path, monkeypatch
+):
+    """The storage that is pruned is this test's own. It only reads the base image from the one that tests share."""
+    base, shared = ort_image(), output_of(podman(), "info", "--format={{.Store.GraphRoot}}")
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # Podman limits the length of its runroot.
+        own = f'driver = "overlay"\ngraphroot = "{short}/images"\nrunroot = "{short}/run"'
+        (tmp_path / "storage.conf").write_text(
+            f'[storage]\n{own}\n[storage.options]\nadditionalimagestores = ["{shared}"]'
+        )
+        monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(tmp_path / "storage.conf"))
+        assert output_of(podman(), "info", "--format={{.Store.GraphRoot}}") == f"{short}/images"
+
+        def rebuilt(code):
+            append = "cat /patch >>$(echo /opt/venv/lib/*/site-packages/onnxruntime/__init__.py)"
+            build_image("localhost/app", f"FROM {base}\nCOPY patch /\nRUN {append}", {"patch": code})
+            return run(suite_of(GOOD, tmp_path), "--target=podman:localhost/app")
+
+        def is_left_by_a_prune(outcome):
+            output_of(podman(), "image", "prune", "--all", "--force")
+            return outcome.json["build"]["image"]["id"] in output_of(podman(), "images", "--quiet", "--no-trunc")
+
+        assert is_left_by_a_prune(good := rebuilt("# good"))
+        slow = rebuilt(SLOW)
+        assert (slow.code, slow.codes("error"), slow.results[0]["compared_by"]) == (1, ["slower"], "pairs")
+        assert ortwatch("accept", "2").code == 0
+        assert is_left_by_a_prune(good) and is_left_by_a_prune(slow)
+        assert rebuilt(SLOW).code == 0
+        assert not is_left_by_a_prune(good)
 
 
 def test_a_rebuild_whose_baseline_image_is_gone_does_not_pass(tmp_path):

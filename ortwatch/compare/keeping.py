@@ -85,7 +85,7 @@ class _Keeper:
         pinned = unpin_others(engine, self._scope, builds if release else None)
         self._update(images={build: size for build, size in self._needs.images.items() if build in pinned})
         for build in builds if self._cap else ():
-            if build.id not in pinned and (image := only_here(engine, build)):
+            if build.id not in pinned and (image := only_here(engine, self._scope, build)):
                 try:
                     self._make_room(image.size)
                     pin(engine, self._scope, image)

@@ -9,11 +9,12 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock
 from pydantic import TypeAdapter
@@ -27,6 +28,8 @@ CAP = "ORTWATCH_KEEP_GB"
 _RESERVE = 200 << 20
 """The bytes that are left free on the disk, since the history is on it too."""
 _LISTINGS = 200
+"""How many builds' paths are remembered, for an `accept` that comes later."""
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class NotKept(Exception):
@@ -105,7 +108,9 @@ class Store:
     def read(self, kind: type[T], name: str) -> T | None:
         """Return a record, or None if it is missing or damaged."""
         with suppress(OSError, ValueError):
-            return TypeAdapter(kind).validate_python(json.loads((self.folder / name).read_bytes()))
+            document = json.loads((self.folder / name).read_bytes())
+            record: T = _adapter(kind).validate_python(document)
+            return record
         return None
 
     def write(self, name: str, record: object) -> None:
@@ -131,8 +136,6 @@ class Store:
             part, source = self.folder / "objects" / f"{name}.part", sources[name]
             try:
                 part.write_bytes(source) if isinstance(source, bytes) else shutil.copyfile(source, part)
-                if isinstance(source, str) and file_hash(str(part)) != name:
-                    raise NotKept(f"{source} changed while it was copied.")
                 part.chmod(0o500)
                 part.replace(part.with_name(name))
             finally:

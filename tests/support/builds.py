@@ -48,6 +48,24 @@ def with_each_session(statement):
 
 def patched_python(python: Path, folder: Path, code: str = "", copy: bool = False) -> Path:
     """That Python, with `code` at the end of its onnxruntime package. With `copy` the two share no file of it."""
+    _patch_package(python, folder, code, copy)
+    script = folder / "python"
+    script.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(folder))} exec {shlex.quote(str(python))} "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
+def patched_venv(python: Path, folder: Path, code: str = "") -> Path:
+    """The site-packages of a new virtual environment with that patched package, and links to that Python's NumPy."""
+    shutil.rmtree(folder, ignore_errors=True)
+    output_of(python, "-m", "venv", "--without-pip", folder)
+    (packages,) = folder.glob("lib/*/site-packages")
+    for path in _patch_package(python, packages, code, False).parent.glob("numpy*"):
+        (packages / path.name).symlink_to(path)
+    return packages
+
+
+def _patch_package(python: Path, folder: Path, code: str, copy: bool) -> Path:
     find = "import importlib.util as u; print(u.find_spec('onnxruntime').submodule_search_locations[0])"
     original, package = Path(output_of(python, "-c", find).strip()), folder / "onnxruntime"
     shutil.rmtree(package, ignore_errors=True)
@@ -57,7 +75,4 @@ def patched_python(python: Path, folder: Path, code: str = "", copy: bool = Fals
         shutil.copytree(original / "capi", package / "capi")
     else:
         (package / "capi").symlink_to(original / "capi")
-    script = folder / "python"
-    script.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(folder))} exec {shlex.quote(str(python))} "$@"\n')
-    script.chmod(0o755)
-    return script
+    return original

@@ -5,6 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from ortwatch.compare.keeping import keep_baselines
+from ortwatch.db.database import Database
+from ortwatch.db.decisions import accept_run
+from ortwatch.db.writes import save_run
 from ortwatch.records.environment import Build, Image
 from ortwatch.records.request import TargetOptions, silent
 from ortwatch.targets.container.engine import Engine
@@ -12,6 +16,7 @@ from ortwatch.targets.container.image import Puller
 from ortwatch.targets.container.stored_image import inspect, keep_images, our_tags, parse
 from ortwatch.targets.kinds import parse_target
 from tests.support.cache import output_of
+from tests.support.records import a_result, a_run
 
 PODMAN = Engine("podman")
 
@@ -97,3 +102,25 @@ def test_only_the_current_baselines_stay_tagged(engine, docker_client, new_image
 
 def test_other_targets_have_no_earlier_build():
     assert parse_target("local", TargetOptions()).earlier(Build("sha256:" + "1" * 64)) is None
+
+
+@pytest.mark.parametrize("engine", ["podman", "docker"])
+def test_an_image_that_only_this_host_has_is_pinned_under_the_cap_while_it_is_a_baseline(
+    engine, docker_client, new_image, name, keeping, monkeypatch
+):
+    database = Database(None)
+    first, second = builds = [build_of(new_image(f"{name}:{tag}")) for tag in "ab"]
+
+    def pinned_after_accepting(build):
+        run = save_run(database, a_run(a_result(), build=build, target=f"{engine}:{name}"))
+        accept_run(database, run, (), False, None)
+        codes = [finding.code for finding in keep_baselines(database, run, None, release=True)]
+        names = PODMAN.lines("ps", "--all", "--filter=label=ortwatch.baseline", "--format={{.Names}}")
+        return [each for each in builds if any(name.endswith(each.id[7:]) for name in names)], codes
+
+    assert pinned_after_accepting(first) == ([first], [])
+    monkeypatch.setenv("ORTWATCH_KEEP_GB", "1e-9")
+    assert pinned_after_accepting(second) == ([], ["baseline-unprotected"])
+    (receipt := inspect(PODMAN, second.image.id).receipt).parent.mkdir()
+    receipt.touch()
+    assert pinned_after_accepting(with_image(second, digest=f"registry.example/app@{second.image.id}")) == ([], [])

@@ -171,9 +171,9 @@ def held_image(engine: Engine, build: Build, tags: Collection[str]) -> StoredIma
     return None
 
 
-def only_here(engine: Engine, build: Build) -> StoredImage | None:
+def only_here(engine: Engine, scope: str, build: Build) -> StoredImage | None:
     """Return the engine's image of a build, unless a registry is known to have it."""
-    image = held_image(engine, build, our_tags(engine))
+    image = held_image(engine, build, [f"{REPOSITORY}:{scope}-{(build.id or '').removeprefix('sha256:')}"])
     can_be_pulled = image and build.image and build.image.digest and (image.in_a_registry or image.receipt.exists())
     return None if can_be_pulled else image
 
