@@ -1,12 +1,13 @@
 """Keep a track's baselines startable: copy their environments, and protect their images from pruning."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from ortwatch.compare.kept_files import Listing, pack
-from ortwatch.compare.kept_store import CAP, Contents, Needs, NoRoom, NotKept, Store, digest
+from ortwatch.compare.kept_files import pack
+from ortwatch.compare.kept_store import CAP, Contents, NoRoom, NotKept, Store, digest
 from ortwatch.db.baselines import baseline_builds, read_baselines
 from ortwatch.db.database import Database
 from ortwatch.records.environment import Build, Environment
@@ -14,12 +15,11 @@ from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.run import Run
 from ortwatch.targets.container.engine import Engine
 from ortwatch.targets.container.stored_image import keep_images, only_here, pin, unpin_others
-from ortwatch.targets.kinds import engine_of
+from ortwatch.targets.kinds import engine_of, target_at
 from ortwatch.targets.target import Target
 
 DEFAULT_GB = 10
-SPARE_BUILDS = 2
-_ROOM_FIX = f"Free some space, or raise {CAP}. The next run of that build keeps it."
+MOST_SPARES = 4
 
 
 def keep_baselines(database: Database, run: Run, target: Target | None, release: bool) -> list[Finding]:
@@ -28,21 +28,16 @@ def keep_baselines(database: Database, run: Run, target: Target | None, release:
     With `release`, what no baseline needs is dropped. Only a tracked run does that, so that a decision can be undone
     until the next one.
     """
-    (cap, findings), store = _cap(), Store()
     scope, engine = digest(f"{database.name} {run.track}")[:8], engine_of(run.target)
-    is_on = bool(cap or store.folder.exists())
-    if not ((is_on and run.build.place) or (engine and run.build.image)):
+    if not (run.build.place or (engine and run.build.image)):
         return []
+    cap, findings = _cap()
+    keeper = _Keeper(database, run, scope, cap)
     try:
-        baselines = {each.run: each for each in read_baselines(database, run.track, ()).values()}.values()
-        builds = [each.build for each in baselines]
-        if is_on:
-            with store.locked():
-                keeper = _Keeper(store, scope, cap, database.name if os.path.isabs(database.name) else None)
-                if engine:
-                    findings += keeper.pin_images(Engine(engine), builds, release)
-                sides = [contents_of(each.build, each.environment) for each in baselines if each.build.place]
-                findings += keeper.copy_environments(sides, run, target, release)
+        if cap or keeper.store.folder.exists():
+            with keeper.store.locked():
+                findings += keeper.pin_images(Engine(engine)) if engine else ()
+                findings += keeper.copy_environment(target, release)
     except (OSError, MeasureError) as error:
         findings.append(_unprotected(error, "Check ORTWATCH_HOME and its disk. The next run tries again."))
     return findings + (_tag_images(database, engine, scope, run.track, release) if engine else [])
@@ -53,86 +48,73 @@ def contents_of(build: Build, environment: Environment) -> Contents:
 
 
 class _Keeper:
-    """Brings the store up to date with one track's baselines."""
+    """Brings the store up to date with the baselines of a run's track."""
 
-    def __init__(self, store: Store, scope: str, cap: float, history_file: str | None) -> None:
-        self._store, self._scope, self._cap, self._history_file = store, scope, cap, history_file
+    def __init__(self, database: Database, run: Run, scope: str, cap: float) -> None:
+        self.store = Store()
+        self._database, self._run, self._scope, self._cap = database, run, scope, cap
 
-    def copy_environments(
-        self, baselines: Sequence[Contents], run: Run, target: Target | None, release: bool
-    ) -> Iterator[Finding]:
-        store, ours = self._store, contents_of(run.build, run.environment)
-        ran = bool(run.build.place and ours.files) and any(result.status == "ok" for result in run.results)
-        if ran and self._cap and target and (agent := target.last_agent) and agent.loaded_files:
-            store.write(f"listings/{ours.name}", Listing(ours, agent.loaded_files, agent.runtime.library))
-        is_baseline = any(map(ours.agrees_with, baselines))
-        spare = [ours.name] if ran and release and not is_baseline else []
-        self._hold(baselines, spare, release)
-        if not (ran and self._cap and (is_baseline or spare)):
-            return
-        if any(ours.files.keys() <= copy.contents.files.keys() for copy in store.copies_of(ours)):
-            return
-        try:
-            self._copy(ours, is_baseline)
-        except (OSError, MeasureError, NotKept) as error:
-            if is_baseline and not store.copies_of(ours):
-                is_room = isinstance(error, NoRoom) or not isinstance(error, NotKept)
-                yield _unprotected(error, _ROOM_FIX if is_room else "Run that build on this host, which keeps it.")
-        finally:
-            self._hold(baselines, spare, release)
-
-    def pin_images(self, engine: Engine, builds: Sequence[Build], release: bool) -> Iterator[Finding]:
-        pinned = unpin_others(engine, self._scope, builds if release else None)
-        self._update(images={build: size for build, size in self._needs.images.items() if build in pinned})
+    def pin_images(self, engine: Engine) -> Iterator[Finding]:
+        builds = {build.id: build for build in baseline_builds(self._database, self._run.track)}.values()
+        pinned = unpin_others(engine, self._scope, builds)
+        sizes = {build: size for build, size in self.store.needs_of(self._scope).images.items() if build in pinned}
+        self._record(images=sizes)
         for build in builds if self._cap else ():
             if build.id not in pinned and (image := only_here(engine, self._scope, build)):
                 try:
-                    self._make_room(image.size)
+                    self._before_spares(partial(self.store.require_room, image.size, self._cap))
                     pin(engine, self._scope, image)
                 except (NoRoom, MeasureError) as error:
                     yield _unprotected(error, f"Push its image to a registry, or raise {CAP}.")
                 else:
-                    pinned.add(image.build_id)
-                    self._update(images=self._needs.images | {image.build_id: image.size})
+                    self._record(images=(sizes := sizes | {image.build_id: image.size}))
 
-    def _copy(self, contents: Contents, is_baseline: bool) -> None:
-        if not (listing := self._store.read(Listing, f"listings/{contents.name}")):
-            raise NotKept("This host has no record of its files.")
+    def copy_environment(self, target: Target | None, release: bool) -> Iterator[Finding]:
+        """Copy the run's build. One that is no baseline is a spare, since it may be accepted after it has changed."""
+        run, found = self._run, read_baselines(self._database, self._run.track, ()).values()
+        baselines = list({each.run: contents_of(each.build, each.environment) for each in found}.values())
+        ours = contents_of(run.build, run.environment)
+        is_baseline = any(map(ours.agrees_with, baselines))
+        copies = self.store.copies_of(ours)
+        self._hold(baselines, ours, release)
+        if not (self._cap and run.build.place and ours.files and any(result.status == "ok" for result in run.results)):
+            return
+        if any(ours.files.keys() <= copy.contents.files.keys() for copy in copies):
+            return
         try:
-            copy, sources = pack(listing)
-        except (OSError, UnicodeError) as error:
-            raise NotKept(f"Its files can't be read: {error}.") from None
+            if not (target and (agent := target.last_agent) and agent.loaded_files):
+                raise NotKept("This host no longer has a copy of it.")
+            add = partial(self.store.add, *pack(ours, agent.loaded_files, agent.runtime.library), self._cap)
+            self._before_spares(add) if is_baseline else add()
+        except (OSError, MeasureError, NotKept) as error:
+            if is_baseline and not copies and target_at(run.build.place):  # Another host keeps its own.
+                room = f"Free some space, or raise {CAP}. " if isinstance(error, NoRoom) else ""
+                yield _unprotected(error, f"{room}Run that build again, which keeps it.")
+        self._hold(baselines, ours, release)
+
+    def _before_spares(self, step: Callable[[], None]) -> None:
+        """Take a step that needs room for a baseline, and give up every track's spares if there is too little."""
         try:
-            self._store.add(copy, sources, self._cap)
+            step()
         except NoRoom:
-            if not is_baseline:
-                raise
-            self._store.give_up_spares()
-            self._store.add(copy, sources, self._cap)
+            self.store.give_up_spares()
+            step()
 
-    def _make_room(self, size: int) -> None:
-        try:
-            self._store.require_room(size, self._cap)
-        except NoRoom:
-            self._store.give_up_spares()
-            self._store.require_room(size, self._cap)
-
-    def _hold(self, baselines: Sequence[Contents], spare: list[str], release: bool) -> None:
+    def _hold(self, baselines: Sequence[Contents], ours: Contents, release: bool) -> None:
         """Record which copies the track needs, and delete those that no track does."""
-        needs = self._needs
-        held = [copy.contents.name for baseline in baselines for copy in self._store.copies_of(baseline)]
-        held = sorted({*held, *([] if release else needs.baselines)})
-        others = [name for name in dict.fromkeys([*spare, *needs.spare]) if name not in held and self._cap]
-        self._update(baselines=held, spare=others[:SPARE_BUILDS])
-        self._store.sweep()
+        store, before = self.store, self.store.needs_of(self._scope)
+        needed = sorted({copy.contents.name for baseline in baselines for copy in store.copies_of(baseline)})
+        others = [copy.contents.name for copy in store.copies_of(ours)]
+        others += [] if release else [*before.baselines, *before.spares]
+        self._record(
+            baselines=needed, spares=[name for name in dict.fromkeys(others) if name not in needed][:MOST_SPARES]
+        )
+        store.sweep()
 
-    @property
-    def _needs(self) -> Needs:
-        return self._store.read(Needs, f"needs/{self._scope}") or Needs()
-
-    def _update(self, **fields: object) -> None:
-        needs = replace(self._needs, history_file=self._history_file, **fields)  # type: ignore[arg-type]
-        self._store.write(f"needs/{self._scope}", needs)
+    def _record(self, **fields: object) -> None:
+        file = self._database.name if os.path.isabs(self._database.name) else None
+        needs = replace(self.store.needs_of(self._scope), history_file=file, **fields)  # type: ignore[arg-type]
+        self.store.set_needs(self._scope, needs)
 
 
 def _cap() -> tuple[float, list[Finding]]:

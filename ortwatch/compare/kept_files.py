@@ -1,122 +1,98 @@
-"""Choose and pack the files that start an environment's build again.
+"""Choose the files that start an environment's build again, and lay them out as a virtual environment.
 
-A copy has each loaded package in `site-packages`, and each loaded library in `lib`, wherever they came from.
+Wherever they came from, the loaded packages go in its site-packages, and the loaded libraries in its `lib`.
 """
 
 import glob
-import hashlib
-import io
 import os
 import re
-import zipfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from pathlib import Path
 
 from ortwatch.agent import elf
 from ortwatch.agent.files import file_hash, group_hash
 from ortwatch.compare.kept_store import Contents, Copy, NotKept
 from ortwatch.targets.transport.agent import LoadedFiles
 
-PACKAGES, LIBRARIES, PYTHON = "site-packages", "lib", "bin/python"
+PYTHON, LIBRARIES, BASE = "bin/python", "lib", "base"
+"""`BASE` is the prefix of the standard library."""
 _LARGE = 1 << 20
-"""From this size a file is an object of its own, and a library is kept only if it was loaded."""
+"""From this size, a package's library is kept only if it was loaded. Unused providers take hundreds of megabytes."""
 _GLIBC = re.compile(r"ld-|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl)[.-]")
 """These work only with the loader that they were built with, so a copy of them can't be used."""
 _LIBRARY = re.compile(r".*\.so(\.[\w.-]*)?")
-_NEVER_IMPORTED = re.compile(r"\..*|__pycache__|tests?|include|site-packages|config-3.*|.*\.(pyi|pxd|h|a)")
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_NEVER_IMPORTED = re.compile(
+    r"\..*|__pycache__|tests?|include|(site|dist)-packages|config-3.*|ensurepip|idlelib|sitecustomize\.py"
+    r"|.*\.(pyi|pxd|h|a)"
+)
+Files = Iterator[tuple[str, str]]
+"""Each file's place in the copy, and its path on this host."""
 
 
-@dataclass(frozen=True)
-class Listing:
-    """Where a build's files were when it was measured."""
-
-    contents: Contents
-    loaded: LoadedFiles
-    library: str | None
-
-
-def pack(listing: Listing) -> tuple[Copy, dict[str, bytes | str]]:
-    """Read a build's files, and return its copy and the source of each object. They must be as they were measured."""
-    loaded, packer = listing.loaded, _Packer(listing.loaded)
-    has_python = bool(loaded.standard_library and not listing.library)
-    for name, paths in loaded.paths.items():
-        if name in loaded.packages:
-            packer.add(name, _package(name, loaded.packages[name], paths))
-        elif name.endswith(".pth"):
-            packer.add("", [(f"{PACKAGES}/{name}", paths[0])])
-        elif name != "python" and not _GLIBC.match(name) and (has_python or not name.startswith("libpython")):
-            packer.add("", [(f"{LIBRARIES}/{alias}", paths[0]) for alias in (name, _soname(paths[0])) if alias])
-    if has_python and (folder := loaded.standard_library):
-        packer.add("python", [(PYTHON, loaded.python), *_tree(f"{LIBRARIES}/{os.path.basename(folder)}", folder)])
+def pack(contents: Contents, loaded: LoadedFiles, library: str | None) -> tuple[Copy, dict[str, str]]:
+    """Return a build's copy, and the path of each of its objects. The files must still be as they were measured."""
+    files, links = {}, {}
+    for place, path in dict(_files(loaded)).items():
+        # A library is known by the name of its real file, so a link to it must stay a link.
+        if _LIBRARY.fullmatch(place) and (name := _real_name(path)) != os.path.basename(place):
+            links[place], place = name, os.path.join(os.path.dirname(place), name)
+        files[place] = path
+    measured = [path for paths in loaded.hashed.values() for path in paths]
+    hashes = {path: file_hash(path) for path in {*files.values(), *measured}}
     for name, paths in loaded.hashed.items():
-        if group_hash(map(packer.hash_of, paths)) != listing.contents.files.get(name):
-            raise NotKept(f"{name} is no longer as it was measured.")
-    archives = {hashlib.sha256(data).hexdigest(): data for data in map(_archive, packer.small.values())}
-    large = {packer.hash_of(path): path for path in packer.large.values()}
+        if group_hash(hashes[path] for path in paths) != contents.files.get(name):
+            raise NotKept(f"{name} has changed since it was measured.")
+    sources = {hashes[path]: path for path in files.values()}
     copy = Copy(
-        listing.contents,
-        python=None if listing.library else PYTHON if has_python else loaded.python,
-        library=listing.library and f"{LIBRARIES}/{os.path.basename(os.path.realpath(listing.library))}",
-        archives=list(archives),
-        large={place: packer.hash_of(path) for place, path in packer.large.items()},
-        links=packer.links,
-        sizes={name: len(data) for name, data in archives.items()} | {n: os.path.getsize(p) for n, p in large.items()},
+        contents,
+        library=library and f"{LIBRARIES}/{_real_name(library)}",
+        files={place: hashes[path] for place, path in files.items()},
+        links=links,
+        sizes={name: os.path.getsize(path) for name, path in sources.items()},
     )
-    return copy, {**archives, **large}
+    return copy, sources
 
 
-class _Packer:
-    """Sorts files into small ones, which are read at once and grouped, large ones, and links."""
-
-    def __init__(self, loaded: LoadedFiles) -> None:
-        self.small: dict[str, dict[str, bytes]] = {}
-        self.large: dict[str, str] = {}
-        self.links: dict[str, str] = {}
-        self._hashes: dict[str, str] = {}
-        self._loaded = {path for paths in loaded.paths.values() for path in paths}
-        self._libraries = {os.path.realpath(path) for path in self._loaded if _LIBRARY.fullmatch(path)}
-
-    def add(self, group: str, files: Iterable[tuple[str, str]]) -> None:
-        """Add files, each as its place in the copy and its path."""
-        for place, path in dict(files).items():
-            size = os.path.getsize(path)
-            if _LIBRARY.fullmatch(place):
-                real = os.path.realpath(path)
-                if size >= _LARGE and real not in self._libraries and group != "python":
-                    continue
-                # A library is known by the name of its real file, so a link to it must stay a link.
-                if (name := os.path.basename(real)) != os.path.basename(place):
-                    self.links[place], place = name, os.path.join(os.path.dirname(place), name)
-            if size >= _LARGE or place == PYTHON:
-                self.large[place] = path
-                continue
-            with open(path, "rb", buffering=0) as file:
-                self.small.setdefault(group, {})[place] = data = file.read()
-            if path in self._loaded:
-                self._hashes[path] = hashlib.sha256(data).hexdigest()
-
-    def hash_of(self, path: str) -> str:
-        if path not in self._hashes:
-            self._hashes[path] = file_hash(path)
-        return self._hashes[path]
+def _files(loaded: LoadedFiles) -> Files:
+    standard = Path(loaded.standard_library)
+    site = f"lib/{standard.name}/site-packages"
+    every_path = (path for paths in loaded.paths.values() for path in paths)
+    libraries = {os.path.realpath(path) for path in every_path if _LIBRARY.fullmatch(path)}
+    for name, paths in loaded.paths.items():
+        if name == "python":
+            yield PYTHON, paths[0]
+            yield from _tree(f"{BASE}/{standard.parent.name}/{standard.name}", str(standard))
+        elif name in loaded.packages:
+            for root in reversed(loaded.packages[name]):  # The first folder wins, as on import.
+                yield from _package(site, name, root, paths, libraries)
+        elif name.endswith(".pth"):
+            yield f"{site}/{name}", paths[0]
+        elif not _GLIBC.match(name):
+            yield from ((f"{LIBRARIES}/{alias}", paths[0]) for alias in (name, _soname(paths[0])) if alias)
 
 
-def _package(name: str, roots: list[str], loaded: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield a package's files, with those that it may import later. The first of its folders wins, as on import."""
-    for root in reversed(roots):
-        if not os.path.isdir(root):
-            yield f"{PACKAGES}/{os.path.basename(root)}", root
-            continue
-        yield from _tree(f"{PACKAGES}/{name}", root)
-        yield from ((f"{PACKAGES}/{name}{path[len(root) :]}", path) for path in loaded if path.startswith(f"{root}/"))
-        for path in glob.glob(f"{glob.escape(root)}[-_]*.dist-info/METADATA"):  # Some read their own version there.
-            yield f"{PACKAGES}/{os.path.relpath(path, os.path.dirname(root))}", path
+def _package(site: str, name: str, root: str, modules: list[str], libraries: set[str]) -> Files:
+    """Yield a package's loaded modules, and the files that it may need later."""
+    if not os.path.isdir(root):
+        yield f"{site}/{os.path.basename(root)}", root
+        return
+    for place, path in _tree(f"{site}/{name}", root):
+        if _LIBRARY.fullmatch(place):
+            is_needed = os.path.realpath(path) in libraries or os.path.getsize(path) < _LARGE
+        else:  # A checkout may have credentials beside its code, so only an installed package's data is kept.
+            is_needed = place.endswith(".py") or bool(_INSTALLED.search(root))
+        if is_needed:
+            yield place, path
+    yield from ((f"{site}/{name}{path.removeprefix(root)}", path) for path in modules if path.startswith(f"{root}/"))
+    for path in glob.glob(f"{glob.escape(root)}[-_]*.dist-info/METADATA"):  # Some read their own version there.
+        yield f"{site}/{os.path.relpath(path, os.path.dirname(root))}", path
 
 
-def _tree(place: str, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+def _tree(place: str, folder: str, above: tuple[str, ...] = ()) -> Files:
     if (real := os.path.realpath(folder)) in above:
         return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    for entry in list(os.scandir(folder)):
         if _NEVER_IMPORTED.fullmatch(entry.name) or not os.access(entry, os.R_OK):
             continue
         if entry.is_dir():
@@ -125,14 +101,10 @@ def _tree(place: str, folder: str, above: tuple[str, ...] = ()) -> Iterator[tupl
             yield f"{place}/{entry.name}", entry.path
 
 
+def _real_name(path: str) -> str:
+    return os.path.basename(os.path.realpath(path))
+
+
 def _soname(path: str) -> str:
     with elf.mapped(path) as data:
         return os.path.basename(found.soname) if (found := elf.dynamic(data)) else ""
-
-
-def _archive(files: dict[str, bytes]) -> bytes:
-    """Return a ZIP archive with no times in it, so that equal files give equal bytes."""
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for place in sorted(files):
-            archive.writestr(zipfile.ZipInfo(place), files[place])
-    return buffer.getvalue()

@@ -25,7 +25,7 @@ from ortwatch.records.finding import MeasureError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.request import TargetOptions, silent
 from ortwatch.runners.protocol import Job
-from ortwatch.targets.kinds import parse_target
+from ortwatch.targets.kinds import note_place, parse_target
 from ortwatch.targets.transport.agent import LoadedFiles, Runtime
 from ortwatch.targets.transport.probe import probe
 from ortwatch.verdicts.builds import fingerprint
@@ -38,11 +38,12 @@ MEGABYTE = 1 << 20
 
 class Host:
     def __init__(self, folder, history="history.db"):
-        self.package, self.database = folder / "runtime", Database(str(folder / history))
+        self.package, self.database = folder / "site-packages" / "runtime", Database(str(folder / history))
+        self.place = note_place(parse_target(f"venv:{folder}", TargetOptions()))
 
     def install(self, version):
         """Each version has a megabyte of its own, and shares another."""
-        self.package.mkdir(exist_ok=True)
+        self.package.mkdir(parents=True, exist_ok=True)
         (self.package / "__init__.py").write_text(version.ljust(MEGABYTE))
         (self.package / "weights").write_bytes(bytes(MEGABYTE))
 
@@ -50,9 +51,9 @@ class Host:
         self.install(version)
         paths = {"runtime": [str(self.package / "__init__.py")]}
         environment = Environment(files={"runtime": group_hash(map(file_hash, paths["runtime"]))})
-        loaded = LoadedFiles(paths, {"runtime": [str(self.package)]}, "/usr/bin/python3", None, paths)
+        loaded = LoadedFiles(paths, {"runtime": [str(self.package)]}, "/usr/lib/python3.11", paths)
         target = SimpleNamespace(last_agent=SimpleNamespace(loaded_files=loaded, runtime=Runtime()))
-        build, purpose = Build(fingerprint(environment), place="0" * 16), "tracked" if tracked else "candidate"
+        build, purpose = Build(fingerprint(environment), place=self.place), "tracked" if tracked else "candidate"
         run = a_run(a_result(), build=build, environment=environment, verdict=verdict, purpose=purpose)
         saved = save_run(self.database, run)
         return replace(saved, findings=tuple(keep_baselines(self.database, saved, target, release=tracked)))
@@ -83,9 +84,11 @@ def cap_at(monkeypatch, megabytes):
     monkeypatch.setenv("ORTWATCH_KEEP_GB", str(megabytes / 1024))
 
 
-def test_a_baseline_and_the_two_latest_other_builds_are_kept_and_share_their_equal_files(host, keeping):
-    runs = [host.run(version) for version in "abcd"]
-    assert (kept(*runs), megabytes(keeping)) == ([True, False, True, True], 4)
+def test_a_baseline_and_the_latest_other_build_are_kept_and_share_their_equal_files(host, keeping):
+    runs = [host.run(version) for version in "abc"]
+    assert (kept(*runs), megabytes(keeping)) == ([True, False, True], 3)
+    host.run("a")
+    assert (kept(*runs), megabytes(keeping)) == ([True, False, False], 2)
 
 
 def test_a_build_that_is_kept_is_not_written_again(host, keeping):
@@ -112,15 +115,19 @@ def test_an_exclusion_can_be_undone(host):
     assert kept(run) == [True]
 
 
-def test_accept_copies_a_build_whose_files_are_still_there_and_warns_of_one_whose_files_have_changed(host):
+def test_a_recent_candidate_can_be_accepted_after_it_has_changed_and_an_older_one_warns(host, tmp_path, monkeypatch):
     host.run("a")
-    changed, current = host.run("b", tracked=False), host.run("c", tracked=False)
-    (finding,) = host.accept(changed)
-    assert (finding.code, "runtime is no longer as it was measured" in finding.message) == (
-        "baseline-unprotected",
-        True,
-    )
-    assert (host.accept(current), kept(changed, current)) == ([], [False, True])
+    older, recent, *_ = [host.run(version, tracked=False) for version in "bcdef"]
+    assert (host.accept(recent), kept(recent)) == ([], [True])
+    assert [finding.code for finding in host.accept(older)] == ["baseline-unprotected"]
+    monkeypatch.setenv("ORTWATCH_HOME", str(tmp_path / "a host that never ran it"))
+    assert host.accept(older) == []
+
+
+def test_only_the_code_of_a_package_that_is_not_installed_is_kept(host, tmp_path):
+    host.package = tmp_path / "checkout" / "runtime"
+    (copy,) = copies_of(host.run("a"))
+    assert [os.path.basename(place) for place in copy.files] == ["__init__.py"]
 
 
 def test_one_history_does_not_drop_what_another_needs(host, tmp_path):
@@ -166,7 +173,7 @@ def test_a_cap_of_nothing_is_silent_and_one_that_makes_no_sense_is_not(setting, 
 def test_a_damaged_copy_is_never_started_and_the_next_run_of_its_build_mends_it(host, keeping):
     run = host.run("a")
     (copy,) = copies_of(run)
-    damaged = keeping / "objects" / copy.large["site-packages/runtime/weights"]
+    damaged = keeping / "objects" / copy.files["lib/python3.11/site-packages/runtime/weights"]
     damaged.unlink()
     damaged.write_bytes(b"x" * MEGABYTE)
     with pytest.raises(MeasureError, match="was damaged"):
@@ -180,7 +187,7 @@ def test_what_a_killed_process_left_is_swept(host, keeping):
     host.run("a")
     before = sorted(keeping.rglob("*"))
     (keeping / "started" / "dead").mkdir()
-    for name in ("objects/1.part", f"objects/{'2' * 64}", "copies/.ortwatch-3.part", "started/dead/file"):
+    for name in ("objects/part", f"objects/{'2' * 64}", "copies/.ortwatch-3.part", "started/dead/file"):
         (keeping / name).write_text("half")
     host.run("a")
     assert sorted(keeping.rglob("*")) == before
@@ -188,10 +195,8 @@ def test_what_a_killed_process_left_is_swept(host, keeping):
 
 def test_a_copy_that_fails_on_a_provider_that_its_build_has_is_no_proof_that_the_build_would(host):
     run, ours = host.run("a"), a_result(provider="cuda")
-    earlier, failed = (
-        KeptTarget(copies_of(run)[0], {}),
-        Comparison(Estimate("no-baseline"), other=a_result(status="failed")),
-    )
+    earlier = KeptTarget(copies_of(run)[0], {})
+    failed = Comparison(Estimate("no-baseline"), other=a_result(status="failed"))
     compared = {Job(ours.case, *[None] * 3): Measurement(ours, comparison=failed)}
     baseline = Baseline(1, run.build, run.environment, a_result())
     require_providers(earlier, baseline, compared)

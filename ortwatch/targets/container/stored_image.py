@@ -186,17 +186,12 @@ def pin(engine: Engine, scope: str, image: StoredImage) -> None:
         raise MeasureError("engine-unreachable", f"{engine.name} couldn't create a container: {answer.complaint}")
 
 
-def unpin_others(engine: Engine, scope: str, builds: Collection[Build] | None) -> set[str]:
-    """Remove the containers of `scope` but those of these builds, and return the ids of the builds that have one.
-
-    With None for `builds`, none is removed.
-    """
-    prefix, names = (
-        _pin_prefix(scope),
-        engine.lines("ps", "--all", f"--filter=label={PIN_LABEL}", "--format={{.Names}}"),
-    )
+def unpin_others(engine: Engine, scope: str, builds: Collection[Build]) -> set[str]:
+    """Remove the containers of `scope` but those of these builds, and return the ids of the builds that have one."""
+    prefix = _pin_prefix(scope)
+    names = engine.lines("ps", "--all", f"--filter=label={PIN_LABEL}", "--format={{.Names}}")
     pins = {f"sha256:{name.removeprefix(prefix)}": name for name in names if name.startswith(prefix)}
-    wanted = {*pins} if builds is None else {*pins}.intersection(build.id for build in builds)
+    wanted = {*pins}.intersection(build.id for build in builds)
     if others := [name for build, name in pins.items() if build not in wanted]:
         engine.ask("rm", "--volumes", *others)
     return wanted

@@ -53,9 +53,7 @@ class LoadedFiles:
     paths: dict[str, list[str]]
     packages: dict[str, list[str]]
     """The folders, or the one file, of each name that is a Python package."""
-    python: str
-    standard_library: str | None
-    """Its folder, if the interpreter belongs to the environment."""
+    standard_library: str
     hashed: dict[str, list[str]] = field(default_factory=dict)
     """The paths that a name had when it was first seen, and so those that its hash covers."""
 
