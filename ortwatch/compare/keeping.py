@@ -103,12 +103,9 @@ class _Keeper:
     def _hold(self, baselines: Sequence[Contents], ours: Contents, release: bool) -> None:
         """Record which copies the track needs, and delete those that no track does."""
         store, before = self.store, self.store.needs_of(self._scope)
-        needed = sorted({copy.contents.name for baseline in baselines for copy in store.copies_of(baseline)})
-        others = [copy.contents.name for copy in store.copies_of(ours)]
-        others += [] if release else [*before.baselines, *before.spares]
-        self._record(
-            baselines=needed, spares=[name for name in dict.fromkeys(others) if name not in needed][:MOST_SPARES]
-        )
+        needed = sorted({name for baseline in baselines for name in store.listed(baseline)})
+        others = dict.fromkeys([*store.listed(ours), *([] if release else [*before.baselines, *before.spares])])
+        self._record(baselines=needed, spares=[name for name in others if name not in needed][:MOST_SPARES])
         store.sweep()
 
     def _record(self, **fields: object) -> None:

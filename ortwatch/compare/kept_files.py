@@ -69,7 +69,7 @@ def _files(loaded: LoadedFiles) -> Files:
         elif name.endswith(".pth"):
             yield f"{site}/{name}", paths[0]
         elif not _GLIBC.match(name):
-            yield from ((f"{LIBRARIES}/{alias}", paths[0]) for alias in (name, _soname(paths[0])) if alias)
+            yield from ((f"{LIBRARIES}/{alias}", paths[0]) for alias in _names_of(paths[0]))
 
 
 def _package(site: str, name: str, root: str, modules: list[str], libraries: set[str]) -> Files:
@@ -105,6 +105,11 @@ def _real_name(path: str) -> str:
     return os.path.basename(os.path.realpath(path))
 
 
-def _soname(path: str) -> str:
-    with elf.mapped(path) as data:
-        return os.path.basename(found.soname) if (found := elf.dynamic(data)) else ""
+def _names_of(library: str) -> set[str]:
+    """Return the names that a library may be asked for by. conda's OpenBLAS, for one, is also libcblas.so.3."""
+    folder, name = os.path.split(library)
+    with elf.mapped(library) as data:
+        soname = os.path.basename(found.soname) if (found := elf.dynamic(data)) else ""
+    links = [entry for entry in os.scandir(folder) if entry.is_symlink() and _LIBRARY.fullmatch(entry.name)]
+    same = [link.name for link in links if os.path.exists(link) and os.path.samefile(link, library)]
+    return {name, soname or name, *same}

@@ -105,9 +105,14 @@ class Store:
 
     def copies_of(self, contents: Contents) -> list[Copy]:
         """Return the copies of a build whose objects are all there, with the fullest first."""
-        copies, sizes = self._read(_COPY, f"copies/{digest(contents.build)}-*").values(), self._sizes()
-        found = [copy for copy in copies if copy.contents.agrees_with(contents) and copy.sizes.items() <= sizes.items()]
-        return sorted(found, key=lambda copy: -len(copy.contents.files))
+        sizes = self._sizes()
+        whole = [copy for copy in self.listed(contents).values() if copy.sizes.items() <= sizes.items()]
+        return sorted(whole, key=lambda copy: -len(copy.contents.files))
+
+    def listed(self, contents: Contents) -> dict[str, Copy]:
+        """Return the copies of a build by name. One that has lost an object may get it back from another build."""
+        copies = self._read(_COPY, f"copies/{digest(contents.build)}-*")
+        return {name: copy for name, copy in copies.items() if copy.contents.agrees_with(contents)}
 
     def add(self, copy: Copy, sources: Mapping[str, str], cap: float) -> None:
         """Store a copy. `sources` has the path of each object's file."""
@@ -126,7 +131,7 @@ class Store:
         """Check a copy's objects and link them into a new folder, which lasts until the stack closes."""
         for name in copy.sizes:
             if file_hash(path := f"{self._objects}/{name}") != name:
-                os.unlink(path)  # The next run of its build then stores it again.
+                os.unlink(path)  # The next build that has this file then stores it again.
                 raise NotKept(f"{path} was damaged.")
         folder = Path(tempfile.mkdtemp(dir=self.folder / "started"))
         stack.enter_context(_claimed(folder))

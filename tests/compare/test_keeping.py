@@ -14,7 +14,8 @@ import pytest
 from ortwatch.agent.files import file_hash, group_hash
 from ortwatch.compare.earlier_builds import require_providers, require_same_build
 from ortwatch.compare.keeping import contents_of, keep_baselines
-from ortwatch.compare.kept_store import Store
+from ortwatch.compare.kept_files import pack
+from ortwatch.compare.kept_store import Contents, NotKept, Store
 from ortwatch.compare.kept_target import KeptTarget
 from ortwatch.db.database import Database
 from ortwatch.db.decisions import accept_run, exclude_run
@@ -170,7 +171,7 @@ def test_a_cap_of_nothing_is_silent_and_one_that_makes_no_sense_is_not(setting, 
     assert (kept(run), len(run.findings)) == ([is_kept], warnings)
 
 
-def test_a_damaged_copy_is_never_started_and_the_next_run_of_its_build_mends_it(host, keeping):
+def test_a_damaged_copy_is_never_started_and_any_build_with_that_file_mends_it(host, keeping):
     run = host.run("a")
     (copy,) = copies_of(run)
     damaged = keeping / "objects" / copy.files["lib/python3.11/site-packages/runtime/weights"]
@@ -179,8 +180,8 @@ def test_a_damaged_copy_is_never_started_and_the_next_run_of_its_build_mends_it(
     with pytest.raises(MeasureError, match="was damaged"):
         KeptTarget(copy, {}).start(silent)
     assert (kept(run), list(keeping.glob("started/*"))) == ([False], [])
-    host.run("a")
-    assert damaged.read_bytes() == bytes(MEGABYTE)
+    host.run("b")
+    assert (kept(run), damaged.read_bytes() == bytes(MEGABYTE)) == ([True], True)
 
 
 def test_what_a_killed_process_left_is_swept(host, keeping):
@@ -204,6 +205,21 @@ def test_a_copy_that_fails_on_a_provider_that_its_build_has_is_no_proof_that_the
         require_providers(
             earlier, replace(baseline, environment=Environment(providers=("CUDAExecutionProvider",))), compared
         )
+
+
+def test_a_library_is_kept_under_each_name_that_links_to_it(tmp_path):
+    (library := tmp_path / "libopenblas-0.3.so").write_text("code")
+    (tmp_path / "libcblas.so.3").symlink_to(library.name)
+    paths = {library.name: [str(library)]}
+    copy, _ = pack(Contents("", {}, {}), LoadedFiles(paths, {}, "/usr/lib/python3.11"), None)
+    assert (list(copy.files), copy.links) == ([f"lib/{library.name}"], {"lib/libcblas.so.3": library.name})
+
+
+def test_a_build_that_changes_between_its_run_and_its_copy_is_not_kept(tmp_path):
+    (library := tmp_path / "libruntime.so").write_text("new")
+    paths = {library.name: [str(library)]}
+    with pytest.raises(NotKept, match="has changed since"):
+        pack(Contents("", {library.name: "old"}, {}), LoadedFiles(paths, {}, "/usr/lib/python3.11", paths), None)
 
 
 def test_a_real_copy_starts_as_its_build_did_and_holds_no_secret(host, cpu_python, tmp_path, keeping, monkeypatch):
