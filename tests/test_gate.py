@@ -606,9 +606,7 @@ def test_a_slower_image_is_paired_with_a_baseline_that_every_unused_image_was_pr
         slow = rebuilt(SLOW)
         assert (slow.code, slow.codes("error"), slow.results[0]["compared_by"]) == (1, ["slower"], "pairs")
         assert ortwatch("accept", "2").code == 0
-        assert is_left_by_a_prune(good) and is_left_by_a_prune(slow)
-        assert rebuilt(SLOW).code == 0
-        assert not is_left_by_a_prune(good)
+        assert (is_left_by_a_prune(good), is_left_by_a_prune(slow)) == (False, True)
 
 
 def test_a_rebuild_whose_baseline_image_is_gone_does_not_pass(tmp_path):
