@@ -437,18 +437,23 @@ def verdict_of(outcome):
 @pytest.mark.parametrize(
     ("file", "text"),
     [
-        ("onnxruntime/__init__.py", SLOW),
         ("sitecustomize.py", SLOW_AT_START),
         ("tuning.pth", f"import sys; exec({SLOW_AT_START!r}, {{}})"),
     ],
-    ids=["package", "sitecustomize", "pth"],
+    ids=["sitecustomize", "pth"],
 )
-def test_a_venv_made_slower_in_place_fails_by_pairs_and_is_the_reference_once_accepted(file, text, keeping, tmp_path):
+def test_a_venv_made_slower_by_a_start_up_file_fails_by_pairs(file, text, keeping, tmp_path):
     packages = patched_venv(cpu_python(), tmp_path / "venv")
     assert in_venv(tmp_path).code == 0
     with (packages / file).open("a") as edited:
         edited.write(text)
     assert verdict_of(in_venv(tmp_path)) == (1, "slower", "pairs")
+
+
+def test_a_run_that_is_accepted_after_its_venv_changed_again_is_the_reference(keeping, tmp_path):
+    for code, exit_code in (("", 0), (SLOW, 1)):
+        patched_venv(cpu_python(), tmp_path / "venv", code)
+        assert in_venv(tmp_path).code == exit_code
     patched_venv(cpu_python(), tmp_path / "venv")
     assert ortwatch("accept", "2").stderr == ""
     assert verdict_of(in_venv(tmp_path)) == (0, "faster", "pairs")

@@ -77,16 +77,16 @@ def _package(site: str, name: str, root: str, modules: list[str], libraries: set
     if not os.path.isdir(root):
         yield f"{site}/{os.path.basename(root)}", root
         return
+    metadata = glob.glob(f"{glob.escape(root)}[-_]*.dist-info/METADATA")  # Some read their own version there.
+    yield from ((f"{site}/{os.path.relpath(path, os.path.dirname(root))}", path) for path in metadata)
     for place, path in _tree(f"{site}/{name}", root):
         if _LIBRARY.fullmatch(place):
             is_needed = os.path.realpath(path) in libraries or os.path.getsize(path) < _LARGE
-        else:  # A checkout may have credentials beside its code, so only an installed package's data is kept.
-            is_needed = place.endswith(".py") or bool(_INSTALLED.search(root))
+        else:  # A checkout may hold credentials, so only an installed package is kept whole.
+            is_needed = bool(metadata or _INSTALLED.search(root))
         if is_needed:
             yield place, path
     yield from ((f"{site}/{name}{path.removeprefix(root)}", path) for path in modules if path.startswith(f"{root}/"))
-    for path in glob.glob(f"{glob.escape(root)}[-_]*.dist-info/METADATA"):  # Some read their own version there.
-        yield f"{site}/{os.path.relpath(path, os.path.dirname(root))}", path
 
 
 def _tree(place: str, folder: str, above: tuple[str, ...] = ()) -> Files:

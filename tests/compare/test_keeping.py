@@ -125,7 +125,7 @@ def test_a_recent_candidate_can_be_accepted_after_it_has_changed_and_an_older_on
     assert host.accept(older) == []
 
 
-def test_only_the_code_of_a_package_that_is_not_installed_is_kept(host, tmp_path):
+def test_only_the_loaded_files_of_a_package_that_is_not_installed_are_kept(host, tmp_path):
     host.package = tmp_path / "checkout" / "runtime"
     (copy,) = copies_of(host.run("a"))
     assert [os.path.basename(place) for place in copy.files] == ["__init__.py"]
