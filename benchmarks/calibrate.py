@@ -1,53 +1,95 @@
-"""How often the speed verdict is wrong, from real `--against` runs of the 18 ZTF cases.
+"""How often the speed verdict is wrong, from real runs of the 18 ZTF cases against a baseline that was made when idle.
 
-Each run is added to a file as it ends, so it can be stopped and started again. That file is kept, as the evidence for
-docs/performance.md. Delete it when the pairing or its statistics change.
+Each run is added to a file as it ends, with all its pairs, so it can be stopped and started again, and a new rule can
+be replayed on them. That file is the evidence for docs/performance.md. Delete it when the taking of turns changes.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.calibration_report import report
 from benchmarks.data import constant_suite
-from tests.support.builds import patched_python, slower_by
-from tests.support.command import run
+from benchmarks.hog import hogs
+from tests.support.builds import patched_python, slower_by, with_more_threads
+from tests.support.command import Outcome, run
 from tests.support.runtimes import cpu_python
 
-# The condition, the slowdown that is added, and how many runs.
-# "busy" starts no hog: it names runs beside other work of yours, so it is only made on request, with --runs.
-PLAN = [("idle", 0.05, 4), ("idle", 0.1, 4), ("hog", 0.05, 4), ("hog", 0.1, 4), ("idle", 0, 50), ("hog", 0, 50)]
-PLAN += [("busy", 0, 0)]
+GOOD = slower_by(0)
+"""The slower builds read a clock around each call, so the others do too."""
+BUILDS = {
+    "rebuilt": GOOD,
+    "equal": GOOD + "# A comment, so that identity can't settle it.",
+    "5%": slower_by(0.05),
+    "25%": slower_by(0.25),
+    "tail": slower_by(4, every=10),
+    "threads": GOOD + with_more_threads(4),
+}
+HOGS = {"idle": 0, "busy": 6}
+PLAN = {
+    ("busy", "one", "rebuilt"): 10,
+    ("busy", "one", "5%"): 3,
+    ("busy", "default", "rebuilt"): 20,
+    ("busy", "default", "equal"): 5,
+    ("busy", "default", "25%"): 3,
+    ("idle", "one", "5%"): 3,
+    ("idle", "default", "5%"): 3,
+    ("idle", "one", "tail"): 1,
+    ("busy", "one", "tail"): 1,
+    ("idle", "one", "threads"): 1,
+    ("busy", "one", "threads"): 1,
+    ("idle", "default", "threads"): 1,
+    ("idle", "default", "equal"): 10,
+    ("idle", "one", "equal"): 40,
+    ("busy", "one", "equal"): 45,
+}
+"""How many runs to make of each condition, number of threads and build."""
+_RECORDING_PAIRS = """
+import json, sys
+from ortwatch.cli import main
+from ortwatch.compare.rounds import Rounds
+
+def run(self, *arguments, real=Rounds.run, path=sys.argv.pop()):
+    done = real(self, *arguments)
+    with open(path, "a") as file:
+        for job, (_, pair) in done.ratios.items():
+            figures = [float(f"{figure:.3g}") for figure in (*pair.median, *pair.mean, pair.cpu)]
+            print(json.dumps([job.case.key, [*figures, pair.turns]]), file=file)
+    return done
+
+Rounds.run = run
+main()
+"""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file", type=Path, default=Path(__file__).with_name("calibration.jsonl"))
-    parser.add_argument("--condition", choices=["idle", "hog", "busy"], help="make only these runs")
-    parser.add_argument("--slowdown", type=float, help="make only these runs")
-    parser.add_argument("--runs", type=int, help="make this many of them, whatever the plan")
+    parser.add_argument("--only", nargs=3, action="append", metavar=("CONDITION", "THREADS", "BUILD"))
+    parser.add_argument("--runs", type=int, help="make this many of each kind, whatever the plan")
     parser.add_argument("--report", action="store_true", help="make no runs")
     arguments = parser.parse_args()
-    done = Counter((record["condition"], record["slowdown"]) for record in read(arguments.file))
-    left = [
-        (condition, slowdown)
-        for condition, slowdown, runs in PLAN
-        if arguments.condition in (None, condition) and arguments.slowdown in (None, slowdown)
-        for _ in range(arguments.runs or runs - done[condition, slowdown])
-    ]
+    done = Counter(tuple(record["kind"]) for record in read(arguments.file))
+    kinds = [] if arguments.report else map(tuple, arguments.only or PLAN)
+    # The kinds take turns, so that a calibration that is stopped has some of each.
+    left = [(turn, kind) for kind in kinds for turn in range(arguments.runs or PLAN.get(kind, 1) - done[kind])]
     try:
-        for number, (condition, slowdown) in enumerate([] if arguments.report else left):
-            print(f"{number + 1} of {len(left)}: {condition}, {slowdown:.0%} slower", flush=True)
-            record = one_run(condition, slowdown)
-            with arguments.file.open("a") as file:
-                file.write(json.dumps(record) + "\n")
+        with tempfile.TemporaryDirectory(prefix="ortwatch-calibrate-") as folder:
+            for number, (_, kind) in enumerate(sorted(left, key=lambda each: each[0]), 1):
+                record = one_run(Path(folder), *kind)
+                print(
+                    f"{number} of {len(left)}: {', '.join(kind)}: exit {record['exit']}, {record['seconds']} s",
+                    flush=True,
+                )
+                with arguments.file.open("a") as file:
+                    file.write(json.dumps(record, separators=(",", ":")) + "\n")
     except KeyboardInterrupt:
         print("Stopped. Start it again to go on.")
     sys.exit(0 if report(read(arguments.file)) else 1)
@@ -57,28 +99,40 @@ def read(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def one_run(condition: str, slowdown: float) -> dict:
-    with tempfile.TemporaryDirectory(prefix="ortwatch-calibrate-") as name:
-        folder = Path(name)
-        # Each build has its own copy of the runtime, as two images would.
-        old = patched_python(cpu_python(), folder / "old", copy=True)
-        new = patched_python(cpu_python(), folder / "new", slower_by(slowdown) if slowdown else "", copy=True)
-        suite = constant_suite(folder / "suite.toml", "samples = 3\nseconds = 0.03")  # The pairs use neither.
-        started, others = time.monotonic(), others_cpu_seconds()
-        with hog(condition == "hog"):
-            outcome = run(
-                suite, "--provider=cpu", f"--target=python:{new}", f"--against=python:{old}", ORTWATCH_HOME=folder
-            )
-        seconds = time.monotonic() - started
+def one_run(folder: Path, condition: str, threads: str, build: str) -> dict:
+    home, history, pairs_file = folder / threads, folder / "tonight.db", folder / "pairs.jsonl"
+    suite = home / "suite.toml"
+    if not home.exists():
+        old = patched_python(cpu_python(), home / "old", GOOD, copy=True)
+        constant_suite(suite, one_thread=threads == "one")
+        first = run(suite, f"--target=python:{old}", "--track=app", f"--db={home}/first.db", ORTWATCH_HOME=home)
+        assert first.code == 0, first
+    for path in folder.glob("tonight.db*"):
+        path.unlink()
+    shutil.copy(home / "first.db", history)
+    pairs_file.write_text("")
+    # Each build has its own copy of the runtime, as two images would.
+    new = patched_python(cpu_python(), folder / "new", BUILDS[build], copy=True)
+    flags = "--direct", "--json", f"--target=python:{new}", "--track=app", f"--db={history}"
+    command = [sys.executable, "-c", _RECORDING_PAIRS, "run", suite, *flags, pairs_file]
+    started, others = time.monotonic(), others_cpu_seconds()
+    with hogs(HOGS[condition]):
+        ended = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "ORTWATCH_HOME": str(home)})
+    seconds, outcome = time.monotonic() - started, Outcome(ended.returncode, ended.stdout, ended.stderr)
     assert outcome.code in (0, 1, 3) and len(outcome.results) == 18, outcome
+    pairs = [json.loads(line) for line in pairs_file.read_text().splitlines()]
     return {
-        "condition": condition,
-        "slowdown": slowdown,
+        "kind": [condition, threads, build],
+        "exit": outcome.code,
+        "errors": outcome.codes("error"),
         "seconds": round(seconds),
         "other_load": round((others_cpu_seconds() - others) / seconds, 2),
-        "errors": outcome.codes("error"),
         "results": [
-            {"speed": result["speed"], "ratio": round(result["ratio"], 4), "p50_ms": round(result["p50_ms"], 4)}
+            {
+                **{key: result[key] for key in ("speed", "compared_by")},
+                **{key: round(result[key], 4) for key in ("ratio", "p50_ms", "steady_ms")},
+                "pairs": [pair for key, pair in pairs if key == result["case_key"]],
+            }
             for result in outcome.results
         ],
     }
@@ -88,17 +142,6 @@ def others_cpu_seconds() -> float:
     """What the machine has spent on anything but us and our children, which shows whether "idle" was true."""
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
     return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
-
-
-@contextmanager
-def hog(wanted: bool):
-    process = subprocess.Popen([sys.executable, str(Path(__file__).with_name("hog.py"))]) if wanted else None
-    try:
-        yield
-    finally:
-        if process:
-            process.kill()
-            process.wait()
 
 
 if __name__ == "__main__":

@@ -1,41 +1,68 @@
-"""What the calibration's runs add up to."""
+"""What the calibration's runs add up to, and what today's rule makes of their pairs."""
 
+import random
 from collections import Counter
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median
+from types import SimpleNamespace
 
+from ortwatch.compare.looks import decide_in_pairs
 from ortwatch.records.baseline import Baseline, Point
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Environment
-from ortwatch.records.finding import codes_with
+from ortwatch.records.measurement import LogRatio, PairRatio
 from ortwatch.records.run import Result
+from ortwatch.records.suite import SpeedSettings
+from ortwatch.runners.protocol import Job
 from ortwatch.verdicts.series import judge_series
 
-_CATCH = {0.05: 0.9, 0.1: 0.98}
+RESAMPLED_RUNS = 1500
+"""For each kind of run."""
 _NIGHTS = 5
+_CASE = Case("suite", "model", "cpu", 1)
 
 
 def report(records: list[dict]) -> bool:
     """Prints the figures, and returns whether all the targets hold."""
-    print("\ncondition slowdown  runs  alarms   same slower faster incon.  ratio  seconds (most)  other load")
-    for condition, slowdown in sorted({(record["condition"], record["slowdown"]) for record in records}):
-        runs = _runs(records, slowdown, condition)
+    kinds: dict[tuple, list[dict]] = {}
+    for record in sorted(records, key=lambda record: record["kind"]):
+        kinds.setdefault(tuple(record["kind"]), []).append(record)
+    print(
+        "\n                       runs  exit 0   1   3    same slower faster incon.  ratio  pairs  seconds  other load"
+    )
+    for kind, runs in kinds.items():
+        exits = Counter(run["exit"] for run in runs)
         shares = " ".join(f"{_share(runs, speed):6.1%}" for speed in ("same", "slower", "faster", "inconclusive"))
-        ratio = median(result["ratio"] for record in runs for result in record["results"])
-        seconds = [record["seconds"] for record in runs]
+        results = [result for run in runs for result in run["results"]]
+        pairs = fmean(len(result["pairs"]) for result in results)
         print(
-            f"{condition:9} {slowdown:8.0%} {len(runs):5} {_alarms(runs):7} {shares} {ratio:6.3f} "
-            f"{median(seconds):8.0f} ({max(seconds):4.0f}) {median(record['other_load'] for record in runs):6.2f} CPUs"
+            f"{' '.join(kind):22} {len(runs):4} {exits[0]:7} {exits[1]:3} {exits[3]:3}  {shares} "
+            f"{median(result['ratio'] for result in results):6.3f} {pairs:6.1f} "
+            f"{median(run['seconds'] for run in runs):8.0f} {median(run['other_load'] for run in runs):6.2f} CPUs"
         )
-    _report_history(records)
-    identical = _runs(records, 0)
+    equal = {kind: runs for kind, runs in kinds.items() if kind[2] == "equal"}
+    resampled = [_resampled_alarms(kind, runs) for kind, runs in equal.items()]
+    _report_history(kinds)
+
+    def those(*words: str) -> list[dict]:
+        return [record for record in records if set(words) <= set(record["kind"])]
+
     targets = {
-        "100 runs of identical builds, at most one alarm": len(identical) >= 100 and _alarms(identical) <= 1,
-        "identical builds, idle: 90% `same`": _share(_runs(records, 0, "idle"), "same") >= 0.9,
-        **{
-            f"{by:.0%} slower: {share:.0%} caught": _share(_runs(records, by), "slower") >= share
-            for by, share in _CATCH.items()
-        },
+        "busy, one thread: 95% of harmless rebuilds exit 0": (
+            _exits(those("busy", "one", "rebuilt") + those("busy", "one", "equal"), 0) >= 0.95
+        ),
+        "busy, one thread: 95% of cases that are 5% slower are `slower`": (
+            _share(those("busy", "one", "5%"), "slower") >= 0.95
+        ),
+        "busy, default threads: 95% of rebuilds exit 0": _exits(those("busy", "default", "rebuilt"), 0) >= 0.95,
+        "busy, default threads: 25% slower never exits 0": _exits(those("busy", "default", "25%"), 1, 3) == 1,
+        "no alarm in 100 runs of equal builds, half of them busy": (
+            min(len(those("equal", condition)) for condition in ("idle", "busy")) >= 50
+            and _exits(those("equal"), 0, 3) == 1
+        ),
+        "resampled, under 0.3% of those runs raise an alarm": bool(resampled) and fmean(resampled) < 0.003,
+        "a slow tail exits 1": _exits(those("tail"), 1) == 1,
+        "four times the threads exit 1": _exits(those("threads"), 1) == 1,
     }
     print()
     for target, holds in targets.items():
@@ -43,12 +70,8 @@ def report(records: list[dict]) -> bool:
     return all(targets.values())
 
 
-def _runs(records: list[dict], slowdown: float, condition: str | None = None) -> list[dict]:
-    return [record for record in records if record["slowdown"] == slowdown and condition in (None, record["condition"])]
-
-
-def _alarms(runs: list[dict]) -> int:
-    return sum(bool(set(record["errors"]) - codes_with("undecided")) for record in runs)
+def _exits(runs: list[dict], *codes: int) -> float:
+    return sum(run["exit"] in codes for run in runs) / max(len(runs), 1)
 
 
 def _share(runs: list[dict], speed: str) -> float:
@@ -56,24 +79,37 @@ def _share(runs: list[dict], speed: str) -> float:
     return speeds[speed] / max(speeds.total(), 1)
 
 
-def _report_history(records: list[dict]) -> None:
-    """Replays the identical runs' plain timings as nights. A replay can't measure again, as a real run would."""
+def _resampled_alarms(kind: tuple, runs: list[dict]) -> float:
+    """Draws each case's pairs from all that these runs have of it, and decides as a run with no budget would."""
+    pools, times, chance = {}, {}, random.Random(0)
+    for results in zip(*(run["results"] for run in runs), strict=True):
+        job = Job(_CASE, *[SimpleNamespace()] * 3)
+        stored = [pair for result in results for pair in result["pairs"]]
+        pools[job] = [PairRatio(LogRatio(*pair[:2]), LogRatio(*pair[2:4]), *pair[4:]) for pair in stored]
+        times[job] = median(result["steady_ms"] for result in results)
+
+    def next_pairs(jobs, number, effort):
+        return {job: chance.choice(pools[job]) for job in jobs}, 0
+
+    decided = (decide_in_pairs(next_pairs, times, (), SpeedSettings(), len(pools)) for _ in range(RESAMPLED_RUNS))
+    alarms = sum(any(estimate.speed == "slower" for estimate, _ in run.values()) for run in decided)
+    print(f"{' '.join(kind)}, resampled: an alarm in {alarms} of {RESAMPLED_RUNS} runs")
+    return alarms / RESAMPLED_RUNS
+
+
+def _report_history(kinds: dict[tuple, list[dict]]) -> None:
+    """Replays the equal builds' plain timings as nights. A replay can't measure again, as a real run would."""
     print(f"\nFrom history, after {_NIGHTS} runs, with the slowdown multiplied in: cases called slower")
-    for condition in ("idle", "hog", "busy"):
-        series = list(
-            zip(*([each["p50_ms"] for each in run["results"]] for run in _runs(records, 0, condition)), strict=True)
-        )
-        windows = [times[end - _NIGHTS : end + 1] for times in series for end in range(_NIGHTS, len(times))]
-        shares = {
-            by: sum(_called_slower(window, by) for window in windows) / len(windows)
-            for by in (0, 0.05, 0.1, 0.25, 0.5, 1, 3)
-            if windows
-        }
-        print(f"{condition:9}", "  ".join(f"+{by:.0%}: {share:.1%}" for by, share in shares.items()))
+    for kind, runs in kinds.items():
+        for clock in ("p50_ms", "steady_ms") if kind[2] == "equal" and len(runs) > _NIGHTS else ():
+            series = zip(*([each[clock] for each in run["results"]] for run in runs), strict=True)
+            windows = [times[end - _NIGHTS : end + 1] for times in series for end in range(_NIGHTS, len(times))]
+            shares = {by: fmean(_called_slower(window, by) for window in windows) for by in (0, 0.25, 0.5, 1, 3)}
+            print(f"{' '.join(kind[:2]):12} {clock:9}", *(f" +{by:.0%}: {share:.1%}" for by, share in shares.items()))
 
 
 def _called_slower(times: tuple[float, ...], slowdown: float) -> bool:
-    result = Result(Case("suite", "model", "cpu", 1), "ok")
+    result = Result(_CASE, "ok")
     points = [Point(run, "build", None, None, None, ms, "same", baseline_run=1) for run, ms in enumerate(times[:-1], 1)]
     baseline = Baseline(1, Build("build"), Environment(), result, tuple(points))
     tonight = replace(result, p50_ms=times[-1] * (1 + slowdown))

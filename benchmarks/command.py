@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from benchmarks.data import ztf_folder
 from benchmarks.figures import Figure
@@ -38,18 +39,27 @@ def _seconds(*command, variables=None) -> float:
 
 def _against_polygraphy(variables: dict[str, str]) -> Figure:
     """Both use one environment's ONNX Runtime, and leave the number of threads to it, since Polygraphy can't set it."""
-    python, models = make_environment(f"onnxruntime=={NEWEST}", "onnx", "polygraphy"), ztf_folder() / "models"
+    python, models = with_polygraphy(), ztf_folder() / "models"
     ours, theirs = [], []
     for number in range(ROUNDS + 1):
         flags = "--direct", "--provider=cpu", f"--target=python:{python}", f"--track={number}"
         ours.append(_seconds(*ORTWATCH, "run", models, *flags, variables=variables))
-        cases = [(model, batch) for model in sorted(models.glob("*.onnx")) for batch in (1, 8, 32)]
-        theirs.append(sum(_seconds(*_polygraphy(python, model, batch)) for model, batch in cases) if number else 0)
+        theirs.append(polygraphy_seconds() if number else 0)
     samples = [len(each.samples) // 4 for each in find_run(Database(variables["ORTWATCH_DB"]), "last").results]
     assert len(samples) == 18 and min(samples) >= 20, samples
     ours_s, theirs_s = statistics.median(ours[1:]), statistics.median(theirs[1:])
     detail = f"{ours_s:.1f} s against {theirs_s:.1f} s, with {min(samples)} to {max(samples)} samples a case"
     return Figure("18 ZTF cases with --direct over Polygraphy", ours_s / theirs_s, 0.5, "x", detail)
+
+
+def with_polygraphy() -> Path:
+    return make_environment(f"onnxruntime=={NEWEST}", "onnx", "polygraphy")
+
+
+def polygraphy_seconds() -> float:
+    """Polygraphy's loop over the 18 cases."""
+    python, models = with_polygraphy(), sorted((ztf_folder() / "models").glob("*.onnx"))
+    return sum(_seconds(*_polygraphy(python, model, batch)) for model in models for batch in (1, 8, 32))
 
 
 def _polygraphy(python, model, batch: int) -> list:

@@ -13,8 +13,8 @@ def ztf_folder() -> Path:
     return folder.resolve()
 
 
-def constant_suite(path: Path, settings: str) -> Path:
-    """The 18 ZTF cases, with more settings on top."""
-    text = (ztf_folder() / "constant.toml").read_text()
-    path.write_text(settings + "\n" + re.sub(r'(?m)^path = "', f'path = "{ztf_folder()}/', text))
+def constant_suite(path: Path, one_thread: bool) -> Path:
+    """The 18 ZTF cases, with one thread or with as many as ONNX Runtime likes."""
+    text = (ztf_folder() / "constant.toml").read_text().replace("threads = 1\n", "threads = 1\n" * one_thread)
+    path.write_text(re.sub(r'(?m)^path = "', f'path = "{ztf_folder()}/', text))
     return path

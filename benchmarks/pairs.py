@@ -1,25 +1,42 @@
-"""How long the 18 ZTF cases take when two builds are timed in pairs."""
+"""How long a new build's 18 ZTF cases take to judge against their baseline, beside Polygraphy's loop over them."""
 
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.calibrate import GOOD
+from benchmarks.command import polygraphy_seconds, with_polygraphy
 from benchmarks.data import ztf_folder
 from benchmarks.figures import Figure
-from tests.support.builds import patched_python
+from tests.support.builds import patched_python, slower_by
 from tests.support.command import run
-from tests.support.runtimes import cpu_python
+
+BUILDS = {
+    "a rebuild that leaves the runtime alone": (GOOD, 2.5),
+    "another runtime that is as fast": (GOOD + "# A comment.", 2.5),
+    "a 5% slowdown": (slower_by(0.05), 4),
+}
 
 
 def measure() -> list[Figure]:
+    """The machine's speed drifts, so each run is set against the loops just before and after it."""
+    figures = []
     with tempfile.TemporaryDirectory() as folder:
-        old, new = (patched_python(cpu_python(), Path(folder, name), copy=True) for name in ("old", "new"))
-        started = time.perf_counter()
-        outcome = run(
-            ztf_folder() / "alerts.toml", f"--target=python:{new}", f"--against=python:{old}", ORTWATCH_HOME=folder
-        )
-        seconds = time.perf_counter() - started
-    speeds = Counter(result["speed"] for result in outcome.results if result["compared_by"] == "pairs")
-    assert speeds.total() == 18, outcome
-    return [Figure("18 ZTF cases, paired", seconds, 120, "s", f"identical builds: {dict(speeds)}")]
+
+        def night(name: str, code: str):
+            python = patched_python(with_polygraphy(), Path(folder, name), code, copy=True)
+            started = time.perf_counter()
+            outcome = run(ztf_folder() / "models", f"--target=python:{python}", "--track=app", ORTWATCH_HOME=folder)
+            return outcome, time.perf_counter() - started
+
+        assert night("old", GOOD)[0].code == 0
+        loops = [polygraphy_seconds()]
+        for name, (code, target) in BUILDS.items():
+            outcome, seconds = night("new", code)
+            loops.append(polygraphy_seconds())
+            loop = sum(loops[-2:]) / 2
+            speeds = Counter(f"{result['speed']} by {result['compared_by']}" for result in outcome.results)
+            detail = f"{seconds:.0f} s against {loop:.1f} s; exit {outcome.code}; {dict(speeds)}"
+            figures.append(Figure(f"{name}, over Polygraphy", seconds / loop, target, "x", detail))
+    return figures

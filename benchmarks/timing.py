@@ -62,7 +62,7 @@ def _one_pair(agent, job: Job) -> float:
     ratios = []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as bare:
         for _ in range(TURNS + 1):
-            ours = session.time(job.model.seconds, 5000)
+            ours = session.time(job.model.seconds, 5000)["wall"]
             print(len(ours), file=bare.stdin, flush=True)
             ratios.append(statistics.median(ours) / float(bare.stdout.readline()))
     return statistics.median(ratios[1:])  # The first turn is the warm-up.

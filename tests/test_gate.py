@@ -16,7 +16,7 @@ import onnx
 import onnx.parser
 import pytest
 
-from tests.support.builds import patched_python, patched_venv, slower_by, with_each_session, wrong_by
+from tests.support.builds import patched_python, patched_venv, slower_by, with_each_session, with_more_threads, wrong_by
 from tests.support.cache import output_of
 from tests.support.command import ortwatch, run
 from tests.support.driver import build_driver
@@ -182,6 +182,8 @@ ROWS = {
     # Worse
     "wrong numbers": Row(GOOD, Build(WRONG), 1, "outputs-differ"),
     "a slowdown": Row(GOOD, Build(SLOW), 1, "slower"),
+    "a slow tail": Row(GOOD, Build(slower_by(20, every=10)), 1, "slower"),
+    "far too many threads": Row(GOOD, Build(with_more_threads(32)), 1, "slower"),
     "a slowdown with no budget": Row(GOOD, Build(SLOW, settings="speed.budget = 0.001"), 1, "slower"),
     "a slowdown beside a reference that is lost once": Row(Build(LOST_ONCE), Build(SLOW), 1, "slower"),
     "more memory": Row(GOOD, Build(HUNGRY), 1, "memory-grew"),
@@ -324,6 +326,28 @@ def test_a_real_regression_between_releases_fails_a_run_and_is_bisected(test_dat
     assert (outcome.code, error in outcome.codes("error")) == (1, True)
     found = ortwatch("bisect", path, good, bad, "--batch=8", "--direct", "--json")
     assert (found.code, found.json["first_bad"]) == (1, bad.removeprefix("--target="))
+
+
+@pytest.mark.parametrize(
+    ("variables", "pause", "outcome"),
+    [
+        ("GIT_COMMIT=beef", 0, (0, "identity")),
+        ("WORKERS=2", 0, (0, "pairs")),
+        ("GIT_COMMIT=beef", 0.05, (1, "pairs")),
+    ],
+)
+def test_builds_that_load_the_same_files_pass_by_identity_unless_anything_tells_them_apart(
+    variables, pause, outcome, tmp_path
+):
+    """The pause is in a file that is read and not loaded, so only the timing can show it."""
+    code = "import time\nPAUSE = float(open(__file__ + '.pause').read())" + after_each_call("time.sleep(PAUSE)")
+    good, new = (target_of(Build(code), tmp_path / name) for name in ("good", "new"))
+    for name, seconds in (("good", 0), ("new", pause)):
+        (tmp_path / name / "onnxruntime" / "__init__.py.pause").write_text(str(seconds))
+    script = tmp_path / "new" / "python"
+    script.write_text(script.read_text().replace("PYTHONPATH=", f"{variables} PYTHONPATH="))
+    ended = run(suite_of(GOOD, tmp_path), f"--target={new}", f"--against={good}")
+    assert (ended.code, ended.results[0]["compared_by"]) == outcome
 
 
 def test_a_first_run_says_that_it_saved_a_baseline_and_compared_nothing(tmp_path):

@@ -23,6 +23,19 @@ SECRET = re.compile(
     r"TOKEN|SECRET|PASS|PWD|KEY|CRED|AUTH|PRIVATE|COOKIE|SIGNATURE|LICEN[CS]E|DSN|CONNECTION_?STRING"
     r"|WEBHOOK|BEARER|_(PAT|PW|JWT)(_|$)"
 )
+_NAMES_A_HOST_OR_REVISION = re.compile(
+    r"HOSTNAME|(OLD)?PWD|SHLVL|_|(\w+_)?(REVISION|COMMIT|SHA|VERSION|BUILD_(ID|NUMBER|DATE|TIME))"
+)
+_SEARCH_PATHS = ("PATH", "VIRTUAL_ENV", "PYTHONPATH", "LD_LIBRARY_PATH")
+"""The files that were loaded show whether these matter."""
+_PRIME = 10**30 + 57
+
+
+def digest(environment: Mapping[str, str]) -> str:
+    """Return one hash of all the variables that might change a model's speed. It is compared, and never stored."""
+    names = [name for name in environment if not (name in _SEARCH_PATHS or _NAMES_A_HOST_OR_REVISION.fullmatch(name))]
+    text = ascii(sorted((name, environment[name]) for name in names))
+    return str(int.from_bytes(text.encode(), "big") % _PRIME)  # hashlib would load OpenSSL beside the runtime.
 
 
 def relevant(environment: Mapping[str, str]) -> dict[str, str]:

@@ -14,8 +14,9 @@ import traceback
 from array import array
 from typing import Any
 
-from . import libraries, machine, nvidia, origins, procfs, profile, tensors
-from .backend import CUDA, TENSORRT, Backend, Call, Session, Settings
+from . import libraries, machine, nvidia, origins, procfs, profile, tensors, variables
+from .backend import CPU, CUDA, TENSORRT, Backend, Call, Session, Settings
+from .clock import Clock, raise_priority, wait_for_idle_threads
 from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
 from .graph import read_graph
 
@@ -27,11 +28,13 @@ class Worker:
         self._backend: Backend
         self._sessions: dict[str, Session] = {}
         self._calls: dict[str, list[Call]] = {}
+        self._last_timed = ""
         self._gpu_memory: nvidia.GpuMemory | None = None
         self._mapped_before_library: list[str] | None = None
 
     def machine(self, blob: Blob) -> Reply:
-        return {"environment": machine.describe(), "has_package": bool(importlib.util.find_spec("onnxruntime"))}, b""
+        facts = {"environment": machine.describe(), "has_package": bool(importlib.util.find_spec("onnxruntime"))}
+        return {**facts, "all_variables": variables.digest(os.environ)}, b""
 
     def gpus(self, blob: Blob) -> Reply:
         return {"environment": nvidia.describe()}, b""
@@ -101,23 +104,31 @@ class Worker:
         self._calls.setdefault(case, []).append(self._sessions[case].prepare(tensors.unpack(index, blob)))
         return {}, b""
 
-    def time(self, blob: Blob, case: str, seconds: float, most: int, skip: int) -> Reply:
-        """Run `skip` untimed cycles, then time at least one, until `seconds` pass or there are `most` samples."""
+    def time(self, blob: Blob, case: str, seconds: float, most: int, skip: int, urgent: bool = False) -> Reply:
+        """Run `skip` untimed cycles, then time at least one, until `seconds` pass or there are `most` samples.
+
+        A sample has a time for each of the clocks of `Clock.time`. An `urgent` case is one that waits for a CPU
+        would spoil, so it gets a high priority, and the other sessions' threads are left to come to rest first.
+        """
+        if urgent:
+            raise_priority()
+            if len(self._sessions) > 1 and case != self._last_timed:
+                wait_for_idle_threads()
+        self._last_timed = case
         *others, run = [call.run for call in self._calls[case]]
-        samples, clock = array("d"), time.perf_counter
+        samples = array("d")
         gc.disable()
         try:
-            for call in [*others, run] * skip:
-                call()
-            ended = clock()
-            deadline = ended + seconds
-            while not samples or (ended < deadline and len(samples) < most):
-                for other in others:
-                    other()
-                started = clock()
-                run()
-                ended = clock()
-                samples.append((ended - started) * 1000)
+            with contextlib.closing(Clock(self._sessions[case].providers()[0] == CPU)) as clock:
+                for call in [*others, run] * skip:
+                    call()
+                deadline = time.perf_counter() + seconds
+                for _ in range(max(most, 1)):
+                    for other in others:
+                        other()
+                    samples.extend(clock.time(run))
+                    if time.perf_counter() >= deadline:
+                        break
         finally:
             gc.enable()
         return {}, samples.tobytes()

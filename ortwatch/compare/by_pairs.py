@@ -1,26 +1,29 @@
 """Compare cases with a reference build that runs beside this one: outputs, memory, start-up time and speed."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ortwatch.compare.rounds import Rounds, slower_operators, time_pairs
+from ortwatch.compare.looks import decide_in_pairs
+from ortwatch.compare.rounds import Round, Rounds, slower_operators
 from ortwatch.compare.setup import Setup, confirm_growth, with_best_times
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Growth
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import Finding, MeasureError, TargetError
-from ortwatch.records.measurement import Failure, Measurement
+from ortwatch.records.measurement import Failure, Measurement, PairRatio
+from ortwatch.records.metric import Figures
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
 from ortwatch.runners.onnxruntime.cases import failed
 from ortwatch.runners.onnxruntime.outputs import compare_values
 from ortwatch.runners.protocol import Job, Runner
 from ortwatch.targets.transport.agent import ChildFailed
-from ortwatch.verdicts.builds import is_same_build
+from ortwatch.verdicts.builds import is_same_build, loads_the_same
+from ortwatch.verdicts.growth import grown
 from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown
 from ortwatch.verdicts.sketch import compare_sketches
-from ortwatch.verdicts.speed import EMULATED, ONE_EMULATED
+from ortwatch.verdicts.speed import EMULATED, LOOKS, ONE_EMULATED
 
 EXCLUSIVE = "The GPU is in exclusive-process mode."
 _UNDECIDED = Estimate("inconclusive", reason="it wasn't timed")
@@ -61,25 +64,31 @@ class Pair:
         """Return the jobs' measurements with their comparisons. One whose reference process died is left out."""
         known = {job: self._known[job.case.key] for job in jobs if job.case.key in self._known}
         others = known | self._measure_theirs(job for job in jobs if job not in known)
-        others = with_best_times(others, self._host_is_slower, self._measure_theirs, self._setup.progress)
         survivors = [job for job, other in others.items() if not (other.failure and other.failure.kind == "crashed")]
         compared = {job: self._with_outputs(job, others[job]) for job in survivors}
         both = {
             job: others[job].result for job in survivors if others[job].result.p50_ms and compared[job].result.p50_ms
         }
-        growth = self._growth(both)
-        for job, other in both.items():
-            compared[job] = _updated(compared[job], growth=growth.get(job, ()), host_ratio=self._host_ratio(job, other))
-        times = {job: other.p50_ms or 1 for job, other in both.items() if _is_undecided(compared[job])}
+        times = {job: other.steady_ms or 1 for job, other in both.items() if _is_undecided(compared[job])}
+        growth = self._growth(both, times)
+        unpaired = {job: others[job] for job in both if job not in times}
+        best = others | with_best_times(unpaired, self._host_is_slower, self._measure_theirs, self._setup.progress)
+        for job in both:
+            host_ratio = self._host_ratio(job, best[job].result)
+            compared[job] = _updated(compared[job], growth=growth.get(job, ()), host_ratio=host_ratio)
         untimed = {job: measurement for job, measurement in compared.items() if job not in times}
         return untimed | (self._time(compared, times, cases, budget) if times else {})
 
-    def _growth(self, others: Mapping[Job, Result]) -> dict[Job, tuple[Growth, ...]]:
-        """Both builds run a changed local model, so only the history can show what that file itself costs."""
+    def _growth(self, others: Mapping[Job, Result], paired: Collection[Job]) -> dict[Job, tuple[Growth, ...]]:
+        """Confirm what has grown, but for the start-up times of the `paired` jobs, which their pairs will measure.
+
+        Both builds run a changed local model, so only the history can show what that file itself costs.
+        """
         ours = {job: self._measured[job].result for job in others}
         stored = {job: [own.on_inputs(ours[job].inputs_hash)] for job in others if (own := self._own_baseline(job))}
         references = {job: [other, *stored.get(job, [])] for job, other in others.items()}
-        of_build = confirm_growth(ours, references, self._setup.ours.measure, self._measure_theirs, lambda job: True)
+        unpaired = ours | {job: replace(ours[job], load_ms=None, first_ms=None) for job in paired}
+        of_build = confirm_growth(unpaired, references, self._setup.ours.measure, self._measure_theirs, lambda _: True)
         changed = [job for job in stored if has_new_file(ours[job], stored[job][0]) and not job.model.in_target]
         old_files = {job: stored[job] for job in changed if not of_build.get(job)}
         return of_build | confirm_growth(ours, old_files, self._setup.ours.measure, None, lambda job: False)
@@ -164,34 +173,73 @@ class Pair:
         exclusive = any(gpu.exclusive for gpu in ours.environment.gpus)
         apart = {job: EXCLUSIVE for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
         cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
-        slowest = {job: max(ms, compared[job].result.p50_ms or 0) for job, ms in times.items()}
-        rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs})
-        outcomes = time_pairs(rounds, times, replace(self._setup.plan.suite.speed, budget=budget), cases, progress)
-        timed = {}
-        slower = [
-            job for job, outcome in outcomes.items() if isinstance(outcome, Estimate) and outcome.speed == "slower"
-        ]
-        for job, outcome in outcomes.items():
-            measurement = compared[job]
-            if not isinstance(outcome, Estimate):
-                if outcome[0] is ours.agent:
-                    timed[job] = self._failed(job, outcome[1], measurement)
-                continue
-            operators = None
-            if outcome.speed == "slower" and outcome.ratio:
+        slowest = {job: max(ms, compared[job].result.steady_ms or 0) for job, ms in times.items()}
+        speed = replace(self._setup.plan.suite.speed, budget=budget)
+        uneven = [job for job in times if _mean_over_median(compared[job].result) > 1 + speed.margin]
+        rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs}, uneven)
+        done: list[Round] = []
+
+        def next_pairs(jobs: Sequence[Job], number: int, effort: float) -> tuple[dict[Job, PairRatio], float]:
+            def announce(job: Job) -> None:
+                next_look = min(look for look in LOOKS if look >= number)
+                place = (number - 1) * len(jobs) + jobs.index(job)
+                progress(f"Comparing {len(jobs)} undecided cases in pairs of processes", place, next_look * len(jobs))
+
+            done.append(latest := rounds.run(jobs, effort, announce))
+            return {job: ratios[1] for job, ratios in latest.ratios.items()}, latest.seconds
+
+        identical = [job for job in times if self._loads_the_same(compared[job])]
+        decided = decide_in_pairs(next_pairs, times, identical, speed, cases)
+        failures = [(job, *failure) for each in done for job, failure in each.failures.items()]
+        timed = {job: self._failed(job, why, compared[job]) for job, agent, why in failures if agent is ours.agent}
+        slower = [job for job, (estimate, _) in decided.items() if estimate.speed == "slower"]
+        for job, (estimate, by) in decided.items():
+            measurement, operators = compared[job], None
+            if job in slower and estimate.ratio:
                 progress(f"Profiling {job.case.title}", slower.index(job), len(slower))
                 # There are two estimates of the reference's time. Noise only adds, so the smaller is the better.
-                ms = min(times[job], (measurement.result.p50_ms or math.inf) / outcome.ratio)
+                ms = min(times[job], (measurement.result.steady_ms or math.inf) / estimate.ratio)
                 sides = (theirs.agent, self._their_jobs[job]), (ours.agent, job)
-                operators = slower_operators(*sides, ms, outcome.ratio)
+                operators = slower_operators(*sides, ms, estimate.ratio)
             notes = [timed_apart("The two builds", apart[job])] if job in apart else []
             measurement = replace(measurement, findings=(*measurement.findings, *notes))
-            timed[job] = _updated(measurement, estimate=outcome, by="pairs", operators=operators)
+            measurement = self._with_figures(
+                job, measurement, [each.figures[job] for each in done if job in each.figures]
+            )
+            timed[job] = _updated(measurement, estimate=estimate, by=by, operators=operators)
         ours.agent.end_child()
         return timed
 
+    def _with_figures(self, job: Job, measurement: Measurement, pairs: Sequence[Sequence[Figures]]) -> Measurement:
+        """Judge the start-up times and the host's speed by each build's best, among its pairs and its first timing."""
+        comparison = measurement.comparison
+        assert comparison and comparison.other
+        before, after = (
+            [replace(first, host_mb=None, gpu_mb=None), *(_with_times_of(first, pair[side]) for pair in pairs)]
+            for side, first in enumerate((comparison.other, measurement.result))
+        )
+        host_ratios = [self._host_ratio(job, result) or 0 for result in before]
+        growth = (*comparison.growth, *grown(after, before, of_build=True))
+        return _updated(measurement, growth=growth, host_ratio=min(host_ratios) or None)
+
+    def _loads_the_same(self, measurement: Measurement) -> bool:
+        ours, other = measurement.result, measurement.comparison and measurement.comparison.other
+        return (
+            bool(other and (ours.model_hash, ours.hardware) == (other.model_hash, other.hardware))
+            and self._ours.agent.all_variables == self._theirs.agent.all_variables
+            and loads_the_same(self._their_runner.environment, self._setup.ours.environment)
+        )
+
     def _failed(self, job: Job, failure: Failure, measurement: Measurement) -> Measurement:
         return replace(failed(job, failure, self._ours.environment), comparison=measurement.comparison)
+
+
+def _mean_over_median(result: Result) -> float:
+    return result.case.batch * 1000 / (result.items_per_s or math.inf) / (result.p50_ms or 1)
+
+
+def _with_times_of(result: Result, pair: Figures) -> Result:
+    return replace(result, **vars(replace(pair, p50_ms=pair.steady_ms)))
 
 
 def _is_undecided(measurement: Measurement) -> bool:

@@ -1,49 +1,42 @@
-"""Time builds in turns: one round of fresh processes, pairs of them until a verdict, and profiles."""
+"""Time builds in turns, in one round of fresh processes, and profile them."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from statistics import median
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ortwatch.records.baseline import Estimate
 from ortwatch.records.case import NVIDIA_PROVIDERS
-from ortwatch.records.measurement import Failure
-from ortwatch.records.request import Progress
+from ortwatch.records.measurement import Calls, Failure, PairRatio
+from ortwatch.records.metric import Figures
 from ortwatch.records.run import OperatorChange
-from ortwatch.records.suite import SpeedSettings
 from ortwatch.runners.onnxruntime.session import Session
 from ortwatch.runners.protocol import Job, loaded_together
 from ortwatch.targets.transport.agent import Agent, ChildFailed
-from ortwatch.verdicts.speed import (
-    LOOKS,
-    blame_operators,
-    has_enough_turns,
-    is_settled,
-    judge_pairs,
-    pair_ratios,
-    seems_slower,
-    threshold_for,
-)
+from ortwatch.verdicts.speed import blame_operators, has_enough_turns, pair_ratio, turn_of
 
-BLOCK_SECONDS = 0.002
+BLOCK_SECONDS = 0.0007
 CASE_SECONDS = 0.3
 """The longest that each side times a case in a round, at an effort of one."""
 FEWEST_TURNS = 3
+TURNS_FOR_A_TAIL = 20
+"""For a case whose slow calls come only now and then, and so perhaps never among a process's first few."""
 _MOST_CALLS = 2000
-_COLD_CACHE_SECONDS = 0.002
+_COLD_CACHE_SECONDS = 0.0005
 """A call shorter than this feels the caches that the other side emptied, so its blocks start with an untimed one."""
-_DEVICE_WARM_UP_SECONDS = 0.1
+_WARM_UP_SECONDS, _DEVICE_WARM_UP_SECONDS = 0.002, 0.1
 _PROFILE_SECONDS = 0.15
 _PROFILE_TURNS = 3, 30
+_TURNS_BETWEEN_CHECKS = 8
+_Turns = dict[Agent, list[tuple[float, float, float]]]
 
 
 @dataclass
 class Round:
-    log_ratios: dict[Job, NDArray[np.float64]] = field(default_factory=dict)
-    """For each agent, the log of its time over the first agent's."""
+    ratios: dict[Job, list[PairRatio]] = field(default_factory=dict)
+    """Each agent's time over the first agent's."""
+    figures: dict[Job, list[Figures]] = field(default_factory=dict)
+    """Each agent's own times: to load, for its first call, and for its median one."""
     failures: dict[Job, tuple[Agent, Failure]] = field(default_factory=dict)
     seconds: float = 0
     """The time of the timed calls, without loading. A call that was suspended counts as an ordinary one."""
@@ -64,80 +57,99 @@ class Rounds:
         cpus: Sequence[int],
         apart: dict[Job, str],
         own_jobs: Mapping[Agent, Mapping[Job, Job]],
+        uneven: Collection[Job] = (),
     ) -> None:
         """`ms` is roughly a call's time, `cpus` those that all may use, `apart` why a job takes turns by process.
 
-        `own_jobs` has what an agent runs in place of a job, where it has its own model file.
+        `own_jobs` has what an agent runs in place of a job, where it has its own model file. The `uneven`
+        jobs have a mean call that is well above their median one.
         """
-        self._own_jobs = own_jobs
-        self._spent = 0.0
+        self._own_jobs, self._uneven = own_jobs, uneven
+        self._round = Round()
+        self._announce: Callable[[Job], None] = lambda job: None
         self._agents, self._cpus, self.apart = agents, cpus, apart
         self._seconds = {job: call_ms / 1000 for job, call_ms in ms.items()}
         self._groups = loaded_together(ms)
         self._random = random.Random()
         self._has_children = False
 
-    def run(self, wanted: Sequence[Job], effort: int) -> Round:
+    def run(self, wanted: Sequence[Job], effort: float, announce: Callable[[Job], None] = lambda job: None) -> Round:
         threads = [job.case.threads or len(self._cpus) for job in wanted]
         pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
-        outcome, self._spent = Round(), 0.0
+        self._round, self._announce = Round(), announce
         for group in self._groups:
-            while timed := [job for job in group if job in wanted and job not in outcome.log_ratios]:
+            while timed := [job for job in group if job in wanted and job not in self._round.ratios]:
                 apart = any(job in self.apart for job in group)
                 try:
-                    outcome.log_ratios |= (self._by_process if apart else self._by_block)(group, timed, pinned, effort)
+                    (self._by_process if apart else self._by_block)(group, timed, pinned, effort)
                 except _Failed as failed:
                     self._end_children()
                     if not apart and _may_be_crowding(failed):
                         self.apart |= dict.fromkeys(group, failed.failure.message)
                     else:
-                        outcome.failures[failed.job] = failed.agent, failed.failure
+                        self._round.failures[failed.job] = failed.agent, failed.failure
                         group.remove(failed.job)
         self._end_children()
-        outcome.seconds = self._spent
-        return outcome
+        return self._round
 
-    def _by_block(
-        self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: int
-    ) -> dict[Job, NDArray[np.float64]]:
+    def _by_block(self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: float) -> None:
         sides = {}
         for agent in self._shuffled():
             sides[agent] = self._side(agent, group, None if self._has_children else pinned)
         self._has_children = True
-        ratios = {job: self._take_turns(sides, job, effort) for job in timed}
+        turns = {job: self._take_turns(sides, job, effort) for job in timed}
         for side in sides.values():
             side.close()
-        return ratios
+        self._record(sides, turns)
 
-    def _take_turns(self, sides: dict[Agent, "_Side"], job: Job, effort: int) -> NDArray[np.float64]:
+    def _take_turns(self, sides: dict[Agent, "_Side"], job: Job, effort: float) -> _Turns:
         """Take turns until they agree well enough, or the case has had its time."""
+        self._announce(job)
         call = self._seconds[job]
-        calls, skip = max(1, round(BLOCK_SECONDS / call)), int(call < _COLD_CACHE_SECONDS)
+        usual, skip = max(1, round(BLOCK_SECONDS / call)), int(call < _COLD_CACHE_SECONDS)
         for agent in self._shuffled():
             sides[agent].warm_up(job)
-        turns: list[NDArray[np.float64]] = []
-        for _ in range(max(FEWEST_TURNS, round(effort * CASE_SECONDS / (call * (calls + skip))))):
-            times = {agent: sides[agent].block(job, calls, skip) for agent in self._shuffled()}
-            turns.append(np.log(self._in_order(times)))
-            self._spent += sum(min(ms / 1000, 2 * call) for ms in times.values()) * (calls + skip)
-            if has_enough_turns(turns, effort):
+        turns: _Turns = {agent: [] for agent in self._agents}
+        for turn in range(1, max(self._fewest(job), round(effort * CASE_SECONDS / (call * (usual + skip)))) + 1):
+            calls = usual + self._random.randint(0, skip)  # Or the untimed call could be the slow one every time.
+            for agent in self._shuffled():
+                turns[agent].append(self._spend(job, sides[agent].block(job, calls, skip), skip))
+            is_due = turn % _TURNS_BETWEEN_CHECKS == 0 and turn >= self._fewest(job)
+            if is_due and all(has_enough_turns(pair, effort) for pair in self._ratios(turns)[1:]):
                 break
-        return pair_ratios(turns)
+        return turns
 
-    def _by_process(
-        self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: int
-    ) -> dict[Job, NDArray[np.float64]]:
+    def _by_process(self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: float) -> None:
         self._end_children()
-        times: dict[Job, dict[Agent, float]] = {job: {} for job in timed}
+        sides, turns = {}, {job: _Turns() for job in timed}
         for agent in self._shuffled():
-            side = self._side(agent, group, pinned)
+            sides[agent] = side = self._side(agent, group, pinned)
             for job in timed:
+                self._announce(job)
                 side.warm_up(job)
-                calls = max(FEWEST_TURNS, round(effort * CASE_SECONDS / self._seconds[job]))
-                times[job][agent] = side.block(job, calls, 0)
-                self._spent += min(times[job][agent] / 1000, 2 * self._seconds[job]) * min(calls, _MOST_CALLS)
+                calls = max(self._fewest(job), round(effort * CASE_SECONDS / self._seconds[job]))
+                turns[job][agent] = [self._spend(job, side.block(job, calls, 0), 0)]
             agent.end_child()
-        return {job: pair_ratios([np.log(self._in_order(by_agent))]) for job, by_agent in times.items()}
+        self._record(sides, turns)
+
+    def _fewest(self, job: Job) -> int:
+        return TURNS_FOR_A_TAIL if job in self._uneven else FEWEST_TURNS
+
+    def _spend(self, job: Job, calls: Calls, skipped: int) -> tuple[float, float, float]:
+        turn = turn_of(calls)
+        self._round.seconds += min(turn[1] / 1000, 2 * self._seconds[job]) * (len(calls) + skipped)
+        return turn
+
+    def _ratios(self, turns: _Turns) -> list[PairRatio]:
+        return [pair_ratio(turns[self._agents[0]], turns[agent]) for agent in self._agents]
+
+    def _record(self, sides: dict[Agent, "_Side"], turns: dict[Job, _Turns]) -> None:
+        for job in turns:
+            self._round.ratios[job] = self._ratios(turns[job])
+            self._round.figures[job] = [
+                replace(sides[agent].starts[job], steady_ms=median(turn[0] for turn in turns[job][agent]))
+                for agent in self._agents
+            ]
 
     def _side(self, agent: Agent, group: list[Job], fresh_on: tuple[int, ...] | None) -> "_Side":
         own = self._own_jobs.get(agent, {})
@@ -145,9 +157,6 @@ class Rounds:
 
     def _shuffled(self) -> list[Agent]:
         return self._random.sample(self._agents, len(self._agents))
-
-    def _in_order(self, times: dict[Agent, float]) -> list[float]:
-        return [times[agent] for agent in self._agents]
 
     def _end_children(self) -> None:
         self._has_children = False
@@ -167,6 +176,7 @@ class _Side:
     def __init__(self, agent: Agent, group: Mapping[Job, Job], fresh_on: tuple[int, ...] | None) -> None:
         self._agent = agent
         self._sessions: dict[Job, Session] = {}
+        self.starts: dict[Job, Figures] = {}
         for job, own in group.items():
             with self._blaming(job):
                 if fresh_on is not None and not self._sessions:
@@ -175,14 +185,17 @@ class _Side:
 
     def warm_up(self, job: Job) -> None:
         """Make at least two calls: ONNX Runtime plans its memory in the first, and touches it in the second."""
-        seconds = BLOCK_SECONDS if job.case.provider == "cpu" else _DEVICE_WARM_UP_SECONDS
+        seconds = _WARM_UP_SECONDS if job.case.provider == "cpu" else _DEVICE_WARM_UP_SECONDS
         with self._blaming(job):
-            self._sessions[job].prepare()
-            self._sessions[job].time(seconds, _MOST_CALLS, 1, _spins(job))
+            session = self._sessions[job]
+            first_ms, _ = session.run(session.job.feeds.first(job.case.batch).inputs)
+            self.starts[job] = Figures(load_ms=session.load_ms, first_ms=first_ms)
+            session.prepare()
+            session.time(seconds, _MOST_CALLS, 0, _spins(job))
 
-    def block(self, job: Job, calls: int, skip: int) -> float:
+    def block(self, job: Job, calls: int, skip: int) -> Calls:
         with self._blaming(job, warm=True):
-            return float(np.median(self._sessions[job].time(5.0, min(calls, _MOST_CALLS), skip, _spins(job))))
+            return self._sessions[job].time(5.0, min(calls, _MOST_CALLS), skip, _spins(job))
 
     def close(self) -> None:
         for job, session in self._sessions.items():
@@ -224,37 +237,3 @@ def slower_operators(
             agent.end_child()
         return None
     return blame_operators(before, after, ms * (ratio - 1))
-
-
-def time_pairs(
-    rounds: Rounds, reference_ms: Mapping[Job, float], settings: SpeedSettings, cases: int, progress: Progress
-) -> dict[Job, Estimate | tuple[Agent, Failure]]:
-    """Return each job's estimate, or the failure that ended its timing and the agent that met it.
-
-    `rounds` has the reference first, and `cases` counts all that the run compares. Only the time of the timed calls
-    counts against the budget. Every case gets its first look, and one that seems slower gets all that it needs.
-    """
-    outcomes: dict[Job, Estimate | tuple[Agent, Failure]] = {}
-    ratios: dict[Job, list[float]] = {job: [] for job in reference_ms}
-    spent = 0.0
-    for pair in range(1, LOOKS[-1] + 1):
-        if not (undecided := [job for job in ratios if job not in outcomes]):
-            break
-        progress(f"Comparing {len(undecided)} undecided cases in pairs of processes", pair - 1, LOOKS[-1])
-        # The cases that stay undecided are the noisy ones, and get the time of those that have left.
-        timed = rounds.run(undecided, effort=1 + sum(pair > look for look in LOOKS[1:3]))
-        outcomes |= timed.failures
-        spent += timed.seconds
-        is_spent = pair >= LOOKS[0] and spent + timed.seconds > settings.budget
-        for job in timed.log_ratios.keys() - outcomes:
-            ratios[job].append(float(timed.log_ratios[job][1]))
-            threshold = threshold_for(settings, reference_ms[job])
-            is_suspect = settings.gates(job.case.provider) and seems_slower(ratios[job], threshold)
-            last = pair == LOOKS[-1] or (is_spent and not is_suspect)
-            if last or pair in LOOKS:
-                estimate = judge_pairs(ratios[job], cases, threshold)
-                if last and estimate.speed == "inconclusive":
-                    outcomes[job] = replace(estimate, reason=f"{pair} pairs of processes weren't enough to tell")
-                elif last or is_settled(estimate, threshold):
-                    outcomes[job] = estimate
-    return outcomes

@@ -48,10 +48,14 @@ def with_best_times(
         for job, again in measure(suspects).items():
             if again.result.status != "ok":
                 best[job] = again
-            elif (again.result.p50_ms or 0) < (best[job].result.p50_ms or 0):
+            elif _usual_ms(again.result) < _usual_ms(best[job].result):
                 times = {name: getattr(again.result, name) for name in _TIMES}
                 best[job] = replace(best[job], result=replace(best[job].result, **times))
     return best
+
+
+def _usual_ms(result: Result) -> float:
+    return result.steady_ms or result.p50_ms or 0
 
 
 def confirm_growth(

@@ -114,6 +114,7 @@ def _as_reference(connection: Connection, run: Run) -> Run:
     if run.environment.onnxruntime and not run.environment.files:
         same = results.c.track == run.track, results.c.baseline_run == run.number, results.c.compared_by == "identity"
         later = select(runs.c.number).join_from(results, runs, results.c.run == runs.c.number).where(*same)
+        later = later.where(results.c.ratio.is_(None))  # With a ratio, it was another build that loads the same files.
         later = later.where(runs.c.verdict == "pass", runs.c.number.not_in(excluded_runs()))
         if number := connection.scalar(later.order_by(runs.c.number).limit(1)):
             (again,) = read_runs(connection, [number])

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from ortwatch.records.metric import METRICS
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "ortwatch_version"
 
 

@@ -23,6 +23,7 @@ class Point:
     compared_by: str | None = None
     baseline_run: int | None = None
     baseline_p50_ms: float | None = None
+    steady_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class Estimate:
     """Why it is inconclusive."""
     checkable: bool = True
     """False when the speed can't be checked by its nature, as in an emulated image."""
+    median_ratio: float | None = None
+    """Set when `ratio` is that of the mean call, because the median call doesn't show it."""
+    cpu_ratio: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,35 @@
 """What was seen of a case, before it is judged."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ortwatch.records.baseline import Comparison
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result
 from ortwatch.records.suite import Tolerance
+
+CLOCKS = np.dtype([("wall", "f8"), ("steady", "f8"), ("cpu", "f8")])
+Calls = NDArray[np.void]
+"""The milliseconds of some calls, by each of `CLOCKS`. `agent.clock` explains them."""
+
+
+class LogRatio(NamedTuple):
+    value: float
+    variance: float = 0
+    """That of `value`, as far as the turns behind it show."""
+
+
+class PairRatio(NamedTuple):
+    """A build's time over its reference's, from one pair of fresh processes."""
+
+    median: LogRatio
+    mean: LogRatio
+    cpu: float
+    """The log ratio of their CPU times."""
+    turns: int
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Metric:
     """Its name in a result, in the history, in the JSON and in exports. `METRICS` fills this in."""
 
 
+_MULTIPLE = 3
 _LOAD = GrowthLimit(2.0, 250, "load-slower", "takes much longer to load")
 _FIRST = GrowthLimit(3.0, 250, "first-inference-slower", "takes much longer over its first inference")
 _HOST = GrowthLimit(1.3, 100, "memory-grew", "needs much more host memory")
@@ -64,6 +65,17 @@ class Figures:
     gpu_mb: Annotated[
         float | None, Metric("MB", "larger", "smaller", may_be_zero=True, trend="gpu-memory", limit=_GPU)
     ] = None
+    steady_ms: Annotated[float | None, Metric("ms", from_samples=True)] = None
+    """The median call, less the time that it waited for a CPU because of other work."""
+    cpu_ms: Annotated[float | None, Metric("ms", from_samples=True, may_be_zero=True)] = None
+    """The CPU time of the mean call, in all threads."""
+
+
+def as_change(ratio: float, decimals: int = 0) -> str:
+    """Format a ratio as a change in percent, or a large one as a multiple, such as `470 times`."""
+    if ratio >= _MULTIPLE:
+        return f"{float(f'{ratio:.2g}'):,.{int(ratio < 9.95)}f} times"
+    return f"{ratio - 1:+z.{decimals}%}"
 
 
 METRICS: dict[str, Metric] = {

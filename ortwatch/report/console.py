@@ -1,10 +1,10 @@
 """Print tables, findings and progress. All text goes through `plain`, so none is taken for markup or control codes."""
 
 import textwrap
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 from rich import progress as bars
 from rich.console import Console
@@ -20,6 +20,7 @@ from ortwatch.secrets.forms import redact_credentials
 
 VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow"}
 MOST_CHANGES = 12
+_SILENT_SECONDS = 30
 _SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
 
 
@@ -107,7 +108,7 @@ def showing_progress() -> Iterator[Progress]:
     """Show progress on stderr: a bar on a terminal, or a line for each stage in a log."""
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield partial(_log, console)
+        yield _log_to(console)
         return
     columns = bars.BarColumn(20), bars.TimeElapsedColumn(), bars.TextColumn("{task.description}", markup=False)
     # Without auto_refresh there is no thread that draws while a case is timed.
@@ -122,7 +123,14 @@ def showing_progress() -> Iterator[Progress]:
         yield update
 
 
-def _log(console: Console, text: str, done: int, total: int) -> None:
-    """Print a line for the first part of each stage."""
-    if not done:
-        say(console, redact_credentials(text) + (f" (1 of {total}) ..." if total else " ..."))
+def _log_to(console: Console) -> Progress:
+    """Print a line for the first part of each stage, and another now and then during a long one."""
+    last_line = time.monotonic()
+
+    def log(text: str, done: int, total: int) -> None:
+        nonlocal last_line
+        if not done or time.monotonic() - last_line > _SILENT_SECONDS:
+            last_line = time.monotonic()
+            say(console, redact_credentials(text) + (f" ({done + 1} of {total}) ..." if total else " ..."))
+
+    return log

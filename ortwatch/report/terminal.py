@@ -27,7 +27,7 @@ from ortwatch.verdicts.builds import Difference
 _OUTPUTS = {"match": ("match", "green"), "differ": ("DIFFER", "bold red"), "unchecked": ("-", "")}
 _SPEED_STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yellow"}
 _SUMMARY = ("load ms", "p50 ms", "items/s", "first value", "outputs", "speed")
-_DETAILS = ("first ms", "p90 ms", "p99 ms", "spread", "host MB", "GPU MB", "device")
+_DETAILS = ("1st ms", "p90 ms", "p99 ms", "CPU ms", "spread", "host MB", "GPU MB", "device")
 _DECIDED = {"accept": "Accepted", "retire": "Other cases retired", "exclude": "Excluded", "include": "Included again"}
 
 
@@ -107,7 +107,7 @@ def _summary(result: Result) -> list[Text]:
 
 def _details(result: Result) -> list[Text]:
     shares = ["-" if share is None else f"{share:.0%}" for share in (result.spread, result.device_share)]
-    times = [figure(value) for value in (result.first_ms, result.p90_ms, result.p99_ms)]
+    times = [figure(value) for value in (result.first_ms, result.p90_ms, result.p99_ms, result.cpu_ms)]
     return [plain(text) for text in [*times, shares[0], figure(result.host_mb), figure(result.gpu_mb), shares[1]]]
 
 

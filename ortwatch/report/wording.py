@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment
+from ortwatch.records.metric import as_change
 from ortwatch.records.run import FirstValue, Result, Run
 
 _CONTROL = re.compile(
@@ -47,11 +48,7 @@ def speed(result: Result) -> str:
     if result.speed in (None, "no-baseline"):
         return "-"
     word = "SLOWER" if result.speed == "slower" else result.speed
-    return f"{word} {percent(result.ratio)}" if result.ratio else str(word)
-
-
-def percent(ratio: float) -> str:
-    return f"{ratio - 1:+.0%}".replace("-0%", "+0%")
+    return f"{word} {as_change(result.ratio)}" if result.ratio else str(word)
 
 
 def change(change: Change) -> str:

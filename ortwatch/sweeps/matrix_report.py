@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from ortwatch.records.metric import as_change
 from ortwatch.records.run import Result, Run
 from ortwatch.report.console import VERDICT_STYLES, plain, say, show_findings, show_shared_findings, show_table, table
 from ortwatch.report.document import Document, findings_document, run_document
-from ortwatch.report.wording import counted, percent, software
+from ortwatch.report.wording import counted, software
 from ortwatch.runners.registry import runner_for
 from ortwatch.secrets.forms import redact_credentials
 from ortwatch.sweeps.records import Entry, Matrix, Row
@@ -154,7 +155,9 @@ def _cell(row: Row, model: tuple[str, str]) -> Text:
     estimate = row.model_speeds.get(model)
     if not estimate or not estimate.ratio:
         return plain("ok", "green")
-    shown = {"same": "same", "inconclusive": f"{percent(estimate.ratio)}?"}.get(estimate.speed, percent(estimate.ratio))
+    shown = {"same": "same", "inconclusive": f"{as_change(estimate.ratio)}?"}.get(
+        estimate.speed, as_change(estimate.ratio)
+    )
     return plain("ok ", "green") + plain(shown, _SPEED_STYLES.get(estimate.speed, ""))
 
 
@@ -190,8 +193,8 @@ def _outputs(row: Row, run: Run) -> Text:
 def _speed(row: Row) -> Text:
     if not (estimate := row.speed) or not estimate.ratio:
         return plain("reference" if row.is_reference else "-")
-    interval = " ({} to {})".format(*map(percent, estimate.interval)) if estimate.interval else ""
-    return plain(f"{estimate.speed} {percent(estimate.ratio)}", _SPEED_STYLES.get(estimate.speed, "")) + plain(
+    interval = " ({} to {})".format(*map(as_change, estimate.interval)) if estimate.interval else ""
+    return plain(f"{estimate.speed} {as_change(estimate.ratio)}", _SPEED_STYLES.get(estimate.speed, "")) + plain(
         interval, "dim"
     )
 

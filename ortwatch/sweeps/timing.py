@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 from ortwatch.compare.by_pairs import EXCLUSIVE, timed_apart
 from ortwatch.compare.rounds import Rounds
@@ -22,10 +22,12 @@ from ortwatch.records.run import Speed
 from ortwatch.runners.onnxruntime.cases import failed
 from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent
-from ortwatch.verdicts.speed import EMULATED, LOOKS, seems_slower, t_quantile, threshold_for
+from ortwatch.verdicts.speed import EMULATED, t_quantile, threshold_for
 
 MISTAKES = 0.05
 """The error rate at each end of an interval. It is shared equally among the comparisons and the looks (Bonferroni)."""
+LOOKS = (6, 9, 14, 24, 44)
+"""The counts of rounds at which the timing may end."""
 FEWEST_ROUNDS = 3
 MOST_AT_ONCE = 8
 """More targets than this take turns in several groups, each beside the reference."""
@@ -70,7 +72,7 @@ class Timings:
             return False
         references = dict.fromkeys(cases, leader)
         ratios = [self._log_ratios(target, references) for target in targets]
-        return any(len(each) < LOOKS[0] and seems_slower(each, self._threshold(cases)) for each in ratios)
+        return any(0 < len(each) < LOOKS[0] and median(each) > math.log1p(self._threshold(cases)) for each in ratios)
 
     def _leader(self, targets: Sequence[int], cases: Collection[str]) -> int | None:
         timed = [each for each in targets if self._log_ratios(each, dict.fromkeys(cases, each))]
@@ -97,6 +99,8 @@ class TimedRuns:
     order: Sequence[int]
     """Those on which everything works come first, so that one of them is the reference."""
     timings: Timings
+    """Those of the median call, by which the targets are ranked."""
+    means: Timings
 
     def contenders(self) -> tuple[list[int], set[str]]:
         """Return the targets on which everything works, and what everything is: each case that any of them runs."""
@@ -116,8 +120,13 @@ class TimedRuns:
         return {case: places[0] for case, places in able.items() if place in places[1:]}
 
     def estimates(self, place: int) -> dict[str, Estimate]:
-        references = self.references(place)
-        return {case: self.timings.estimate(place, {case: references[case]}, len(references)) for case in references}
+        """Judge each case by its median call, unless only its mean call is slower."""
+        references, estimates = self.references(place), {}
+        for case, other in references.items():
+            usual, mean = (each.estimate(place, {case: other}, len(references)) for each in (self.timings, self.means))
+            only_the_mean = mean.speed == "slower" != usual.speed
+            estimates[case] = replace(mean, median_ratio=usual.ratio) if only_the_mean else usual
+        return estimates
 
 
 def time_targets(context: Context, runs: Sequence[TargetRun]) -> TimedRuns:
@@ -136,6 +145,7 @@ def time_targets(context: Context, runs: Sequence[TargetRun]) -> TimedRuns:
             )
             started = time.monotonic()
             timings.rounds.append({})
+            timer.timed_runs.means.rounds.append({})
             intact = [timer.run_round(group) for group in groups]
             groups = groups if all(intact) else timer.groups()
             if _is_enough(timer.timed_runs, 2 * time.monotonic() - started > deadline):
@@ -157,10 +167,10 @@ class _Timer:
 
     def __init__(self, runs: Sequence[TargetRun]) -> None:
         self._runs, self._apart = list(runs), dict[Job, str]()
-        working, _ = TimedRuns(runs, (), Timings()).contenders()
-        self.timed_runs = TimedRuns(
-            self._runs, sorted(range(len(runs)), key=lambda place: place not in working), Timings()
-        )
+        timings = Timings()
+        unordered = TimedRuns(self._runs, (), timings, Timings(timings.thresholds))
+        working, _ = unordered.contenders()
+        self.timed_runs = replace(unordered, order=sorted(range(len(runs)), key=lambda place: place not in working))
 
     def groups(self) -> list[_Group]:
         """Group the cases that the same targets can run, so that they share their processes."""
@@ -180,9 +190,11 @@ class _Timer:
         except OrtwatchError as error:
             self._drop_the_lost(group, error)
             return False
-        for job, ratios in outcome.log_ratios.items():
-            times = self.timed_runs.timings.rounds[-1].setdefault(job.case.key, {})
-            times.update(zip(group.places, map(float, ratios), strict=True))
+        medians, means = self.timed_runs.timings.rounds[-1], self.timed_runs.means.rounds[-1]
+        for job, ratios in outcome.ratios.items():
+            for place, ratio in zip(group.places, ratios, strict=True):
+                medians.setdefault(job.case.key, {})[place] = ratio.median.value
+                means.setdefault(job.case.key, {})[place] = ratio.mean.value
         for job, (agent, failure) in outcome.failures.items():
             place = next(place for place in group.places if _agent(self._runs[place]) is agent)
             run = self._runs[place]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.console import Console
 
-from ortwatch.records.metric import TREND_METRICS
+from ortwatch.records.metric import TREND_METRICS, as_change
 from ortwatch.report import wording
 from ortwatch.report.console import plain, say
 from ortwatch.report.document import Document
@@ -106,7 +106,7 @@ def _show_trend(console: Console, trend: Trend, name: str, metric: str) -> None:
     _line(console, metric, sparkline(values, width, glyphs, levels), f"last {wording.figure(values[-1])} {unit}")
     if metric == "p50" and len(paired := np.flatnonzero(~np.isnan(ratios))):
         when = "on baseline" if paired[-1] == len(ratios) - 1 else f"at run {trend.runs[paired[-1]].number}"
-        _line(console, "in pairs", sparkline(ratios, width, glyphs), f"{wording.percent(ratios[paired[-1]])} {when}")
+        _line(console, "in pairs", sparkline(ratios, width, glyphs), f"{as_change(ratios[paired[-1]])} {when}")
     if trend.change_points:
         _line(console, "", marks([point.step.index for point in trend.change_points], len(values), width), "")
     for point in trend.change_points:
@@ -122,14 +122,14 @@ def _show_change_point(console: Console, point: ChangePoint, metric: str, paired
     word = words.more if step.ratio > 1 else words.less
     build = run.label or wording.version(run.build_id)
     levels = f"{wording.figure(step.before)} -> {wording.figure(step.after)} {words.unit}"
-    verdict = plain(f"{word} {wording.percent(step.ratio)}", "red" if word in ("slower", "larger") else "green")
+    verdict = plain(f"{word} {as_change(step.ratio)}", "red" if word in ("slower", "larger") else "green")
     where = plain(f", {levels}, at build {build} (run {run.number})")
     console.print(plain(f"  ^ {_day(run)} ") + verdict + where, soft_wrap=True)
     changes = [wording.change(change) for change in point.changes[:_MOST_CHANGES]]
     if len(point.changes) > _MOST_CHANGES:
         changes.append(f"{len(point.changes) - _MOST_CHANGES} more in --json")
     notes = ["; ".join(changes) or "No change in the build, the host or the files is on record."]
-    notes += [] if math.isnan(paired) else [f"Timed in pairs, it was {wording.percent(paired)} on its baseline."]
+    notes += [] if math.isnan(paired) else [f"Timed in pairs, it was {as_change(paired)} on its baseline."]
     for note in notes:
         for line in textwrap.wrap(note, max(console.width - 4, 20), break_long_words=False, break_on_hyphens=False):
             say(console, f"    {line}", "dim")

@@ -54,6 +54,12 @@ def is_same_build(earlier: Side, now: Side) -> bool:
     return (on_disk or old_build.id == new_build.id) and _versions(old) == _versions(new)
 
 
+def loads_the_same(one: Environment, other: Environment) -> bool:
+    """Say whether two builds that have both run their cases did so with the same files, variables and CPU limits."""
+    facts = [(side.files, _variables(side, *_SEARCH_PATHS), len(side.cpus), side.cpu_quota) for side in (one, other)]
+    return bool(one.files) and facts[0] == facts[1]
+
+
 def _variables(environment: Environment, *ignored: str) -> dict[str, str]:
     return {name: value for name, value in environment.variables.items() if name not in (*HOST_VARIABLES, *ignored)}
 
@@ -176,7 +182,7 @@ def _against(new: Result, old: Result, was_reference: bool) -> Result:
     """Judge a result against an older one. Only pairs give a verdict on speed; other runs give a bare ratio."""
     # Both builds of a pair run the new files, so its ratio says nothing of a run that had others.
     was_reference &= (new.model_hash, new.inputs_hash) == (old.model_hash, old.inputs_hash)
-    if not (was_reference and new.compared_by == "pairs"):
+    if not (was_reference and new.ratio and new.compared_by in ("pairs", "identity")):
         ratio = new.p50_ms / old.p50_ms if new.p50_ms and old.p50_ms else None
         speed: Speed | None = "inconclusive" if ratio else None
         new = replace(new, speed=speed, ratio=ratio, ratio_interval=None, compared_by=None, operators=())

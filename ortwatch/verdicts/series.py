@@ -12,7 +12,7 @@ from ortwatch.records.baseline import Baseline, Compared, Estimate, Point
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result
 from ortwatch.records.suite import SpeedSettings
-from ortwatch.verdicts.speed import classify
+from ortwatch.verdicts.speed import FALSE_ALARMS, FALSE_PASSES, classify
 
 FEWEST_RUNS = 5
 ANCHOR_RUNS = 10
@@ -29,8 +29,21 @@ _HOST_CHANGE_WITH_NO_HISTORY = 0.5
 
 
 def series_of(baseline: Baseline, result: Result) -> list[Point]:
+    """Return a result's earlier timings. They are by the steady clock if it and its baseline have that."""
     same = (result.hardware, result.model_hash, result.inputs_hash)
-    return [point for point in baseline.points if (point.hardware, point.model_hash, point.inputs_hash) == same]
+    points = [point for point in baseline.points if (point.hardware, point.model_hash, point.inputs_hash) == same]
+    if not (baseline.result.steady_ms and result.steady_ms):
+        return points
+    return [
+        replace(point, p50_ms=ms, baseline_p50_ms=ms / point.ratio if point.baseline_p50_ms and point.ratio else None)
+        for point in points
+        if (ms := point.steady_ms)
+    ]
+
+
+def _time_of(baseline: Baseline, result: Result) -> float | None:
+    """Return a result's time by the clock of its series."""
+    return (baseline.result.steady_ms and result.steady_ms) or result.p50_ms
 
 
 def baseline_times(baseline: Baseline, points: Sequence[Point]) -> list[float]:
@@ -73,15 +86,15 @@ def judge_series(baseline: Baseline, result: Result, cases: int, threshold: floa
     """Compare another build's time with the baseline's earlier times, by the same interval as pairs get."""
     points = series_of(baseline, result)
     times = baseline_times(baseline, points)
-    if not times or not result.p50_ms:
+    if not times or not (ms := _time_of(baseline, result)):
         return Estimate("inconclusive", reason="the baseline was never timed with these files on this hardware")
-    ratio = result.p50_ms / median(times)
+    ratio = ms / median(times)
     noise, degrees = noise_of(points)
     if degrees < FEWEST_RUNS - 1:
         return Estimate("inconclusive", ratio, reason=f"it takes {FEWEST_RUNS} runs to learn this hardware's noise")
     # The variance of a median of n normal values is about pi / 2n of one value's.
     error = noise * math.sqrt(1 + math.pi / 2 / len(times))
-    estimate = classify(math.log(ratio), error, degrees, 1, cases, threshold)
+    estimate = classify(math.log(ratio), error, degrees, FALSE_ALARMS / cases, FALSE_PASSES, threshold)
     if estimate.speed != "inconclusive":
         return estimate
     return replace(estimate, reason="runs on different days vary too much to tell")
@@ -93,10 +106,10 @@ def host_slowdown(baseline: Baseline, result: Result, settings: SpeedSettings) -
     A busy host delays some calls and a slower one delays them all, so the fastest call must have slowed too.
     """
     times, stored = baseline_times(baseline, series_of(baseline, result)), baseline.on_inputs(result.inputs_hash)
-    if not times or not result.p50_ms:
+    if not times or not (ms := _time_of(baseline, result)):
         return None
     level = median(times)
-    if result.p50_ms < max(MUCH_SLOWER * level, level + settings.floor_us / 1000):
+    if ms < max(MUCH_SLOWER * level, level + settings.floor_us / 1000):
         return None
     if (
         stored.samples
@@ -104,7 +117,7 @@ def host_slowdown(baseline: Baseline, result: Result, settings: SpeedSettings) -
         and _fastest(result) < _NEAR * min(_fastest(stored), level)
     ):
         return None
-    return result.p50_ms / level
+    return ms / level
 
 
 def _fastest(result: Result) -> float:
@@ -142,7 +155,8 @@ def host_changed(cases: Sequence[Compared]) -> Iterator[Finding]:
     hosts: dict[str | None, list[tuple[float, bool, Compared]]] = {}
     for case in cases:
         points = series_of(case.baseline, case.result) if case.baseline else []
-        ms = case.result.p50_ms if case.comparison.same_build else case.result.baseline_p50_ms
+        its_own = case.result if case.comparison.same_build else case.comparison.other
+        ms = _time_of(case.baseline, its_own) if case.baseline and its_own else None
         times = baseline_times(case.baseline, points) if case.baseline else []
         if ms and times and not case.comparison.host_ratio:
             ratio, (noise, degrees) = ms / median(times), noise_of(points)

@@ -1,11 +1,13 @@
 """Write a run's findings about speed: one for all the cases that it applies to."""
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ortwatch.records.baseline import Compared
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import Finding, Severity
+from ortwatch.records.metric import as_change
 from ortwatch.records.suite import SpeedSettings
 from ortwatch.verdicts.series import MUCH_SLOWER
 from ortwatch.verdicts.speed import is_bounded
@@ -89,10 +91,11 @@ def _lines(cases: Sequence[Compared], line: Line) -> str:
 
 
 def _change(case: Compared) -> str:
-    result = case.result
-    ratio = f": {result.ratio - 1:+.1%}" if result.ratio else ""
-    interval = " to ".join(f"{end - 1:+.1%}" for end in result.ratio_interval or ())
-    return f"{result.case.title}{ratio}" + (f" ({interval})" if interval else "")
+    result, median_ratio = case.result, case.comparison.estimate.median_ratio
+    ratio = f": {as_change(result.ratio, 1)}" if result.ratio else ""
+    interval = " to ".join(as_change(end, 1) for end in result.ratio_interval or ())
+    of_mean = f" for the mean call, and {as_change(median_ratio, 1)} for the median" if median_ratio else ""
+    return f"{result.case.title}{ratio}" + (f" ({interval})" if interval else "") + of_mean
 
 
 def _host_slowdown(case: Compared) -> str:
@@ -100,9 +103,16 @@ def _host_slowdown(case: Compared) -> str:
 
 
 def _slowdown(case: Compared) -> str:
-    operators = case.comparison.operators
+    result, estimate, operators = case.result, case.comparison.estimate, case.comparison.operators
+    parts = [_change(case)]
     if operators:
-        return f"{_change(case)}, in " + ", ".join(f"{one.op} {one.delta_ms:+.3g} ms" for one in operators[:3])
-    if case.comparison.by == "pairs" and case.result.case.provider in NVIDIA_PROVIDERS:
-        return f"{_change(case)}; ONNX Runtime's profile can't give a GPU's time to operators"
-    return _change(case) + ("" if operators is None else "; no operator accounts for it")
+        parts[0] += ", in " + ", ".join(f"{one.op} {one.delta_ms:+.3g} ms" for one in operators[:3])
+    elif case.comparison.by == "pairs" and result.case.provider in NVIDIA_PROVIDERS:
+        parts.append("ONNX Runtime's profile can't give a GPU's time to operators")
+    elif operators is not None:
+        parts.append("no operator accounts for it")
+    if estimate.median_ratio and result.samples and result.p50_ms:
+        parts.append(f"the slowest call took {max(array('f', result.samples)) / result.p50_ms:.1f} times the median")
+    if estimate.cpu_ratio:
+        parts.append(f"CPU time {as_change(estimate.cpu_ratio)}")
+    return "; ".join(parts)

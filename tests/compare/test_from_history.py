@@ -40,7 +40,7 @@ def test_an_alarm_from_history_is_raised_only_if_it_lasts(cpu_python, tmp_path, 
     sleeps.write_text("0.02")
     first = Pipeline().run(request)
     for factor in [0.8, 1.0, 1.2] * 4:
-        result = replace(first.results[0], p50_ms=20 * factor, baseline_run=1, speed="same")
+        result = replace(first.results[0], p50_ms=20 * factor, steady_ms=20 * factor, baseline_run=1, speed="same")
         save_run(Database(None), replace(first, uuid=str(uuid4()), results=(result,)))
 
     sleeps.write_text(tonight)

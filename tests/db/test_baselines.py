@@ -10,7 +10,7 @@ from ortwatch.records.environment import Build, Image
 from ortwatch.records.finding import InputError
 from ortwatch.verdicts.series import baseline_times
 from ortwatch.verdicts.speed import judge_pairs
-from tests.support.records import a_result, a_run, save_nights
+from tests.support.records import a_pair, a_result, a_run, save_nights
 
 
 def baselines(database, track="track"):
@@ -117,7 +117,7 @@ def test_five_builds_that_are_each_two_percent_slower_end_in_an_alarm(database):
     for step in range(1, 6):
         (baseline,) = read_baselines(database, "track", ["suite"]).values()
         pairs = np.log(1.02**step / baseline.result.p50_ms) + random.normal(0, 0.003, 14)
-        speeds.append(judge_pairs(list(pairs), 18, 0.03).speed)
+        speeds.append(judge_pairs([a_pair(pair) for pair in pairs], 1e-5, 18, 0.03, 0.1).speed)
         save(database, a_result(p50_ms=1.02**step, speed=speeds[-1], passed=speeds[-1] == "same"))
     assert speeds == ["same", "slower", "slower", "slower", "slower"]
 

@@ -214,9 +214,10 @@ def test_a_case_has_every_figure_and_its_samples(checked):
     result = results_of(checked, "right")[1]
     samples = np.frombuffer(result.samples, "<f4")
     assert len(samples) >= 3
-    assert [result.p50_ms, result.p90_ms, result.p99_ms] == pytest.approx(np.percentile(samples, [50, 90, 99]), 1e-4)
+    assert result.p50_ms == pytest.approx(np.median(samples), 1e-4)
+    assert 0 < result.steady_ms <= result.p50_ms
     assert result.items_per_s == pytest.approx(8000 / samples.mean(), 1e-4)
-    assert min(result.load_ms, result.first_ms, result.host_mb) > 0
+    assert min(result.load_ms, result.first_ms, result.host_mb, result.cpu_ms) > 0
     assert (result.device_share, result.gpu_mb) == (1, None)
 
 

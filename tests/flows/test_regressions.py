@@ -67,7 +67,8 @@ def test_a_faster_build_says_how_to_accept_it_and_the_next_is_told_that_it_lost_
 def test_a_changed_model_is_run_in_both_builds_and_reported_as_such(build, tmp_path):
     run(suite_in(tmp_path, settings=BRIEF_PAIRS), build("old"), "--track=app")
     changed = run(suite_in(tmp_path, WORK.replace("Sin", "Cos"), BRIEF_PAIRS), build("new"), "--track=app")
-    assert (changed.code, changed.results[0]["outputs"], changed.results[0]["compared_by"]) == (1, "differ", "pairs")
+    assert (changed.code, changed.results[0]["outputs"]) == (1, "differ")
+    assert changed.results[0]["ratio"]
     assert "where it was" in changed.findings("error")[0]["evidence"]
     assert changed.json["changes"][-1]["component"] == "model m"
     (compared,) = ortwatch("compare", "1", "2", "--json").results
@@ -157,7 +158,7 @@ def test_builds_that_cant_share_a_device_take_turns_by_process(build, webgpu_pyt
     if "held" not in globals():
         globals()["held"] = open({str(tmp_path / "device")!r}, "w")
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)""")
-    old, new = build("old", alone, webgpu_python), build("new", alone, webgpu_python)
+    old, new = build("old", alone, webgpu_python), build("new", alone + "# rebuilt", webgpu_python)
     outcome = run(
         suite_in(tmp_path, settings=BRIEF_PAIRS), new, old.replace("--target", "--against"), "--provider=webgpu"
     )

@@ -8,10 +8,11 @@ from tests.support.cache import output_of
 
 _SLOWER = """
 import time as _time
-def _run(self, *arguments, _real=InferenceSession.run, _clock=_time.perf_counter):
+def _run(self, *arguments, _real=InferenceSession.run, _clock=_time.thread_time):
     started = _clock()
     outputs = _real(self, *arguments)
-    until = started + (_clock() - started) * {factor}
+    self.calls = vars(self).get("calls", 0) + 1
+    until = started + (_clock() - started) * (1 if self.calls % {every} else {factor})
     while _clock() < until:
         pass
     return outputs
@@ -32,13 +33,19 @@ InferenceSession.__init__ = _init
 """
 
 
-def slower_by(share):
-    """Each inference keeps the processor busy for that much longer."""
-    return _SLOWER.format(factor=1 + share)
+def slower_by(share, every=1):
+    """Each inference, or one in `every`, keeps the processor busy for that much longer."""
+    return _SLOWER.format(factor=1 + share, every=every)
 
 
 def wrong_by(share):
     return _WRONG.format(factor=1 + share)
+
+
+def with_more_threads(factor):
+    """Each session starts that many times the threads that were asked for, or else that there are CPUs."""
+    asked = "options.intra_op_num_threads or len(__import__('os').sched_getaffinity(0))"
+    return with_each_session(f"options.intra_op_num_threads = {factor} * ({asked})")
 
 
 def with_each_session(statement):

@@ -7,6 +7,7 @@ from ortwatch.db.database import Database
 from ortwatch.db.writes import save_run
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build
+from ortwatch.records.measurement import LogRatio, PairRatio
 from ortwatch.records.run import Result, Run
 
 
@@ -46,3 +47,9 @@ def save_nights(database, times, model="m", first=0, **fields):
 
 def save_one(location):
     return save_run(Database(location), a_run(a_result())).number
+
+
+def a_pair(log_ratio, error=0.0, mean=None, turns=50):
+    """`error` is that of the ratio, by the pair's own turns."""
+    mean = log_ratio if mean is None else mean
+    return PairRatio(LogRatio(log_ratio, error**2), LogRatio(mean, error**2), mean, turns)

@@ -12,6 +12,7 @@ from ortwatch.agent import tensors
 from ortwatch.agent.backend import CPU, Settings
 from ortwatch.agent.graph import read_graph
 from ortwatch.data.arrays import from_wire, to_wire
+from ortwatch.records.measurement import CLOCKS
 from ortwatch.targets.transport.agent import Agent, Runtime
 from ortwatch.targets.transport.connection import ARGUMENTS, Connection
 
@@ -67,7 +68,7 @@ class Worker:
         self._ask("prepare", blob, index=index)
 
     def time(self, turns, skip=0):
-        return np.frombuffer(self._ask("time", seconds=600, most=turns, skip=skip)[1])
+        return np.frombuffer(self._ask("time", seconds=600, most=turns, skip=skip)[1], CLOCKS)
 
     def events(self):
         """Closes the session, which makes ONNX Runtime write its profile."""

@@ -110,9 +110,7 @@ def test_a_step_of_three_deviations_is_found_among_spikes():
 
 
 def test_real_timings_of_one_build_beside_a_hog_have_no_steps():
-    lines = (Path(shapes.__file__).with_name("calibration.jsonl")).read_text().splitlines()
-    runs = [run for run in map(json.loads, lines) if (run["condition"], run["slowdown"]) == ("hog", 0)][:9]
-    cases = np.transpose([[result["p50_ms"] for result in run["results"]] for run in runs])
+    cases = np.loadtxt(Path(__file__).with_name("beside_a_hog.csv"), delimiter=",", unpack=True)
     assert [places(values) for values in cases] == [[]] * 18
 
 

@@ -36,6 +36,16 @@ def test_a_great_slowdown_in_the_first_runs_never_becomes_the_baselines_level(fa
     assert (estimate.speed in ("slower", "inconclusive"), estimate.ratio) == (True, pytest.approx(factor))
 
 
+def test_time_spent_waiting_for_a_cpu_is_neither_a_slower_build_nor_a_slower_host():
+    baseline = history(STEADY)
+    points = tuple(replace(point, steady_ms=point.p50_ms) for point in baseline.points)
+    steady = replace(baseline, result=a_result(steady_ms=1.0), points=points)
+    waiting, slow = (a_result(p50_ms=5.0, steady_ms=ms, hardware="cpu A") for ms in (1.0, 5.0))
+    assert [judge_series(steady, result, 18, 0.03).speed for result in (waiting, slow)] == ["same", "slower"]
+    assert [host_slowdown(steady, result, SpeedSettings()) for result in (waiting, slow)] == [None, 5]
+    assert judge_series(baseline, waiting, 18, 0.03).speed == "slower"  # That baseline has only the wall's clock.
+
+
 def test_other_hardware_and_other_files_are_other_series():
     assert judge(history(STEADY), 10, hardware="cpu B").speed == "inconclusive"
     assert judge(history(STEADY), 10, model_hash="new").speed == "inconclusive"

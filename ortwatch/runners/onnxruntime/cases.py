@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.records.environment import Environment
-from ortwatch.records.measurement import Failure, Measurement, Placement
+from ortwatch.records.measurement import Calls, Failure, Measurement, Placement
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
 from ortwatch.runners.onnxruntime.outputs import (
@@ -29,6 +29,8 @@ WARM_UP_SECONDS = 0.01
 DEVICE_WARM_UP_SECONDS = 0.2
 """A GPU that was idle needs this long to raise its clocks."""
 ENOUGH_SAMPLES = 5000
+SAMPLES_FOR_P90, SAMPLES_FOR_P99 = 44, 460
+"""With fewer, there is over a 1% chance that no sample lies beyond the percentile."""
 
 
 def place_jobs(
@@ -86,9 +88,8 @@ def measure_jobs(
 
     for _, jobs in groupby(placements, key=lambda job: job.case.provider):
         for group in loaded_together(jobs):
-            measured |= _measure_group(
-                agent, environment, {job: placements[job] for job in group}, companions(group, placements), announce
-            )
+            members, idle = {job: placements[job] for job in group}, companions(group, placements)
+            measured |= _measure_group(agent, environment, members, idle, announce, progress)
         agent.end_child()  # So that one provider's memory doesn't count in the next one's.
     return {job: measured[job] for job in placed}
 
@@ -103,6 +104,7 @@ def _measure_group(
     group: Mapping[Job, Placement],
     idle: list[Job],
     announce: Callable[[Job], None],
+    progress: Progress,
 ) -> dict[Job, Measurement]:
     """Measure jobs whose sessions are open at once, with the `idle` ones only loaded."""
     # A failure fails only the case that met it. A new child then loads the others again, and goes on.
@@ -117,7 +119,7 @@ def _measure_group(
                 sessions[current] = Session(agent, current)
             for current in waiting:
                 announce(current)
-                result = _time(sessions[current], group[current], hardware(current.case, environment))
+                result = _time(sessions[current], group[current], hardware(current.case, environment), progress)
                 collected[current] = collect_outputs(sessions[current])
                 measured[current] = Measurement(result)
             note_loaded_libraries(agent)
@@ -143,10 +145,10 @@ def _with_output_checks(
     return measurement if collected.job.case.provider == "cpu" else check_against_cpu(agent, measurement, collected)
 
 
-def _time(session: Session, placement: Placement, hardware: str) -> Result:
+def _time(session: Session, placement: Placement, hardware: str, progress: Progress) -> Result:
     job = session.job
     first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
-    samples = _steady_samples(session)
+    calls = _timed_calls(session, progress)
     memory, _ = session.agent.ask("memory", "run", job.model.timeout)
     with session.agent.checking_reply():
         host_mb, gpu_mb = session.agent.parse(tuple[float | None, float | None], (memory["host_mb"], memory["gpu_mb"]))
@@ -162,8 +164,10 @@ def _time(session: Session, placement: Placement, hardware: str) -> Result:
         together=job.model.together,
         device_share=placement.device_share,
         cpu_operators=placement.cpu_operators,
+        steady_ms=float(np.median(calls["steady"])),
+        cpu_ms=float(calls["cpu"].mean()),
     )
-    return with_times(result, samples)
+    return with_times(result, calls["wall"])
 
 
 def with_times(result: Result, samples: NDArray[np.float64]) -> Result:
@@ -171,19 +175,21 @@ def with_times(result: Result, samples: NDArray[np.float64]) -> Result:
     return replace(
         result,
         p50_ms=p50,
-        p90_ms=p90,
-        p99_ms=p99,
+        p90_ms=p90 if len(samples) >= SAMPLES_FOR_P90 else None,
+        p99_ms=p99 if len(samples) >= SAMPLES_FOR_P99 else None,
         spread=(p75 - p25) / p50,
         items_per_s=result.case.batch * 1000 / float(samples.mean()),
         samples=samples.astype("<f4").tobytes(),
     )
 
 
-def _steady_samples(session: Session) -> NDArray[np.float64]:
+def _timed_calls(session: Session, progress: Progress) -> Calls:
     model = session.job.model
     session.prepare()
     session.time(WARM_UP_SECONDS if session.job.case.provider == "cpu" else DEVICE_WARM_UP_SECONDS, ENOUGH_SAMPLES)
-    samples = session.time(model.seconds, max(ENOUGH_SAMPLES, model.samples))
-    while len(samples) < model.samples:  # In blocks, since the time limit is for a hang and not for a slow model.
-        samples = np.concatenate([samples, session.time(1.0, model.samples - len(samples))])
-    return samples
+    calls = session.time(model.seconds, max(ENOUGH_SAMPLES, model.samples))
+    while len(calls) < model.samples:  # In blocks, since the time limit is for a hang and not for a slow model.
+        if calls["wall"].sum() > 1000:
+            progress(f"Timing the calls of {session.job.case.title}", len(calls), model.samples)
+        calls = np.concatenate([calls, session.time(1.0, model.samples - len(calls))])
+    return calls

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ortwatch.agent import tensors
 from ortwatch.agent.backend import Settings
@@ -12,7 +11,7 @@ from ortwatch.agent.frames import Blob, Message
 from ortwatch.data.arrays import Array, from_wire, to_wire
 from ortwatch.data.inputs import readable_outputs
 from ortwatch.records.case import Optimisation
-from ortwatch.records.measurement import Failure, Node
+from ortwatch.records.measurement import CLOCKS, Calls, Failure, Node
 from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent, ChildFailed, Stage
 
@@ -62,12 +61,16 @@ class Session:
             index, blob = tensors.pack(to_wire(feeds.first(batch).inputs))
             self._ask("prepare", "run", blob, index=index)
 
-    def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> NDArray[np.float64]:
-        """Return the milliseconds of at least one call and at most `most`, after `skip` calls that aren't timed."""
-        _, data = self._ask("time", "run", extra=seconds, pause=pause, seconds=seconds, most=most, skip=skip)
+    def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> Calls:
+        """Time at least one call and at most `most`, after `skip` calls that aren't timed."""
+        # The steady clock can leave out one thread's waits for a CPU. Otherwise they must be kept from happening.
+        if urgent := (self.job.case.provider, self.job.case.threads) != ("cpu", 1):
+            self.agent.raise_priority()
+        _, data = self._ask("time", "run", b"", seconds, pause, seconds=seconds, most=most, skip=skip, urgent=urgent)
         with self.agent.checking_reply():
-            samples = np.frombuffer(data, np.float64)
-            if not (len(samples) and np.isfinite(samples).all() and samples.min() > 0):
+            samples = np.frombuffer(data, CLOCKS)
+            shortest = min(samples["wall"].min(), samples["steady"].min())
+            if not (shortest > 0 and np.isfinite(samples.view(np.float64)).all()):
                 raise ValueError("these are no timings")
         self._runs += skip + len(samples)
         return samples

@@ -34,6 +34,7 @@ _WATCH = 'read -r _ || sleep 1; exec "$@"'
 _STATE = "{{.State.Status}} {{.State.OOMKilled}} {{.HostConfig.Memory}}"
 _KILLED = 137
 _REMOVE = ("rm", "--force", "--volumes")
+_HIGHEST_WEIGHT = 262144
 _PAUSED_FIX = f"Keep whatever pauses containers away from those labelled {LABEL}, and run again."
 _MEMORY_FIX = (
     "Raise its limit with --engine-arg=--memory=SIZE, or free memory on its host. Models that ortwatch sends count "
@@ -83,12 +84,19 @@ class Container(Connection):
 
     def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
         self._engine, self._container = engine, name
+        self._has_weight = value_of(arguments, "--cpu-shares") is not None
         self._watcher = Watcher(engine, name)
         super().__init__(target, [engine.name, *arguments])
 
     def close(self) -> None:
         super().close()
         self._watcher.close()
+
+    def raise_priority(self) -> None:
+        """Give the container the highest CPU weight. An engine that may not do so refuses, which is harmless."""
+        if not self._has_weight:
+            self._has_weight = True
+            self._engine.ask("update", f"--cpu-shares={_HIGHEST_WEIGHT}", self._container)
 
     def _why_stopped(self, status: int | None) -> tuple[str, str] | None:
         answer = ""

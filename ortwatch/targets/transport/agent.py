@@ -80,6 +80,8 @@ class Agent:
         """Findings about the choices that were made in starting the target."""
         self.no_gpu_reason: str | None = None
         """Why the container's engine granted no GPU."""
+        self.all_variables: str | None = None
+        """A hash of the target's variables, but for those that name a host or a revision."""
         self._connection = connection
         self._has_child = False
         self._import_output = ""
@@ -176,6 +178,9 @@ class Agent:
     def fresh_child(self, cpus: tuple[int, ...] = ()) -> None:
         self.spawn()
         self.load_runtime(cpus)
+
+    def raise_priority(self) -> None:
+        self._connection.raise_priority()
 
     def end_child(self) -> None:
         self._has_child = False

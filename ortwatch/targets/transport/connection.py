@@ -149,6 +149,9 @@ class Connection:
         stderr.close()
         self.on_close.close()
 
+    def raise_priority(self) -> None:
+        """Put the target ahead of other work, if that takes more than the worker can do for itself."""
+
     def _boot(self) -> str:
         self._wait_for_prompt()
         self._channel.write(first_line())

@@ -180,6 +180,7 @@ def _machine(agent: Agent) -> Message:
             fix = "That is usually the kernel, out of memory. Give the target more."
         raise MeasureError("target-unreachable", message, fix, error.failure.output[-1500:] or None) from None
     facts = _facts(agent, reply)
+    agent.all_variables = agent.parse(str, reply.get("all_variables"))
     if agent.runtime.library:
         # The Python only drives the library, and is no part of the build.
         seen = facts.get("variables", {})

@@ -16,6 +16,7 @@ function figure(value) {
 }
 
 function percent(ratio) {
+  if (ratio >= 3) return `${ratio < 9.95 ? ratio.toFixed(1) : whole(Number(ratio.toPrecision(2)))} times`;
   const change = Math.round((ratio - 1) * 100);
   return `${change < 0 ? "−" : "+"}${whole(Math.abs(change))}%`;
 }

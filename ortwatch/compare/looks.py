@@ -1,0 +1,71 @@
+"""Time pairs of fresh processes, and look at each case now and then, until it is decided."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+from ortwatch.records.baseline import Estimate
+from ortwatch.records.measurement import PairRatio
+from ortwatch.records.run import ComparedBy
+from ortwatch.records.suite import SpeedSettings
+from ortwatch.runners.protocol import Job
+from ortwatch.verdicts.speed import (
+    FEWEST_FOR_AN_ALARM,
+    LOOKS,
+    is_settled,
+    judge_pairs,
+    process_noise,
+    seems_slower,
+    threshold_for,
+)
+
+_MORE_EFFORT_AFTER = (7, 15)
+_EFFORT_FOR_IDENTITY = 0.25
+"""It has only to see a change past the margin."""
+
+
+def decide_in_pairs(
+    next_pairs: Callable[[Sequence[Job], int, float], tuple[Mapping[Job, PairRatio], float]],
+    reference_ms: Mapping[Job, float],
+    identical: Collection[Job],
+    settings: SpeedSettings,
+    cases: int,
+) -> dict[Job, tuple[Estimate, ComparedBy]]:
+    """Return each job's estimate, and how it was reached. A job whose timing failed is left out.
+
+    `next_pairs` is given the undecided jobs, the pair's number and an effort. It returns a ratio for each job that
+    didn't fail, and the seconds that count against the budget. `identical` are the jobs that load the same bytes in
+    both builds, and `cases` counts all that the run compares. A case that seems slower gets all the pairs it needs.
+    """
+    decided: dict[Job, tuple[Estimate, ComparedBy]] = {}
+    pairs: dict[Job, list[PairRatio]] = {job: [] for job in reference_ms}
+    spent = 0.0
+    for count in range(1, LOOKS[-1] + 1):
+        if not (undecided := [job for job in pairs if job not in decided]):
+            break
+        # The cases that stay undecided are the noisy ones, and get the time of those that have left.
+        effort = 1 + sum(count > look for look in _MORE_EFFORT_AFTER)
+        is_a_glance = count <= LOOKS[0] and all(job in identical for job in undecided)
+        ratios, seconds = next_pairs(undecided, count, _EFFORT_FOR_IDENTITY if is_a_glance else effort)
+        for job in undecided:
+            if job in ratios:
+                pairs[job].append(ratios[job])
+            else:
+                del pairs[job]
+        spent += seconds
+        is_spent = count >= FEWEST_FOR_AN_ALARM and spent + seconds > settings.budget
+        noise = process_noise(pairs.values())
+        for job in ratios:
+            threshold = threshold_for(settings, reference_ms[job])
+            is_suspect = settings.gates(job.case.provider) and seems_slower(pairs[job], threshold)
+            if not ((last := count == LOOKS[-1] or (is_spent and not is_suspect)) or count in LOOKS):
+                continue
+            estimate = judge_pairs(pairs[job], noise, cases, threshold, settings.margin)
+            if job in identical and not seems_slower(pairs[job], max(settings.margin, threshold)):
+                decided[job] = Estimate("same", math.exp(median(pair.median.value for pair in pairs[job]))), "identity"
+            elif last and estimate.speed == "inconclusive":
+                decided[job] = replace(estimate, reason=f"{count} pairs of processes weren't enough to tell"), "pairs"
+            elif last or is_settled(estimate, threshold):
+                decided[job] = estimate, "pairs"
+    return decided
