@@ -86,6 +86,6 @@ def raise_priority() -> None:
     Linux shares the CPUs among sessions first, and the worker has one of its own, so that is raised too.
     """
     with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PGRP, os.getpid(), _HIGHEST_PRIORITY)
+        os.setpriority(os.PRIO_PGRP, 0, _HIGHEST_PRIORITY)
         with open("/proc/self/autogroup", "w") as group:
             group.write(str(_HIGHEST_PRIORITY))

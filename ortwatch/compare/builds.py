@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ortwatch.compare.by_pairs import Pair
+from ortwatch.compare.by_process import compare_by_process
 from ortwatch.compare.earlier_builds import find_earlier, require_providers, require_same_build
 from ortwatch.compare.from_history import compare_from_history
 from ortwatch.compare.setup import Setup
@@ -15,7 +16,6 @@ from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
 from ortwatch.records.measurement import Measurement
 from ortwatch.records.pipeline import Reference, TargetRun
 from ortwatch.records.suite import Suite
-from ortwatch.runners.onnxruntime.runner import OnnxRuntimeRunner
 from ortwatch.runners.protocol import Job, Runner
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.connection import Unreachable
@@ -49,7 +49,7 @@ def compare_with_target(
 ) -> Comparisons:
     """`running` is the reference's own run, in a sweep. Its agent and its measurements are used again."""
     ours, suite, outcome = setup.ours, setup.plan.suite, Comparisons(dict(measured))
-    start = partial(OnnxRuntimeRunner, setup.plan, target, setup.progress)
+    start = partial(type(ours), setup.plan, target, setup.progress)
     try:
         for theirs, compared in _side_by_side(setup, start, running, measured, {}, len(measured), 1):
             is_itself = is_same_build((theirs.build, theirs.environment), (ours.build, ours.environment))
@@ -68,8 +68,7 @@ def _lost_models(setup: Setup, theirs: Runner) -> set[str]:
 
 
 def _model_names(suite: Suite, runner: Runner) -> set[str]:
-    assert runner.probed
-    return {model.name for model in models_inside(suite, runner.probed.agent.list_models)}
+    return {model.name for model in models_inside(suite, runner.probed.agent.list_models)} if runner.probed else set()
 
 
 def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) -> Comparisons:
@@ -80,7 +79,7 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
     missing: set[str] = set()
     builds: dict[object, dict[Job, Measurement]] = {}
     for job, baseline in chosen.items():
-        if setup.ours.takes_turns and not is_same_build((baseline.build, baseline.environment), ours):
+        if not is_same_build((baseline.build, baseline.environment), ours):
             builds.setdefault((baseline.build.id, baseline.build.place), {})[job] = measured[job]
     try:
         for group in builds.values():
@@ -121,7 +120,7 @@ def _beside_baseline(
     targets = find_earlier(setup.plan.target, ours, baseline)
 
     def restart(earlier: Target) -> Runner:
-        theirs = OnnxRuntimeRunner(setup.plan, earlier, setup.progress)
+        theirs = type(setup.ours)(setup.plan, earlier, setup.progress)
         try:
             require_same_build(earlier, (theirs.build, theirs.environment), baseline, ours)
         except MeasureError:
@@ -159,7 +158,10 @@ def _side_by_side(
     for starts_left in reversed(range(STARTS)):
         try:
             with nullcontext(running.runner) if running and running.runner else closing(start()) as theirs:
-                if theirs.probed and (failure := theirs.probed.failure):
+                if not theirs.probed:
+                    yield theirs, compare_by_process(setup, theirs, pending, baselines, cases, budget)
+                    return
+                if failure := theirs.probed.failure:
                     message = f"ONNX Runtime won't load in {theirs.probed.agent.name}, so nothing can be compared."
                     raise MeasureError("target-unreachable", message, "Name a build that works.", failure.message[:500])
                 pair = Pair(setup, theirs, pending, baselines, running.measurements if running else {})

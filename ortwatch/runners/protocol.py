@@ -42,7 +42,7 @@ class Runner(Protocol):
     """A way of measuring cases, in one started target."""
 
     takes_turns: ClassVar[bool]
-    """Whether it can be timed in alternation with another build. If so, `probed` is set."""
+    """Whether it can be paused for another build's turn. If so, `probed` is set; if not, whole processes alternate."""
     build: Build
     probed: Probed | None
 

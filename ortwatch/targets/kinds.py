@@ -72,8 +72,8 @@ def _without_image(text: str, kind: str, rest: str) -> Target:
 def targets_of(request: Request) -> list[Target]:
     """Return a request's target and any `--against` target. The flags for images go to whichever is an image."""
     texts = [request.target, *([] if request.against is None else [request.against])]
-    if len(texts) > 1 and any(map(is_trtexec, texts)):
-        message = "--against times two targets in turns, and trtexec can't take turns."
+    if len(set(map(is_trtexec, texts))) > 1:
+        message = "--against times two targets in turns, and trtexec can't take turns with ONNX Runtime."
         raise InputError("bad-flag", message, "Run each by itself, or both with `ortwatch matrix`.")
     if request.trtexec_args and not is_trtexec(request.target):
         message = f"What follows -- is for trtexec: targets, and {redact(request.target)} is none."

@@ -25,6 +25,7 @@ from ortwatch.targets.container.trtexec import load_releases
 from tests.support.cache import output_of
 from tests.support.chain import errors_of, findings_of, suite_of
 from tests.support.command import ORTWATCH, ortwatch, run
+from tests.support.images import derived_image
 from tests.support.models import DOUBLE, write_model
 from tests.support.processes import eventually, running
 from tests.support.trtexec import EINSTEIN, ROUND, use_stand_ins
@@ -148,6 +149,20 @@ def test_the_same_image_passes_by_identity_unless_it_is_far_slower_when_measured
     slow = check(model, engine_args=("--env=STAND_IN_MS=5",))
     assert (codes(slow), slow.results[0].compared_by, slow.results[0].ratio) == (["host-slower"], "history", 2.5)
     assert len(logs_of(slow.uuid)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ms", "code", "speed"), [(2, 0, "same"), (5, 1, "slower")])
+@pytest.mark.parametrize("against", [False, True])
+def test_two_images_take_turns_by_process(model, monkeypatch, ms, code, speed, against):
+    old = f"{use_stand_ins(monkeypatch, '8.6')}:{load_releases().releases['8.6'].tag}"
+    new = derived_image("trtexec", f"FROM {old}\nENV STAND_IN_MS={ms}", {})
+    first = Request((str(model),), f"trtexec:{old}", batches=(1,), track="app")
+    assert against or Pipeline().run(first).exit_code == 0
+    finished = Pipeline().run(replace(first, target=f"trtexec:{new}", against=first.target if against else None))
+    (result,) = finished.results
+    assert (finished.exit_code, result.speed, result.compared_by) == (code, speed, "pairs")
+    assert result.ratio == pytest.approx(ms / 2, rel=0.01)
 
 
 def test_a_pass_with_no_times_can_be_a_baseline_and_be_exported(check, model, tmp_path):

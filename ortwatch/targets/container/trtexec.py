@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
-from ortwatch.records.environment import Gpu
+from ortwatch.records.environment import Build, Gpu
 from ortwatch.records.finding import Finding, InputError, MeasureError, TargetError
 from ortwatch.records.request import Progress, TargetOptions
 from ortwatch.records.serial import record_of
@@ -205,6 +205,12 @@ class TrtexecTarget(Target):
         self.build_id, self.notes = resolved.image.build_id, resolved.notes
         self.image = resolved.image.record(self._reference.text, resolved.digest, entry.decision)
         self._prepared = launch, entry.kept
+
+    def earlier(self, build: Build) -> Target | None:
+        assert self._prepared
+        engine = self._prepared[0].engine
+        image = stored_image.held_image(engine, build, stored_image.our_tags(engine)) if build.image else None
+        return TrtexecTarget(_KIND + image.id, self._options) if image else None
 
     def survey(self, progress: Progress) -> Survey:
         self.prepare(progress)
