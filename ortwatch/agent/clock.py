@@ -15,6 +15,7 @@ from typing import Callable
 
 from . import machine
 
+_thread_time = getattr(time, "thread_time", time.process_time)  # Some Pythons for macOS lack it.
 _HIGHEST_PRIORITY = -20
 _NAP_SECONDS, _MOST_NAPS = 0.012, 40
 """A nap spans a tick of the kernel's, when it counts a running thread's time."""
@@ -27,6 +28,10 @@ class Clock:
         if on_cpu and not (_can_be_throttled() or _has_children()):  # Else the waits may be its own doing.
             with contextlib.suppress(OSError):
                 self._statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+
+    @property
+    def sees_waits(self) -> bool:
+        return self._statistics is not None
 
     def close(self) -> None:
         if self._statistics is not None:
@@ -48,7 +53,7 @@ class Clock:
         """Read all the clocks at one moment. A system call is a likely place to lose the CPU, so it may take two."""
         waited = self._waited()
         while True:
-            reading = time.perf_counter(), waited, time.thread_time(), time.process_time()
+            reading = time.perf_counter(), waited, _thread_time(), time.process_time()
             waited = self._waited()
             if waited == reading[1]:
                 return reading

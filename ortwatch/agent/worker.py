@@ -131,7 +131,7 @@ class Worker:
                         break
         finally:
             gc.enable()
-        return {}, samples.tobytes()
+        return {"sees_waits": clock.sees_waits}, samples.tobytes()
 
     def memory(self, blob: Blob) -> Reply:
         return {"host_mb": procfs.peak_mb(), "gpu_mb": self._gpu_memory and self._gpu_memory.used_mb()}, b""

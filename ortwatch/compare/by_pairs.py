@@ -192,6 +192,7 @@ class Pair:
         decided = decide_in_pairs(next_pairs, times, identical, speed, cases)
         failures = [(job, *failure) for each in done for job, failure in each.failures.items()]
         timed = {job: self._failed(job, why, compared[job]) for job, agent, why in failures if agent is ours.agent}
+        decided = {job: decision for job, decision in decided.items() if job not in timed}  # It may fail later on.
         slower = [job for job, (estimate, _) in decided.items() if estimate.speed == "slower"]
         for job, (estimate, by) in decided.items():
             measurement, operators = compared[job], None

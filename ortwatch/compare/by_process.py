@@ -19,6 +19,10 @@ from ortwatch.verdicts.regressions import is_same_model
 from ortwatch.verdicts.series import host_slowdown
 from ortwatch.verdicts.speed import pair_ratio
 
+_FEWEST_PAIRS = 10
+"""What an undecided case gets before the budget counts, since a process has no turns to show its variance."""
+_ACCIDENTS = ("hung", "crashed", "gpu-out-of-memory")
+
 
 def compare_by_process(
     setup: Setup,
@@ -28,7 +32,7 @@ def compare_by_process(
     cases: int,
     budget: float,
 ) -> dict[Job, Measurement]:
-    """Return the jobs' measurements with their comparisons. All of a process's time counts against the budget."""
+    """Return the jobs' measurements with their comparisons."""
     ours, speed = setup.ours, replace(setup.plan.suite.speed, budget=budget)
     seen = {
         runner: {job: [each[job]] for job in measured}
@@ -46,7 +50,7 @@ def compare_by_process(
         ratios = {
             job: pair_ratio(*map(_as_one_turn, pair)) for job, pair in latest.items() if all(map(_is_timed, pair))
         }
-        return ratios, time.monotonic() - started
+        return ratios, time.monotonic() - started if number >= _FEWEST_PAIRS else 0
 
     times = {job: ms for job in measured if (ms := seen[theirs][job][0].result.p50_ms)}
     is_itself = is_same_build((theirs.build, theirs.environment), (ours.build, ours.environment))
@@ -55,7 +59,7 @@ def compare_by_process(
     for job in measured:
         before, after = ([each.result for each in seen[runner][job]] for runner in (theirs, ours))
         baseline, last = baselines.get(job), seen[ours][job][-1]
-        comparison = Comparison(_untimed(last, before, baseline), other=before[0], baseline=baseline)
+        comparison = Comparison(_untimed(last, seen[theirs][job][0], baseline), other=before[0], baseline=baseline)
         if job in decided:
             is_own = baseline and baseline.result.case == job.case
             host_ratio = min(host_slowdown(baseline, each, speed) or 0 for each in before) if baseline and is_own else 0
@@ -75,10 +79,11 @@ def _as_one_turn(result: Result) -> list[tuple[float, float, float]]:
     return [(float(np.median(samples)), float(samples.mean()), 0)]
 
 
-def _untimed(ours: Measurement, theirs: Sequence[Result], baseline: Baseline | None) -> Estimate:
+def _untimed(ours: Measurement, theirs: Measurement, baseline: Baseline | None) -> Estimate:
     """Return the estimate of a case that the pairs didn't decide."""
     if ours.comparison:
         return ours.comparison.estimate  # The runner has said why it takes no times.
-    if theirs[0].status != "ok" and not (baseline and is_same_model(ours.result, baseline.result)):
+    refuses_it = theirs.result.status == "failed" and not any(cause.code in _ACCIDENTS for cause in theirs.causes)
+    if refuses_it and not (baseline and is_same_model(ours.result, baseline.result)):
         return Estimate("no-baseline")
     return Estimate("inconclusive", reason="the reference can't time it")

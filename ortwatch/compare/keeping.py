@@ -62,7 +62,7 @@ class _Keeper:
         for build in builds if self._cap else ():
             if build.id not in pinned and (image := only_here(engine, self._scope, build)):
                 try:
-                    self._before_spares(partial(self.store.require_room, image.size, self._cap))
+                    self._before_spares(partial(self.store.require_room, image.size, self._cap), engine)
                     pin(engine, self._scope, image)
                 except (NoRoom, MeasureError) as error:
                     yield _unprotected(error, f"Push its image to a registry, or raise {CAP}.")
@@ -92,12 +92,12 @@ class _Keeper:
                 yield _unprotected(error, f"{room}Run that build again, which keeps it.")
         self._hold(baselines, ours, release)
 
-    def _before_spares(self, step: Callable[[], None]) -> None:
+    def _before_spares(self, step: Callable[[], None], engine: Engine | None = None) -> None:
         """Take a step that needs room for a baseline, and give up every track's spares if there is too little."""
         try:
             step()
         except NoRoom:
-            self.store.give_up_spares()
+            self.store.give_up_spares(partial(unpin_others, engine, builds=()) if engine else None)
             step()
 
     def _hold(self, baselines: Sequence[Contents], ours: Contents, release: bool) -> None:

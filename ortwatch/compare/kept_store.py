@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -159,11 +159,17 @@ class Store:
             amounts = f"It takes {_megabytes(size)}, and {_megabytes(used)} are in use"
             raise NoRoom(f"{amounts} of the {cap / 2**30:g} GB that {CAP} allows.")
 
-    def give_up_spares(self) -> None:
-        """Delete the copies that no baseline needs, and those of histories whose file is gone."""
+    def give_up_spares(self, release_images: Callable[[str], object] | None = None) -> None:
+        """Delete the copies that no baseline needs, and those of histories whose file is gone.
+
+        Such a history's images count against the cap until `release_images` has been called with its scope.
+        """
         for scope, needs in self._read(_NEEDS, "needs/*").items():
-            is_gone = needs.history_file and not os.path.exists(needs.history_file)
-            self.set_needs(scope, Needs() if is_gone else replace(needs, spares=[]))
+            if needs.history_file and not os.path.exists(needs.history_file):
+                if release_images and needs.images:
+                    release_images(scope)
+                needs = Needs(needs.history_file, images={} if release_images else needs.images)
+            self.set_needs(scope, replace(needs, spares=[]))
         self.sweep()
 
     def sweep(self) -> None:

@@ -62,7 +62,9 @@ def decide_in_pairs(
             if not ((last := count == LOOKS[-1] or (is_spent and not is_suspect)) or count in LOOKS):
                 continue
             estimate = judge_pairs(pairs[job], noise, cases, threshold, settings.margin)
-            if job in identical and not seems_slower(pairs[job], max(settings.margin, threshold)):
+            # Each further look is another chance for a slower build, so those must point lower.
+            limit = max(settings.margin / (1 if count == LOOKS[0] else 2), threshold)
+            if job in identical and estimate.speed != "slower" and not seems_slower(pairs[job], limit):
                 decided[job] = Estimate("same", math.exp(median(pair.median.value for pair in pairs[job]))), "identity"
             elif last and estimate.speed == "inconclusive":
                 decided[job] = replace(estimate, reason=f"{count} pairs of processes weren't enough to tell"), "pairs"

@@ -1,7 +1,7 @@
 """Time builds in turns, in one round of fresh processes, and profile them."""
 
 import random
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from statistics import median
@@ -72,6 +72,8 @@ class Rounds:
         self._groups = loaded_together(ms)
         self._random = random.Random()
         self._has_children = False
+        for agent in agents:
+            agent.keep_level_with(agents)
 
     def run(self, wanted: Sequence[Job], effort: float, announce: Callable[[Job], None] = lambda job: None) -> Round:
         threads = [job.case.threads or len(self._cpus) for job in wanted]
@@ -110,10 +112,11 @@ class Rounds:
         for agent in self._shuffled():
             sides[agent].warm_up(job)
         turns: _Turns = {agent: [] for agent in self._agents}
+        clock = _common_clock(sides.values(), job)
         for turn in range(1, max(self._fewest(job), round(effort * CASE_SECONDS / (call * (usual + skip)))) + 1):
             calls = usual + self._random.randint(0, skip)  # Or the untimed call could be the slow one every time.
             for agent in self._shuffled():
-                turns[agent].append(self._spend(job, sides[agent].block(job, calls, skip), skip))
+                turns[agent].append(self._spend(job, sides[agent].block(job, calls, skip), skip, clock))
             is_due = turn % _TURNS_BETWEEN_CHECKS == 0 and turn >= self._fewest(job)
             if is_due and all(has_enough_turns(pair, effort) for pair in self._ratios(turns)[1:]):
                 break
@@ -121,22 +124,24 @@ class Rounds:
 
     def _by_process(self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: float) -> None:
         self._end_children()
-        sides, turns = {}, {job: _Turns() for job in timed}
+        sides, blocks = {}, {}
         for agent in self._shuffled():
             sides[agent] = side = self._side(agent, group, pinned)
             for job in timed:
                 self._announce(job)
                 side.warm_up(job)
                 calls = max(self._fewest(job), round(effort * CASE_SECONDS / self._seconds[job]))
-                turns[job][agent] = [self._spend(job, side.block(job, calls, 0), 0)]
+                blocks[job, agent] = side.block(job, calls, 0)
             agent.end_child()
-        self._record(sides, turns)
+        for job in timed:
+            clock = _common_clock(sides.values(), job)
+            self._record(sides, {job: {agent: [self._spend(job, blocks[job, agent], 0, clock)] for agent in sides}})
 
     def _fewest(self, job: Job) -> int:
         return TURNS_FOR_A_TAIL if job in self._uneven else FEWEST_TURNS
 
-    def _spend(self, job: Job, calls: Calls, skipped: int) -> tuple[float, float, float]:
-        turn = turn_of(calls)
+    def _spend(self, job: Job, calls: Calls, skipped: int, clock: str) -> tuple[float, float, float]:
+        turn = turn_of(calls, clock)
         self._round.seconds += min(turn[1] / 1000, 2 * self._seconds[job]) * (len(calls) + skipped)
         return turn
 
@@ -197,6 +202,9 @@ class _Side:
         with self._blaming(job, warm=True):
             return self._sessions[job].time(5.0, min(calls, _MOST_CALLS), skip, _spins(job))
 
+    def sees_waits(self, job: Job) -> bool:
+        return self._sessions[job].sees_waits
+
     def close(self) -> None:
         for job, session in self._sessions.items():
             with self._blaming(job):
@@ -208,6 +216,11 @@ class _Side:
             yield
         except ChildFailed as error:
             raise _Failed(job, self._agent, error.failure, warm) from None
+
+
+def _common_clock(sides: Iterable[_Side], job: Job) -> str:
+    """Return the steady clock only if it works in every build, or a busy host would count against some alone."""
+    return "steady" if all(side.sees_waits(job) for side in sides) else "wall"
 
 
 def _spins(job: Job) -> bool:

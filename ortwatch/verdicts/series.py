@@ -35,10 +35,15 @@ def series_of(baseline: Baseline, result: Result) -> list[Point]:
     if not (baseline.result.steady_ms and result.steady_ms):
         return points
     return [
-        replace(point, p50_ms=ms, baseline_p50_ms=ms / point.ratio if point.baseline_p50_ms and point.ratio else None)
+        replace(point, p50_ms=ms, baseline_p50_ms=_reference_ms(point, ms))
         for point in points
         if (ms := point.steady_ms)
     ]
+
+
+def _reference_ms(point: Point, ms: float) -> float | None:
+    """Return the reference's time in a paired run. With another verdict, the ratio may be that of the mean call."""
+    return ms / point.ratio if point.baseline_p50_ms and point.ratio and point.speed in ("same", "faster") else None
 
 
 def _time_of(baseline: Baseline, result: Result) -> float | None:
@@ -131,7 +136,7 @@ def lost_gains(cases: Sequence[Compared], threshold: float) -> Iterator[Finding]
         result, baseline = case.result, case.baseline
         if not baseline or result.speed == "slower":
             continue
-        if case.comparison.same_build:  # Whatever the night's noise, that build is as fast as itself.
+        if case.comparison.same_build or case.comparison.by == "identity":  # The same bytes are as fast as themselves.
             ratio = low = 1.0
         else:
             ratio, low = result.ratio or 0, min(result.ratio_interval or [0])

@@ -74,9 +74,9 @@ def trimmed_mean(values: ArrayLike) -> tuple[LogRatio, int]:
     return LogRatio(float(kept.mean()), float(squares) / max(len(kept) * (len(kept) - 1), 1)), len(kept)
 
 
-def turn_of(calls: Calls) -> tuple[float, float, float]:
-    """Return a block's median and mean call by the steady clock, and its mean CPU time."""
-    return float(np.median(calls["steady"])), float(calls["steady"].mean()), float(calls["cpu"].mean())
+def turn_of(calls: Calls, clock: str) -> tuple[float, float, float]:
+    """Return a block's median and mean call by one of `CLOCKS`, and its mean CPU time."""
+    return float(np.median(calls[clock])), float(calls[clock].mean()), float(calls["cpu"].mean())
 
 
 def pair_ratio(reference_turns: ArrayLike, our_turns: ArrayLike) -> PairRatio:

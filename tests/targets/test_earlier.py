@@ -124,3 +124,19 @@ def test_an_image_that_only_this_host_has_is_pinned_under_the_cap_while_it_is_a_
     (receipt := inspect(PODMAN, second.image.id).receipt).parent.mkdir()
     receipt.touch()
     assert pinned_after_accepting(with_image(second, digest=f"registry.example/app@{second.image.id}")) == ([], [])
+
+
+def test_the_image_of_a_history_that_was_deleted_is_released_when_another_needs_the_room(
+    new_image, name, keeping, monkeypatch, tmp_path
+):
+    builds = [build_of(new_image(f"{name}:{tag}")) for tag in "ab"]
+    monkeypatch.setenv("ORTWATCH_KEEP_GB", str(1.5 * inspect(PODMAN, builds[0].image.id).size / 2**30))
+    for job, build in enumerate(builds):
+        database = Database(str(path := tmp_path / f"job-{job}.db"))
+        run = save_run(database, a_run(a_result(), build=build, target=f"podman:{name}"))
+        assert keep_baselines(database, run, None, release=True) == []
+        path.unlink()
+    names = PODMAN.lines("ps", "--all", "--filter=label=ortwatch.baseline", "--format={{.Names}}")
+    pins = [[name for name in names if name.endswith(build.id[7:])] for build in builds]
+    PODMAN.ask("rm", *pins[1])
+    assert list(map(len, pins)) == [0, 1]

@@ -25,14 +25,14 @@ def giving(value, **fields):
     return a_result(**{"sketch": sketch, "model_hash": "m", "inputs_hash": "i", "device_share": 1.0, **fields})
 
 
-def judged(now, before, estimate=SAME, other=None, points=(), failure=None, warn=(), **settings):
+def judged(now, before, estimate=SAME, other=None, points=(), failure=None, warn=(), by="pairs", **settings):
     allowance = allowance_for(now.case, Tolerance(), False)
     baseline = Baseline(1, Build("old"), Environment(), before, tuple(points))
     measurement = Measurement(
         now,
         failure,
         allowance=allowance,
-        comparison=Comparison(estimate, "pairs", other, baseline=baseline),
+        comparison=Comparison(estimate, by, other, baseline=baseline),
         against_reference=compare_sketches(now.sketch, other.sketch, allowance) if other and now.sketch else None,
     )
     suite = Suite("suite", (), speed=SpeedSettings(**settings), severities=Severities(frozenset(warn)))
@@ -122,6 +122,8 @@ def test_only_a_gated_providers_speed_fails_a_run():
 def test_losing_a_gain_that_nobody_accepted_is_a_warning():
     gain = point(2, speed="faster", ratio=0.8, ratio_high=0.81, compared_by="pairs")
     assert judged(giving(0.5), giving(0.5), points=[gain])[1] == {"gain-lost": "warning"}
+    rolled_back = judged(giving(0.5), giving(0.5), Estimate("same", 1.0), points=[gain], by="identity")
+    assert rolled_back[1] == {"gain-lost": "warning"}
     kept = Estimate("faster", 0.8, (0.79, 0.81))
     assert judged(giving(0.5), giving(0.5), kept, points=[gain])[1] == {"faster": "info"}
 

@@ -46,6 +46,14 @@ def test_time_spent_waiting_for_a_cpu_is_neither_a_slower_build_nor_a_slower_hos
     assert judge_series(baseline, waiting, 18, 0.03).speed == "slower"  # That baseline has only the wall's clock.
 
 
+def test_runs_with_a_slow_tail_leave_the_baselines_level_alone():
+    first = Point(1, "old", "cpu A", None, None, 1.0, steady_ms=1.0)
+    tail = replace(first, build_id="new", speed="slower", ratio=2.5, baseline_run=1, baseline_p50_ms=1.0)
+    points = first, replace(tail, run=2), replace(tail, run=3)
+    baseline = Baseline(1, Build("old"), Environment(), a_result(steady_ms=1.0), points)
+    assert host_slowdown(baseline, a_result(p50_ms=1.0, steady_ms=1.0, hardware="cpu A"), SpeedSettings()) is None
+
+
 def test_other_hardware_and_other_files_are_other_series():
     assert judge(history(STEADY), 10, hardware="cpu B").speed == "inconclusive"
     assert judge(history(STEADY), 10, model_hash="new").speed == "inconclusive"

@@ -28,6 +28,8 @@ class Session:
         self._key = case.key
         self._path = agent.models[job.file.hash].path
         self._runs = 0
+        self.sees_waits = False
+        """Whether the steady clock could leave out waits for a CPU in the last timing."""
         settings = Settings(
             path=self._path,
             provider=case.ort_provider,
@@ -64,9 +66,10 @@ class Session:
     def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> Calls:
         """Time at least one call and at most `most`, after `skip` calls that aren't timed."""
         # The steady clock can leave out one thread's waits for a CPU. Otherwise they must be kept from happening.
-        if urgent := (self.job.case.provider, self.job.case.threads) != ("cpu", 1):
-            self.agent.raise_priority()
-        _, data = self._ask("time", "run", b"", seconds, pause, seconds=seconds, most=most, skip=skip, urgent=urgent)
+        urgent = (self.job.case.provider, self.job.case.threads) != ("cpu", 1) and self.agent.go_ahead()
+        fields = {"seconds": seconds, "most": most, "skip": skip, "urgent": urgent}
+        reply, data = self._ask("time", "run", b"", seconds, pause, **fields)
+        self.sees_waits = bool(reply.get("sees_waits"))
         with self.agent.checking_reply():
             samples = np.frombuffer(data, CLOCKS)
             shortest = min(samples["wall"].min(), samples["steady"].min())

@@ -34,7 +34,7 @@ _WATCH = 'read -r _ || sleep 1; exec "$@"'
 _STATE = "{{.State.Status}} {{.State.OOMKilled}} {{.HostConfig.Memory}}"
 _KILLED = 137
 _REMOVE = ("rm", "--force", "--volumes")
-_HIGHEST_WEIGHT = 262144
+_USUAL_WEIGHT, _HIGHEST_WEIGHT = 1024, 262144
 _PAUSED_FIX = f"Keep whatever pauses containers away from those labelled {LABEL}, and run again."
 _MEMORY_FIX = (
     "Raise its limit with --engine-arg=--memory=SIZE, or free memory on its host. Models that ortwatch sends count "
@@ -82,9 +82,10 @@ class Container(Connection):
 
     prompt_seconds = 5  # Podman can drop the last output of an entry point that fails while input is on its way.
 
-    def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str]) -> None:
-        self._engine, self._container = engine, name
-        self._has_weight = value_of(arguments, "--cpu-shares") is not None
+    def __init__(self, target: str, engine: Engine, name: str, arguments: Sequence[str], weighted: bool) -> None:
+        """`weighted` says that the user has set its CPU weight, which is then left alone."""
+        self._engine, self._container, self.engine_name = engine, name, engine.name
+        self._weighted, self._is_high = weighted, False
         self._watcher = Watcher(engine, name)
         super().__init__(target, [engine.name, *arguments])
 
@@ -92,11 +93,11 @@ class Container(Connection):
         super().close()
         self._watcher.close()
 
-    def raise_priority(self) -> None:
-        """Give the container the highest CPU weight. An engine that may not do so refuses, which is harmless."""
-        if not self._has_weight:
-            self._has_weight = True
-            self._engine.ask("update", f"--cpu-shares={_HIGHEST_WEIGHT}", self._container)
+    def set_priority(self, high: bool) -> None:
+        """Change the container's CPU weight. An engine that may not do so refuses, which is harmless."""
+        if high != self._is_high and not self._weighted:
+            self._is_high = high
+            self._engine.ask("update", f"--cpu-shares={_HIGHEST_WEIGHT if high else _USUAL_WEIGHT}", self._container)
 
     def _why_stopped(self, status: int | None) -> tuple[str, str] | None:
         answer = ""
@@ -209,15 +210,17 @@ class Launch:
         """Start a container and connect to its agent. A portable `python` is copied in first."""
         # Podman looks for its detach keys even in a stream that is no terminal.
         keys = ["--detach-keys="] if self.engine.name == "podman" else []
+        weighted = value_of(self.engine_args, "--cpu-shares", "-c") is not None
         while True:
             name = new_name()
             # The container's watcher removes it. Until then the engine can be asked why it ended.
             arguments = self.arguments(name, ["--interactive", "--rm=false", *flags, *self.grant.flags], command)
             try:
                 if python is None:
-                    return Container(self.target, self.engine, name, ["run", *keys, *arguments])
+                    return Container(self.target, self.engine, name, ["run", *keys, *arguments], weighted)
                 self._create(name, arguments, python)
-                return Container(self.target, self.engine, name, ["start", *keys, "--attach", "--interactive", name])
+                start = ["start", *keys, "--attach", "--interactive", name]
+                return Container(self.target, self.engine, name, start, weighted)
             except Unreachable as error:
                 if keys and "invalid detach keys" in error.printed:  # Its remote client can't turn them off.
                     keys = []

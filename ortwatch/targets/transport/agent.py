@@ -83,6 +83,7 @@ class Agent:
         self.all_variables: str | None = None
         """A hash of the target's variables, but for those that name a host or a revision."""
         self._connection = connection
+        self._may_go_ahead = os.nice(0) <= 0
         self._has_child = False
         self._import_output = ""
         self._folders = count()
@@ -179,8 +180,17 @@ class Agent:
         self.spawn()
         self.load_runtime(cpus)
 
-    def raise_priority(self) -> None:
-        self._connection.raise_priority()
+    def go_ahead(self) -> bool:
+        """Put the target ahead of other work if it may be, and say whether its child should do the same."""
+        if self._may_go_ahead:
+            self._connection.set_priority(high=True)
+        return self._may_go_ahead
+
+    def keep_level_with(self, others: Iterable["Agent"]) -> None:
+        """Give up a high priority that those it is timed beside would get in another way, or not at all."""
+        if any(other._connection.engine_name != self._connection.engine_name for other in others):
+            self._may_go_ahead = False
+            self._connection.set_priority(high=False)
 
     def end_child(self) -> None:
         self._has_child = False

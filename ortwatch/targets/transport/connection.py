@@ -98,6 +98,8 @@ class _TimedOut(Exception):
 class Connection:
     prompt_seconds = 0
     """How long to wait for Python's prompt before writing to it."""
+    engine_name: str | None = None
+    """The container engine that schedules the target, if any."""
 
     def __init__(self, name: str, command: Sequence[str], variables: Mapping[str, str] = os.environ) -> None:
         """Start the supervisor. `command` must start a Python, and must already end in `ARGUMENTS`."""
@@ -149,7 +151,7 @@ class Connection:
         stderr.close()
         self.on_close.close()
 
-    def raise_priority(self) -> None:
+    def set_priority(self, high: bool) -> None:
         """Put the target ahead of other work, if that takes more than the worker can do for itself."""
 
     def _boot(self) -> str:
