@@ -602,7 +602,7 @@ def test_nothing_that_was_compared_with_nothing_passes(tmp_path):
 
 def test_a_bisection_whose_last_end_is_inconclusive_does_not_pass(tmp_path):
     erratic = with_each_session(f"global factor; {_COUNT}; factor = 9 if os.path.getsize(__file__ + '.n') % 2 else 1")
-    erratic += slower_by(0).replace("* 1\n", "* factor\n")
+    erratic += slower_by(0).replace("else 1)", "else factor)")
     targets = [f"--target={target_of(Build(code), tmp_path / name)}" for name, code in (("a", SLOW), ("b", erratic))]
     suite = suite_of(Build(settings="speed.budget = 0.01"), tmp_path)
     found = ortwatch("bisect", suite, *targets, "--direct", "--json")
