@@ -13,6 +13,8 @@ from ortwatch.verdicts.series import MUCH_SLOWER
 from ortwatch.verdicts.speed import is_bounded
 
 _MOST_LINES = 6
+_TICK_MS = 10
+"""The kernel counts other threads' CPU time only this often, which is too coarse for shorter calls."""
 _HOW = {
     "pairs": "Both builds were timed in turns.",
     "history": "This is the weaker test, from earlier runs: it was measured again, but a slower host looks the same.",
@@ -113,6 +115,6 @@ def _slowdown(case: Compared) -> str:
         parts.append("no operator accounts for it")
     if estimate.median_ratio and result.samples and result.p50_ms:
         parts.append(f"the slowest call took {max(array('f', result.samples)) / result.p50_ms:.1f} times the median")
-    if estimate.cpu_ratio and result.cpu_ms:
+    if estimate.cpu_ratio and result.cpu_ms and (result.case.threads == 1 or result.cpu_ms > _TICK_MS):
         parts.append(f"CPU time {as_change(estimate.cpu_ratio)}")
     return "; ".join(parts)
