@@ -54,6 +54,7 @@ def test_the_report_of_a_bisection_gives_its_answer_and_the_first_bad_run(tmp_pa
     assert targets["first"] in details.splitlines()[0]
 
 
+@pytest.mark.slow
 def test_a_matrix_builds_and_runs_an_image_for_each_value_of_a_build_argument(tmp_path, ort_image, podman):
     (tmp_path / "Dockerfile").write_text(
         f'FROM {ort_image}\nARG THREADS\nRUN [ "$THREADS" != 0 ] || {{ echo no threads; exit 1; }}\n'

@@ -1,6 +1,8 @@
 import json
 import uuid
 
+import pytest
+
 from tests.flows.test_regressions import suite_in
 from tests.support.builds import slower_by
 from tests.support.cache import output_of
@@ -8,6 +10,7 @@ from tests.support.command import ortwatch, run
 from tests.support.images import build_image
 
 
+@pytest.mark.slow
 def test_an_image_rebuilt_slower_under_its_tag_is_caught_after_a_prune(podman, ort_image, tmp_path):
     suite, name = suite_in(tmp_path), uuid.uuid4().hex
     tag, ours = f"localhost/ortwatch-tests/{name}:latest", f"--filter=label=test={name}"

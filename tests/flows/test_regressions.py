@@ -55,6 +55,7 @@ def test_the_operator_that_got_slower_is_named(build, tmp_path):
     assert "MatMul +" in outcome.findings("error")[0]["message"]
 
 
+@pytest.mark.slow
 def test_a_faster_build_says_how_to_accept_it_and_the_next_is_told_that_it_lost_the_gain(build, tmp_path):
     suite, slow = suite_in(tmp_path), build("slow", slower_by(3))
     run(suite, slow, "--track=app")
@@ -176,6 +177,7 @@ def test_a_target_that_is_lost_during_the_pairs_keeps_what_was_measured(build, t
     assert (outcome.code, outcome.codes("error")) == (1, ["outputs-differ", "target-unreachable"])
 
 
+@pytest.mark.slow
 def test_a_lost_provider_fails_unnamed_on_a_host_that_shares_only_the_history(cpu_python, webgpu_python, tmp_path):
     suite, shared = suite_in(tmp_path), {"ORTWATCH_DB": tmp_path / "shared.db"}
     assert run(suite, f"--target=python:{webgpu_python}", "--track=app", "--provider=cpu,webgpu", **shared).code == 0

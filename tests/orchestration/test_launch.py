@@ -104,6 +104,7 @@ def test_the_embedded_server_rests_during_timing_and_records_everything(data: Pa
     assert not Path(os.environ["PREFECT_HOME"]).exists()
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_away_costs_a_warning_and_not_the_measurement(data: Path) -> None:
     code, document = run(event="kill-server")
 

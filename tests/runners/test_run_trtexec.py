@@ -94,6 +94,7 @@ def test_each_release_is_timed_alike_or_says_that_it_was_not(check, model, relea
     assert TrtexecRunner.heading(finished).startswith(f"TensorRT {release}")
 
 
+@pytest.mark.slow
 def test_one_models_failure_is_named_and_does_not_stop_the_rest(check, tmp_path, podman):
     label = f"test={secrets.token_hex()}"
     suite = suite_of(tmp_path, odd=EINSTEIN, crashes=DOUBLE, hangs=(DOUBLE, "timeout = 2"), fixed=FIXED, floods=DOUBLE)
@@ -237,6 +238,7 @@ def test_only_the_latest_runs_keep_their_logs(monkeypatch):
     assert [len(logs_of(name)) for name in "abc"] == [0, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_matrix_of_the_default_releases_says_which_take_the_model_and_the_flags(monkeypatch, tmp_path):
     use_stand_ins(monkeypatch, *load_releases().defaults)
     model = write_model(tmp_path / "m.onnx", ROUND)

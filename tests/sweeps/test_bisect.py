@@ -36,6 +36,7 @@ def test_other_numbers_are_traced_past_targets_that_cannot_be_judged_and_the_ans
     assert "is one of the 3 from" in shown(show_bisection, found, 999)
 
 
+@pytest.mark.slow
 def test_a_slowdown_is_found_and_what_changed_is_listed(bisect):
     found, states = bisect("threshold = 0.9", a="", b=slower_by(300) + "__version__ = '9.9'")
 

@@ -64,6 +64,7 @@ def test_each_target_gets_its_own_verdict_against_the_first_that_works(tmp_path)
     assert read_baselines(database, good.track, {"suite"}) == {}
 
 
+@pytest.mark.slow
 def test_the_fastest_is_named_though_others_die_during_the_rounds_and_a_slower_one_passes(tmp_path, monkeypatch):
     monkeypatch.setenv("ORTWATCH_SCRATCH", str(tmp_path))
     monkeypatch.setattr(timing, "MOST_AT_ONCE", 3)
