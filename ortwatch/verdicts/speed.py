@@ -35,6 +35,8 @@ ONE_EMULATED = Estimate("inconclusive", reason="only one of the two builds runs 
 Statistic = Literal["median", "mean"]
 _ALARM_LOOKS = sum(look >= FEWEST_FOR_AN_ALARM for look in LOOKS)
 _SHARE_OF_ALARMS: dict[Statistic, float] = {"median": 0.9, "mean": 0.1}
+_DOUBT = 0.05
+"""The level at which a change must be shown to pass the threshold, or noise would lift a smaller one over it."""
 _TRIM = 0.2
 _LEAST_PROCESS_NOISE = 0.007
 """Two processes of one build differ by about this much, however well their turns agree."""
@@ -56,9 +58,9 @@ def t_quantile(degrees: float, tail: float) -> float:
 
 def classify(centre: float, error: float, degrees: float, alarms: float, passes: float, threshold: float) -> Estimate:
     """Classify a log ratio with its standard error. The interval's lower end guards alarms; its upper end, passes."""
-    below, above = (min(error * t_quantile(degrees, rate), 20) for rate in (alarms, passes))
+    below, above, doubt = (min(error * t_quantile(degrees, rate), 20) for rate in (alarms, passes, _DOUBT))
     speed: Speed = "inconclusive"
-    if abs(centre) > max(below, math.log1p(threshold)):
+    if abs(centre) > max(below, math.log1p(threshold) + doubt):
         speed = "slower" if centre > 0 else "faster"
     elif centre + above < math.log1p(threshold):
         speed = "same"

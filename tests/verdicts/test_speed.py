@@ -119,6 +119,11 @@ def test_a_slowdown_of_five_percent_is_caught_and_in_heavy_noise_hardly_ever_cal
     assert sum(decide(heavy_tailed(random, 1.05, 0.1), 0.15) == "same" for _ in range(200)) <= 2
 
 
+def test_a_real_slowdown_under_the_threshold_seldom_raises_an_alarm():
+    random = np.random.default_rng(3)
+    assert sum(decide(heavy_tailed(random, 1.023, 0.01), 0.01) == "slower" for _ in range(200)) <= 2
+
+
 def test_a_case_just_over_the_threshold_is_seldom_called_the_same():
     random = np.random.default_rng(4)
     assert sum(decide(heavy_tailed(random, 1.0301, 0.01), 0.01) == "same" for _ in range(500)) <= 25
