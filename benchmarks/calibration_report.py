@@ -16,7 +16,7 @@ from ortwatch.records.suite import SpeedSettings
 from ortwatch.runners.protocol import Job
 from ortwatch.verdicts.series import judge_series
 
-RESAMPLED_RUNS = 1500
+RESAMPLED_RUNS = 1000
 """For each kind of run."""
 _NIGHTS = 5
 _CASE = Case("suite", "model", "cpu", 1)

@@ -21,6 +21,8 @@ from ortwatch.verdicts.speed import (
 )
 
 _MORE_EFFORT_AFTER = (7, 15)
+_CLEARLY = 4 / 3
+"""Times the threshold. No number of pairs would settle a case that is slower by just the threshold."""
 _EFFORT_FOR_IDENTITY = 0.25
 """It has only to see a change past the margin."""
 
@@ -36,11 +38,12 @@ def decide_in_pairs(
 
     `next_pairs` is given the undecided jobs, the pair's number and an effort. It returns a ratio for each job that
     didn't fail, and the seconds that count against the budget. `identical` are the jobs that load the same bytes in
-    both builds, and `cases` counts all that the run compares. A case that seems slower gets all the pairs it needs.
+    both builds, and `cases` counts all that the run compares. Until one is found slower, a case that
+    seems so gets all the pairs that it needs.
     """
     decided: dict[Job, tuple[Estimate, ComparedBy]] = {}
     pairs: dict[Job, list[PairRatio]] = {job: [] for job in reference_ms}
-    spent = 0.0
+    spent, has_failed = 0.0, False
     for count in range(1, LOOKS[-1] + 1):
         if not (undecided := [job for job in pairs if job not in decided]):
             break
@@ -56,12 +59,16 @@ def decide_in_pairs(
         spent += seconds
         is_spent = count >= FEWEST_FOR_AN_ALARM and spent + seconds > settings.budget
         noise = process_noise(pairs.values())
-        for job in ratios:
-            threshold = threshold_for(settings, reference_ms[job])
-            is_suspect = settings.gates(job.case.provider) and seems_slower(pairs[job], threshold)
+        thresholds = {job: threshold_for(settings, reference_ms[job]) for job in ratios}
+        gated = [job for job in ratios if settings.gates(job.case.provider)]
+        if count in LOOKS and count >= FEWEST_FOR_AN_ALARM and not has_failed:
+            strictly = (judge_pairs(pairs[job], noise, cases, thresholds[job], settings.margin) for job in gated)
+            has_failed = any(estimate.speed == "slower" for estimate in strictly)
+        for job, threshold in thresholds.items():
+            is_suspect = job in gated and not has_failed and seems_slower(pairs[job], threshold * _CLEARLY)
             if not ((last := count == LOOKS[-1] or (is_spent and not is_suspect)) or count in LOOKS):
                 continue
-            estimate = judge_pairs(pairs[job], noise, cases, threshold, settings.margin)
+            estimate = judge_pairs(pairs[job], noise, None if has_failed else cases, threshold, settings.margin)
             # Each further look is another chance for a slower build, so those must point lower.
             limit = max(settings.margin / (1 if count == LOOKS[0] else 2), threshold)
             if job in identical and estimate.speed != "slower" and not seems_slower(pairs[job], limit):

@@ -56,11 +56,13 @@ def t_quantile(degrees: float, tail: float) -> float:
     return -float(stdtrit(degrees, tail))
 
 
-def classify(centre: float, error: float, degrees: float, alarms: float, passes: float, threshold: float) -> Estimate:
+def classify(
+    centre: float, error: float, degrees: float, alarms: float, passes: float, threshold: float, doubt: float = _DOUBT
+) -> Estimate:
     """Classify a log ratio with its standard error. The interval's lower end guards alarms; its upper end, passes."""
-    below, above, doubt = (min(error * t_quantile(degrees, rate), 20) for rate in (alarms, passes, _DOUBT))
+    below, above, beyond = (min(error * t_quantile(degrees, rate), 20) for rate in (alarms, passes, doubt))
     speed: Speed = "inconclusive"
-    if abs(centre) > max(below, math.log1p(threshold) + doubt):
+    if abs(centre) > max(below, math.log1p(threshold) + beyond):
         speed = "slower" if centre > 0 else "faster"
     elif centre + above < math.log1p(threshold):
         speed = "same"
@@ -111,10 +113,13 @@ def _within(pairs: Sequence[PairRatio], statistic: Statistic) -> float:
     return trimmed_mean([getattr(pair, statistic).variance for pair in pairs])[0].value
 
 
-def judge_pairs(pairs: Sequence[PairRatio], noise: float, cases: int, threshold: float, margin: float) -> Estimate:
+def judge_pairs(
+    pairs: Sequence[PairRatio], noise: float, cases: int | None, threshold: float, margin: float
+) -> Estimate:
     """Judge a case by its median call, unless its mean call is slower or isn't shown to be within the margin.
 
-    `noise` is what `process_noise` gives, and `cases` counts all that share the run's false alarms.
+    `noise` is what `process_noise` gives, and `cases` counts all that share the run's false alarms. It is None once
+    the run has failed for its speed: no further alarm can then fail a good build, so less evidence will do.
     """
     median, mean = (_judge(pairs, statistic, noise, cases, threshold) for statistic in _SHARE_OF_ALARMS)
     cpu_ratio = math.exp(trimmed_mean([pair.cpu for pair in pairs])[0].value)
@@ -125,7 +130,9 @@ def judge_pairs(pairs: Sequence[PairRatio], noise: float, cases: int, threshold:
     return replace(median, cpu_ratio=cpu_ratio)
 
 
-def _judge(pairs: Sequence[PairRatio], statistic: Statistic, noise: float, cases: int, threshold: float) -> Estimate:
+def _judge(
+    pairs: Sequence[PairRatio], statistic: Statistic, noise: float, cases: int | None, threshold: float
+) -> Estimate:
     values = np.sort([getattr(pair, statistic).value for pair in pairs])
     (centre, seen), kept = trimmed_mean(values)
     if len(pairs) < LOOKS[0]:
@@ -135,8 +142,9 @@ def _judge(pairs: Sequence[PairRatio], statistic: Statistic, noise: float, cases
     # The expected variance lends its degrees of freedom only as far as all the pairs, untrimmed, agree with it.
     agreement = expected / max(variance, float(values.var(ddof=1)) / len(pairs))
     borrowed = min(_BORROWED_DEGREES, sum(pair.turns - 1 for pair in pairs) / 2) * agreement**2
-    alarms = FALSE_ALARMS * _SHARE_OF_ALARMS[statistic] / (_ALARM_LOOKS * cases)
-    estimate = classify(centre, math.sqrt(variance), kept - 1 + borrowed, alarms, FALSE_PASSES / len(LOOKS), threshold)
+    alarms = FALSE_ALARMS * _SHARE_OF_ALARMS[statistic] / (_ALARM_LOOKS * (cases or 1))
+    rates = alarms, FALSE_PASSES / len(LOOKS)
+    estimate = classify(centre, math.sqrt(variance), kept - 1 + borrowed, *rates, threshold, _DOUBT if cases else 0.5)
     if estimate.speed in ("slower", "faster") and len(pairs) < FEWEST_FOR_AN_ALARM:
         return replace(estimate, speed="inconclusive")
     return estimate

@@ -25,5 +25,16 @@ def test_builds_that_load_the_same_bytes_are_paired_in_full_once_they_point_past
     assert (estimate.speed, by) == outcome
 
 
+@pytest.mark.parametrize(("other", "speed"), [(0.0, "inconclusive"), (0.5, "slower")])
+def test_a_case_just_past_the_threshold_is_slower_only_in_a_run_that_has_failed_anyway(other, speed):
+    second = Job(a_result("second").case, None, None, None)
+
+    def next_pairs(jobs, number, effort):
+        return {job: a_pair(0.032 if job is JOB else other) for job in jobs}, 20
+
+    decided = decide_in_pairs(next_pairs, {JOB: 1.0, second: 1.0}, [], SpeedSettings(), 2)
+    assert decided[JOB][0].speed == speed
+
+
 def test_a_case_whose_timing_fails_gets_no_estimate():
     assert decide_in_pairs(lambda *_: ({}, 0), {JOB: 1.0}, [JOB], SpeedSettings(), 1) == {}
