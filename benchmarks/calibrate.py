@@ -92,7 +92,7 @@ def main() -> None:
                     file.write(json.dumps(record, separators=(",", ":")) + "\n")
     except KeyboardInterrupt:
         print("Stopped. Start it again to go on.")
-    sys.exit(0 if report(read(arguments.file)) else 1)
+    sys.exit(0 if report(read(arguments.file), PLAN) else 1)
 
 
 def read(path: Path) -> list[dict]:

@@ -22,8 +22,8 @@ _NIGHTS = 5
 _CASE = Case("suite", "model", "cpu", 1)
 
 
-def report(records: list[dict]) -> bool:
-    """Prints the figures, and returns whether all the targets hold."""
+def report(records: list[dict], plan: dict[tuple, int]) -> bool:
+    """Prints the figures, and returns whether the plan's runs are made and all the targets hold."""
     kinds: dict[tuple, list[dict]] = {}
     for record in sorted(records, key=lambda record: record["kind"]):
         kinds.setdefault(tuple(record["kind"]), []).append(record)
@@ -64,10 +64,11 @@ def report(records: list[dict]) -> bool:
         "a slow tail exits 1": _exits(those("tail"), 1) == 1,
         "four times the threads exit 1": _exits(those("threads"), 1) == 1,
     }
-    print()
+    missing = sum(max(runs - len(kinds.get(kind, ())), 0) for kind, runs in plan.items())
+    print(f"\n{missing} of the planned runs are still to be made, so no target is shown to hold." if missing else "")
     for target, holds in targets.items():
-        print("holds " if holds else "MISSED", target)
-    return all(targets.values())
+        print(("so far" if missing else "holds ") if holds else "MISSED", target)
+    return not missing and all(targets.values())
 
 
 def _exits(runs: list[dict], *codes: int) -> float:
