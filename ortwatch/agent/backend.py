@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Protocol, Sequence
+from typing import Any, Callable, Mapping, NamedTuple, Protocol, Sequence
 
 from .frames import Message
 from .tensors import Tensors
@@ -11,6 +11,7 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
+DISABLING_OPTIMISERS = "optimization.disable_specified_optimizers"
 
 
 class Settings(NamedTuple):
@@ -29,6 +30,15 @@ class Settings(NamedTuple):
     containers: Sequence[str] = ()
     """The outputs that are sequences, maps or optionals. They are returned as `tensors.flatten` gives them."""
     has_optional: bool = False
+    inter_op_threads: int | None = None
+    execution_mode: str = "sequential"
+    cpu_mem_arena: bool = True
+    mem_pattern: bool = True
+    config: Mapping[str, str] = {}
+    run_config: Mapping[str, str] = {}
+    disabled_optimizers: Sequence[str] = ()
+    custom_ops: Sequence[str] = ()
+    """The paths of their libraries."""
 
     @property
     def device_id(self) -> int:

@@ -8,7 +8,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cached_property, partial
 from typing import Callable
 
-from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
+from .backend import CPU, CUDA, DISABLING_OPTIMISERS, TENSORRT, WEBGPU, Call, Settings
 from .c_api_table import Api, Handle, string_array
 from .c_api_values import Copy, allocate, fill, read_outputs, to_value
 from .frames import Message
@@ -41,12 +41,7 @@ class CBackend:
         }
 
     def open(self, settings: Settings) -> CSession:
-        api = self._api
-        options = api.create("SessionOptions")
-        api.call("SetSessionGraphOptimizationLevel", options, settings.optimisation)
-        api.call("SetIntraOpNumThreads", options, settings.threads or 0)
-        if settings.profile:
-            api.call("EnableProfiling", options, os.fsencode(settings.profile))
+        api, options = self._api, self._session_options(settings)
         providers = {} if settings.provider == CPU else {settings.provider: settings.options}
         if settings.provider == TENSORRT:
             providers[CUDA] = {"device_id": settings.options.get("device_id", "0")}
@@ -54,6 +49,29 @@ class CBackend:
             self._append(options, provider, chosen)
         session = api.create("Session", self._environment, os.fsencode(settings.path), options)
         return CSession(api, session, settings, [*providers, CPU])
+
+    def _session_options(self, settings: Settings) -> Handle:
+        api = self._api
+        options = api.create("SessionOptions")
+        api.call("SetSessionGraphOptimizationLevel", options, settings.optimisation)
+        api.call("SetIntraOpNumThreads", options, settings.threads or 0)
+        api.call("SetInterOpNumThreads", options, settings.inter_op_threads or 0)
+        api.call("SetSessionExecutionMode", options, int(settings.execution_mode == "parallel"))
+        if not settings.cpu_mem_arena:
+            api.call("DisableCpuMemArena", options)
+        if not settings.mem_pattern:
+            api.call("DisableMemPattern", options)
+        config = dict(settings.config)
+        if settings.disabled_optimizers:
+            names = [*settings.disabled_optimizers, config.get(DISABLING_OPTIMISERS)]
+            config[DISABLING_OPTIMISERS] = ";".join(filter(None, names))
+        for key, value in config.items():
+            api.call("AddSessionConfigEntry", options, key.encode(), value.encode())
+        for library in settings.custom_ops:
+            api.call("RegisterCustomOpsLibrary_V2", options, os.fsencode(library))
+        if settings.profile:
+            api.call("EnableProfiling", options, os.fsencode(settings.profile))
+        return options
 
     def _append(self, options: Handle, provider: str, chosen: dict[str, str]) -> None:
         pairs = string_array(chosen), string_array(chosen.values()), len(chosen)
@@ -75,6 +93,9 @@ class CSession:
         self._all_outputs = [api.text("SessionGetOutputName", session, index).decode() for index in range(count)]
         self._gpu = settings.device_id if settings.provider in _NVIDIA else None
         self._captured: tuple[Call, dict[str, Handle], object] | None = None
+        self._run_options = api.create("RunOptions") if settings.run_config else None
+        for key, value in settings.run_config.items():
+            api.call("AddRunConfigEntry", self._run_options, key.encode(), value.encode())
 
     def providers(self) -> list[str]:
         """Return the providers that were asked for. The C API can't list them, but it never falls back silently."""
@@ -92,7 +113,7 @@ class CSession:
         values = {name: to_value(self._api, tensor) for name, tensor in feed.items()}
         if self._settings.mode == "device":
             return self._bound_call(values)
-        call = _HostCall(self._api, self._session, values, self._all_outputs)
+        call = _HostCall(self._api, self._session, self._run_options, values, self._all_outputs)
         return Call(call.run, lambda _: call.outputs(self._settings))
 
     def _prepare_graph(self, feed: Tensors) -> Call:
@@ -123,7 +144,7 @@ class CSession:
             on_host = element == STRING or name in self._settings.containers
             api.call("BindOutputToDevice", binding, name.encode(), host if on_host else self._memory(self._gpu))
         api.call("SynchronizeBoundInputs", binding)
-        run_with_binding = partial(api.functions["RunWithBinding"], session, None, binding)
+        run_with_binding = partial(api.functions["RunWithBinding"], session, self._run_options, binding)
         synchronise = partial(api.functions["SynchronizeBoundOutputs"], binding)
 
         def run() -> None:
@@ -158,14 +179,16 @@ def _bound_outputs(api: Api, binding: Handle, settings: Settings, copy: Copy) ->
 class _HostCall:
     """A plain `Run` with tensors on the host. It frees each run's outputs before the next, as an application would."""
 
-    def __init__(self, api: Api, session: Handle, inputs: dict[str, Handle], names: list[str]) -> None:
+    def __init__(
+        self, api: Api, session: Handle, options: Handle | None, inputs: dict[str, Handle], names: list[str]
+    ) -> None:
         self._api, self._names, self._inputs = api, names, inputs
         self._release = api.functions["ReleaseValue"]
         self._results = (c_size_t * len(names))()
         self._places = range(len(names))
         values = (c_void_p * len(inputs))(*(value._as_parameter_ for value in inputs.values()))
         arguments = string_array(inputs), values, len(inputs), string_array(names), len(names), self._results
-        self._run = partial(api.functions["Run"], session, None, *arguments)
+        self._run = partial(api.functions["Run"], session, options, *arguments)
 
     def run(self) -> None:
         self._release_results()

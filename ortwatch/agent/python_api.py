@@ -50,22 +50,20 @@ class PythonBackend:
         }
 
     def open(self, settings: Settings) -> PythonSession:
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel(settings.optimisation)
-        options.intra_op_num_threads = settings.threads or 0
-        if settings.profile:
-            options.enable_profiling = True
-            options.profile_file_prefix = settings.profile
+        options = _session_options(settings)
+        open_session = partial(
+            ort.InferenceSession, settings.path, options, disabled_optimizers=set(settings.disabled_optimizers)
+        )
         if self._is_plugin(settings.provider):
             devices = [device for device in ort.get_ep_devices() if device.ep_name == settings.provider]
             if not devices:
                 raise RuntimeError(f"the plugin for {settings.provider} found no device")
             options.add_provider_for_devices(devices[:1], settings.options)
-            return PythonSession(ort.InferenceSession(settings.path, options), settings)
+            return PythonSession(open_session(), settings)
         providers = [(settings.provider, settings.options)]
         if settings.provider == TENSORRT:
             providers.append((CUDA, {"device_id": settings.options.get("device_id", "0")}))
-        return PythonSession(ort.InferenceSession(settings.path, options, providers=providers), settings)
+        return PythonSession(open_session(providers=providers), settings)
 
     def _is_plugin(self, provider: str) -> bool:
         module = _PLUGINS.get(provider)
@@ -73,6 +71,23 @@ class PythonBackend:
             ort.register_execution_provider_library(provider, importlib.import_module(module).get_library_path())
             self._plugins.add(provider)
         return provider in self._plugins
+
+
+def _session_options(settings: Settings) -> Any:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel(settings.optimisation)
+    options.intra_op_num_threads = settings.threads or 0
+    options.inter_op_num_threads = settings.inter_op_threads or 0
+    options.execution_mode = ort.ExecutionMode(int(settings.execution_mode == "parallel"))
+    options.enable_cpu_mem_arena, options.enable_mem_pattern = settings.cpu_mem_arena, settings.mem_pattern
+    for key, value in settings.config.items():
+        options.add_session_config_entry(key, value)
+    for library in settings.custom_ops:
+        options.register_custom_ops_library(library)
+    if settings.profile:
+        options.enable_profiling = True
+        options.profile_file_prefix = settings.profile
+    return options
 
 
 class PythonSession:
@@ -83,6 +98,9 @@ class PythonSession:
         self._device = _DEVICES.get(settings.provider, "cpu")
         self._device_id = settings.device_id if self._device == "cuda" else 0
         self._captured: tuple[Call, dict[str, Any]] | None = None
+        self._run_options = [ort.RunOptions()] if settings.run_config else []
+        for key, value in settings.run_config.items():
+            self._run_options[0].add_run_config_entry(key, value)
 
     def providers(self) -> list[str]:
         return list(self._session.get_providers())
@@ -105,10 +123,10 @@ class PythonSession:
         elements = [tensor.element for tensor in feed.values()] + list(self._settings.outputs.values())
         if any(element in NOT_IN_NUMPY for element in elements):
             values = {name: _to_value(tensor) for name, tensor in feed.items()}
-            run = partial(self._session.run_with_ort_values, self._names, values)
+            run = partial(self._session.run_with_ort_values, self._names, values, *self._run_options)
             return Call(run, partial(self._from_values, values))
         arrays = {name: _to_array(tensor) for name, tensor in feed.items()}
-        return Call(partial(self._session.run, None, arrays), self._from_arrays)
+        return Call(partial(self._session.run, None, arrays, *self._run_options), self._from_arrays)
 
     def _prepare_graph(self, feed: Tensors) -> Call:
         """Prepare a CUDA graph's call. The graph reads the buffers of its capture, so each feed is copied there."""
@@ -135,12 +153,12 @@ class PythonSession:
         # A plugin provider needn't implement a sync, and WebGPU's returns at once. Only a copy back waits for the work.
         has_sync = self._settings.provider in (CPU, CUDA, TENSORRT)
         finish: Callable[[], object] = binding.synchronize_outputs if has_sync else binding.copy_outputs_to_cpu
-        run_with_binding = self._session.run_with_iobinding
+        run_with_binding = partial(self._session.run_with_iobinding, binding, *self._run_options)
 
         def run() -> object:
             for name in containers:  # A bound sequence would keep the last run's items, and grow.
                 binding.bind_output(name)
-            run_with_binding(binding)
+            run_with_binding()
             finish()
             return inputs  # The binding doesn't keep their memory alive; this does.
 

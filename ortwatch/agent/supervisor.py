@@ -17,7 +17,7 @@ import sys
 import time
 from typing import Any
 
-from . import files, libraries
+from . import files, libraries, vocabulary
 from .child import Child
 from .discovery import Search
 from .frames import PIECE, Blob, Channel, Closed, Message, Reply
@@ -75,6 +75,9 @@ class Supervisor:
             for name, paths in groups.items()
         }
         return {"hashes": {name: files.group_hash(group) for name, group in hashes.items()}}, b""
+
+    def unknown_names(self, blob: Blob, path: str, names: list[str]) -> Reply:
+        return {"names": vocabulary.unknown_to(vocabulary.main_library(path), names)}, b""
 
     def find(self, blob: Blob, command: list[str] | None) -> Reply:
         """Look for the ONNX Runtime of an image's command, or else of this Python."""

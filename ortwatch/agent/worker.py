@@ -27,7 +27,8 @@ class Worker:
     def __init__(self) -> None:
         self._backend: Backend
         self._sessions: dict[str, Session] = {}
-        self._calls: dict[str, list[Call]] = {}
+        self._calls: dict[str, list[list[Call]]] = {}
+        """For each step of a case's cycle, each caller's call."""
         self._last_timed = ""
         self._gpu_memory: nvidia.GpuMemory | None = None
         self._mapped_before_library: list[str] | None = None
@@ -99,9 +100,10 @@ class Worker:
             raise ValueError(f"the outputs take {len(data):,} bytes, over the limit of {MAX_BLOB:,}; lower the batch")
         return {"ms": ms, "index": index, "providers": self._sessions[case].providers()}, data
 
-    def prepare(self, blob: Blob, case: str, index: list[Message]) -> Reply:
+    def prepare(self, blob: Blob, case: str, index: list[Message], callers: int = 1) -> Reply:
         """Add a feed to the cycle of calls that `time` repeats. Only the last call of a cycle is timed."""
-        self._calls.setdefault(case, []).append(self._sessions[case].prepare(tensors.unpack(index, blob)))
+        feed = tensors.unpack(index, blob)
+        self._calls.setdefault(case, []).append([self._sessions[case].prepare(feed) for _ in range(callers)])
         return {}, b""
 
     def time(self, blob: Blob, case: str, seconds: float, most: int, skip: int, urgent: bool = False) -> Reply:
@@ -115,7 +117,12 @@ class Worker:
             if len(self._sessions) > 1 and case != self._last_timed:
                 wait_for_idle_threads()
         self._last_timed = case
-        *others, run = [call.run for call in self._calls[case]]
+        cycles = [[call.run for call in cycle] for cycle in zip(*self._calls[case])]
+        if len(cycles) > 1:
+            from .callers import time_callers
+
+            return {"sees_waits": False}, array("d", time_callers(cycles, seconds, most)).tobytes()
+        *others, run = cycles[0]
         samples = array("d")
         gc.disable()
         try:

@@ -38,7 +38,7 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
     """Measure models on a target, judge the result and save it.
 
     With no argument it runs the models in data/models/, or else the built-in suite `demo`. The built-in `ztf` fetches
-    six real models. Flags after -- go to the trtexec of a trtexec: target.
+    six real models, and `boom` runs them as that service does. Flags after -- go to the trtexec of a trtexec: target.
     """
     from ortwatch.report.console import showing_progress
 

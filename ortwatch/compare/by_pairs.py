@@ -236,7 +236,8 @@ class Pair:
 
 
 def _mean_over_median(result: Result) -> float:
-    return result.case.batch * 1000 / (result.items_per_s or math.inf) / (result.p50_ms or 1)
+    items = result.case.batch * result.case.concurrency
+    return items * 1000 / (result.items_per_s or math.inf) / (result.p50_ms or 1)
 
 
 def _with_times_of(result: Result, pair: Figures) -> Result:

@@ -76,7 +76,7 @@ class Rounds:
             agent.keep_level_with(agents)
 
     def run(self, wanted: Sequence[Job], effort: float, announce: Callable[[Job], None] = lambda job: None) -> Round:
-        threads = [job.case.threads or len(self._cpus) for job in wanted]
+        threads = [job.settings.busy_threads or len(self._cpus) for job in wanted]
         pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
         self._round, self._announce = Round(), announce
         for group in self._groups:
@@ -225,7 +225,7 @@ def _common_clock(sides: Iterable[_Side], job: Job) -> str:
 
 def _spins(job: Job) -> bool:
     """Say whether a job's idle threads spin after a call, so that it must be frozen for the other build's turn."""
-    return job.case.threads != 1 or job.case.provider not in ("cpu", *NVIDIA_PROVIDERS)
+    return job.settings.busy_threads != 1 or job.case.provider not in ("cpu", *NVIDIA_PROVIDERS)
 
 
 def slower_operators(
@@ -234,7 +234,7 @@ def slower_operators(
     """Profile a slower case in both builds, in turns. `ms` is the reference's time. None means no profile can tell."""
     if ours[1].case.provider in NVIDIA_PROVIDERS:
         return None  # A node's duration there is only the time to launch its kernel.
-    sides = [(agent, replace(job, case=replace(job.case, mode="host"))) for agent, job in (theirs, ours)]
+    sides = [(agent, job.with_settings(mode="host", concurrency=1)) for agent, job in (theirs, ours)]
     try:
         sessions = [Session(agent, job, profile=True) for agent, job in sides]
         for session in sessions:

@@ -138,12 +138,21 @@ def demo_suite(cache: Path) -> Path:
 
 def ztf_suite(cache: Path) -> Path:
     """Return the path of the `ztf` suite, whose models are downloaded on first use."""
+    return _with_ztf_models(cache, "ztf.toml")
+
+
+def boom_suite(cache: Path) -> Path:
+    """Return the path of the `boom` suite, which runs the ZTF models as that broker does."""
+    return _with_ztf_models(cache, "boom.toml", *ztf.BOOM_SETTINGS)
+
+
+def _with_ztf_models(cache: Path, name: str, *settings: str) -> Path:
     folder = cache / f"ztf-{ztf.COMMIT[:12]}"
     with _locked(folder):
         for model in ztf.MODELS:
             if not (path := folder / model.file).is_file() or file_hash(str(path)) != model.sha256:
                 _write(path, ztf.download(model))
-        return _write_suite(folder / "ztf.toml", map(ztf.suite_entry, ztf.MODELS))
+        return _write_suite(folder / name, map(ztf.suite_entry, ztf.MODELS), *settings)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Turn a run's arguments (models, folders, TOML files, built-in names) into one suite."""
 
+import math
 import os
 import re
 import unicodedata
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 from ortwatch.agent.files import models_in
 from ortwatch.data import builtin
 from ortwatch.data.suite_file import (
+    IN_TARGET,
     FindingsTable,
     ModelTable,
     Scalar,
@@ -20,20 +22,21 @@ from ortwatch.data.suite_file import (
     option_texts,
     provider_name,
     read_suite_file,
+    session_settings,
 )
 from ortwatch.data.toml_file import line_of, read_toml, suggest
 from ortwatch.records.finding import InputError, Severities, codes_with
 from ortwatch.records.home import home
+from ortwatch.records.metric import SAMPLES_FOR
 from ortwatch.records.request import Request
 from ortwatch.records.suite import JOINED_BY, Model, Source, SpeedSettings, Suite, Tolerance
 from ortwatch.secrets.forms import redact
 
 T = TypeVar("T")
 DROP_FOLDER = Path("data/models")
-IN_TARGET = "target:"
 MAX_BATCH = 10_000_000
 MAX_CASES = 20_000
-_BUILT_IN = {"demo": builtin.demo_suite, "ztf": builtin.ztf_suite}
+_BUILT_IN = {"demo": builtin.demo_suite, "ztf": builtin.ztf_suite, "boom": builtin.boom_suite}
 
 
 def read_suites(request: Request) -> Suite:
@@ -46,6 +49,7 @@ def read_suites(request: Request) -> Suite:
         models=models,
         preload=_agreed("preload", [suite.preload for suite in suites], None),
         speed=_agreed("[speed]", [suite.speed for suite in suites], SpeedSettings()),
+        cause_budget=_agreed("[causes]", [suite.cause_budget for suite in suites], Suite.cause_budget),
         severities=_shared_severities(suites),
         notes=tuple(note for suite in suites for note in suite.notes),
     )
@@ -81,7 +85,8 @@ def _within_limits(models: Iterable[Model]) -> tuple[Model, ...]:
         if (batch := max(model.batches)) > MAX_BATCH:
             message = f"{model.origin}: a batch of {batch:,} for {model.name} is over the limit of {MAX_BATCH:,}."
             raise InputError("too-large", message, "Lower the batch.")
-        cases += len(model.batches) * len(model.modes) * (len(model.providers) or 1)
+        choices = model.batches, model.modes, model.concurrency, *model.dim_lists.values()
+        cases += math.prod(map(len, choices)) * (len(model.providers) or 1)
         if cases > MAX_CASES:
             raise InputError("too-large", f"The run has over {MAX_CASES:,} cases.", "Split it, or list fewer batches.")
         kept.append(model)
@@ -160,7 +165,8 @@ def _fold(table: SuiteTable, name: str, folder: Path, origin: str | None, reques
             message = f"{origin}: the margin is below the threshold, {settings.threshold:g}."
             raise InputError("bad-suite", message, "Raise `margin`, or lower `threshold` too.")
     notes = (table.note,) if table.note else ()
-    return Suite(name, models, table.preload, settings, _severities(table.findings, origin), notes)
+    cause_budget = Suite.cause_budget if table.causes.budget is None else table.causes.budget
+    return Suite(name, models, table.preload, settings, _severities(table.findings, origin), cause_budget, notes)
 
 
 def _severities(table: FindingsTable, origin: str | None) -> Severities:
@@ -215,13 +221,23 @@ def _on_line(origin: str | None, key: str, model: int | None) -> Iterator[None]:
 
 
 def _settings(suite: SharedKeys, model: SharedKeys, origin: str, index: int) -> dict[str, Any]:
-    shared = set(SharedKeys.model_fields) - {"options"}
+    shared = set(SharedKeys.model_fields) - {"options", "session", "dims"}
     ours, theirs = (table.model_dump(include=shared, exclude_none=True) for table in (model, suite))
-    settings: dict[str, Any] = theirs | ours | {"dims": suite.dims | model.dims}
+    settings: dict[str, Any] = theirs | ours | {"limits": theirs["limits"] | ours["limits"]}
+    dims = {name: tuple(dict.fromkeys(sizes)) for name, sizes in (suite.dims | model.dims).items()}
+    settings["dims"] = {name: max(sizes) for name, sizes in dims.items()}
+    settings["dim_lists"] = {name: sizes for name, sizes in dims.items() if len(sizes) > 1}
+    settings["session"] = session_settings(suite.session, model.session)
+    if needed := [count for name, count in SAMPLES_FOR.items() if name in settings["limits"]]:
+        settings["samples"] = max(settings.get("samples", 0), *needed)
     settings["tolerance"] = Tolerance(**(theirs["tolerance"] | ours["tolerance"]))
     with _on_line(origin, "providers", index if model.providers else None):
         settings["providers"] = _providers(settings.get("providers", []), origin)
-    settings |= {key: tuple(dict.fromkeys(settings[key])) for key in ("batches", "modes") if key in settings}
+    settings |= {key: tuple(dict.fromkeys(value)) for key, value in settings.items() if isinstance(value, list)}
+    if "cuda-graph" in settings.get("modes", ()) and max(settings.get("concurrency", [1])) > 1:
+        with _on_line(origin, "concurrency", index if model.concurrency else None):
+            message = f"{origin}: a CUDA graph has one set of buffers, so it can't have several callers."
+            raise InputError("bad-suite", message, "Remove `concurrency`, or that mode.")
     settings["options"] = {}
     for table, place in ((suite, None), (model, index)):
         for typed, options in table.options.items():
@@ -251,7 +267,7 @@ def _find_models(folder: Path, typed: str, origin: str | None) -> list[Path]:
     path = _locate(folder, typed)
     prefix = f"{origin}: there" if origin else "There"
     if not os.path.exists(path):
-        fix = "Paths are relative to the suite's file." if origin else "Name a model, a folder, a suite, demo or ztf."
+        fix = "Paths are relative to the suite's file." if origin else "Name a model, a folder, a suite or demo."
         raise InputError("model-missing", f"{prefix} is nothing at {path}.", fix)
     if not (models := list(map(Path, models_in(str(path)))) if path.is_dir() else [path]):
         raise InputError("model-missing", f"{prefix} is no model in {path}.", "Put NAME.onnx or NAME/model.onnx there.")

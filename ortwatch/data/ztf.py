@@ -14,6 +14,11 @@ from ortwatch.records.finding import MeasureError
 COMMIT = "8ebd463d63b56ba841061c5b9f81e142941227a8"
 ADDRESS = f"https://media.githubusercontent.com/media/boom-astro/boom/{COMMIT}/data/models"
 MIRROR = "ORTWATCH_ZTF_URL"
+BOOM_SETTINGS = (
+    "batches = 750",  # It pads every batch to this size.
+    "samples = 3",  # On a CPU, such a batch can take seconds.
+    'session.config."session.disable_cpu_ep_fallback" = "1"',
+)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from ortwatch.records.metric import METRICS
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "ortwatch_version"
 
 
@@ -113,6 +113,8 @@ cases = Table(
     Column("optimisation", Text, nullable=False),
     Column("options", JSON, nullable=False),
     Column("dims", JSON, nullable=False),
+    Column("session", JSON, nullable=False, server_default="{}"),
+    Column("concurrency", Integer, nullable=False, server_default="1"),
 )
 
 results = Table(
@@ -144,6 +146,7 @@ results = Table(
     Column("operators", JSON, nullable=False),
     Column("baseline_run", ForeignKey("runs.number")),
     Column("baseline_p50_ms", Double),
+    Column("cause", JSON(none_as_null=True)),
     Index("ix_results_run", "run"),
     Index("ix_results_series", "track", "case_id", "run"),
 )

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Mode = Literal["host", "device", "cuda-graph", "alternating"]
 Optimisation = Literal["none", "basic", "extended", "all"]
@@ -29,17 +29,32 @@ class Case:
     optimisation: Optimisation = "all"
     options: dict[str, str] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
+    session: dict[str, Any] = field(default_factory=dict)
+    """The keys of `[session]` that aren't at ONNX Runtime's defaults."""
+    concurrency: int = 1
+    """How many callers share the session."""
 
     @property
     def key(self) -> str:
         """Return the case's identity. Histories store it, so a new field may join it only when not at its default."""
         identity = [self.suite, self.model, self.provider, self.batch, self.mode]
-        settings = [self.threads, self.optimisation, self.options, self.dims]
+        settings: list[object] = [self.threads, self.optimisation, self.options, self.dims]
+        if self.session or self.concurrency > 1:
+            settings += [self.session, self.concurrency]
         return hashlib.sha256(json.dumps([identity, settings], sort_keys=True).encode()).hexdigest()
 
     @property
     def title(self) -> str:
-        return f"{self.provider} {self.model} batch {self.batch}" + ("" if self.mode == "host" else f" {self.mode}")
+        mode = "" if self.mode == "host" else f" {self.mode}"
+        callers = f" with {self.concurrency} callers" if self.concurrency > 1 else ""
+        return f"{self.provider} {self.model} batch {self.batch}{mode}{callers}"
+
+    @property
+    def busy_threads(self) -> int | None:
+        """Return how many threads can compute at once, or None if ONNX Runtime chooses."""
+        if self.session.get("execution_mode") == "parallel" or not self.threads:
+            return None
+        return self.threads + self.concurrency - 1  # Each caller's own thread works too.
 
     @property
     def ort_provider(self) -> str:

@@ -36,6 +36,8 @@ class Metric:
     """Its name in a result, in the history, in the JSON and in exports. `METRICS` fills this in."""
 
 
+SAMPLES_FOR = {"p90_ms": 44, "p99_ms": 460}
+"""With fewer, there is over a 1% chance that no sample lies beyond the percentile."""
 _MULTIPLE = 3
 _LOAD = GrowthLimit(2.0, 250, "load-slower", "takes much longer to load")
 _FIRST = GrowthLimit(3.0, 250, "first-inference-slower", "takes much longer over its first inference")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ortwatch.records.case import Mode, Optimisation
 from ortwatch.records.finding import Finding, Severities
@@ -40,18 +40,26 @@ class Model:
     inputs: dict[str, Source] = field(default_factory=dict)
     expected: dict[str, Source] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
+    dim_lists: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The dimensions that have several sizes, each of which gives a case. `dims` has one of them."""
     batches: tuple[int, ...] = (1, 8, 32)
     providers: tuple[str, ...] = ()
     options: dict[str, dict[str, str]] = field(default_factory=dict)
     modes: tuple[Mode, ...] = ("host",)
     threads: int | None = None
     optimisation: Optimisation = "all"
+    session: dict[str, Any] = field(default_factory=dict)
+    concurrency: tuple[int, ...] = (1,)
     tolerance: Tolerance = Tolerance()
+    limits: dict[str, float] = field(default_factory=dict)
+    """By the name of their metric."""
     timeout: float = 600
     """Seconds that one load, one inference or one block of timing may take."""
     seconds: float = 0.05
     samples: int = 20
     """A case is timed for `seconds`, and until it has this many samples."""
+    soak: float = 0.5
+    """Seconds of calls with fresh values and shapes, off the clock."""
     together: bool = False
 
 
@@ -76,6 +84,8 @@ class Suite:
     preload: Preload | None = None
     speed: SpeedSettings = SpeedSettings()
     severities: Severities = field(default_factory=Severities)
+    cause_budget: float = 15
+    """Seconds that a run may spend on looking for the causes of what got worse."""
     notes: tuple[str, ...] = ()
     skipped: tuple[tuple[Model, Finding], ...] = ()
     """The models of its folders that can't be run, and why. They aren't among `models`."""

@@ -14,7 +14,7 @@ from ortwatch.verdicts.builds import Difference
 Document = dict[str, Any]
 SCHEMA = 1
 _BUILD_KEYS = "id label image"
-_CASE_KEYS = "suite model provider batch mode threads optimisation options dims"
+_CASE_KEYS = "suite model provider batch mode threads optimisation options dims session concurrency"
 _RESULT_KEYS = (
     f"status {' '.join(METRICS)} device_share cpu_operators "
     "first_values outputs max_abs_error speed ratio ratio_interval compared_by operators baseline_run "
@@ -42,13 +42,14 @@ class Total:
 
 
 def groups(results: Sequence[Result]) -> list[list[Result]]:
-    """Group results by suite, provider, batch and mode. Suites of a single model share their groups."""
+    """Group results by suite, provider, batch, mode and callers. Suites of a single model share their groups."""
     models = Counter(suite for suite, _ in {(result.case.suite, result.case.model) for result in results})
-    grouped: dict[tuple[str, str, int, str], list[Result]] = {}
+    grouped: dict[tuple[str, str, int, str, int], list[Result]] = {}
     for result in results:
         case = result.case
         alone = models[case.suite] == 1 and case.suite == case.model
-        grouped.setdefault(("" if alone else case.suite, case.provider, case.batch, case.mode), []).append(result)
+        key = "" if alone else case.suite, case.provider, case.batch, case.mode, case.concurrency
+        grouped.setdefault(key, []).append(result)
     return list(grouped.values())
 
 
@@ -56,7 +57,8 @@ def total(group: Sequence[Result], results: Sequence[Result]) -> Total | None:
     """Return a group's total if all the suite's models ran together. With one missing, it would look like a gain."""
     case = group[0].case
     models = {result.case.model for result in results if result.case.suite == case.suite}
-    if not 1 < len(group) == len(models) or not all(result.together and result.status == "ok" for result in group):
+    is_whole = 1 < len(group) == len(models) and case.concurrency == 1
+    if not is_whole or not all(result.together and result.status == "ok" for result in group):
         return None
     return Total(
         case.suite,

@@ -71,16 +71,25 @@ def _show_results(console: Console, results: Sequence[Result], of_all: Sequence[
         case = group[0].case
         suite = case.suite if several_suites and case.suite != case.model else None
         heading = [suite, case.provider, f"batch {case.batch}", case.mode != "host" and case.mode]
+        heading.append(case.concurrency > 1 and f"{case.concurrency} callers")
         made.add_row(plain(", ".join(part for part in heading if part), "bold"))
         for result in group:
             rest = cells(result) if result.status == "ok" else [_status(result)]
-            made.add_row(plain(f" {result.case.model}"), *rest)
+            made.add_row(plain(f" {_row_name(result, group)}"), *rest)
         if not details and (together := total(group, of_all)):
             memory = f"{figure(together.host_mb)} MB" + (f"+{figure(together.gpu_mb)} GPU" if together.gpu_mb else "")
             figures = together.load_ms, together.p50_ms, together.batch * 1000 / together.p50_ms
             made.add_row(plain(f" together, {memory}"), *map(figure, figures), style="dim")
     console.print()
     _show_fitted(console, made)
+
+
+def _row_name(result: Result, group: Sequence[Result]) -> str:
+    """Return the model's name, with the sizes that tell it from its other cases in the group."""
+    case = result.case
+    twins = [other.case.dims for other in group if other.case.model == case.model]
+    sizes = [f"{name}={size}" for name, size in case.dims.items() if any(dims.get(name) != size for dims in twins)]
+    return " ".join([case.model, *sizes])
 
 
 def _show_fitted(console: Console, made: Table) -> None:

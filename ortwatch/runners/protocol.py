@@ -1,8 +1,9 @@
 """Define the interface of a runner, and the jobs that it measures."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any, ClassVar, Protocol
 
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import free_dims
@@ -28,6 +29,16 @@ class Job:
     model: Model
     file: ModelFile
     feeds: Feeds
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that this build runs the case with in place of the case's own. They aren't part of its identity."""
+
+    @property
+    def settings(self) -> Case:
+        """Return the case as it is run."""
+        return replace(self.case, **self.overrides)
+
+    def with_settings(self, **overrides: object) -> "Job":
+        return replace(self, overrides={**self.overrides, **overrides})
 
 
 @dataclass(frozen=True)
@@ -82,7 +93,9 @@ def loaded_together(jobs: Iterable[Job]) -> list[list[Job]]:
     groups: dict[object, list[Job]] = {}
     for job in jobs:
         case = job.case
-        key = (case.suite, case.provider, case.batch, case.mode) if job.model.together else job
+        sizes = tuple(job.model.dims[name] for name in job.model.dim_lists)
+        shared = case.suite, case.provider, case.batch, case.mode, case.concurrency, sizes
+        key = shared if job.model.together else job
         groups.setdefault(key, []).append(job)
     return list(groups.values())
 
@@ -99,6 +112,13 @@ def companions(group: Sequence[Job], jobs: Iterable[Job]) -> list[Job]:
 def dims_of(model: Model, file: ModelFile) -> dict[str, int]:
     """Return the suite's `dims` that this file has as free dimensions. Only those are part of its cases."""
     return {name: size for name, size in model.dims.items() if name in free_dims(file.inputs)}
+
+
+def at_each_size(model: Model, file: ModelFile) -> list[Model]:
+    """Return the model once for each combination of the sizes that are listed for this file's free dimensions."""
+    free = free_dims(file.inputs)
+    lists = {name: sizes if name in free else sizes[:1] for name, sizes in model.dim_lists.items()}
+    return [replace(model, dims=model.dims | dict(zip(lists, each, strict=True))) for each in product(*lists.values())]
 
 
 def check_dims(jobs: list[Job]) -> None:

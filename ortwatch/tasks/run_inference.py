@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ortwatch.compare.limits import with_limits
 from ortwatch.doctor.examination import explain_failures
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.pipeline import Context, TargetRun
@@ -12,7 +13,7 @@ def run_inference(context: Context, run: TargetRun) -> TargetRun:
     runner = run.runner
     assert runner
     with context.pause():
-        measured = runner.measure(run.jobs.values())
+        measured = with_limits(runner.measure(run.jobs.values()), runner.measure, context.progress)
         measurements = {job.case.key: measurement for job, measurement in measured.items()}
         run = replace(run, measurements={**measurements, **run.measurements}, environment=runner.environment)
         try:

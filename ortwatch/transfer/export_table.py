@@ -24,11 +24,13 @@ _FIGURES = (
     *("device_share", "max_abs_error", "ratio", "ratio_low", "ratio_high", "baseline_p50_ms"),
 )
 _OF_CASE = ("model", "provider", "batch", "suite", "mode", "threads", "optimisation", "options", "dims")
+_LATER_OF_CASE = {"session": "{}", "concurrency": "1"}
 _OF_RESULT = (
     *_OF_CASE[:3],
     *_FIGURES,
     *("status", "passed", "outputs", "speed", "compared_by", "baseline_run", "hardware", "together"),
     *_OF_CASE[3:],
+    *_LATER_OF_CASE,
     *("model_hash", "inputs_hash"),
 )
 _RUN_LEFT = ("run", "time", "build")
@@ -39,8 +41,8 @@ _RUN_RIGHT = (
 _COLUMNS = (*_RUN_LEFT, *_OF_RESULT, *_RUN_RIGHT, "details")
 _COUNT = "rows"
 """The last column, so that a file that was cut anywhere is known for it."""
-_OPTIONAL = list(METRICS)[9:]
-"""The first release had nine metrics. An older export has no column for one that was added since."""
+_OPTIONAL = dict.fromkeys(list(METRICS)[9:], "") | _LATER_OF_CASE
+"""The columns that the first release's exports lack, with the cells that stand in for them."""
 _REQUIRED = {"run", "time", "finished", "batch", "status", "passed", "together", "excluded", "options", "dims"}
 
 # A spreadsheet that expects another separator starts a cell after a semicolon or a tab too, quoted or not.
@@ -139,11 +141,11 @@ def _readers(notation: Notation) -> dict[str, Callable[[str], Any]]:
     return {
         **dict.fromkeys(_COLUMNS, _text),
         **dict.fromkeys(_FIGURES, notation.number),
-        **dict.fromkeys(["batch", "threads"], notation.whole),
+        **dict.fromkeys(["batch", "threads", "concurrency"], notation.whole),
         **dict.fromkeys(["run", "baseline_run"], _number),
         **dict.fromkeys(["time", "finished"], notation.time),
         **dict.fromkeys(["passed", "together", "excluded", "imported"], _yes),
-        **dict.fromkeys(["options", "dims", "details"], _json),
+        **dict.fromkeys(["options", "dims", "session", "details"], _json),
     }
 
 
@@ -169,7 +171,7 @@ def _entries(
 ) -> Iterator[tuple[int, PortableEntry]]:
     uuids: dict[int, str] = {}
     exclusions: list[tuple[int, PortableDecision]] = []
-    named = ((line, dict.fromkeys(_OPTIONAL, "") | dict(zip(columns, cells, strict=True))) for line, cells in rows)
+    named = ((line, _OPTIONAL | dict(zip(columns, cells, strict=True))) for line, cells in rows)
     for _, group in groupby(named, lambda row: row[1]["run"]):
         rows_of_run = list(group)
         run, line = _run(rows_of_run, readers), rows_of_run[0][0]

@@ -30,6 +30,7 @@ class _Case(BaseModel):
     model: _Name
     provider: _Name
     batch: _Count
+    concurrency: _Count
     threads: Annotated[int, Field(ge=0, lt=10**9)] | None
 
 

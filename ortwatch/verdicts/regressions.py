@@ -48,7 +48,7 @@ def computes_alike(result: Result, stored: Result) -> bool:
     """Say whether two cases should give the same numbers for the same inputs."""
     case, other = result.case, stored.case
     renamed = replace(case, suite=other.suite, model=other.model)
-    alike = set(differing_settings(renamed, other)) <= {"threads", "batch", "mode"}
+    alike = set(differing_settings(renamed, other)) <= {"threads", "batch", "mode", "concurrency"}
     return alike and is_same_model(result, stored)
 
 

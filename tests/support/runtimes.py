@@ -50,6 +50,10 @@ def cpu_python() -> Path:
     return make_environment(f"onnxruntime=={NEWEST}")
 
 
+def extensions_python() -> Path:
+    return make_environment(f"onnxruntime=={NEWEST}", "onnxruntime-extensions==0.15.0")
+
+
 def python38() -> Path:
     """The oldest Python that the agent supports, with the last ONNX Runtime made for it."""
     return make_environment("onnxruntime==1.19.2", python=make_conda_prefix("python=3.8") / "bin" / "python")

@@ -220,7 +220,9 @@ def _settings(case: Case) -> Iterator[str]:
         yield wording.counted(case.threads, "thread")
     if case.optimisation != "all":
         yield f"optimisation {case.optimisation}"
-    yield from (f"{name}={value}" for name, value in {**case.dims, **case.options}.items())
+    if case.concurrency > 1:
+        yield f"{case.concurrency} callers"
+    yield from (f"{name}={value}" for name, value in {**case.dims, **case.options, **case.session}.items())
 
 
 def _selected(selection: Selection) -> Iterator[str]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ortwatch.records.environment import Environment
 from ortwatch.records.measurement import Calls, Failure, Measurement, Placement
+from ortwatch.records.metric import SAMPLES_FOR
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Result
 from ortwatch.runners.onnxruntime.outputs import (
@@ -29,8 +30,6 @@ WARM_UP_SECONDS = 0.01
 DEVICE_WARM_UP_SECONDS = 0.2
 """A GPU that was idle needs this long to raise its clocks."""
 ENOUGH_SAMPLES = 5000
-SAMPLES_FOR_P90, SAMPLES_FOR_P99 = 44, 460
-"""With fewer, there is over a 1% chance that no sample lies beyond the percentile."""
 
 
 def place_jobs(
@@ -175,10 +174,10 @@ def with_times(result: Result, samples: NDArray[np.float64]) -> Result:
     return replace(
         result,
         p50_ms=p50,
-        p90_ms=p90 if len(samples) >= SAMPLES_FOR_P90 else None,
-        p99_ms=p99 if len(samples) >= SAMPLES_FOR_P99 else None,
+        p90_ms=p90 if len(samples) >= SAMPLES_FOR["p90_ms"] else None,
+        p99_ms=p99 if len(samples) >= SAMPLES_FOR["p99_ms"] else None,
         spread=(p75 - p25) / p50,
-        items_per_s=result.case.batch * 1000 / float(samples.mean()),
+        items_per_s=result.case.batch * result.case.concurrency * 1000 / float(samples.mean()),
         samples=samples.astype("<f4").tobytes(),
     )
 

@@ -10,7 +10,7 @@ from ortwatch.data.arrays import Array
 from ortwatch.data.feeds import Feeds, SampleSet, Stored
 from ortwatch.data.inputs import fit_inputs
 from ortwatch.data.model_files import local_files
-from ortwatch.data.suites import IN_TARGET
+from ortwatch.data.suite_file import IN_TARGET
 from ortwatch.data.tables import load_signatures
 from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.environment import Environment

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import ClassVar
 
+from ortwatch.agent.backend import DISABLING_OPTIMISERS
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, unreadable_outputs
 from ortwatch.data.suites import models_inside
@@ -18,7 +20,7 @@ from ortwatch.records.request import Progress, Request
 from ortwatch.records.run import Result, Run
 from ortwatch.records.suite import Model
 from ortwatch.runners.onnxruntime.cases import measure_jobs, place_jobs
-from ortwatch.runners.protocol import Job, Loaded, check_dims, dims_guessed, dims_of
+from ortwatch.runners.protocol import Job, Loaded, at_each_size, check_dims, dims_guessed, dims_of
 from ortwatch.targets.kinds import note_place
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.probe import Probed, gpu_use, probe, with_loaded_libraries
@@ -102,7 +104,8 @@ class OnnxRuntimeRunner:
         file = None
         try:
             file = self._agent.examine(model.path) if model.in_target else self._agent.send(plan.files[model.path])
-            feeds = fit_inputs(model, file)
+            fitted = [(sized, fit_inputs(sized, file)) for sized in at_each_size(model, file)]
+            self._refuse_ignored_settings(model)
         except (TargetError, InputError) as error:
             if isinstance(error, InputError) and not _is_targets_fault(
                 error, model, file, earlier, plan.policy.one_of_many
@@ -110,22 +113,39 @@ class OnnxRuntimeRunner:
                 raise
             cases = _cases(model, providers, model.batches, model.dims)
             return Loaded((), [Measurement(Result(case, "failed"), findings=(error.finding,)) for case in cases])
-        jobs = [Job(case, model, file, feeds) for case in _cases(model, providers, feeds.batches, dims_of(model, file))]
+        jobs = [
+            Job(case, sized, file, feeds)
+            for sized, feeds in fitted
+            for case in _cases(model, providers, feeds.batches, dims_of(sized, file))
+        ]
+        feeds = fitted[0][1]
         of_other_files = [result for result in earlier if result.model_hash != file.hash]
         findings = list(_notes(model, file, feeds))
         if not model.providers and "cuda" not in providers:
             findings.append(cuda_skipped(self._environment))
         return Loaded(jobs, list(_lost_batches(model, providers, feeds, of_other_files, plan.accept_command)), findings)
 
+    def _refuse_ignored_settings(self, model: Model) -> None:
+        """Fail a model whose `[session]` has a name that this runtime doesn't know, and so would ignore."""
+        session, path = model.session, self._environment.onnxruntime_path
+        optimisers = session.get("disabled_optimizers", [])
+        names = [*session.get("config", ()), *session.get("run_config", ()), *optimisers]
+        names += [DISABLING_OPTIMISERS] * bool(optimisers and self._agent.runtime.library)
+        # The runtime puts these names together as it runs.
+        names = [name for name in names if not re.fullmatch(r"ep\..*|Level\d_RuleBasedTransformer", name)]
+        if names and path and (unknown := self._agent.unknown_names(path, names)):
+            message = f"ONNX Runtime {self._environment.onnxruntime} doesn't know {', '.join(map(repr, unknown))}."
+            raise TargetError("setting-unknown", message, "Correct it under [session], or use a release that has it.")
+
     def _place(self, jobs: Sequence[Job]) -> dict[Job, Placement | Failure]:
         """Return where each job's nodes run. The answer is cached for each case and file."""
         if self._failure:
             return dict.fromkeys(jobs, self._failure)
         known = self._placements
-        new = [job for job in jobs if (job.case.key, job.file.hash) not in known]
+        new = [job for job in jobs if (job.settings.key, job.file.hash) not in known]
         placed = place_jobs(self._agent, self._environment, new, self._progress)
-        known |= {(job.case.key, job.file.hash): outcome for job, outcome in placed.items()}
-        return {job: known[job.case.key, job.file.hash] for job in jobs}
+        known |= {(job.settings.key, job.file.hash): outcome for job, outcome in placed.items()}
+        return {job: known[job.settings.key, job.file.hash] for job in jobs}
 
 
 def _is_targets_fault(
@@ -139,13 +159,9 @@ def _is_targets_fault(
 
 
 def _cases(model: Model, providers: Sequence[str], batches: Sequence[int], dims: dict[str, int]) -> Iterator[Case]:
-    for provider in providers:
-        options = model.options.get(provider, {})
-        for mode in model.modes:
-            for batch in batches:
-                yield Case(
-                    model.suite, model.name, provider, batch, mode, model.threads, model.optimisation, options, dims
-                )
+    for provider, mode, callers, batch in product(providers, model.modes, model.concurrency, batches):
+        settings = model.threads, model.optimisation, model.options.get(provider, {}), dims, model.session
+        yield Case(model.suite, model.name, provider, batch, mode, *settings, callers)
 
 
 def _lost_batches(
@@ -163,12 +179,14 @@ def _lost_batches(
 
 
 def _in_order(jobs: list[Job]) -> list[Job]:
-    """Sort jobs by provider, in the order named, then by mode and batch. Models keep the suite's order."""
+    """Sort jobs by provider, in the order named, then by mode, callers and batch. Models keep the suite's order."""
     providers = list(dict.fromkeys(job.case.provider for job in jobs))
     modes = list(dict.fromkeys(job.case.mode for job in jobs))
-    return sorted(
-        jobs, key=lambda job: (providers.index(job.case.provider), modes.index(job.case.mode), job.case.batch)
-    )
+
+    def place(job: Job) -> tuple[int, ...]:
+        return providers.index(job.case.provider), modes.index(job.case.mode), job.case.concurrency, job.case.batch
+
+    return sorted(jobs, key=place)
 
 
 def _skipped(case: Case) -> Measurement:

@@ -1,7 +1,8 @@
 """Open, run and time a case's ONNX Runtime session in an agent's child process."""
 
 from collections.abc import Mapping
-from typing import get_args
+from itertools import count
+from typing import Any, get_args
 
 import numpy as np
 
@@ -10,22 +11,26 @@ from ortwatch.agent.backend import Settings
 from ortwatch.agent.frames import Blob, Message
 from ortwatch.data.arrays import Array, from_wire, to_wire
 from ortwatch.data.inputs import readable_outputs
-from ortwatch.records.case import Optimisation
+from ortwatch.data.suite_file import IN_TARGET
+from ortwatch.records.case import Case, Optimisation
 from ortwatch.records.measurement import CLOCKS, Calls, Failure, Node
 from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent, ChildFailed, Stage
 
 _LEVELS = dict(zip(get_args(Optimisation), (0, 1, 2, 99), strict=True))
 _GRAPH_OPTIONS = {"cuda": {"enable_cuda_graph": "1"}, "tensorrt": {"trt_cuda_graph_enable": "True"}}
+_NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+_numbers = count()
 
 
 class Session:
     """An open session. Any call may raise `ChildFailed`, after which all of the agent's sessions are gone."""
 
-    def __init__(self, agent: Agent, job: Job, profile: bool = False) -> None:
+    def __init__(self, agent: Agent, job: Job, profile: bool = False, **more: Any) -> None:
+        """`more` has further fields of the agent's `Settings`."""
         self.agent, self.job = agent, job
-        case = job.case
-        self._key = case.key
+        self._case = case = job.settings
+        self._key = str(next(_numbers))
         self._path = agent.models[job.file.hash].path
         self._runs = 0
         self.sees_waits = False
@@ -41,6 +46,7 @@ class Session:
             profile=f"{agent.scratch}/profile" if profile else None,
             containers=[value.name for value in readable_outputs(job.file) if value.kind != "tensor"],
             has_optional=any(value.kind == "optional" for value in job.file.outputs),
+            **_session_fields(case) | more,
         )
         reply, _ = self._ask("open", "load", settings=settings._asdict())
         self._check_provider(reply, "load")
@@ -57,16 +63,16 @@ class Session:
 
     def prepare(self) -> None:
         """Send the inputs that `time` will run: the case's first feed, after other batches' if they alternate."""
-        case, feeds = self.job.case, self.job.feeds
+        case, feeds = self._case, self.job.feeds
         others = [batch for batch in feeds.batches if batch != case.batch] if case.mode == "alternating" else []
         for batch in [*others, case.batch]:
             index, blob = tensors.pack(to_wire(feeds.first(batch).inputs))
-            self._ask("prepare", "run", blob, index=index)
+            self._ask("prepare", "run", blob, index=index, callers=case.concurrency)
 
     def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> Calls:
         """Time at least one call and at most `most`, after `skip` calls that aren't timed."""
         # The steady clock can leave out one thread's waits for a CPU. Otherwise they must be kept from happening.
-        urgent = (self.job.case.provider, self.job.case.threads) != ("cpu", 1) and self.agent.go_ahead()
+        urgent = (self._case.provider, self._case.busy_threads) != ("cpu", 1) and self.agent.go_ahead()
         fields = {"seconds": seconds, "most": most, "skip": skip, "urgent": urgent}
         reply, data = self._ask("time", "run", b"", seconds, pause, **fields)
         self.sees_waits = bool(reply.get("sees_waits"))
@@ -92,8 +98,16 @@ class Session:
         return self.agent.ask(op, stage, self.job.model.timeout + extra, blob, pause, case=self._key, **fields)
 
     def _check_provider(self, reply: Message, stage: Stage) -> None:
-        wanted, got = self.job.case.ort_provider, self.agent.parse(list[str], reply.get("providers"))
+        wanted, got = self._case.ort_provider, self.agent.parse(list[str], reply.get("providers"))
         if wanted not in got:
             self.agent.end_child()
             message = f"The session was asked for {wanted}, and has only {', '.join(got)}."
             raise ChildFailed(Failure("fell-back", stage, message, reply["output"]))
+
+
+def _session_fields(case: Case) -> dict[str, Any]:
+    config = case.session.get("config", {})
+    if case.provider == "cpu":  # There it is no fallback, and ONNX Runtime would refuse to load any model.
+        config = {key: value for key, value in config.items() if key != _NO_CPU_FALLBACK}
+    libraries = [path.removeprefix(IN_TARGET) for path in case.session.get("custom_ops", ())]
+    return case.session | {"config": config, "custom_ops": libraries}

@@ -20,7 +20,7 @@ from ortwatch.records.pipeline import Plan
 from ortwatch.records.request import Progress, Request
 from ortwatch.records.run import Result, Run
 from ortwatch.runners.onnxruntime.cases import with_times
-from ortwatch.runners.protocol import Job, Loaded, check_dims, dims_guessed, dims_of
+from ortwatch.runners.protocol import Job, Loaded, at_each_size, check_dims, dims_guessed, dims_of
 from ortwatch.runners.trtexec import causes, flags
 from ortwatch.runners.trtexec.log import Log, keep_log, log_folder, logs_of, read_log, read_times
 from ortwatch.secrets.hiding import hidden
@@ -164,15 +164,17 @@ def _jobs(plan: Plan, given: Sequence[str]) -> list[Job]:
         if model.in_target:
             message = f"{model.origin}: {plan.target.name} can't check {model.name}, which is inside a target."
             raise InputError("unsupported", message, "Copy the model to this machine.")
+        if not plan.policy.one_of_many and (model.session or model.concurrency != (1,)):
+            message = f"{model.origin}: [session] and `concurrency` are for ONNX Runtime, which trtexec doesn't use."
+            raise InputError("bad-suite", message, "Give this target a suite without them.")
         file = examine_model(model.path)
-        feeds = fit_inputs(replace(model, modes=("host",)), file)
-        dims = dims_of(model, file)
         options = {FLAGS_OPTION: flags.identity(given)}
-        for batch in feeds.batches:
-            jobs.append(
-                Job(Case(model.suite, model.name, "tensorrt", batch, options=options, dims=dims), model, file, feeds)
-            )
-        _shapes(jobs[-1])
+        for sized in at_each_size(model, file):
+            feeds, dims = fit_inputs(replace(sized, modes=("host",)), file), dims_of(sized, file)
+            for batch in feeds.batches:
+                case = Case(model.suite, model.name, "tensorrt", batch, options=options, dims=dims)
+                jobs.append(Job(case, sized, file, feeds))
+            _shapes(jobs[-1])
     check_dims(jobs)
     return sorted(jobs, key=lambda job: job.case.batch)
 

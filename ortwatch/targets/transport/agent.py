@@ -165,6 +165,10 @@ class Agent:
     def hash_files(self, groups: Mapping[str, list[str]]) -> dict[str, str]:
         return self.parse(dict[str, str], self._connection.ask("hash_files", groups=groups)[0].get("hashes"))
 
+    def unknown_names(self, runtime: str, names: list[str]) -> list[str]:
+        """Return those names of settings that the ONNX Runtime at a path doesn't know."""
+        return self.parse(list[str], self._connection.ask("unknown_names", path=runtime, names=names)[0].get("names"))
+
     def spawn(self) -> None:
         """Replace the child with one that hasn't loaded ONNX Runtime."""
         self._connection.ask("spawn", pip_libraries=self.runtime.pip_libraries, python=self.runtime.python)
