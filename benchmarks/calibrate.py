@@ -13,6 +13,8 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks.calibration_report import report
@@ -34,21 +36,16 @@ BUILDS = {
 }
 HOGS = {"idle": 0, "busy": 6}
 PLAN = {
-    ("busy", "one", "rebuilt"): 10,
+    ("busy", "one", "rebuilt"): 5,
     ("busy", "one", "5%"): 3,
     ("busy", "default", "rebuilt"): 20,
-    ("busy", "default", "equal"): 5,
-    ("busy", "default", "25%"): 3,
-    ("idle", "one", "5%"): 3,
-    ("idle", "default", "5%"): 3,
+    ("busy", "default", "25%"): 2,
+    ("idle", "one", "5%"): 2,
     ("idle", "one", "tail"): 1,
-    ("busy", "one", "tail"): 1,
     ("idle", "one", "threads"): 1,
-    ("busy", "one", "threads"): 1,
-    ("idle", "default", "threads"): 1,
-    ("idle", "default", "equal"): 10,
-    ("idle", "one", "equal"): 40,
-    ("busy", "one", "equal"): 45,
+    ("idle", "default", "equal"): 4,
+    ("idle", "one", "equal"): 46,
+    ("busy", "one", "equal"): 50,
 }
 """How many runs to make of each condition, number of threads and build."""
 _RECORDING_PAIRS = """
@@ -74,22 +71,21 @@ def main() -> None:
     parser.add_argument("--file", type=Path, default=Path(__file__).with_name("calibration.jsonl"))
     parser.add_argument("--only", nargs=3, action="append", metavar=("CONDITION", "THREADS", "BUILD"))
     parser.add_argument("--runs", type=int, help="make this many of each kind, whatever the plan")
+    parser.add_argument("--at-once", type=int, default=1, help="make this many runs with one thread at a time")
     parser.add_argument("--report", action="store_true", help="make no runs")
     arguments = parser.parse_args()
     done = Counter(tuple(record["kind"]) for record in read(arguments.file))
-    kinds = [] if arguments.report else map(tuple, arguments.only or PLAN)
+    kinds = [] if arguments.report else list(map(tuple, arguments.only or PLAN))
     # The kinds take turns, so that a calibration that is stopped has some of each.
-    left = [(turn, kind) for kind in kinds for turn in range(arguments.runs or PLAN.get(kind, 1) - done[kind])]
+    left = sorted((turn, kind) for kind in kinds for turn in range(arguments.runs or PLAN.get(kind, 1) - done[kind]))
     try:
         with tempfile.TemporaryDirectory(prefix="ortwatch-calibrate-") as folder:
-            for number, (_, kind) in enumerate(sorted(left, key=lambda each: each[0]), 1):
-                record = one_run(Path(folder), *kind)
-                print(
-                    f"{number} of {len(left)}: {', '.join(kind)}: exit {record['exit']}, {record['seconds']} s",
-                    flush=True,
-                )
-                with arguments.file.open("a") as file:
-                    file.write(json.dumps(record, separators=(",", ":")) + "\n")
+            for setting in dict.fromkeys(kind[:2] for _, kind in left):
+                builds = [kind[2] for _, kind in left if kind[:2] == setting]
+                for record in make_runs(Path(folder, *setting), *setting, builds, arguments.at_once):
+                    print(f"{', '.join(record['kind'])}: exit {record['exit']}, {record['seconds']} s", flush=True)
+                    with arguments.file.open("a") as file:
+                        file.write(json.dumps(record, separators=(",", ":")) + "\n")
     except KeyboardInterrupt:
         print("Stopped. Start it again to go on.")
     sys.exit(0 if report(read(arguments.file), PLAN) else 1)
@@ -99,34 +95,54 @@ def read(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def one_run(folder: Path, condition: str, threads: str, build: str) -> dict:
-    home, history, pairs_file = folder / threads, folder / "tonight.db", folder / "pairs.jsonl"
-    suite = home / "suite.toml"
-    if not home.exists():
+def make_runs(home: Path, condition: str, threads: str, builds: list[str], at_once: int) -> Iterator[dict]:
+    """Busy runs that are made at once add to one another's load. Idle ones have a CPU each."""
+    cpus = sorted(os.sched_getaffinity(0))
+    at_once = 1 if threads != "one" else min(at_once, len(cpus) if condition == "idle" else at_once)
+    own_cpus = iter(cpus)
+
+    def take_a_cpu() -> None:
+        if condition == "idle" and at_once > 1:
+            os.sched_setaffinity(0, [next(own_cpus)])  # For this thread, and what it starts.
+
+    def make_baseline() -> None:
         old = patched_python(cpu_python(), home / "old", GOOD, copy=True)
-        constant_suite(suite, one_thread=threads == "one")
+        suite = constant_suite(home / "suite.toml", one_thread=threads == "one")
         first = run(suite, f"--target=python:{old}", "--track=app", f"--db={home}/first.db", ORTWATCH_HOME=home)
         assert first.code == 0, first
-    for path in folder.glob("tonight.db*"):
-        path.unlink()
+
+    def one(build: str) -> dict:
+        with tempfile.TemporaryDirectory(dir=home) as folder:
+            return {"kind": [condition, threads, build], "at_once": at_once, **one_run(home, Path(folder), build)}
+
+    with ThreadPoolExecutor(at_once, initializer=take_a_cpu) as pool:
+        pool.submit(make_baseline).result()
+        with hogs(HOGS[condition]):
+            try:
+                yield from (made.result() for made in as_completed([pool.submit(one, build) for build in builds]))
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+
+def one_run(home: Path, folder: Path, build: str) -> dict:
+    history, pairs_file, suite = folder / "tonight.db", folder / "pairs.jsonl", home / "suite.toml"
     shutil.copy(home / "first.db", history)
     pairs_file.write_text("")
     # Each build has its own copy of the runtime, as two images would.
     new = patched_python(cpu_python(), folder / "new", BUILDS[build], copy=True)
     flags = "--direct", "--json", f"--target=python:{new}", "--track=app", f"--db={history}"
     command = [sys.executable, "-c", _RECORDING_PAIRS, "run", suite, *flags, pairs_file]
-    started, others = time.monotonic(), others_cpu_seconds()
-    with hogs(HOGS[condition]):
-        ended = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "ORTWATCH_HOME": str(home)})
+    variables = {**os.environ, "ORTWATCH_HOME": str(home), "ORTWATCH_LOCK": str(folder / "lock")}
+    started, cpu_before = time.monotonic(), machine_cpu_seconds()
+    ended = subprocess.run(command, capture_output=True, text=True, env=variables)
     seconds, outcome = time.monotonic() - started, Outcome(ended.returncode, ended.stdout, ended.stderr)
     assert outcome.code in (0, 1, 3) and len(outcome.results) == 18, outcome
     pairs = [json.loads(line) for line in pairs_file.read_text().splitlines()]
     return {
-        "kind": [condition, threads, build],
         "exit": outcome.code,
         "errors": outcome.codes("error"),
         "seconds": round(seconds),
-        "other_load": round((others_cpu_seconds() - others) / seconds, 2),
+        "load": round((machine_cpu_seconds() - cpu_before) / seconds, 2),
         "results": [
             {
                 **{key: result[key] for key in ("speed", "compared_by")},
@@ -138,10 +154,10 @@ def one_run(folder: Path, condition: str, threads: str, build: str) -> dict:
     }
 
 
-def others_cpu_seconds() -> float:
-    """What the machine has spent on anything but us and our children, which shows whether "idle" was true."""
+def machine_cpu_seconds() -> float:
+    """What the whole machine has spent, which shows whether "idle" was true."""
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
-    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
 
 if __name__ == "__main__":

@@ -27,9 +27,7 @@ def report(records: list[dict], plan: dict[tuple, int]) -> bool:
     kinds: dict[tuple, list[dict]] = {}
     for record in sorted(records, key=lambda record: record["kind"]):
         kinds.setdefault(tuple(record["kind"]), []).append(record)
-    print(
-        "\n                       runs  exit 0   1   3    same slower faster incon.  ratio  pairs  seconds  other load"
-    )
+    print("\n                       runs  exit 0   1   3    same slower faster incon.  ratio  pairs  seconds    load")
     for kind, runs in kinds.items():
         exits = Counter(run["exit"] for run in runs)
         shares = " ".join(f"{_share(runs, speed):6.1%}" for speed in ("same", "slower", "faster", "inconclusive"))
@@ -38,7 +36,7 @@ def report(records: list[dict], plan: dict[tuple, int]) -> bool:
         print(
             f"{' '.join(kind):22} {len(runs):4} {exits[0]:7} {exits[1]:3} {exits[3]:3}  {shares} "
             f"{median(result['ratio'] for result in results):6.3f} {pairs:6.1f} "
-            f"{median(run['seconds'] for run in runs):8.0f} {median(run['other_load'] for run in runs):6.2f} CPUs"
+            f"{median(run['seconds'] for run in runs):8.0f} {median(run['load'] for run in runs):6.2f} CPUs"
         )
     equal = {kind: runs for kind, runs in kinds.items() if kind[2] == "equal"}
     resampled = [_resampled_alarms(kind, runs) for kind, runs in equal.items()]
@@ -89,7 +87,7 @@ def _resampled_alarms(kind: tuple, runs: list[dict]) -> float:
         pools[job] = [PairRatio(LogRatio(*pair[:2]), LogRatio(*pair[2:4]), *pair[4:]) for pair in stored]
         times[job] = median(result["steady_ms"] for result in results)
 
-    def next_pairs(jobs, number, effort):
+    def next_pairs(jobs, number):
         return {job: chance.choice(pools[job]) for job in jobs}, 0
 
     decided = (decide_in_pairs(next_pairs, times, (), SpeedSettings(), len(pools)) for _ in range(RESAMPLED_RUNS))

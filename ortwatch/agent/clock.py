@@ -17,6 +17,7 @@ from . import machine
 
 _thread_time = getattr(time, "thread_time", time.process_time)  # Some Pythons for macOS lack it.
 _HIGHEST_PRIORITY = -20
+_SHARED_SECONDS = 0.001
 _NAP_SECONDS, _MOST_NAPS = 0.012, 40
 """A nap spans a tick of the kernel's, when it counts a running thread's time."""
 
@@ -37,17 +38,30 @@ class Clock:
         if self._statistics is not None:
             os.close(self._statistics)
 
-    def time(self, call: Callable[[], object]) -> tuple[float, float, float]:
-        """Return the call's milliseconds by the wall's clock, by the steady one, and of CPU time in all threads."""
+    def time(self, call: Callable[[], object], most: int = 1) -> list[tuple[float, float, float]]:
+        """Return each call's milliseconds by the wall's clock, by the steady one, and of CPU time in all threads.
+
+        Reading the clocks slows the next call by a few microseconds, so up to `most` short calls share a reading.
+        The longest of them is taken to be the one that waited.
+        """
+        walls: list[float] = []
         before = self._read()
-        started = time.perf_counter()
-        call()
-        wall = time.perf_counter() - started
+        while True:
+            started = time.perf_counter()
+            call()
+            ended = time.perf_counter()
+            walls.append(ended - started)
+            if len(walls) >= most or ended - before[0] > _SHARED_SECONDS:
+                break
         elapsed, waited, own_cpu, cpu = (now - then for now, then in zip(self._read(), before))
         # For as long as the process's other threads ran, they may have been what this one waited for.
         foreign = waited - max(cpu - own_cpu, 0)
-        steady = min(wall, max(elapsed - foreign, own_cpu)) if foreign > 0 else wall
-        return wall * 1000, (steady or wall) * 1000, cpu * 1000
+        steady = list(walls)
+        if foreign > 0:
+            *others, longest = sorted(walls)
+            own = max(max(elapsed - foreign, own_cpu) - sum(others), min(others, default=0))
+            steady[walls.index(longest)] = min(longest, own or longest)
+        return [(wall * 1000, ms * 1000, cpu * 1000 / len(walls)) for wall, ms in zip(walls, steady)]
 
     def _read(self) -> tuple[float, float, float, float]:
         """Read all the clocks at one moment. A system call is a likely place to lose the CPU, so it may take two."""

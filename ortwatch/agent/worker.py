@@ -12,6 +12,7 @@ import sys
 import time
 import traceback
 from array import array
+from itertools import chain
 from typing import Any
 
 from . import libraries, machine, nvidia, origins, procfs, profile, tensors, variables
@@ -130,10 +131,10 @@ class Worker:
                 for call in [*others, run] * skip:
                     call()
                 deadline = time.perf_counter() + seconds
-                for _ in range(max(most, 1)):
+                while (left := max(most, 1) - len(samples) // 3) > 0:
                     for other in others:
                         other()
-                    samples.extend(clock.time(run))
+                    samples.extend(chain(*clock.time(run, 1 if others else left)))
                     if time.perf_counter() >= deadline:
                         break
         finally:

@@ -179,13 +179,15 @@ class Pair:
         rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs}, uneven)
         done: list[Round] = []
 
-        def next_pairs(jobs: Sequence[Job], number: int, effort: float) -> tuple[dict[Job, PairRatio], float]:
+        def next_pairs(efforts: Mapping[Job, float], number: int) -> tuple[dict[Job, PairRatio], float]:
+            jobs = list(efforts)
+
             def announce(job: Job) -> None:
                 next_look = min(look for look in LOOKS if look >= number)
                 place = (number - 1) * len(jobs) + jobs.index(job)
                 progress(f"Comparing {len(jobs)} undecided cases in pairs of processes", place, next_look * len(jobs))
 
-            done.append(latest := rounds.run(jobs, effort, announce))
+            done.append(latest := rounds.run(efforts, announce))
             return {job: ratios[1] for job, ratios in latest.ratios.items()}, latest.seconds
 
         identical = [job for job in times if self._loads_the_same(compared[job])]

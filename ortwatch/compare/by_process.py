@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -40,7 +40,7 @@ def compare_by_process(
     }
     theirs.rest()
 
-    def next_pairs(jobs: Sequence[Job], number: int, effort: float) -> tuple[dict[Job, PairRatio], float]:
+    def next_pairs(jobs: Mapping[Job, float], number: int) -> tuple[dict[Job, PairRatio], float]:
         started = time.monotonic()
         for job in jobs if number > 1 else ():  # Each build has been measured once already.
             for runner in random.sample([theirs, ours], 2):

@@ -23,12 +23,14 @@ from ortwatch.verdicts.speed import (
 _MORE_EFFORT_AFTER = (7, 15)
 _CLEARLY = 4 / 3
 """Times the threshold. No number of pairs would settle a case that is slower by just the threshold."""
-_EFFORT_FOR_IDENTITY = 0.25
-"""It has only to see a change past the margin."""
+_LEAST_EFFORT = 0.25
+"""Enough to see a change past the margin, which is all that identity has to."""
+_MOST_ONCE_FAILED = 7
+"""Pairs. More would change a case's label at best, and not the run's verdict."""
 
 
 def decide_in_pairs(
-    next_pairs: Callable[[Sequence[Job], int, float], tuple[Mapping[Job, PairRatio], float]],
+    next_pairs: Callable[[Mapping[Job, float], int], tuple[Mapping[Job, PairRatio], float]],
     reference_ms: Mapping[Job, float],
     identical: Collection[Job],
     settings: SpeedSettings,
@@ -36,7 +38,7 @@ def decide_in_pairs(
 ) -> dict[Job, tuple[Estimate, ComparedBy]]:
     """Return each job's estimate, and how it was reached. A job whose timing failed is left out.
 
-    `next_pairs` is given the undecided jobs, the pair's number and an effort. It returns a ratio for each job that
+    `next_pairs` is given an effort for each undecided job, and the pair's number. It returns a ratio for each job that
     didn't fail, and the seconds that count against the budget. `identical` are the jobs that load the same bytes in
     both builds, and `cases` counts all that the run compares. Until one is found slower, a case that
     seems so gets all the pairs that it needs.
@@ -47,23 +49,23 @@ def decide_in_pairs(
     for count in range(1, LOOKS[-1] + 1):
         if not (undecided := [job for job in pairs if job not in decided]):
             break
-        # The cases that stay undecided are the noisy ones, and get the time of those that have left.
-        effort = 1 + sum(count > look for look in _MORE_EFFORT_AFTER)
+        thresholds = {job: threshold_for(settings, reference_ms[job]) for job in undecided}
         is_a_glance = count <= LOOKS[0] and all(job in identical for job in undecided)
-        ratios, seconds = next_pairs(undecided, count, _EFFORT_FOR_IDENTITY if is_a_glance else effort)
+        efforts = {job: _LEAST_EFFORT if is_a_glance else _effort(pairs[job], thresholds[job]) for job in undecided}
+        ratios, seconds = next_pairs(efforts, count)
         for job in undecided:
             if job in ratios:
                 pairs[job].append(ratios[job])
             else:
-                del pairs[job]
+                del pairs[job], thresholds[job]
         spent += seconds
         is_spent = count >= FEWEST_FOR_AN_ALARM and spent + seconds > settings.budget
         noise = process_noise(pairs.values())
-        thresholds = {job: threshold_for(settings, reference_ms[job]) for job in ratios}
         gated = [job for job in ratios if settings.gates(job.case.provider)]
         if count in LOOKS and count >= FEWEST_FOR_AN_ALARM and not has_failed:
             strictly = (judge_pairs(pairs[job], noise, cases, thresholds[job], settings.margin) for job in gated)
             has_failed = any(estimate.speed == "slower" for estimate in strictly)
+        is_spent = is_spent or (has_failed and count >= _MOST_ONCE_FAILED)
         for job, threshold in thresholds.items():
             is_suspect = job in gated and not has_failed and seems_slower(pairs[job], threshold * _CLEARLY)
             if not ((last := count == LOOKS[-1] or (is_spent and not is_suspect)) or count in LOOKS):
@@ -78,3 +80,15 @@ def decide_in_pairs(
             elif last or is_settled(estimate, threshold):
                 decided[job] = estimate, "pairs"
     return decided
+
+
+def _effort(pairs: Sequence[PairRatio], threshold: float) -> float:
+    """Return how precise a case's next pair should be.
+
+    One that seems slower needs several pairs whatever they show, so those can be rough. The cases that then stay
+    undecided are the noisy ones, and get the time of those that have left.
+    """
+    if 0 < len(pairs) < FEWEST_FOR_AN_ALARM:
+        excess = median(pair.median.value for pair in pairs) / math.log1p(threshold)
+        return _LEAST_EFFORT if excess > 3 else 0.5 if excess > 1 else 1
+    return 1 + sum(len(pairs) >= look for look in _MORE_EFFORT_AFTER)

@@ -25,8 +25,8 @@ _MOST_CALLS = 2000
 _COLD_CACHE_SECONDS = 0.0005
 """A call shorter than this feels the caches that the other side emptied, so its blocks start with an untimed one."""
 _WARM_UP_SECONDS, _DEVICE_WARM_UP_SECONDS = 0.002, 0.1
-_PROFILE_SECONDS = 0.15
-_PROFILE_TURNS = 3, 30
+_PROFILE_SECONDS = 0.06
+_PROFILE_TURNS = 3, 12
 _TURNS_BETWEEN_CHECKS = 8
 _Turns = dict[Agent, list[tuple[float, float, float]]]
 
@@ -75,15 +75,16 @@ class Rounds:
         for agent in agents:
             agent.keep_level_with(agents)
 
-    def run(self, wanted: Sequence[Job], effort: float, announce: Callable[[Job], None] = lambda job: None) -> Round:
+    def run(self, wanted: Mapping[Job, float], announce: Callable[[Job], None] = lambda job: None) -> Round:
+        """`wanted` has an effort for each job to time."""
         threads = [job.settings.busy_threads or len(self._cpus) for job in wanted]
         pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
         self._round, self._announce = Round(), announce
         for group in self._groups:
-            while timed := [job for job in group if job in wanted and job not in self._round.ratios]:
+            while timed := {job: wanted[job] for job in group if job in wanted and job not in self._round.ratios}:
                 apart = any(job in self.apart for job in group)
                 try:
-                    (self._by_process if apart else self._by_block)(group, timed, pinned, effort)
+                    (self._by_process if apart else self._by_block)(group, timed, pinned)
                 except _Failed as failed:
                     self._end_children()
                     if not apart and _may_be_crowding(failed):
@@ -94,12 +95,12 @@ class Rounds:
         self._end_children()
         return self._round
 
-    def _by_block(self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: float) -> None:
+    def _by_block(self, group: list[Job], timed: Mapping[Job, float], pinned: tuple[int, ...]) -> None:
         sides = {}
         for agent in self._shuffled():
             sides[agent] = self._side(agent, group, None if self._has_children else pinned)
         self._has_children = True
-        turns = {job: self._take_turns(sides, job, effort) for job in timed}
+        turns = {job: self._take_turns(sides, job, effort) for job, effort in timed.items()}
         for side in sides.values():
             side.close()
         self._record(sides, turns)
@@ -122,12 +123,12 @@ class Rounds:
                 break
         return turns
 
-    def _by_process(self, group: list[Job], timed: list[Job], pinned: tuple[int, ...], effort: float) -> None:
+    def _by_process(self, group: list[Job], timed: Mapping[Job, float], pinned: tuple[int, ...]) -> None:
         self._end_children()
         sides, blocks = {}, {}
         for agent in self._shuffled():
             sides[agent] = side = self._side(agent, group, pinned)
-            for job in timed:
+            for job, effort in timed.items():
                 self._announce(job)
                 side.warm_up(job)
                 calls = max(self._fewest(job), round(effort * CASE_SECONDS / self._seconds[job]))

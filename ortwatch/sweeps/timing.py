@@ -186,7 +186,7 @@ class _Timer:
         if any(self._runs[place].errors for place in group.places):
             return False
         try:
-            outcome = group.rounds.run(list(group.jobs.values()), effort=1)
+            outcome = group.rounds.run(dict.fromkeys(group.jobs.values(), 1))
         except OrtwatchError as error:
             self._drop_the_lost(group, error)
             return False

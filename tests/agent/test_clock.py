@@ -25,7 +25,7 @@ def work(seconds=0.1):
 
 
 def clocks(call, first="", on_cpu=True):
-    return answer(f"{TIMED}\n{first}\nresult = Clock({on_cpu}).time(lambda: {call})")
+    return answer(f"{TIMED}\n{first}\nresult = Clock({on_cpu}).time(lambda: {call})[0]")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-from itertools import chain, repeat
+from itertools import chain, cycle, repeat
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_builds_that_load_the_same_bytes_are_paired_in_full_once_they_point_past
 def test_a_case_just_past_the_threshold_is_slower_only_in_a_run_that_has_failed_anyway(other, speed):
     second = Job(a_result("second").case, None, None, None)
 
-    def next_pairs(jobs, number, effort):
+    def next_pairs(jobs, number):
         return {job: a_pair(0.032 if job is JOB else other) for job in jobs}, 20
 
     decided = decide_in_pairs(next_pairs, {JOB: 1.0, second: 1.0}, [], SpeedSettings(), 2)
@@ -38,3 +38,15 @@ def test_a_case_just_past_the_threshold_is_slower_only_in_a_run_that_has_failed_
 
 def test_a_case_whose_timing_fails_gets_no_estimate():
     assert decide_in_pairs(lambda *_: ({}, 0), {JOB: 1.0}, [JOB], SpeedSettings(), 1) == {}
+
+
+def test_a_run_that_has_failed_spends_little_on_what_is_plain_and_stops_on_what_is_not():
+    noisy, values, efforts = Job(a_result("noisy").case, None, None, None), cycle([0.2, -0.2]), []
+
+    def next_pairs(jobs, number):
+        efforts.append(jobs.get(JOB))
+        return {job: a_pair(0.5 if job is JOB else next(values)) for job in jobs}, 0
+
+    decided = decide_in_pairs(next_pairs, {JOB: 1.0, noisy: 1.0}, [], SpeedSettings(), 2)
+    assert (decided[JOB][0].speed, decided[noisy][0].speed) == ("slower", "inconclusive")
+    assert (efforts[:5], len(efforts)) == ([1, 0.25, 0.25, 0.25, 0.25], 7)
