@@ -39,6 +39,9 @@ class Settings(NamedTuple):
     disabled_optimizers: Sequence[str] = ()
     custom_ops: Sequence[str] = ()
     """The paths of their libraries."""
+    free_dims: Mapping[str, int] = {}
+    attributes: Mapping[str, object] = {}
+    """Like `free_dims`, further settings of the Python package's SessionOptions, which only a recording has."""
 
     @property
     def device_id(self) -> int:

@@ -15,7 +15,6 @@ import onnxruntime as ort
 from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
 from .frames import Message
 from .tensors import (
-    ELEMENT_BY_NAME,
     ELEMENTS,
     FLOAT,
     FOUR_BITS,
@@ -26,6 +25,7 @@ from .tensors import (
     Tensors,
     byte_size,
     flatten,
+    of_array,
 )
 
 _PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu"}
@@ -84,6 +84,11 @@ def _session_options(settings: Settings) -> Any:
         options.add_session_config_entry(key, value)
     for library in settings.custom_ops:
         options.register_custom_ops_library(library)
+    for dim, size in settings.free_dims.items():
+        options.add_free_dimension_override_by_name(dim, size)
+    for attribute, chosen in settings.attributes.items():
+        setattr(options, attribute, chosen)
+    options.profile_file_prefix = os.path.join(os.path.dirname(__file__), "unread")
     if settings.profile:
         options.enable_profiling = True
         options.profile_file_prefix = settings.profile
@@ -188,7 +193,7 @@ class PythonSession:
                 element = self._settings.outputs[name]
                 tensors.update(flatten(name, _from_container(result, element), element))
             else:
-                tensors[name] = _from_array(result)
+                tensors[name] = of_array(result)
         return tensors
 
 
@@ -213,24 +218,18 @@ def _to_value(tensor: Tensor) -> Any:
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(_to_array(tensor), tensor.element)
 
 
-def _from_array(array: Any) -> Tensor:
-    if array.dtype.kind in "OU":
-        return Tensor.of_strings(array.shape, array.ravel().tolist())
-    return Tensor(ELEMENT_BY_NAME[array.dtype.name], array.shape, array.tobytes())
-
-
 def _from_container(result: Any, element: int) -> Tensor | Map | list[Any] | None:
     if isinstance(result, list):
         return [_from_container(item, element) for item in result]
     if isinstance(result, dict):  # The package made its values Python numbers, so restore their type.
         keys = sorted(result)
-        return Map(keys, _from_array(np.array([result[key] for key in keys], ELEMENTS[element or FLOAT][0])))
-    return None if result is None else _from_array(result)
+        return Map(keys, of_array(np.array([result[key] for key in keys], ELEMENTS[element or FLOAT][0])))
+    return None if result is None else of_array(result)
 
 
 def _from_value(value: Any) -> Tensor:
     element = value.element_type()
     if element not in NOT_IN_NUMPY:
-        return _from_array(value.numpy())
+        return of_array(value.numpy())
     size = byte_size(element, value.shape())
     return Tensor(element, value.shape(), ctypes.string_at(value.data_ptr(), size))

@@ -86,14 +86,18 @@ class Supervisor:
             return search.from_python(sys.executable, _isolation()), b""
         return search.from_command(command), b""
 
-    def spawn(self, blob: Blob, pip_libraries: bool, python: str | None) -> Reply:
+    def spawn(self, blob: Blob, pip_libraries: bool, python: str | None, variables: dict[str, str]) -> Reply:
         self.end_child(blob)
         python = python or sys.executable
-        variables = _isolation() if python == sys.executable else {}
-        if pip_libraries and (folders := libraries.pip_folders()):
-            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
-        self._child = Child(python, variables, self._heartbeat)
+        self._child = Child(python, {**_variables_for(python, pip_libraries), **variables}, self._heartbeat)
         return {}, b""
+
+    def run_app(self, blob: Blob, pip_libraries: bool, python: str | None, command: str, timeout: float) -> Reply:
+        from .app_command import record
+
+        self.end_child(blob)
+        python = python or sys.executable
+        return record(command, timeout, python, _variables_for(python, pip_libraries), self._heartbeat), b""
 
     def ask_child(self, blob: Blob, request: Message, timeout: float, pause: bool) -> Reply:
         """Pass a request to the child. A child that fails is ended, since a CUDA error can spoil its later calls."""
@@ -125,6 +129,13 @@ class Supervisor:
                 self._channel.send({"heartbeat": True})
             except Closed:
                 raise _ControllerGone from None
+
+
+def _variables_for(python: str, pip_libraries: bool) -> dict[str, str]:
+    variables = _isolation() if python == sys.executable else {}
+    if pip_libraries and (folders := libraries.pip_folders()):
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
+    return variables
 
 
 def _isolation() -> dict[str, str]:

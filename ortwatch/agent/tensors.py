@@ -59,6 +59,13 @@ class Tensor(NamedTuple):
         return list(json.loads(bytes(self.data)))
 
 
+def of_array(array: Any) -> Tensor:
+    """Convert one of NumPy's arrays."""
+    if array.dtype.kind in "OU":
+        return Tensor.of_strings(array.shape, array.ravel().tolist())
+    return Tensor(ELEMENT_BY_NAME[array.dtype.name], array.shape, array.tobytes())
+
+
 Tensors = Dict[str, Tensor]
 
 

@@ -5,17 +5,18 @@ from pathlib import Path
 import click
 
 from ortwatch.cli.command import Command, json_option, print_json
-from ortwatch.cli.options import refuse_stored_secrets, target_option, target_options
+from ortwatch.cli.options import app_option, refuse_stored_secrets, target_option, target_options
 from ortwatch.records.finding import InputError, MeasureError
 from ortwatch.records.request import TargetOptions
 
 
 @click.command(cls=Command)
 @target_option
+@app_option
 @target_options
 @json_option
-def init(target: str, options: TargetOptions, as_json: bool) -> None:
-    """Write a suite for the models in this folder, and Prefect's files to run it. It overwrites nothing."""
+def init(target: str, app: str | None, options: TargetOptions, as_json: bool) -> None:
+    """Write a suite for this folder's models or for --app, and Prefect's files to run it. It overwrites nothing."""
     from ortwatch.data import project
     from ortwatch.doctor.examination import working_providers
     from ortwatch.report.console import showing_progress
@@ -23,7 +24,12 @@ def init(target: str, options: TargetOptions, as_json: bool) -> None:
 
     parsed, texts = parse_target(target, options), {}
     refuse_stored_secrets(target, [])
-    if not Path(project.SUITE).exists():
+    if app and not Path(project.SUITE).exists():
+        from ortwatch.runners.onnxruntime.recording import sessions_of
+
+        with showing_progress() as progress:
+            texts[project.SUITE] = project.app_suite_text(app, sessions_of(parsed, app, progress))
+    elif not Path(project.SUITE).exists():
         if not (models := project.find_models(Path())):
             raise InputError(
                 "model-missing", f"There is no .onnx file in {Path.cwd()}.", "Run it where your models are."

@@ -37,6 +37,9 @@ strict_option = click.option(
 direct_option = click.option(
     "--direct", is_flag=True, help="Run the same steps without Prefect, which is quicker to start."
 )
+app_option = click.option(
+    "--app", metavar="COMMAND", help="Run this in the target, and measure the sessions that it opens, on its inputs."
+)
 log_option = click.option("--log", is_flag=True, help="Show the last 20 lines of each of trtexec's logs.")
 
 
@@ -66,6 +69,7 @@ case_options = stacked(
         shell_complete=complete_provider,
         help="cpu, cuda, tensorrt, webgpu or openvino; repeatable. Default: cpu, and cuda where there is a GPU.",
     ),
+    app_option,
     click.option("--batch", "batches", multiple=True, callback=parse_batches, metavar="1,8,32", help="Batch sizes."),
     click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Intra-op threads. Default: ORT's own."),
 )

@@ -70,7 +70,9 @@ def _parameters(request: Request) -> dict[str, Any]:
     read_models(request)
     targets_of(request)
     runner_for(request.target).check(request, alone=True)
-    refuse_stored_secrets(request.target, [*request.options.engine_args, *request.trtexec_args, request.track or ""])
-    suites = [os.path.abspath(name) if os.path.exists(name) else name for name in request.suites or [default_suite()]]
+    words = [*request.options.engine_args, *request.trtexec_args, *(request.app or "").split(), request.track or ""]
+    refuse_stored_secrets(request.target, words)
+    named = request.suites or ([] if request.app else [default_suite()])
+    suites = [os.path.abspath(name) if os.path.exists(name) else name for name in named]
     parameters = parameters_of(replace(request, suites=tuple(suites)))
     return {name: list(value) if isinstance(value, tuple) else value for name, value in parameters.items() if value}

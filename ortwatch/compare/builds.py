@@ -68,7 +68,8 @@ def _lost_models(setup: Setup, theirs: Runner) -> set[str]:
 
 
 def _model_names(suite: Suite, runner: Runner) -> set[str]:
-    return {model.name for model in models_inside(suite, runner.probed.agent.list_models)} if runner.probed else set()
+    inside = models_inside(suite, runner.probed.agent.list_models) if runner.probed else ()
+    return {*(model.name for model in inside), *runner.environment.sessions}
 
 
 def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) -> Comparisons:

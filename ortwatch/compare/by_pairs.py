@@ -16,6 +16,7 @@ from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
 from ortwatch.runners.onnxruntime.cases import failed
 from ortwatch.runners.onnxruntime.outputs import compare_values
+from ortwatch.runners.onnxruntime.runner import OnnxRuntimeRunner
 from ortwatch.runners.protocol import Job, Runner
 from ortwatch.targets.transport.agent import ChildFailed
 from ortwatch.verdicts.builds import is_same_build, loads_the_same
@@ -50,8 +51,16 @@ class Pair:
         assert setup.ours.probed and theirs.probed
         self._setup, self._ours, self._theirs = setup, setup.ours.probed, theirs.probed
         self._their_runner, self._measured, self._baselines, self._known = theirs, measured, baselines, known
-        files = {path: self._their_file(job) for path, job in {job.model.path: job for job in measured}.items()}
-        self._their_jobs = {job: _brief(job, file) for job in measured if (file := files[job.model.path])}
+        named = {job.model.path: job for job in measured if not job.model.recorded}
+        files = {path: self._their_file(job) for path, job in named.items()}
+        self._their_jobs: dict[Job, Job] = {}
+        for job in measured:
+            if job.model.recorded:
+                assert isinstance(theirs, OnnxRuntimeRunner)
+                if own := theirs.own_job(job, baselines.get(job)):
+                    self._their_jobs[job] = _brief(own, own.file)
+            elif file := files[job.model.path]:
+                self._their_jobs[job] = _brief(job, file)
 
     def has_other_file(self, job: Job) -> bool:
         """Say whether the reference has lost its baseline's model, as when both builds read it from one volume."""
@@ -63,6 +72,8 @@ class Pair:
     def compare(self, jobs: Sequence[Job], cases: int, budget: float) -> dict[Job, Measurement]:
         """Return the jobs' measurements with their comparisons. One whose reference process died is left out."""
         known = {job: self._known[job.case.key] for job in jobs if job.case.key in self._known}
+        # Each build's application may have made inputs of its own.
+        known = {job: other for job, other in known.items() if not job.model.recorded or self._fed_alike(job, other)}
         others = known | self._measure_theirs(job for job in jobs if job not in known)
         survivors = [job for job, other in others.items() if not (other.failure and other.failure.kind == "crashed")]
         compared = {job: self._with_outputs(job, others[job]) for job in survivors}
@@ -92,6 +103,9 @@ class Pair:
         changed = [job for job in stored if has_new_file(ours[job], stored[job][0]) and not job.model.in_target]
         old_files = {job: stored[job] for job in changed if not of_build.get(job)}
         return of_build | confirm_growth(ours, old_files, self._setup.ours.measure, None, lambda job: False)
+
+    def _fed_alike(self, job: Job, other: Measurement) -> bool:
+        return other.result.inputs_hash == self._measured[job].result.inputs_hash
 
     def _their_file(self, job: Job) -> ModelFile | None:
         if job.model.in_target:

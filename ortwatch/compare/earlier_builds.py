@@ -5,6 +5,7 @@ found in a note or a copy that this host made for itself, of which the history h
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ortwatch.compare.keeping import contents_of
 from ortwatch.compare.kept_store import Store
@@ -22,9 +23,11 @@ from ortwatch.verdicts.builds import Side, is_same_build
 def find_earlier(target: Target, ours: Side, baseline: Baseline) -> list[Target]:
     """Return the targets that may start a baseline's build, best first. Raise if there is none."""
     build = baseline.build
-    if build.image and build.id == ours[0].id:
+    # Where only the application's settings have changed, this very runtime can be given the old ones.
+    is_ours = is_same_build((build, replace(baseline.environment, sessions={})), ours)
+    if build.image and build.id == ours[0].id and not is_ours:
         raise _unavailable("It is this image, started with other variables or another Python.")
-    in_place = build.place and build.place == ours[0].place
+    in_place = build.place and build.place == ours[0].place and not is_ours
     found = [target.earlier(build) if build.image else target_at(build.place) if build.place and not in_place else None]
     copies = Store().copies_of(contents_of(build, baseline.environment))
     found += [KeptTarget(copy, ours[1].variables) for copy in copies[:1]]

@@ -31,7 +31,7 @@ def read_models(request: Request, skipping: bool = False) -> tuple[Suite, dict[s
             if not (skipping and model.from_folder) or error.finding.code == "too-large":
                 raise
             errors.append((model, error.finding))
-    if not models:
+    if errors and not models:
         first = errors[0][1]
         raise InputError(first.code, first.message, first.fix)
     return replace(suite, models=tuple(models), skipped=tuple(errors)), files

@@ -4,13 +4,15 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from tzlocal import get_localzone_name
 
 from ortwatch.data.suites import name_of
+from ortwatch.records.app import AppSession
+from ortwatch.verdicts.app import described
 
 SUITE = "ortwatch.toml"
 _NOT_OURS = ("node_modules", "site-packages")
@@ -33,6 +35,16 @@ def suite_text(models: Sequence[Path], providers: Sequence[str]) -> str:
         for path in models
     ]
     return from_template(SUITE, PROVIDERS=_quoted(providers), MODELS="\n".join(tables))
+
+
+def app_suite_text(command: str, sessions: Mapping[str, AppSession]) -> str:
+    lines = []
+    for name, session in sessions.items():
+        inputs = "its own inputs" if session.calls else "no inputs"
+        lines += ["", f"{name}: {session.path or 'from memory'}, with {inputs}"]
+        lines += [f"  {setting} = {text}" for setting, text in described(session).items()]
+    comments = "\n".join(f"# {_quoted(line)[1:-1]}".rstrip() for line in lines)
+    return from_template("app.toml", APP=_quoted(command), SESSIONS=comments)
 
 
 def deployments_text(folder: str, suite: str, target: str, zone: str) -> str:

@@ -141,7 +141,9 @@ class ModelTable(SharedKeys):
 
 
 class SuiteTable(SharedKeys):
-    models: Annotated[list[ModelTable], Field(min_length=1)]
+    models: list[ModelTable] = []
+    app: Annotated[str, Field(pattern=r"^[^\x00]*\S[^\x00]*$")] | None = None
+    app_seconds: Seconds = 60
     name: Name | None = None
     note: str | None = None
     together: bool = False
@@ -197,6 +199,8 @@ def _explain(path: Path, text: str, detail: ErrorDetails) -> InputError:
     if keys == ["models"]:
         return InputError("bad-suite", f"{where}: 'models' must be a list of tables.", "Start each with [[models]].")
     wanted = "be a number or a text" if in_union else detail["msg"].partition(" should ")[2] or detail["msg"]
+    if detail["type"] == "string_pattern_mismatch":
+        wanted = "be a command"
     if detail["type"] in ("int_type", "float_type", "bool_type") and isinstance(detail["input"], str):
         wanted += ", without quotes"
     if detail["type"] in ("dict_type", "model_type"):

@@ -29,11 +29,13 @@ from ortwatch.records.finding import InputError, Severities, codes_with
 from ortwatch.records.home import home
 from ortwatch.records.metric import SAMPLES_FOR
 from ortwatch.records.request import Request
-from ortwatch.records.suite import JOINED_BY, Model, Source, SpeedSettings, Suite, Tolerance
+from ortwatch.records.suite import JOINED_BY, App, Model, Source, SpeedSettings, Suite, Tolerance
 from ortwatch.secrets.forms import redact
 
 T = TypeVar("T")
 DROP_FOLDER = Path("data/models")
+APP_SUITE = "app"
+_SET_BY_THE_APP = ("batches", "threads", "optimisation", "options", "session", "dims", "modes", "together")
 MAX_BATCH = 10_000_000
 MAX_CASES = 20_000
 _BUILT_IN = {"demo": builtin.demo_suite, "ztf": builtin.ztf_suite, "boom": builtin.boom_suite}
@@ -41,7 +43,14 @@ _BUILT_IN = {"demo": builtin.demo_suite, "ztf": builtin.ztf_suite, "boom": built
 
 def read_suites(request: Request) -> Suite:
     """Combine the arguments into one suite, in which each model remembers the argument that it came from."""
-    suites = [_read_argument(argument, request) for argument in dict.fromkeys(request.suites or [default_suite()])]
+    if request.app is not None and (not request.app.strip() or "\0" in request.app):
+        raise InputError("bad-flag", "--app needs a command.", "For example: --app 'python /app/warm_up.py'")
+    arguments = dict.fromkeys(request.suites or ([] if request.app else [default_suite()]))
+    suites = [_read_argument(argument, request) for argument in arguments]
+    if request.app and not any(suite.app for suite in suites):
+        suites.append(_fold(SuiteTable(), APP_SUITE, Path(), None, request))
+    if len(apps := [suite.app for suite in suites if suite.app]) > 1:
+        raise InputError("bad-suite", "Two of the suites are for an application's command.", "Run them apart.")
     models = _within_limits(model for suite in suites for model in suite.models)
     _refuse_namesakes(models)
     return Suite(
@@ -52,6 +61,7 @@ def read_suites(request: Request) -> Suite:
         cause_budget=_agreed("[causes]", [suite.cause_budget for suite in suites], Suite.cause_budget),
         severities=_shared_severities(suites),
         notes=tuple(note for suite in suites for note in suite.notes),
+        app=next(iter(apps), None),
     )
 
 
@@ -166,7 +176,26 @@ def _fold(table: SuiteTable, name: str, folder: Path, origin: str | None, reques
             raise InputError("bad-suite", message, "Raise `margin`, or lower `threshold` too.")
     notes = (table.note,) if table.note else ()
     cause_budget = Suite.cause_budget if table.causes.budget is None else table.causes.budget
-    return Suite(name, models, table.preload, settings, _severities(table.findings, origin), cause_budget, notes)
+    severities, app = _severities(table.findings, origin), _app(table, name, origin, request)
+    return Suite(name, models, table.preload, settings, severities, cause_budget, notes, app=app)
+
+
+def _app(table: SuiteTable, name: str, origin: str | None, request: Request) -> App | None:
+    """Return the application of a suite that names one or has no models. `--app` replaces its command."""
+    if table.models and not table.app:
+        return None
+    if not (command := request.app or table.app):
+        message = f"{origin}: 'models' is missing."
+        raise InputError("bad-suite", message, 'Each model needs [[models]] and path = "…". Or set `app` to a command.')
+    if not table.models and (key := next((key for key in _SET_BY_THE_APP if key in table.model_fields_set), None)):
+        with _on_line(origin, key, None):
+            raise InputError("bad-suite", f"{origin}: the application decides `{key}` for itself.", "Remove it.")
+    if not (table.models or len(request.suites) > bool(origin)) and (request.batches or request.threads):
+        raise InputError("bad-flag", "The application decides its batches and threads.", "Leave out those flags.")
+    settings = _settings(table, SharedKeys(), origin or name, 0)
+    model = Model(name, origin or name, name, "", in_target=True, recorded=True, **settings)
+    model = replace(model, providers=_with_flags(model, request).providers, modes=("host",))
+    return App(command, table.app_seconds, model)
 
 
 def _severities(table: FindingsTable, origin: str | None) -> Severities:

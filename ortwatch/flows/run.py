@@ -45,6 +45,7 @@ def check_build(
     allow: Sequence[str] = (),
     event: str | None = None,
     trtexec_args: Sequence[str] = (),
+    app: str | None = None,
 ) -> dict[str, Any]:
     """Check that a build runs its ONNX models on the right device, with the same answers, as fast, and save the run.
 
@@ -68,6 +69,7 @@ def check_build(
         allow: The repositories that an event may name besides the target's own. A `*` stands for anything.
         event: The announcement of a rebuild, whose image replaces the target. The deployment's trigger fills it in.
         trtexec_args: Flags for the trtexec of a `trtexec:` target, such as `--fp16`.
+        app: A command to run in the target. The sessions that it opens are measured, on its own inputs.
 
     Returns:
         The document that `ortwatch run --json` prints, when the run passes.

@@ -60,7 +60,8 @@ def refuse_throwaway_paths(request: Request) -> None:
     """Refuse default paths in a worker's temporary folder, where the demo would pass and a history would be lost."""
     folder, history = Path.cwd(), request.db or os.environ.get("ORTWATCH_DB") or "/"
     is_temporary = folder.parent == Path(tempfile.gettempdir()).resolve() and folder.name.endswith("prefect")
-    if is_temporary and (not request.suites or not ("://" in history or os.path.expanduser(history).startswith("/"))):
+    has_models = request.suites or request.app
+    if is_temporary and (not has_models or not ("://" in history or os.path.expanduser(history).startswith("/"))):
         message = "The worker runs this flow in a temporary folder, so it needs `suites`, and an absolute `db`."
         raise InputError("bad-flag", message, "Set them, or the job variable working_dir, in prefect.yaml.")
 

@@ -50,6 +50,12 @@ class Environment:
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     """A short hash of each native library and Python package that the measuring process loaded, by name."""
+    sessions: dict[str, dict[str, str]] = field(default_factory=dict)
+    """With `--app`, the settings that the application opened each model with, as texts."""
+    app_note: str | None = None
+    """The name of the host's own note of those settings."""
+    app_stopped: bool = False
+    """Whether the application's command had to be stopped."""
 
 
 @dataclass(frozen=True)

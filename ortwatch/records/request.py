@@ -39,6 +39,8 @@ class Request:
     options: TargetOptions = TargetOptions()
     trtexec_args: tuple[str, ...] = ()
     """What followed `--`."""
+    app: str | None = None
+    """A command of the application's, whose sessions are recorded and measured."""
 
 
 def silent(text: str, done: int, total: int) -> None:

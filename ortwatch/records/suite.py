@@ -61,6 +61,19 @@ class Model:
     soak: float = 0.5
     """Seconds of calls with fresh values and shapes, off the clock."""
     together: bool = False
+    recorded: bool = False
+    """Whether it is a session of the application's, whose inputs may be private."""
+
+
+@dataclass(frozen=True)
+class App:
+    """A command whose sessions are recorded in the target, and then measured."""
+
+    command: str
+    seconds: float
+    """After this long, it is stopped."""
+    model: Model
+    """The suite's settings for each of its models."""
 
 
 @dataclass(frozen=True)
@@ -89,3 +102,4 @@ class Suite:
     notes: tuple[str, ...] = ()
     skipped: tuple[tuple[Model, Finding], ...] = ()
     """The models of its folders that can't be run, and why. They aren't among `models`."""
+    app: App | None = None

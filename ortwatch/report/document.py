@@ -22,7 +22,7 @@ _RESULT_KEYS = (
 )
 _ENVIRONMENT_KEYS = (
     "onnxruntime cuda cudnn tensorrt driver onnxruntime_build onnxruntime_path providers python os machine emulated "
-    "cpu cpu_quota gpus packages libraries variables"
+    "cpu cpu_quota gpus packages libraries variables sessions"
 )
 
 

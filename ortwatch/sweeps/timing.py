@@ -227,7 +227,7 @@ class _Timer:
         slowest = {job: max(run.measurements[case].result.p50_ms or 0 for run in runs) for case, job in jobs.items()}
         cpus = sorted(set.intersection(*(set(run.environment.cpus) for run in runs)))
         own_files = {
-            _agent(run): {job: replace(job, file=run.jobs[case].file) for case, job in jobs.items()} for run in runs
+            _agent(run): {job: replace(run.jobs[case], feeds=job.feeds) for case, job in jobs.items()} for run in runs
         }
         return _Group(places, jobs, Rounds(list(own_files), slowest, cpus, self._apart, own_files))
 

@@ -10,12 +10,13 @@ from typing import Any
 
 from ortwatch.compare.tracks import model_paths
 from ortwatch.data.tables import load_signatures
-from ortwatch.records.environment import Build
+from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.pipeline import Context, Draft, Plan, TargetRun
 from ortwatch.records.run import Run
 from ortwatch.records.suite import Suite
 from ortwatch.secrets.forms import redact
+from ortwatch.verdicts.app import app_findings
 from ortwatch.verdicts.cases import merge
 from ortwatch.verdicts.regressions import models_gone
 from ortwatch.verdicts.runs import judge_run, nothing_compared, unjudged, verdict, what_changed, without_advice_to
@@ -38,6 +39,7 @@ def judge(context: Context, run: TargetRun) -> Run:
     baselines, accept = {} if plan.against else plan.baselines, plan.accept_command
     results, findings = judge_run(measurements, baselines, plan.suite, signatures, accept)
     about_the_run = [*models_gone(results, baselines, run.missing_models, accept), *run.findings, *_about_track(plan)]
+    about_the_run += app_findings(run.environment, _application_before(run))
     if plan.policy.needs_reference and not (baselines or run.errors):
         about_the_run += nothing_compared(results, plan.against is not None)
     findings += map(plan.suite.severities.apply, about_the_run)
@@ -73,6 +75,13 @@ def unmeasured_run(draft: Draft, *errors: Finding) -> Run:
         build=Build(label=draft.request.label),
         findings=errors,
     )
+
+
+def _application_before(run: TargetRun) -> Environment | None:
+    if run.reference:
+        return run.reference.environment
+    recorded = [baseline for baseline in run.plan.baselines.values() if baseline.environment.sessions]
+    return max(recorded, key=lambda baseline: baseline.run).environment if recorded else None
 
 
 def _about_track(plan: Plan) -> list[Finding]:

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from ortwatch.compare.tracks import choose_track, continued_track, missing_files
 from ortwatch.data.model_files import read_models
-from ortwatch.data.suites import name_of
+from ortwatch.data.suites import APP_SUITE, name_of
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.database import Database, HistoryDown, retried, url_of
 from ortwatch.db.writes import save_waiting, waiting_folder
@@ -45,6 +45,7 @@ def draft_of(request: Request, policy: Policy | None = None) -> Draft:
         track = track if request.track else targets_of(request)[0].track
     policy = policy or (CANDIDATE if request.candidate or request.against else TRACKED)
     suite_name = JOINED_BY.join(name_of(Path(argument)) for argument in request.suites)
+    suite_name = suite_name or (APP_SUITE if request.app else "")
     return Draft(request, policy, str(uuid4()), datetime.now(UTC), track, suite_name)
 
 
@@ -56,6 +57,7 @@ def read_input(draft: Draft) -> Plan:
     url_of(request.db)
     suite, files = read_models(request, skipping=not policy.one_of_many)
     learn_names(name for model in suite.models for name in (model.name, model.path))
+    learn_arguments(suite.app.command.split() if suite.app else ())
     suite = suite if policy.gates_cost else _without_cost_gates(suite)
     named = replace(draft, suite_name=suite.name)
     return Plan(**vars(named), suite=suite, files=files, target=target, against=next(iter(against), None))
@@ -74,7 +76,8 @@ def _with_history(run: TargetRun) -> TargetRun:
         return replace(run, plan=planned)
     models = [*planned.suite.models, *(model for model, _ in planned.suite.skipped)]
     track = _track_of(planned, database)
-    baselines = read_baselines(database, track, {model.suite for model in models}, {model.name for model in models})
+    suites = {model.suite for model in models} | ({planned.suite.app.model.suite} if planned.suite.app else set())
+    baselines = read_baselines(database, track, suites, {model.name for model in models})
     missing = () if planned.against else tuple(missing_files(database, track, models, baselines))
     return replace(run, plan=replace(planned, track=track, baselines=baselines), missing_models=missing)
 

@@ -41,6 +41,7 @@ def is_same_build(earlier: Side, now: Side) -> bool:
     (old_build, old), (new_build, new) = earlier, now
     on_both = [(getattr(old, name), getattr(new, name)) for name in LOADED_ON_USE]
     on_both += [(digest, new.files.get(name)) for name, digest in old.files.items()]
+    on_both += [(settings, new.sessions.get(model)) for model, settings in old.sessions.items()]
     in_one_place = old_build.place and old_build.place == new_build.place
     ignored = _SEARCH_PATHS if in_one_place and old.files and old.files.keys() == new.files.keys() else ()
     if _variables(old, *ignored) != _variables(new, *ignored):
@@ -55,9 +56,9 @@ def is_same_build(earlier: Side, now: Side) -> bool:
 
 
 def loads_the_same(one: Environment, other: Environment) -> bool:
-    """Say whether two builds that have both run their cases did so with the same files, variables and CPU limits."""
+    """Say whether two builds that have both run their cases did so with the same files, settings and CPU limits."""
     facts = [(side.files, _variables(side, *_SEARCH_PATHS), len(side.cpus), side.cpu_quota) for side in (one, other)]
-    return bool(one.files) and facts[0] == facts[1]
+    return bool(one.files) and facts[0] == facts[1] and one.sessions == other.sessions
 
 
 def _variables(environment: Environment, *ignored: str) -> dict[str, str]:
@@ -87,7 +88,7 @@ def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tup
     """
     runtime = before[1].onnxruntime, after[1].onnxruntime
     unloaded = _has_runtime_that_will_not_load(before[1]) or _has_runtime_that_will_not_load(after[1])
-    changes = []
+    changes = _session_changes(before[1].sessions, after[1].sessions)
     for old, new in zip(_components(*before), _components(*after), strict=True):
         for name in {**old, **new}:
             values = old.get(name), new.get(name)
@@ -100,6 +101,16 @@ def changes_between(before: Side, after: Side, both_asked_for_cuda: bool) -> tup
     if all(change.component in _NOT_SOFTWARE for change in changes):
         return (*_edited_files(before[1], after[1]), *changes)
     return tuple(changes)
+
+
+def _session_changes(before: Mapping[str, Mapping[str, str]], after: Mapping[str, Mapping[str, str]]) -> list[Change]:
+    both = [(model, before[model], new) for model, new in after.items() if model in before]
+    return [
+        Change(f"{name} of {model}", old.get(name), new.get(name))
+        for model, old, new in both
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]
 
 
 def _edited_files(before: Environment, after: Environment) -> list[Change]:

@@ -89,9 +89,15 @@ def weighted_share(length: int) -> float:
 
 
 def make_sketch(
-    inferences: Iterable[Mapping[str, Array]], random: Collection[str] = (), unread: Collection[str] = ()
+    inferences: Iterable[Mapping[str, Array]],
+    random: Collection[str] = (),
+    unread: Collection[str] = (),
+    private: bool = False,
 ) -> bytes:
-    """Summarise the outputs of `inferences`, which is read twice. The same outputs always give the same bytes."""
+    """Summarise the outputs of `inferences`, which is read twice. The same outputs always give the same bytes.
+
+    Outputs can give their inputs away, so of those for `private` inputs only the digests are kept.
+    """
     sizes: dict[str, int] = {}
     dtypes: dict[str, str] = {}
     for outputs in inferences:
@@ -100,7 +106,7 @@ def make_sketch(
                 dtypes[name] = values.dtype.name
             sizes[name] = sizes.get(name, 0) + (0 if output_of(name) in random else values.size)
     writers = {
-        name: _Writer(dtypes[name], sizes[name], most)
+        name: _Writer(dtypes[name], sizes[name], most, private)
         for name, most in _shares(sizes).items()
         if output_of(name) not in random
     }
@@ -132,13 +138,13 @@ def _shares(sizes: Mapping[str, int]) -> dict[str, int]:
 class _Writer:
     """Sketches one output, an inference at a time."""
 
-    def __init__(self, dtype: str, size: int, most: int) -> None:
+    def __init__(self, dtype: str, size: int, most: int, private: bool) -> None:
         self._dtype, self._size, self._seen = dtype, size, 0
         self._stored = "<f4" if "float" in dtype and dtype != "float64" else "<f8"
-        self._blocks = Blocks(size, most // 4) if size > most else None
+        self._blocks = Blocks(size, most // 4) if size > most and not private else None
         self._sample = [np.zeros(0, self._stored)]
         self._shapes: set[tuple[int, ...]] = set()
-        self._digest_only = dtype == "object"
+        self._digest_only = private or dtype == "object"
         self._digest = hashlib.sha256(b"[" if dtype == "object" else b"")  # Strings are hashed as one JSON list.
         self._not_finite, self._not_finite_places = 0, hashlib.sha256()
 
@@ -277,6 +283,9 @@ def _compare(name: str, now: _Output, before: _Output, allowance: Allowance) -> 
     if name.endswith(LAYOUT):
         other_values = f"{output_of(name)} has other keys or shapes inside"
     if now.is_digest_only or before.is_digest_only:
+        may_be_close = "float" in now.dtype or (now.dtype != "object" and (allowance.tolerance.atol or 0) >= 1)
+        if may_be_close and not identical:
+            return Check("baseline", None, complete=False)
         return Check("baseline", None, None if identical else other_values)
     now, before = _in_blocks_of(before, now), _in_blocks_of(now, before)
     if now.rows.shape[1] != before.rows.shape[1] or (now.size and before.size and now.size != before.size):

@@ -149,8 +149,8 @@ def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measureme
     result = replace(
         measurement.result,
         inputs_hash=collected.inputs_hash,
-        first_values=outputs.first_values(first),
-        sketch=make_sketch(collected.inferences, collected.random, unread),
+        first_values={} if job.model.recorded else outputs.first_values(first),
+        sketch=make_sketch(collected.inferences, collected.random, unread, job.model.recorded),
     )
     return replace(
         measurement,

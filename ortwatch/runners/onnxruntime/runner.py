@@ -10,6 +10,7 @@ from ortwatch.agent.backend import DISABLING_OPTIMISERS
 from ortwatch.data.feeds import Feeds
 from ortwatch.data.inputs import fit_inputs, unreadable_outputs
 from ortwatch.data.suites import models_inside
+from ortwatch.records.baseline import Baseline
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding, InputError, TargetError
@@ -19,7 +20,9 @@ from ortwatch.records.pipeline import Plan
 from ortwatch.records.request import Progress, Request
 from ortwatch.records.run import Result, Run
 from ortwatch.records.suite import Model
+from ortwatch.runners.onnxruntime.app import Application
 from ortwatch.runners.onnxruntime.cases import measure_jobs, place_jobs
+from ortwatch.runners.onnxruntime.recording import record
 from ortwatch.runners.protocol import Job, Loaded, at_each_size, check_dims, dims_guessed, dims_of
 from ortwatch.targets.kinds import note_place
 from ortwatch.targets.target import Target
@@ -46,6 +49,7 @@ class OnnxRuntimeRunner:
         self.probed: Probed | None = Probed(agent, self._environment, self.build, self._failure)
         self._placements: dict[tuple[str, str], Placement | Failure] = {}
         self._shared_gpus: list[Finding] = []
+        self._application: Application | None = None
 
     @staticmethod
     def check(request: Request, alone: bool) -> None:
@@ -57,7 +61,8 @@ class OnnxRuntimeRunner:
 
     @property
     def environment(self) -> Environment:
-        return with_loaded_libraries(self._agent, self._environment)
+        environment = with_loaded_libraries(self._agent, self._environment)
+        return replace(environment, **self._application.facts) if self._application else environment
 
     @property
     def findings(self) -> Sequence[Finding]:
@@ -70,6 +75,10 @@ class OnnxRuntimeRunner:
         for done, model in enumerate(models):
             self._progress(f"Sending {model.name}", done, len(models))
             loaded.append(self._load_model(model))
+        if app := plan.suite.app:
+            self._progress("Running the application's command", 0, 0)
+            self._application = Application(self._agent, self._environment, record(self._agent, self._environment, app))
+            loaded += self._application.load(plan, app)
         jobs = [job for part in loaded for job in part.jobs]
         unmeasured = [measurement for part in loaded for measurement in part.unmeasured]
         for model, _ in plan.suite.skipped:
@@ -87,6 +96,13 @@ class OnnxRuntimeRunner:
 
     def measure(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
         return measure_jobs(self._agent, self._environment, self._place(list(jobs)), self._progress)
+
+    def own_job(self, job: Job, baseline: Baseline | None) -> Job | None:
+        """Return another build's recorded job as this build's application sets it up, if it opens that model."""
+        if not self._application and (app := self._plan.suite.app):
+            self._progress(f"Finding the sessions of {self._agent.name}", 0, 0)
+            self._application = Application.of_reference(self._agent, self._environment, app, baseline)
+        return self._application and self._application.own_job(job, baseline)
 
     def rest(self) -> None:
         self._agent.end_child()

@@ -1,5 +1,6 @@
 """Open, run and time a case's ONNX Runtime session in an agent's child process."""
 
+import hashlib
 from collections.abc import Mapping
 from itertools import count
 from typing import Any, get_args
@@ -59,7 +60,8 @@ class Session:
         self._check_provider(reply, "run")
         self._runs += 1
         with self.agent.checking_reply():
-            return self.agent.parse(float, reply.get("ms")), from_wire(tensors.unpack(reply["index"], data))
+            outputs = from_wire(tensors.unpack(reply["index"], data))
+        return self.agent.parse(float, reply.get("ms")), _without_text(outputs) if self.job.model.recorded else outputs
 
     def prepare(self) -> None:
         """Send the inputs that `time` will run: the case's first feed, after other batches' if they alternate."""
@@ -111,3 +113,12 @@ def _session_fields(case: Case) -> dict[str, Any]:
         config = {key: value for key, value in config.items() if key != _NO_CPU_FALLBACK}
     libraries = [path.removeprefix(IN_TARGET) for path in case.session.get("custom_ops", ())]
     return case.session | {"config": config, "custom_ops": libraries}
+
+
+def _without_text(outputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Replace each string with a short hash, since a message may quote it and it may repeat a private input."""
+    hashed = np.frompyfunc(lambda text: f"text {hashlib.sha256(ascii(text).encode()).hexdigest()[:12]}", 1, 1)
+    return {
+        name: np.asarray(hashed(values), object) if values.dtype == object else values
+        for name, values in outputs.items()
+    }

@@ -159,6 +159,9 @@ class TrtexecRunner:
 
 
 def _jobs(plan: Plan, given: Sequence[str]) -> list[Job]:
+    if plan.suite.app:
+        message = f"{plan.target.name} can't run an application's command."
+        raise InputError("unsupported", message, "Name the models, or an image that has ONNX Runtime.")
     jobs = []
     for model in plan.suite.models:
         if model.in_target:

@@ -70,6 +70,8 @@ class Agent:
     def __init__(self, connection: Connection, runtime: Runtime) -> None:
         self.name, self.scratch = connection.name, connection.scratch
         self.preload: Preload | None = None
+        self.variables: dict[str, str] = {}
+        """Those that the children get besides the target's own."""
         self.models: dict[str, ModelFile] = {}
         """The models that are in the target, by hash."""
         self.loaded: dict[str, Any] = {}
@@ -171,8 +173,17 @@ class Agent:
 
     def spawn(self) -> None:
         """Replace the child with one that hasn't loaded ONNX Runtime."""
-        self._connection.ask("spawn", pip_libraries=self.runtime.pip_libraries, python=self.runtime.python)
+        self._connection.ask("spawn", **self._python(), variables=self.variables)
         self._has_child, self._import_output = True, ""
+
+    def run_app(self, command: str, seconds: float) -> Message:
+        """Run an application's command in place of the child, and return what `agent.app_command` recorded."""
+        self._has_child = False
+        reply, _ = self._connection.ask("run_app", **self._python(), command=command, timeout=seconds)
+        return reply | {"output": redact(str(reply.get("output")))}
+
+    def _python(self) -> Message:
+        return {"pip_libraries": self.runtime.pip_libraries, "python": self.runtime.python}
 
     def load_runtime(self, cpus: tuple[int, ...] = ()) -> Message:
         library = self.runtime.library

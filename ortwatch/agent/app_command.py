@@ -1,0 +1,92 @@
+"""Run an application's own command with the recorder in each of its Pythons, and collect what they recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import select
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from typing import Callable, Mapping
+
+from .frames import Capture, Message
+from .variables import relevant
+
+_SHELL = "/bin/sh"
+_SECONDS_TO_END = 3
+_SITECUSTOMIZE = """
+import sys
+if sys.version_info >= (3, 8):
+    sys.path.append({root!r})
+    from {package}.recorder import install
+    sys.path.remove({root!r})
+    install({site!r})
+"""
+
+
+def record(
+    command: str, seconds: float, python: str, variables: Mapping[str, str], heartbeat: Callable[[], None]
+) -> Message:
+    """Return the command's `status`, which is None if it had to be stopped, its `output` and its `sessions`.
+
+    `python` is the one that has ONNX Runtime, and comes first on the command's PATH.
+    """
+    root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    site = tempfile.mkdtemp(prefix="app-", dir=root)
+    os.mkdir(os.path.join(site, "recorded"))
+    with open(os.path.join(site, "sitecustomize.py"), "w", encoding="utf-8") as file:
+        file.write(_SITECUSTOMIZE.format(root=root, package=__package__, site=site))
+    environment = {**os.environ, **variables, "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+    for name, first in (("PATH", os.path.dirname(python)), ("PYTHONPATH", site)):
+        environment[name] = os.pathsep.join(filter(None, [first, environment.get(name)]))
+    status, output = _run(command, seconds, environment, heartbeat)
+    paths = sorted(glob.glob(os.path.join(glob.escape(site), "recorded", "*.json")))
+    return {"status": status, "output": output, "sessions": [_read(path, relevant(environment)) for path in paths]}
+
+
+def _run(
+    command: str, seconds: float, environment: Mapping[str, str], heartbeat: Callable[[], None]
+) -> tuple[int | None, str]:
+    try:
+        words = [_SHELL, "-c", command] if os.path.exists(_SHELL) else shlex.split(command)
+        pipes = subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT
+        process = subprocess.Popen(words, -1, None, *pipes, env=environment, start_new_session=True)
+    except (OSError, ValueError) as error:
+        return 127, str(error)
+    with process:
+        assert process.stdout
+        capture, deadline = Capture(process.stdout.fileno()), time.monotonic() + seconds
+        try:
+            while process.poll() is None and time.monotonic() < deadline:
+                select.select(capture.fds, [], [], 0.05)
+                capture.drain()
+                heartbeat()
+            return process.poll(), capture.take()
+        finally:
+            _end(process)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """End the command and all that it started, which would otherwise run beside the timing."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, number)
+            process.wait(_SECONDS_TO_END)
+
+
+def _read(path: str, inherited: Mapping[str, str]) -> Message:
+    with open(path) as file:
+        session: Message = json.load(file)
+    own = {name: value for name, value in session["variables"].items() if inherited.get(name) != value}
+    is_there = session["path"] and os.path.exists(session["path"])
+    return {
+        **session,
+        "variables": {name: value for name, value in own.items() if not name.startswith("PYTHON")},
+        "path": session["path"] if is_there or not session["copy"] else None,
+        "calls": sorted(glob.glob(glob.escape(path[: -len("json")]) + "*.calls")),
+    }

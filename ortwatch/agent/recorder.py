@@ -1,0 +1,212 @@
+"""Record the sessions that an application opens, from inside its own Python, as its `sitecustomize`.
+
+Each session leaves NAME.json in the folder `recorded`, and a few of its calls' inputs in NAME.PID.calls: for each call
+a line of JSON, then the bytes that it lists. The application's own calls are passed on untouched.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.machinery
+import importlib.util
+import itertools
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from functools import wraps
+from typing import Any, Callable
+
+from . import tensors, variables
+
+MOST_CALLS, MOST_OF_A_SHAPE, MOST_BYTES = 16, 2, 32 << 20
+"""For a session. Its first call is kept whatever its size."""
+_ATTRIBUTES = ("enable_mem_reuse", "use_deterministic_compute", "enable_profiling", "log_severity_level")
+_ADDRESSES = ("user_compute_stream", "has_user_compute_stream", "gpu_external_")
+"""Provider options that mean something only in the application's own process."""
+
+
+def install(site: str) -> None:
+    """Wait for ONNX Runtime to be imported, and run the `sitecustomize` that the one in the folder `site` hides."""
+    sys.meta_path.insert(0, _Finder(os.path.join(site, "recorded")))
+    sys.path[:] = [folder for folder in sys.path if folder != site]
+    hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if hidden and hidden.loader:
+        sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(hidden)
+        hidden.loader.exec_module(module)
+
+
+class _Finder:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        others = (finder for finder in sys.meta_path if finder is not self and name == "onnxruntime")
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            _after(spec.loader, "exec_module", lambda module: _Recorder(module, self._folder))
+        return spec
+
+
+def _after(owner: Any, name: str, note: Callable[..., object]) -> None:
+    """Have `note` called with the arguments of each call of a function that succeeds, if this release has it."""
+    real = getattr(owner, name, None)
+    if real is None:
+        return
+
+    @wraps(real)
+    def noted(*arguments: Any, **keywords: Any) -> Any:
+        result = real(*arguments, **keywords)
+        note(*arguments, **keywords)
+        return result
+
+    setattr(owner, name, noted)
+
+
+class _Recorder:
+    def __init__(self, ort: Any, folder: str) -> None:
+        self._ort, self._folder, self._numbers = ort, folder, itertools.count()
+        self._added: dict[int, tuple[object, dict[str, Any]]] = {}
+        """What was added to each options object, which can't be asked. The object is kept, so that its id is too."""
+        self._preload_dlls = False
+        self._lock = threading.Lock()
+        options, session = ort.SessionOptions, ort.InferenceSession
+        _after(ort, "preload_dlls", lambda *_, **__: setattr(self, "_preload_dlls", True))
+        _after(options, "add_session_config_entry", self._adding("config"))
+        _after(options, "add_free_dimension_override_by_name", self._adding("free_dims"))
+        _after(options, "register_custom_ops_library", self._adding("custom_ops"))
+        _after(options, "add_provider_for_devices", self._add_devices)
+        _after(ort.RunOptions, "add_run_config_entry", self._adding("run_config"))
+        _after(session, "__init__", self._opened)
+        _after(session, "set_providers", self._set_providers)
+        _after(session, "run", self._ran)
+        _after(session, "run_with_ort_values", self._ran)
+
+    def _adding(self, kind: str) -> Callable[..., None]:
+        def add(options: object, key: str, value: object = None) -> None:
+            self._added.setdefault(id(options), (options, {}))[1].setdefault(kind, {})[os.fspath(key)] = value
+
+        return add
+
+    def _add_devices(self, options: object, devices: list[Any], chosen: dict[str, str]) -> None:
+        self._adding("providers")(options, devices[0].ep_name, dict(chosen))
+
+    def _added_to(self, options: object, kind: str) -> dict[str, Any]:
+        return dict(self._added.get(id(options), (None, {}))[1].get(kind, {}))
+
+    def _opened(
+        self,
+        session: Any,
+        path_or_bytes: Any,
+        sess_options: Any = None,
+        providers: Any = None,
+        provider_options: Any = None,
+        **keywords: Any,
+    ) -> None:
+        options, default = sess_options or self._ort.SessionOptions(), self._ort.SessionOptions()
+        name = os.path.join(self._folder, f"{os.getpid():09}-{next(self._numbers):06}")
+        libraries = self._added_to(options, "custom_ops")
+        settings = {
+            "inter_op_threads": options.inter_op_num_threads,
+            "execution_mode": "parallel" if int(options.execution_mode) else None,
+            "config": self._added_to(options, "config"),
+            "free_dims": self._added_to(options, "free_dims"),
+            "disabled_optimizers": sorted(keywords.get("disabled_optimizers") or ()),
+            "custom_ops": [os.path.abspath(path) if os.path.exists(path) else path for path in libraries],
+            "attributes": {
+                key: getattr(options, key)
+                for key in _ATTRIBUTES
+                if getattr(options, key, None) != getattr(default, key, None)
+            },
+        }
+        switches = {"cpu_mem_arena": options.enable_cpu_mem_arena, "mem_pattern": options.enable_mem_pattern}
+        described = {
+            **_keep_model(path_or_bytes, name + ".onnx"),
+            "runtime": os.path.dirname(self._ort.__file__),
+            "threads": options.intra_op_num_threads,
+            "level": int(options.graph_optimization_level),
+            "session": {
+                **{key: value for key, value in settings.items() if value},
+                **{key: False for key, is_on in switches.items() if not is_on},
+            },
+            "asked": _asked(providers, provider_options) or self._added_to(options, "providers"),
+            "got": session.get_providers(),
+            "preload": "preload_dlls" if self._preload_dlls else "torch" if "torch" in sys.modules else None,
+            "variables": variables.relevant(os.environ),
+        }
+        session._ortwatch = _Session(name, described)
+
+    def _set_providers(self, session: Any, providers: Any = None, provider_options: Any = None) -> None:
+        session._ortwatch.update(asked=_asked(providers, provider_options), got=session.get_providers())
+
+    def _ran(self, session: Any, *arguments: Any, **keywords: Any) -> None:
+        given = dict(zip(("output_names", "input_feed", "run_options"), arguments), **keywords)
+        if run_config := self._added_to(given.get("run_options"), "run_config"):
+            session._ortwatch.update(session={**session._ortwatch.described["session"], "run_config": run_config})
+        # Only tensors of the types that NumPy has can be recorded.
+        with self._lock, contextlib.suppress(KeyError, TypeError, ValueError, RuntimeError):
+            session._ortwatch.add_call(session, given.get("input_feed") or given["input_dict_ort_values"])
+
+
+class _Session:
+    def __init__(self, name: str, described: dict[str, Any]) -> None:
+        self._name, self._bytes = name, 0
+        self._shapes: list[object] = []
+        self.described: dict[str, Any] = {}
+        self.update(**described)
+
+    def update(self, **fields: object) -> None:
+        if self.described != {**self.described, **fields}:
+            self.described.update(fields)
+            with open(partial := f"{self._name}.{os.getpid()}.{threading.get_ident()}", "w") as file:
+                json.dump(self.described, file)
+            os.replace(partial, self._name + ".json")
+
+    def add_call(self, session: Any, feed: dict[str, Any]) -> None:
+        if len(self._shapes) >= MOST_CALLS:
+            return
+        types = {value.name: value.type for value in session.get_inputs()}
+        arrays = {name: _as_array(feed[name], kind) for name, kind in types.items()}
+        shapes, size = [array.shape for array in arrays.values()], sum(array.nbytes for array in arrays.values())
+        if self._shapes.count(shapes) >= MOST_OF_A_SHAPE or (self._shapes and self._bytes + size > MOST_BYTES):
+            return
+        index, data = tensors.pack({name: tensors.of_array(array) for name, array in arrays.items()})
+        with open(f"{self._name}.{os.getpid()}.calls", "ab") as file:
+            file.write(json.dumps(index).encode() + b"\n" + data)
+        self._shapes.append(shapes)
+        self._bytes += len(data)
+
+
+def _as_array(value: Any, kind: str) -> Any:
+    """Convert an input as the package does. `kind` is like `tensor(float)`."""
+    name = kind[len("tensor(") : -1]
+    dtype = {"float": "float32", "double": "float64", "string": "object"}.get(name, name)
+    return sys.modules["numpy"].asarray(value.numpy() if hasattr(value, "numpy") else value, dtype)
+
+
+def _asked(providers: Any, options: Any) -> dict[str, dict[str, str]]:
+    """Return each provider that was asked for with its options, from any of the forms that the package takes."""
+    pairs = zip(providers, options) if options else providers or ()
+    asked = dict((each, {}) if isinstance(each, str) else each for each in pairs)
+    return {
+        name: {str(key): str(value) for key, value in chosen.items() if not str(key).startswith(_ADDRESSES)}
+        for name, chosen in asked.items()
+    }
+
+
+def _keep_model(source: Any, copy: str) -> dict[str, str | None]:
+    """Return a model's path, and a copy if it is in memory or in a temporary file that may soon be gone."""
+    if isinstance(source, bytes):
+        with open(copy, "wb") as file:
+            file.write(source)
+        return {"path": None, "copy": copy}
+    path = os.path.abspath(source)
+    if not path.startswith(os.path.join(tempfile.gettempdir(), "")):
+        return {"path": path, "copy": None}
+    try:
+        os.link(path, copy)
+    except OSError:
+        shutil.copyfile(path, copy)
+    return {"path": path, "copy": copy}

@@ -1,0 +1,123 @@
+"""Run an application's command in a target, and read back the sessions that it opened and their inputs."""
+
+import hashlib
+import io
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ortwatch.agent import tensors
+from ortwatch.agent.recorder import MOST_CALLS
+from ortwatch.data.arrays import Array, from_wire
+from ortwatch.data.suites import name_of, read_suites
+from ortwatch.data.text_files import replacing
+from ortwatch.records.app import AppSession, Recording
+from ortwatch.records.environment import Environment
+from ortwatch.records.finding import MeasureError, TargetError
+from ortwatch.records.home import home
+from ortwatch.records.request import Progress, Request
+from ortwatch.records.serial import dump, record_of
+from ortwatch.records.suite import App
+from ortwatch.targets.target import Target
+from ortwatch.targets.transport.agent import Agent
+from ortwatch.targets.transport.probe import probe
+from ortwatch.verdicts.app import described
+
+MOST_SESSIONS = 200
+_NO_SESSION_FIX = (
+    "It must make an onnxruntime.InferenceSession in Python 3.8 or newer, started without -E, -I or -S. "
+    "If it sets PYTHONPATH, it must keep what is there, as PYTHONPATH=src:$PYTHONPATH does."
+)
+
+
+def record(agent: Agent, environment: Environment, app: App) -> Recording:
+    if agent.runtime.library:
+        message = f"{agent.name} has ONNX Runtime as a library, and only a Python application can be recorded."
+        raise MeasureError("app-no-session", message, "Describe its sessions in a suite, under [session].")
+    reply = agent.run_app(app.command, app.seconds)
+    status, output = agent.parse(int | None, reply.get("status")), str(reply.get("output"))  # type: ignore[arg-type]
+    last_words = "\n".join(line[:300] for line in output.strip().splitlines()[-8:]) or None
+    if status:
+        ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+        fix = "Make it work there. A container has no network unless you pass --engine-arg=--network=bridge."
+        raise TargetError("app-failed", f"The application's command {ending} in {agent.name}.", fix, last_words)
+    if not (sessions := agent.parse(list[AppSession], reply.get("sessions"))):
+        within = f" within {app.seconds:g} s" if status is None else ""
+        message = f"The application's command opened no session in {agent.name}{within}."
+        raise TargetError("app-no-session", message, _NO_SESSION_FIX, last_words)
+    if other := next((each.runtime for each in sessions if each.runtime != environment.onnxruntime_path), None):
+        message = f"The application uses the ONNX Runtime in {other}, and not that in {environment.onnxruntime_path}."
+        raise MeasureError("ort-ambiguous", message, "Name the application's Python as the target, or with --python.")
+    return Recording(_by_name(agent, sessions), status is None, output)
+
+
+def sessions_of(target: Target, command: str, progress: Progress) -> dict[str, AppSession]:
+    """Start a target only to see which sessions a command opens."""
+    app = read_suites(Request(app=command)).app
+    assert app
+    with closing(target.start(progress)) as agent:
+        progress("Running the application's command", 0, 0)
+        return record(agent, probe(agent)[0], app).sessions
+
+
+def _by_name(agent: Agent, sessions: Sequence[AppSession]) -> dict[str, AppSession]:
+    """Join the sessions of one model that are set up alike, as a server's workers open them, and name each."""
+    joined: dict[tuple[str, str], AppSession] = {}
+    for session in sorted(sessions, key=lambda session: session.path or ""):
+        key = session.path or agent.examine(session.copy or "").hash, dump(described(session))
+        first = joined.get(key, replace(session, calls=()))
+        joined[key] = replace(first, calls=first.calls + session.calls)
+    if len(joined) > MOST_SESSIONS:
+        message = f"The application's command opened over {MOST_SESSIONS} different sessions."
+        raise MeasureError("too-large", message, "Name a command that opens only those that you serve.")
+    named, seen = {}, Counter[str]()
+    for session in joined.values():
+        seen[name := name_of(Path(session.path)) if session.path else "model"] += 1
+        named[name if seen[name] == 1 else f"{name}-{seen[name]}"] = session
+    return named
+
+
+def recorded_inputs(agent: Agent, session: AppSession) -> list[dict[str, Array]]:
+    calls: list[dict[str, Array]] = []
+    for path in session.calls:
+        if len(calls) < MOST_CALLS:
+            with agent.checking_reply():
+                calls += _calls_in(io.BytesIO(b"".join(agent.download(path))))
+    return calls[:MOST_CALLS]
+
+
+def _calls_in(file: io.BytesIO) -> Iterator[dict[str, Array]]:
+    """Yield each call's inputs. The last is left out if the command was stopped while writing it."""
+    while (line := file.readline()).endswith(b"\n"):
+        index = json.loads(line)
+        if len(data := file.read(size := sum(entry["size"] for entry in index))) == size:
+            yield from_wire(tensors.unpack(index, data))
+
+
+def note_settings(recording: Recording) -> str:
+    """Keep a recording's settings on this host, and return the note's name for the history.
+
+    They can name libraries to load, and so are never taken from a history, which may be shared.
+    """
+    sessions = {name: replace(session, copy=None, calls=()) for name, session in recording.sessions.items()}
+    text = dump(Recording(sessions, recording.stopped))
+    name = hashlib.sha256(text.encode()).hexdigest()[:32]
+    with suppress(OSError):
+        _notes().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(_notes() / name, "utf-8") as file:
+            file.write(text)
+    return name
+
+
+def noted_settings(name: str) -> Recording:
+    with suppress(OSError, ValueError):
+        if name.isalnum():
+            return record_of(Recording, json.loads((_notes() / name).read_bytes()))
+    raise MeasureError("baseline-unavailable", "This host has no note of how its application set up its sessions.")
+
+
+def _notes() -> Path:
+    return home() / "apps"

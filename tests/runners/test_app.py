@@ -1,0 +1,169 @@
+"""`--app`: a real application's sessions are recorded, and each build is measured as its own application sets it up."""
+
+import os
+import sqlite3
+import struct
+import tomllib
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.builds import patched_python
+from tests.support.command import ortwatch, run
+from tests.support.models import write_model, write_suite
+from tests.support.runtimes import cpu_python, extensions_python, openvino_python, python38
+
+# Folding the constants saves nearly all of its work.
+FOLDABLE = """g (float[N, 4] x) => (float[N, 4] y) <int64[2] size = {300, 300}> {
+    ones = ConstantOfShape<value = float[1] {0.001}>(size)
+    square = MatMul(ones, ones)
+    total = ReduceMean<keepdims = 0>(square)
+    y = Add(x, total)
+}"""
+ECHO = "g (string[N] text, float[N, 2] x) => (string[N] same, float[N, 2] y) { same = Identity(text) y = Identity(x) }"
+SERVICE = """
+import sys, numpy, onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+model, providers = "scorer.onnx", ["CPUExecutionProvider"]
+{before}
+session = onnxruntime.InferenceSession(model, options, providers=providers)
+for batch in {batches}:
+    session.run(None, dict(x=numpy.full((batch, 4), 3, "f")))
+{after}
+"""
+UNOPTIMISED = "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL"
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Writes the application, and runs the command on it."""
+    write_model(tmp_path / "scorer.onnx", FOLDABLE)
+
+    def gate(*flags, before="", after="", batches="[2]", python=None, settings="", source=SERVICE):
+        (tmp_path / "service.py").write_text(source.format(before=before, after=after, batches=batches))
+        suite = write_suite(tmp_path / "app.toml", settings)
+        target = f"--target=python:{python or cpu_python()}"
+        return run(suite, "--app=python service.py", target, "--track=app", *flags, cwd=tmp_path)
+
+    return gate
+
+
+def test_the_sessions_are_measured_at_the_batches_and_with_the_settings_that_the_application_has(gate):
+    settings = (
+        'options.enable_cpu_mem_arena = False; options.add_session_config_entry("session.disable_prepacking", "1")'
+    )
+    outcome = gate(before=settings, batches="[5, 1, 2, 3, 9]", python=python38())
+    assert (outcome.code, [(each["model"], each["batch"]) for each in outcome.results]) == (
+        0,
+        [("scorer", 1), ("scorer", 3), ("scorer", 9)],
+    )
+    recorded = outcome.json["environment"]["sessions"]["scorer"]
+    assert {
+        "threads": "1",
+        "cpu_mem_arena": "false",
+        "config.session.disable_prepacking": "1",
+    }.items() <= recorded.items()
+
+
+@pytest.mark.parametrize("model", ["", 'model = open(model, "rb").read()'])
+def test_a_changed_comment_passes_and_a_changed_option_fails_and_heads_the_changes(gate, model):
+    assert gate(before=model).code == 0
+    assert gate(before=f"{model}\n# A comment.").code == 0
+    outcome = gate(before=f"{model}\n{UNOPTIMISED}")
+    assert (outcome.code, outcome.codes("error"), outcome.results[0]["compared_by"]) == (1, ["slower"], "pairs")
+    name = "model" if model else "scorer"
+    assert outcome.json["changes"][0] == {"component": f"optimisation of {name}", "before": "all", "after": "none"}
+
+
+def test_both_builds_get_the_same_inputs_when_the_application_makes_random_ones(gate, tmp_path):
+    source = SERVICE.replace('numpy.full((batch, 4), 3, "f")', 'numpy.random.rand(batch, 4).astype("f")')
+    other = patched_python(cpu_python(), tmp_path / "other", "# Another build.")
+    outcome = gate(f"--against=python:{other}", source=source, settings="speed.threshold = 0.5")
+    assert (outcome.code, outcome.results[0]["outputs"]) == (0, "match")
+
+
+def test_an_application_that_no_longer_asks_for_its_provider_has_lost_it(gate):
+    assert gate(before='providers = ["OpenVINOExecutionProvider"]', python=openvino_python()).code == 0
+    outcome = gate(python=openvino_python())
+    assert outcome.code == 1 and "no longer asks for openvino" in outcome.said("provider-lost")
+
+
+def test_a_provider_that_is_required_must_be_one_that_the_application_gets(gate):
+    outcome = gate("--provider=cuda", before='providers.insert(0, "CUDAExecutionProvider")')
+    assert (outcome.code, outcome.codes("error")) == (1, ["provider-not-in-build"])
+
+
+def test_a_model_that_is_no_longer_opened_is_gone(gate, tmp_path):
+    write_model(tmp_path / "second.onnx")
+    first = gate(after='onnxruntime.InferenceSession("second.onnx")')
+    assert first.code == 0 and "second" in first.said("app-no-inputs")
+    assert gate().codes("error") == ["model-gone"]
+
+
+@pytest.mark.parametrize(
+    ("before", "code", "words"),
+    [('sys.exit("no licence file")', "app-failed", "no licence file"), ("sys.exit(0)", "app-no-session", "")],
+)
+def test_a_command_that_fails_or_opens_nothing_fails_the_run(gate, before, code, words):
+    outcome = gate(before=before)
+    assert (outcome.code, outcome.codes("error")) == (1, [code])
+    assert words in (outcome.findings()[0]["evidence"] or "")
+
+
+def test_a_server_is_stopped_with_its_workers_and_a_command_that_begins_to_hang_is_no_pass(gate, tmp_path):
+    assert gate().code == 0
+    worker = 'import subprocess; w = subprocess.Popen(["sleep", "600"]); open("pid", "w").write(str(w.pid)); w.wait()'
+    outcome = gate(after=worker, settings="app_seconds = 5")
+    assert (outcome.code, outcome.codes("error"), outcome.results[0]["status"]) == (3, ["app-stopped"], "ok")
+    state = Path(f"/proc/{(tmp_path / 'pid').read_text()}/stat")
+    assert not state.exists() or state.read_text().split()[2] == "Z"
+
+
+def test_recorded_inputs_reach_no_history_or_report_even_through_the_outputs(gate, tmp_path):
+    write_model(tmp_path / "echo.onnx", ECHO)
+    source = """import numpy, onnxruntime
+feed = dict(text=["Ada's diagnosis"], x=numpy.array([[1234.5625, 7]], "f"))
+onnxruntime.InferenceSession("echo.onnx").run(None, feed)"""
+    outcome = gate(f"--db={tmp_path}/history.db", source=source)
+    assert outcome.code == 0
+    with closing(sqlite3.connect(tmp_path / "history.db")) as history:
+        (sketch,) = history.execute("SELECT sketch FROM outputs").fetchone()
+        stored = "\n".join(history.iterdump()).encode() + zlib.decompress(sketch)
+    notes = b"".join(path.read_bytes() for path in Path(os.environ["ORTWATCH_HOME"], "apps").iterdir())
+    for private in (b"diagnosis", b"1234.5", struct.pack("<f", 1234.5625), struct.pack("<d", 1234.5625)):
+        assert private not in stored + notes + outcome.stdout.encode()
+
+
+def test_custom_operators_are_registered_as_the_application_does(gate, tmp_path):
+    header = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.contrib" : 1]>'
+    write_model(tmp_path / "m.onnx", "g (string[N] x) => (string[N] y) { y = ai.onnx.contrib.StringUpper(x) }", header)
+    source = """import onnxruntime, onnxruntime_extensions
+options = onnxruntime.SessionOptions()
+options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
+onnxruntime.InferenceSession("m.onnx", options).run(None, dict(x=["a", "b"]))"""
+    outcome = gate(source=source, python=extensions_python())
+    assert (outcome.code, [each["status"] for each in outcome.results]) == (0, ["ok"])
+
+
+def test_the_targets_own_sitecustomize_still_runs(gate, tmp_path):
+    python = patched_python(cpu_python(), tmp_path / "ort")
+    (tmp_path / "ort" / "sitecustomize.py").write_text("import sys; sys.is_customised = True")
+    assert gate(before="assert sys.is_customised", python=python).code == 0
+
+
+@pytest.mark.parametrize(("flags", "settings"), [(["--threads=2"], ""), ([], "batches = 4")])
+def test_what_the_application_decides_cannot_be_set(gate, flags, settings):
+    outcome = gate(*flags, settings=settings)
+    assert outcome.code == 2 and "application decides" in outcome.findings()[0]["message"]
+
+
+def test_init_writes_a_suite_that_shows_what_was_recorded(gate, tmp_path):
+    gate(before="sys.exit(1) if len(sys.argv) < 2 else None")
+    target = f"--target=python:{cpu_python()}"
+    assert ortwatch("init", "--app=python service.py --warm-up", target, cwd=tmp_path).code == 0
+    text = (tmp_path / "ortwatch.toml").read_text()
+    assert tomllib.loads(text) == {"app": "python service.py --warm-up"} and "#   threads = 1" in text
+    assert run("ortwatch.toml", target, cwd=tmp_path).code == 0
