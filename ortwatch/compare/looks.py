@@ -15,6 +15,7 @@ from ortwatch.verdicts.speed import (
     LOOKS,
     is_settled,
     judge_pairs,
+    needs_more_processes,
     process_noise,
     seems_slower,
     threshold_for,
@@ -25,7 +26,7 @@ _CLEARLY = 4 / 3
 """Times the threshold. No number of pairs would settle a case that is slower by just the threshold."""
 _LEAST_EFFORT = 0.25
 """Enough to see a change past the margin, which is all that identity has to."""
-_MOST_ONCE_FAILED = 7
+_MOST_ONCE_FAILED = 15
 """Pairs. More would change a case's label at best, and not the run's verdict."""
 
 
@@ -86,9 +87,11 @@ def _effort(pairs: Sequence[PairRatio], threshold: float) -> float:
     """Return how precise a case's next pair should be.
 
     One that seems slower needs several pairs whatever they show, so those can be rough. The cases that then stay
-    undecided are the noisy ones, and get the time of those that have left.
+    undecided are the noisy ones, and get the time of those that have left, unless it is their processes that differ.
     """
     if 0 < len(pairs) < FEWEST_FOR_AN_ALARM:
         excess = median(pair.median.value for pair in pairs) / math.log1p(threshold)
         return _LEAST_EFFORT if excess > 3 else 0.5 if excess > 1 else 1
+    if len(pairs) >= FEWEST_FOR_AN_ALARM and needs_more_processes(pairs):
+        return 0.5
     return 1 + sum(len(pairs) >= look for look in _MORE_EFFORT_AFTER)

@@ -109,6 +109,12 @@ def process_noise(cases: Iterable[Sequence[PairRatio]]) -> float:
     return max(trimmed_mean(excess)[0].value if excess else 0, _LEAST_PROCESS_NOISE**2)
 
 
+def needs_more_processes(pairs: Sequence[PairRatio]) -> bool:
+    """Say whether the pairs differ by much more than their turns explain, so that more turns would help little."""
+    spread = np.var([pair.median.value for pair in pairs], ddof=1)
+    return bool(spread > 2 * _within(pairs, "median") and _within(pairs, "mean") < _TURN_ERROR["mean"] ** 2)
+
+
 def _within(pairs: Sequence[PairRatio], statistic: Statistic) -> float:
     return trimmed_mean([getattr(pair, statistic).variance for pair in pairs])[0].value
 

@@ -49,4 +49,4 @@ def test_a_run_that_has_failed_spends_little_on_what_is_plain_and_stops_on_what_
 
     decided = decide_in_pairs(next_pairs, {JOB: 1.0, noisy: 1.0}, [], SpeedSettings(), 2)
     assert (decided[JOB][0].speed, decided[noisy][0].speed) == ("slower", "inconclusive")
-    assert (efforts[:5], len(efforts)) == ([1, 0.25, 0.25, 0.25, 0.25], 7)
+    assert (efforts[:5], len(efforts)) == ([1, 0.25, 0.25, 0.25, 0.25], 15)

@@ -105,10 +105,9 @@ class Application:
             fix = f'Pass providers=["{case.ort_provider}"] to its InferenceSession.'
             return Measurement(result, findings=(Finding("cpu-fallback", "error", message, fix),))
         message = f"The application asked for {case.ort_provider}, and its session has only {got}."
-        is_absent = case.ort_provider not in self._environment.providers
-        return Measurement(
-            result, Failure("absent" if is_absent else "fell-back", "load", message, self._recording.output)
-        )
+        failure = Failure("fell-back", "load", message, self._recording.output)
+        is_built_in = case.ort_provider in self._environment.providers
+        return Measurement(result, failure if is_built_in else replace(failure, kind="absent"))
 
     def _notes(self, model: Model, session: AppSession) -> Iterator[Finding]:
         if "cuda" in accelerators(session.asked) and not self._environment.gpus:
