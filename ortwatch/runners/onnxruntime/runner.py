@@ -102,7 +102,7 @@ class OnnxRuntimeRunner:
         if not self._application and (app := self._plan.suite.app):
             self._progress(f"Finding the sessions of {self._agent.name}", 0, 0)
             self._application = Application.of_reference(self._agent, self._environment, app, baseline)
-        return self._application and self._application.own_job(job, baseline)
+        return self._application.own_job(job, baseline) if self._application else None
 
     def rest(self) -> None:
         self._agent.end_child()
