@@ -130,7 +130,8 @@ def test_an_entry_lists_each_severity_that_its_code_is_given(given):
 
 
 def test_the_catalogue_has_no_misspelt_key_or_trait():
-    assert {key for _, kind in KINDS for key in kind} == {"severities", "traits", "help"}
+    assert {key for _, kind in KINDS for key in kind} == {"severities", "traits", "blames", "regressed", "help"}
+    assert {kind["blames"] for _, kind in KINDS if "blames" in kind} == {"files", "runtime"}
     assert {trait for _, kind in KINDS for trait in kind.get("traits", ())} == set(get_args(Trait))
 
 

@@ -101,6 +101,9 @@ def _signature(entry: dict[str, Any], document: dict[str, Any]) -> Signature:
         if value := entry.pop(key, None):
             patterns += [form.replace("@", f"(?:{value})") for form in forms]
     entry["patterns"] = patterns
+    facts = document["fact"] if entry.get("facts") else []
+    entry["details"] = [*entry.get("details", []), *(pattern for fact in facts for pattern in fact["patterns"])]
+    entry["facts"] = [fact["says"] for fact in facts]
     return Signature(**{key: _expand(value, document["terms"]) for key, value in entry.items()})
 
 

@@ -30,9 +30,12 @@ class Signature:
     details: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
     explains: tuple[str, ...] = ()
+    facts: tuple[str, ...] = ()
     near: str | None = None
+    far: str | None = None
     unless: str | None = None
     vague: bool = False
+    symptom: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,8 @@ def _sight(signature: Signature, patterns: list[str], passage: Passage) -> Sight
                 continue
             context = Passage(passage.text[max(0, start - CONTEXT) : end + CONTEXT])
             if signature.near and context.first(signature.near) is None:
+                continue
+            if signature.far and context.first(signature.far) is not None:
                 continue
             for detail in signature.details:
                 values = (line.first(detail) or context.first(detail) or {}) | values

@@ -80,9 +80,7 @@ def _strings(value: object) -> Iterator[str]:
         for item in value:
             yield from _strings(item)
     elif isinstance(value, dict):
-        for key, item in value.items():
-            if key in _LEVEL_KEYS:
-                if str(item).upper() in ("ERROR", "FATAL", "CRITICAL"):
-                    yield str(item).upper()
-            elif key not in _ENVELOPE_KEYS:
+        # The level comes first, as in a plain log.
+        for key, item in sorted(value.items(), key=lambda pair: pair[0] not in _LEVEL_KEYS):
+            if key not in _ENVELOPE_KEYS:
                 yield from _strings(item)

@@ -8,7 +8,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.verdicts.log_search import CONTEXT, Passage, Search, Sighting, Signature
 from ortwatch.verdicts.log_text import clean
 
-_search = lru_cache(1)(Search)
+_search = lru_cache(4)(Search)
 
 
 def explain(blocks: Iterable[str], signatures: Sequence[Signature]) -> list[Finding]:
@@ -24,8 +24,8 @@ def explain(blocks: Iterable[str], signatures: Sequence[Signature]) -> list[Find
 
 def named_errors(text: str, signatures: Sequence[Signature]) -> list[Finding]:
     """Return the errors whose cause is known."""
-    findings = explain([text], signatures)
-    return [finding for finding in findings if finding.severity == "error" and finding.code != "unknown-error"]
+    findings = explain([text], [signature for signature in signatures if not signature.symptom])
+    return [finding for finding in findings if finding.severity == "error"]
 
 
 def _passages(blocks: Iterable[str]) -> Iterator[Passage]:
@@ -53,6 +53,8 @@ def _causes(seen: list[Signature]) -> list[Signature]:
 
 def _finding(signature: Signature, sighting: Sighting) -> Finding:
     message = _fill(signature.messages, sighting.values)
+    if facts := list(_filled(signature.facts, sighting.values)):
+        message += f"\nThe log shows {', '.join(facts)}."
     if signature.causes:
         message += "".join(
             ["\nThe log alone can't tell which of these it is:", *(f"\n- {c}" for c in signature.causes)]
@@ -62,7 +64,11 @@ def _finding(signature: Signature, sighting: Sighting) -> Finding:
 
 
 def _fill(templates: tuple[str, ...], values: dict[str, str]) -> str:
-    for template in templates[:-1]:
+    return next(_filled(templates, values))
+
+
+def _filled(templates: tuple[str, ...], values: dict[str, str]) -> Iterator[str]:
+    """Yield the templates whose values are all known, filled in."""
+    for template in templates:
         with suppress(KeyError):
-            return template.format_map(values)
-    return templates[-1].format()
+            yield template.format_map(values)

@@ -32,7 +32,8 @@ def codes(log: str | bytes) -> list[str]:
 
 @pytest.fixture(scope="module")
 def reports(test_data):
-    return [json.loads(line) for line in (test_data / "failures/reports.jsonl").read_text().splitlines()]
+    files = (test_data / "failures" / name for name in ("reports.jsonl", "more_reports.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
 
 def each_line(form):
@@ -79,7 +80,7 @@ def test_real_reports_are_named_however_they_are_dressed(reports, dress):
             right = all(finding.severity != "error" for finding in found)
         if not right:
             wrong.append((report["source"], [finding.code for finding in found]))
-    assert len(reports) >= 47
+    assert len(reports) >= 58
     assert wrong == []
 
 
@@ -155,6 +156,27 @@ def test_a_cuda_error_is_known_by_its_number_or_its_name_alone(code, number, nam
         ("ValueError: failed to create the TensorRT engine for a.onnx", "tensorrt-build-failed", "build an engine"),
         ("[detector] could not build a TRT engine", "tensorrt-build-failed", "build an engine"),
         ("TensorRT engine build failed after 12 s", "tensorrt-build-failed", "build an engine"),
+        ("While parsing node number 2 [If]\nIn function checkDet:\n[8] false", "operator-not-implemented", "Det."),
+        ("Segmentation fault (core dumped)", "crashed", "SIGSEGV"),
+        ("ml-1 exited with code 132", "crashed", "SIGILL"),
+        ("Main process exited, code=dumped, status=6/ABRT", "crashed", "aborted"),
+        ("Command 'app' died with <Signals.SIGKILL: 9>.", "host-out-of-memory", "SIGKILL"),
+        ("Reason: OOMKilled\nExit Code: 137", "host-out-of-memory", "its container or its host"),
+        ("while running Expand node. Status Message: std::bad_alloc", "host-out-of-memory", "Expand"),
+        ("FAIL : /src/onnxruntime/core/optimizer/reshape_fusion.cc:31 x was false.", "optimiser-bug", "optimised"),
+        ("INVALID_GRAPH : This is an invalid model. Type Error: input (InsertedCast_x)", "optimiser-bug", "optimised"),
+        ("/src/onnxruntime/core/framework/allocation_planner.cc:5 f() entry was false.", "runtime-bug", "own state"),
+        ("while running Gather node. Status Message: Missing Input: token_type_ids", "input-name-mismatch", "token_"),
+        ("while running Add node. Status Message: Missing Input: norm.bias", "runtime-bug", "norm.bias"),
+        (
+            "while running Gather node. indices element out of data bounds, idx=9 must be within the inclusive range "
+            "[-2,1]",
+            "input-out-of-range",
+            "index 9, and its table ends at 1",
+        ),
+        ("Error response from daemon: AMD CDI spec not found", "container-toolkit-missing", "no NVIDIA hook"),
+        ("Allocate failed due to requested number of devices unavailable for a/b", "gpu-not-schedulable", "plugin"),
+        ("app-0  0/1  ImagePullBackOff  0  2m", "image-missing", "pulled"),
     ],
 )
 def test_the_message_uses_what_the_line_says(log, code, words):
@@ -213,6 +235,15 @@ def test_separate_problems_are_each_reported_once_and_errors_first():
         "W tensorflow/dso_loader.cc:64] Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: "
         "cannot open shared object file",
         "UserWarning: Plan failed with a cudnnException: cudnn_status: CUDNN_STATUS_NOT_SUPPORTED",
+        "app exited with code 0\nExited (143) 2 hours ago\nExit Code: 0\nreceived signal 15",
+        '"OOMKilled": false,',
+        "Installed a handler for SIGSEGV",
+        "Error in cpuinfo: prctl(PR_SVE_GET_VL) failed",
+        "Error in cpuinfo: failed to parse the list of possible processors in /sys/devices/system/cpu/possible",
+        "[W:onnxruntime:, graph.cc:1] /src/core/optimizer/constant_folding.cc:2 Could not find a CPU kernel",
+        "[I] [TRT] No importer registered for op: NMS_TRT. Attempting to import as plugin.",
+        '{"msg": "failed to load the cache, so it starts empty", "level": "warning"}',
+        "Warning  Unhealthy  3s  kubelet  Readiness probe failed: connection refused",
     ],
 )
 def test_a_healthy_log_or_a_harmless_warning_is_no_error(log):
@@ -226,7 +257,11 @@ def test_a_healthy_log_or_a_harmless_warning_is_no_error(log):
         "[E:onnxruntime:, session.cc:1 Run] the moon is full",
         "CUDA failure 1001: the moon is full",
         "ERROR the moon is full",
-        "Segmentation fault (core dumped)",
+        "ERROR failed to get info on the moon",
+        "target/debug/app: error: the moon is full",
+        "Warning FailedMount 3m kubelet the moon is full",
+        "Reason: CrashLoopBackOff",
+        "INFO app exited with code 3",
         "thread 'main' panicked at src/main.rs:1:1",
         "terminating with uncaught exception of type Moon",
         r"OSError: C:\new\runtimes\native\moon.dll is full",
@@ -235,6 +270,34 @@ def test_a_healthy_log_or_a_harmless_warning_is_no_error(log):
 def test_an_error_that_matches_nothing_is_reported_as_unknown_with_its_line(line):
     [finding] = findings(f"{HEALTHY}{line}\n{HEALTHY}")
     assert (finding.code, finding.severity, finding.evidence) == ("unknown-error", "error", line)
+
+
+def test_an_unknown_error_of_onnx_runtime_says_what_the_log_shows_and_what_to_try():
+    [finding] = findings(
+        "[ONNXRuntimeError] : 6 : RUNTIME_EXCEPTION : Non-zero status code returned while running Resize node. "
+        "Name:'/up/Resize' Status Message: /src/core/providers/cuda/tensor/upsample.cc:7 the moon is full\n"
+        "Aborted (core dumped)"
+    )
+    assert finding.code == "unknown-error"
+    assert "status RUNTIME_EXCEPTION, operator Resize, node /up/Resize, provider cuda." in finding.message
+    assert "the moon is full" in finding.evidence
+    assert "on the CPU provider" in finding.fix
+
+
+def test_an_error_is_seen_wherever_a_json_record_has_its_level():
+    assert codes('{"msg": "the moon is full", "level": "error"}') == ["unknown-error"]
+
+
+def test_a_failed_arena_is_the_gpus_unless_the_log_points_to_the_host():
+    failure = "Failed to allocate memory for requested buffer of size {}".format
+    assert codes(failure(10**9)) == codes(f"CUDAExecutionProvider\n{failure(10**11)}") == ["gpu-out-of-memory"]
+    assert codes(failure(10**11)) == codes(f"CPUExecutionProvider\n{failure(10**9)}") == ["host-out-of-memory"]
+
+
+def test_the_fixes_of_public_reports_fit_an_amd_gpu_and_a_wrapped_path(reports):
+    fixes = {report["source"].split("/")[4]: findings(report["log"])[0].fix for report in reports[47:]}
+    assert "HSA_OVERRIDE_GFX_VERSION" in fixes["frigate"]
+    assert "'onnxruntime_pybind11_state.cpython-310-x86_64-linux-gnu.so'" in fixes["docker-immich"]
 
 
 def test_a_known_warning_does_not_hide_an_unknown_error():
