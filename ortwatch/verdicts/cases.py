@@ -9,6 +9,7 @@ from ortwatch.records.case import PROVIDERS, Case
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Failure, Measurement, Node, Placement
 from ortwatch.records.run import Outputs, Result
+from ortwatch.verdicts.blame import NEW_FILE_FIX, signatures_for, suspect_of, with_blame
 from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.log_text import clean
 from ortwatch.verdicts.logs import named_errors
@@ -65,7 +66,8 @@ def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature], time
     """Return at least one error, with the causes that the text names first. `timed` says that a timing was lost."""
     if failure.kind == "absent":
         return [Finding("provider-not-in-build", "error", failure.message, install_fix(case))]
-    causes = named_errors(f"{failure.output}\n{failure.message}", signatures)
+    # Some errors, such as the arena's, are worded alike on every provider.
+    causes = named_errors(f"{failure.output}\n{failure.message}\n(on {case.ort_provider})", signatures)
     if causes and failure.kind == "fell-back":
         return [replace(causes[0], message=f"{causes[0].message}\n{_fell_back(case, timed)}"), *causes[1:]]
     if causes and failure.kind == "raised":
@@ -112,12 +114,16 @@ def install_fix(case: Case) -> str:
 
 def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept: str) -> tuple[Result, list[Finding]]:
     result, checks = measurement.result, measurement.checks
+    failure, suspect = measurement.failure, suspect_of(measurement)
     findings = list(measurement.causes)
-    if measurement.failure and not findings:
-        findings = diagnose(result.case, measurement.failure, signatures)
+    if failure and not findings:
+        findings = diagnose(result.case, failure, signatures_for(suspect, signatures))
+    findings = [with_blame(finding, suspect, failure) for finding in findings]
     for check in checks:
         if check.difference:
             source, fix = _DIFFERENCES[check.reference]
+            if check.reference == "expected" and suspect == "model":
+                fix = f"{NEW_FILE_FIX}\nOr, if the new numbers are right, update `expected` in the suite."
             message = f"The outputs of {result.case.model} differ from {source}."
             findings.append(
                 Finding("outputs-differ", "error", message, fix.format(accept=accept), evidence=check.difference)
@@ -129,7 +135,9 @@ def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept
         outputs = "differ" if any(check.difference for check in checks) else agreed
         result = replace(result, outputs=outputs, max_abs_error=max(errors, default=None))
     if result.status == "ok":
-        findings += placement_findings(result)
+        # Where the reference kept these nodes on the device, a new export isn't the fix.
+        moved = any(finding.code == "compute-moved" for finding in measurement.findings)
+        findings += [replace(finding, fix=None) if moved else finding for finding in placement_findings(result)]
         result = _with_speed(result, measurement.comparison)
     if measurement.saturated and result.outputs != "differ":
         findings.append(_SATURATED)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ortwatch.records.baseline import Baseline, Comparison
+from ortwatch.records.baseline import Baseline, Comparison, Estimate
 from ortwatch.records.case import Case
 from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Check, Measurement
@@ -62,7 +62,9 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
     """Add the checks and findings that come from comparing. `baseline` is the case's own."""
     result, comparison = measurement.result, measurement.comparison
     if result.status != "ok":
-        return _with(measurement, (), _about_a_failure(measurement, baseline, accept))
+        failed = _with(measurement, (), _about_a_failure(measurement, baseline, accept))
+        # Its baseline goes with it, to show whether the build or the model's file is at fault.
+        return replace(failed, comparison=replace(comparison or Comparison(Estimate("no-baseline")), baseline=baseline))
     if comparison is None:
         return measurement
     other = comparison.other if comparison.other and comparison.other.status == "ok" else None

@@ -39,3 +39,16 @@ def test_a_crash_keeps_its_signal_beside_a_cause_in_its_output():
 
 def test_sigkill_points_to_memory():
     assert "out of memory" in findings("crashed", "run", "was killed by SIGKILL", "", True)[0].fix
+
+
+def test_a_crash_is_reported_once_though_its_words_have_a_signature():
+    assert [each.code for each in findings("crashed", "run", "was killed by SIGSEGV", "Segmentation fault")] == [
+        "crashed"
+    ]
+
+
+@pytest.mark.parametrize(("provider", "code"), [("cpu", "host-out-of-memory"), ("cuda", "gpu-out-of-memory")])
+def test_the_provider_says_whose_memory_the_arena_lacked(provider, code):
+    failure = Failure("raised", "run", "Failed to allocate memory for requested buffer of size 4096")
+    (finding,) = diagnose(Case("suite", "model", provider, 1), failure, load_signatures())
+    assert finding.code == code
