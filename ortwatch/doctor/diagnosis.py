@@ -6,6 +6,7 @@ from dataclasses import replace
 from ortwatch.doctor import architecture_checks, driver_checks, grant_checks, library_checks, runtime_checks
 from ortwatch.doctor.records import CheckResult, Diagnosis
 from ortwatch.doctor.subject import Subject
+from ortwatch.doctor.thread_checks import judge_threads
 from ortwatch.records.measurement import Measurement
 from ortwatch.verdicts.cases import diagnose, judge_case
 from ortwatch.verdicts.log_search import Signature
@@ -28,6 +29,8 @@ def diagnose_target(subject: Subject, trial: Measurement) -> Diagnosis:
         replace(judge(subject) if subject.needs_nvidia or name == _RUNTIME_CHECK else not_needed, name=name)
         for name, judge in _CHECKS.items()
     ]
+    if threads := judge_threads(subject):
+        checks.append(replace(threads, name="threads"))
     result, findings = judge_case(trial, subject.signatures, accept="")
     errors = tuple(finding.about([]) for finding in findings if finding.severity == "error")
     if result.status == "ok":
@@ -51,11 +54,24 @@ def _how_it_failed(trial: Measurement) -> str:
 
 
 def when_not_asked_for(diagnosis: Diagnosis, on_cpu: Diagnosis) -> Diagnosis:
-    """Turn errors that spare the CPU into warnings, for when no GPU was either asked for or granted."""
+    """Judge by the CPU alone, for when no GPU was either asked for or granted.
+
+    What only a GPU needs is then not broken, and its errors become warnings.
+    """
     cpu_errors = tuple(finding for finding in on_cpu.findings if finding.severity == "error")
     checks = [_as_warnings(check, without={finding.code for finding in cpu_errors}) for check in diagnosis.checks]
+    of_cpu = {check.name: check for check in on_cpu.checks[:-1] if check.state != "not checked"}
+    checks = [_for_the_cpu(check, of_cpu.get(check.name)) for check in checks]
     last = replace(on_cpu.checks[-1], name=f"{_LAST_CHECK}, CPU", findings=cpu_errors)
     return replace(diagnosis, checks=(*checks, last), asked_for=False)
+
+
+def _for_the_cpu(check: CheckResult, of_cpu: CheckResult | None) -> CheckResult:
+    if of_cpu:
+        return replace(of_cpu, findings=check.findings)
+    if check.state == "broken":
+        return replace(check, state="not checked", detail=f"only a GPU needs it: {check.detail}")
+    return check
 
 
 def _as_warnings(check: CheckResult, without: Collection[str] = ()) -> CheckResult:

@@ -45,6 +45,8 @@ class Evidence:
     cuda_error: int | None = None
     cuda_failure: str | None = None
     """Why CUDA can't use any GPU. It may be set when `cuda_error` has no number."""
+    cores: int | None = None
+    """The host's physical cores, where they are known."""
     runtime_folder: str | None = None
     providers: dict[str, ProviderLibrary] = field(default_factory=dict)
     libraries: dict[str, Library] = field(default_factory=dict)

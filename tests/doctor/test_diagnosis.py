@@ -391,6 +391,28 @@ def test_a_gpu_that_nobody_asked_for_fails_nothing():
     assert ([each.severity for each in diagnosis.findings], diagnosis.works) == (["warning"], True)
 
 
+def test_a_cpu_image_that_passes_shows_nothing_as_broken():
+    cuda, cpu = (
+        changed(with_no_driver(target(provider=name)), providers=CPU, packages={"onnxruntime-gpu": None})
+        for name in ("cuda", "cpu")
+    )
+    assert [check.state for check in diagnosed(cuda).checks].count("broken") >= 4
+    states = {check.name: check.state for check in when_not_asked_for(diagnosed(cuda), diagnosed(cpu, None)).checks}
+    assert "broken" not in states.values()
+    assert (states["driver"], states["ONNX Runtime"], states["convolution, CPU"]) == ("not checked", "good", "good")
+
+
+@pytest.mark.parametrize(
+    ("quota", "cores", "advised"),
+    [(2.5, 8, 2), (0.5, 8, 1), (2, None, 2), (8, 8, None), (0.5, 1, None), (None, 8, None)],
+)
+def test_more_threads_than_the_quota_is_a_warning_with_the_number_to_set(quota, cores, advised):
+    diagnosis = diagnosed(changed(target(provider="cpu"), cpus=tuple(range(16)), cpu_quota=quota, cores=cores), None)
+    assert diagnosis.works
+    assert [(each.code, each.severity) for each in diagnosis.findings] == [("cpu-throttled", "warning")] * bool(advised)
+    assert all(f"intra_op_num_threads = {advised}`" in finding.fix for finding in diagnosis.findings)
+
+
 def test_a_failed_case_takes_the_diagnosis_only_if_its_provider_is_broken():
     failed = trial(target(), Failure("crashed", "load", "was killed by SIGSEGV"))
     assert with_causes(failed, diagnosed(target(), None), load_signatures()) == failed
