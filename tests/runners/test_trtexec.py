@@ -73,6 +73,20 @@ def test_every_release_names_the_operator_that_it_lacks_and_not_one_that_a_plugi
     assert "Einstein" in finding.evidence
 
 
+@pytest.mark.parametrize("release", ["8.6", "10.3", "11.0"])
+def test_a_standard_operator_that_a_release_lacks_is_named(attempt, release):
+    finding = cause_of(*attempt(release, graph="g (float[N, 4, 4] x) => (float[N] y) { y = Det(x) }"), release)
+    assert (finding.code, "operator Det in" in finding.message) == ("operator-not-implemented", True)
+
+
+def test_from_10_on_an_operator_inside_a_loop_is_named_by_its_check():
+    text = f"""{STAMP} [E] [TRT] ModelImporter.cpp:963: While parsing node number 3 [Loop -> "y"]:
+{STAMP} [E] [TRT] ModelImporter.cpp:968: ERROR: onnxOpCheckers.cpp:990 In function checkUnique:
+[8] false
+&&&& FAILED TensorRT.trtexec [TensorRT v100300] # trtexec"""
+    assert "operator Unique in" in cause_of(Trial(text, 1), read_log(text)).message
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_no_release_blames_the_model_for_a_missing_gpu(attempt, release):
     assert cause_of(*attempt(release, NVIDIA_VISIBLE_DEVICES="void"), release, survey=WITHOUT).code == "no-gpu"

@@ -89,16 +89,27 @@ case ${model##*/} in
     fixed.onnx) [ -z "$shapes" ] || { error "Static model does not take explicit shapes"; fail; } ;;
 esac
 
-# Round came in 8.2. No release has Einstein.
-for operator in Einstein $([ "$release" -lt 802 ] && echo Round); do
+# Round came in 8.2. No release has Einstein, or the standard Det.
+for operator in Einstein Det $([ "$release" -lt 802 ] && echo Round); do
     grep -q $operator "$model" || continue
     if [ "$release" -lt 701 ]; then
         printf 'While parsing node number 0 [%s]:\nERROR: ModelImporter.cpp:134 In function parseGraph:\n' $operator
         echo "[8] No importer registered for op: $operator"
+    elif [ "$release" -ge 1000 ]; then
+        check=FallbackPluginImporter
+        reason='[6] creator && "Plugin not found, are the plugin name, version, and namespace correct?"'
+        [ $operator = Det ] && check=Det reason="[8] false"
+        error "[TRT] ModelImporter.cpp:963: While parsing node number 0 [$operator -> \"y\"]:"
+        error "[TRT] ModelImporter.cpp:964: --- Begin node ---
+input: \"x\"
+op_type: \"$operator\""
+        error "[TRT] ModelImporter.cpp:965: --- End node ---"
+        error "[TRT] ModelImporter.cpp:968: ERROR: onnxOpCheckers.cpp:819 In function check$check:
+$reason"
     else
         say I "[TRT] No importer registered for op: NMS_TRT. Attempting to import as plugin."
         say I "[TRT] Successfully created plugin: NMS_TRT"
-        [ "$release" -ge 1000 ] || error "[TRT] 3: getPluginCreator could not find plugin: $operator version: 1"
+        error "[TRT] 3: getPluginCreator could not find plugin: $operator version: 1"
         error "[TRT] ModelImporter.cpp:720: While parsing node number 0 [$operator -> \"y\"]:"
         error "[TRT] ModelImporter.cpp:721: --- Begin node ---"
         error "[TRT] ModelImporter.cpp:722: input: \"x\"

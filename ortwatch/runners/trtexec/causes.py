@@ -30,6 +30,8 @@ _NO_MEMORY = re.compile(r"out of memory|OutOfMemory")
 # The parser names a node after it has failed. For an operator in a subgraph that is the If or Loop around it, so the
 # plugin that it looked for is more reliable: https://github.com/NVIDIA/TensorRT/issues/1775
 _NO_OPERATOR = re.compile(r"(?:could not find plugin:?|Cannot find plugin:|No importer registered for op:) (\w+)")
+# From 10 on, the parser has a check that always fails for each standard operator that it lacks: onnxOpCheckers.cpp.
+_ALWAYS_REFUSED = re.compile(r"In function check(\w+):\s+\[\d+\] false$", re.MULTILINE)
 _NODE = re.compile(r"While parsing node number \d+ \[(\w+)")
 _NO_PLUGIN = "Plugin not found"
 _ECHOES = re.compile(r"--- (Begin|End) node ---|: (input|output): \"|^Engine set up failed|^Parsing model failed")
@@ -137,7 +139,8 @@ def _missing_operators(log: Log) -> list[str]:
     for line in log.complaints:
         node = match[1] if (match := _NODE.search(line)) else node
         at_nodes += [node] if node and _NO_PLUGIN in line else []
-    return list(dict.fromkeys(looked_for or at_nodes))[:10]
+    refused = _ALWAYS_REFUSED.findall("\n".join(log.complaints))
+    return list(dict.fromkeys([*refused, *(looked_for or at_nodes)]))[:10]
 
 
 def _reasons(log: Log) -> str | None:

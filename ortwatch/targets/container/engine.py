@@ -11,9 +11,11 @@ from typing import IO
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_incrementing
 from tenacity.wait import wait_base
 
+from ortwatch.data.tables import load_signatures
 from ortwatch.records.finding import InputError, MeasureError, TargetError
 from ortwatch.secrets.hiding import hidden_output
 from ortwatch.targets.programs import run_program
+from ortwatch.verdicts.logs import named_errors
 
 ENGINES = ("docker", "podman")
 PULL_SECONDS = 7200
@@ -21,10 +23,15 @@ _TAKEN = ("--name", "--detach", "-d", "--tty", "-t", "-it", "-ti", "-dit", "-itd
 _CHOICE = re.compile(r"all|none|(\d+(:\d+)?|(GPU|MIG)-[\w/-]+)(,(\d+(:\d+)?|(GPU|MIG)-[\w/-]+))*")
 _HAS_NONE = re.compile(
     r"could not select device driver|unresolvable CDI devices|stat nvidia\.com/gpu|no known GPU vendor"
-    r"|driver not loaded|no adapters were found|libnvidia-ml\.so\.1: cannot open|nvidia-container-runtime-hook.*found",
+    r"|driver not loaded|no adapters were found|libnvidia-ml\.so\.1: cannot open|nvidia-container-runtime-hook.*found"
+    r"|NVML: ERROR_(LIBRARY_NOT_FOUND|DRIVER_NOT_LOADED)",
     re.IGNORECASE,
 )
-_REFUSED = re.compile(r"nvidia-container|CDI device|NVIDIA Container Runtime")
+_REFUSED = re.compile(
+    r"nvidia-(container|ctk|cdi-hook)|CDI (device|spec|modifier)|NVIDIA Container Runtime"
+    r"|(mount request|error mounting|cannot stat).{0,200}(nvidia|libcuda|libnv)"
+)
+_WITHOUT_GPU = "To measure without a GPU, pass --gpus none."
 _TOOLKIT = {
     "docker": "install the NVIDIA Container Toolkit and restart Docker",
     "podman": "run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
@@ -131,19 +138,27 @@ class Grant:
         none = _HAS_NONE.search(printed)
         if not none and not _REFUSED.search(printed):
             return False
-        advice = f"If its host has one, {_TOOLKIT[self._engine]}"
-        if "--runtime=nvidia" in printed and any(flag.startswith("--gpus") for flag in self.flags):  # A Jetson
+        causes = named_errors(printed, load_signatures())
+        lacks_driver = any(cause.code == "driver-absent" for cause in causes)
+        advice = f"If its host has one, {'install its driver' if lacks_driver else _TOOLKIT[self._engine]}"
+        by_gpus_flag = any(flag.startswith("--gpus") for flag in self.flags)
+        if by_gpus_flag and "AMD CDI spec not found" in printed:  # Docker has no NVIDIA hook, and may have a CDI spec.
+            self.flags = _cdi_flags(self._choice or "all")
+            return True
+        if by_gpus_flag and "--runtime=nvidia" in printed:  # A Jetson
             self.flags = ["--runtime=nvidia", f"--env=NVIDIA_VISIBLE_DEVICES={self._choice or 'all'}"]
             return True
         if "unsatisfied condition" in printed:
-            fix = "Upgrade the host's driver, or build the image on an older CUDA."
+            fix = f"Upgrade the host's driver, or build the image on an older CUDA.\n{_WITHOUT_GPU}"
             raise TargetError("driver-too-old", "The image asks for a newer driver than the host has.", fix, printed)
         if self._choice is None and self.flags and none:
             self.flags = []
             self.no_gpu_reason = f"{self._engine} has no GPU to grant ({none[0]}). {advice}"
             return True
-        fix = f"{advice}.\nTo measure without one, pass --gpus none."
-        raise MeasureError("gpu-not-granted", f"{self._engine} couldn't grant a GPU.", fix, printed)
+        message, fix = f"{self._engine} couldn't grant a GPU.", f"{advice}."
+        if causes and not none:
+            message, fix = f"{message} {causes[0].message}", causes[0].fix or fix
+        raise MeasureError("gpu-not-granted", message, f"{fix}\n{_WITHOUT_GPU}", printed)
 
 
 def _flags(engine: str, choice: str) -> list[str]:
@@ -151,6 +166,10 @@ def _flags(engine: str, choice: str) -> list[str]:
         # Where NVIDIA's runtime is the default, the image's own variable would grant them all.
         return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
     if engine == "podman":
-        return [*(f"--device=nvidia.com/gpu={gpu}" for gpu in choice.split(",")), "--security-opt=label=disable"]
+        return [*_cdi_flags(choice), "--security-opt=label=disable"]
     # Docker reads the value as CSV, and a bare number as a count.
     return ["--gpus=all" if choice == "all" else f'--gpus="device={choice}"']
+
+
+def _cdi_flags(choice: str) -> list[str]:
+    return [f"--device=nvidia.com/gpu={gpu}" for gpu in choice.split(",")]
