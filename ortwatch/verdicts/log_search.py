@@ -34,6 +34,7 @@ class Signature:
     near: str | None = None
     far: str | None = None
     unless: str | None = None
+    cased: str | None = None
     vague: bool = False
     symptom: bool = False
 
@@ -97,9 +98,13 @@ class Search:
 
 
 def _sight(signature: Signature, patterns: list[str], passage: Passage) -> Sighting | None:
+    if patterns and signature.near and Passage(passage.text).first(signature.near) is None:
+        return None  # One search of the passage saves one around each of its matches.
     for pattern in patterns:
         for start, end, values in passage.matches(pattern):
             before, match, after = _line(passage.text, start, end)
+            if signature.cased and not re.search(signature.cased, before + match + after):
+                continue
             line = Passage(before + match + after)
             if signature.unless and line.first(signature.unless) is not None:
                 continue

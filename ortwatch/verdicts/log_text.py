@@ -23,6 +23,8 @@ _ESCAPE = re.compile(r"""\\(?:(?<=\b[A-Z]:\\)[^\s"']*|(?<!\\\\)\\*+([nr"'/]|u000
 _ESCAPE_SPELLINGS = ("\\u001b", "\\u001B", "\\x1b", "\\033", "#033", "^[", "\u241b")
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)?")
 _ORPHAN_COLOUR = re.compile(r"\[(?:\d\d?(?:;\d{1,3}){0,5}m(?!s?\])|m(?![\w.]))")
+# ONNX Runtime's wide characters, after a console or a clipboard has made a space of each zero byte.
+_SPACED_NAME = "o n n x r u n t i m e"
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _PREFIX = re.compile(
     rf"""\n(?:[ \t]*+(?:
@@ -59,6 +61,8 @@ def _plain(text: str) -> str:
             text = text.replace(spelling, "\x1b")
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
+    if _SPACED_NAME in text:
+        text = "\n".join(re.sub("( )? +", r"\1", line) if _SPACED_NAME in line else line for line in text.split("\n"))
     return _PREFIX.sub("\n", _ORPHAN_COLOUR.sub("", text))
 
 
