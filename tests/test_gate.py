@@ -16,7 +16,17 @@ import onnx
 import onnx.parser
 import pytest
 
-from tests.support.builds import patched_python, patched_venv, slower_by, with_each_session, with_more_threads, wrong_by
+from ortwatch.verdicts.soak import COST_CODES
+from tests.support import builds
+from tests.support.builds import (
+    after_each_call,
+    patched_python,
+    patched_venv,
+    slower_by,
+    with_each_session,
+    with_more_threads,
+    wrong_by,
+)
 from tests.support.cache import output_of
 from tests.support.command import ortwatch, run
 from tests.support.driver import build_driver
@@ -56,17 +66,6 @@ HUNGRY = "ballast = b'x' * (200 << 20)"
 SLOW_LOAD = with_each_session("__import__('time').sleep(1.2)")
 
 
-def after_each_call(statement):
-    """The statement can change `outputs`."""
-    return f"""
-def _run(self, *arguments, _real=InferenceSession.run):
-    outputs = _real(self, *arguments)
-    {statement}
-    return outputs
-InferenceSession.run = _run
-"""
-
-
 SLOW_FIRST_CALL = after_each_call("vars(self).get('warm') or __import__('time').sleep(1.2); self.warm = True")
 SWAPS = after_each_call("y = outputs[0].reshape(-1); y[[1_000_001, 1_000_002]] = y[[1_000_002, 1_000_001]]")
 NUDGES_ONE = after_each_call("outputs[0].reshape(-1)[1_000_001] += 0.002")
@@ -95,6 +94,8 @@ class Build:
     """More keys for each model."""
     suite: str = "suite"
     flags: tuple = ()
+    soaks: bool = False
+    """Whether it has the default soak and edge inputs, which most rows do without to save time."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ def target_of(build, folder):
         dockerfile = f"FROM {ort_image()}\nCOPY models /models\nCOPY app.py /\n"
         return "podman:" + derived_image("gate", dockerfile, {**files, "app.py": build.code})
     if build.release:
-        return f"python:{make_environment(f'onnxruntime=={build.release}')}"
+        old_numpy = ["numpy<2"] * (build.release < "1.19")
+        return f"python:{make_environment(f'onnxruntime=={build.release}', *old_numpy)}"
     return f"python:{patched_python(cpu_python(), folder, build.code)}"
 
 
@@ -130,7 +132,8 @@ def suite_of(build, folder):
         write_model(folder / "models" / f"{name}.onnx", graph)
     path = "target:/models" if build.inside else "models"
     suite = folder / f"{build.suite}.toml"
-    suite.write_text(f'batches = 1\nthreads = 1\n{build.settings}\n[[models]]\npath = "{path}"\n{build.entry}')
+    settings = build.settings if build.soaks else f"soak = 0\n{build.settings}"
+    suite.write_text(f'batches = 1\nthreads = 1\n{settings}\n[[models]]\npath = "{path}"\n{build.entry}')
     return suite
 
 
@@ -158,6 +161,7 @@ ANY_SPEED = "speed = { gate = [], budget = 0.01 }"
 BIG, NOISY = Build(models={"m": LARGE}, settings=ANY_SPEED), Build(models={"m": WITH_NOISE}, settings=ANY_SPEED)
 NAN = Build(models={"m": LOGARITHM}, settings=ANY_SPEED)
 RELAXED = Build(settings='findings.warn = ["speed-inconclusive"]')
+SOAKED = Build(settings=ANY_SPEED, soaks=True)
 ROWS = {
     # Harmless
     "the same environment again": Row(GOOD, Build(flags=("--strict",)), 0, in_place=True),
@@ -236,6 +240,16 @@ ROWS = {
     ),
     "one value of four million a little off": Row(BIG, replace(BIG, code=NUDGES_ONE), 1, "outputs-differ"),
     "a wrong output beside a random one": Row(NOISY, replace(NOISY, code=WRONG), 1, "outputs-differ"),
+    # The soak
+    "a leak": Row(SOAKED, replace(SOAKED, code=builds.LEAKS), 1, "memory-leak"),
+    "a leak on new values": Row(SOAKED, replace(SOAKED, code=builds.LEAKS_ON_NEW_VALUES), 1, "memory-leak"),
+    "a leak that the reference has too": Row(
+        replace(SOAKED, code=builds.LEAKS), replace(SOAKED, code=f"{builds.LEAKS}# a comment"), 0, "", "memory-leak"
+    ),
+    "wrong under two callers": Row(SOAKED, replace(SOAKED, code=builds.WRONG_WITH_CALLERS), 1, "outputs-unstable"),
+    "slow when the shape changes": Row(
+        SOAKED, replace(SOAKED, code=builds.SLOW_ON_CHANGED_SHAPE), 1, "new-shape-slower"
+    ),
     # Undecided
     "slower in place, with no copy": Row(
         GOOD, Build(SLOW), 3, "speed-inconclusive", "baseline-unavailable", in_place=True, kept=False
@@ -308,7 +322,7 @@ def test_every_way_of_comparing_two_builds_gives_the_findings_of_a_run(name, com
         findings = outcome.json["runs"][-1]["findings"]
     errors, warnings = set(row.errors.split()), set(row.warnings.split())
     if command == "matrix":  # There, costing more than another target is no failure.
-        costs = errors & {"slower", "memory-grew", "load-slower", "first-inference-slower"}
+        costs = errors & {"slower", "memory-grew", "load-slower", "first-inference-slower", *COST_CODES}
         errors, warnings = errors - costs, warnings | costs
     assert (outcome.code, errors_among(findings, row)) == (int(bool(errors)), errors), outcome.stdout
     assert warnings <= {finding["code"] for finding in findings if finding["severity"] == "warning"}
@@ -326,6 +340,50 @@ def test_a_real_regression_between_releases_fails_a_run_and_is_bisected(test_dat
     assert (outcome.code, error in outcome.codes("error")) == (1, True)
     found = ortwatch("bisect", path, good, bad, "--batch=8", "--direct", "--json")
     assert (found.code, found.json["first_bad"]) == (1, bad.removeprefix("--target="))
+
+
+REAL_REGRESSIONS = [
+    ("tree-categories", "1.20.1", "1.21.1", "outputs-differ"),
+    ("string-leak", "1.21.0", "1.20.1", "memory-leak"),
+    ("input-as-output", "1.18.1", "1.19.2", "outputs-unstable"),
+    ("pad-avgpool", "1.19.2", "1.20.1", "outputs-differ"),
+    ("qdq-float-bias", "1.20.1", "1.21.0", "outputs-differ"),
+    ("if-inlined-weights", "1.23.2", "1.26.0", "now-fails"),
+    ("fp16-layernorm-load", "1.22.1", "1.26.0", "now-fails"),
+    ("fp16-skip-layernorm", "1.19.2", "1.20.0", "now-fails"),
+    ("fp16-gemm", "1.28.0", "1.29.0", "slower"),
+    ("forest-zipmap", "1.25.1", "1.26.0", "outputs-differ"),
+    ("tree-slow-load", "1.20.1", "1.21.1", "load-slower"),
+]
+"""Only the soak and the edge inputs find the first three. `make test-full` runs the others."""
+
+
+@pytest.mark.parametrize(
+    ("model", "good", "bad", "error"),
+    [*REAL_REGRESSIONS[:3], *(pytest.param(*row, marks=pytest.mark.full) for row in REAL_REGRESSIONS[3:])],
+)
+def test_with_no_suite_a_real_regression_fails_and_a_copy_of_the_good_release_passes(
+    test_data, model, good, bad, error, tmp_path
+):
+    path = test_data / "regressions" / f"{model}.onnx"
+    good, bad = (target_of(Build(release=release), tmp_path) for release in (good, bad))
+    outcome = run(path, f"--target={bad}", f"--against={good}")
+    assert (outcome.code, error in outcome.codes("error")) == (1, True), outcome.findings()
+    copy = patched_python(Path(good.removeprefix("python:")), tmp_path / "copy", copy=True)
+    outcome = run(path, f"--target=python:{copy}", f"--against={good}")
+    assert outcome.code == 0, outcome.findings()
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [(builds.RARE_NAN, "outputs-unstable"), (after_each_call("for output in outputs: output *= 0"), "outputs-differ")],
+    ids=["NaN in one call of 50", "only zeros"],
+)
+def test_a_fault_that_a_saturated_model_hides_fails(ztf, code, error, tmp_path):
+    (model,) = ztf.glob("models/acai_h*.onnx")
+    good, new = target_of(GOOD, tmp_path / "good"), target_of(Build(code), tmp_path / "new")
+    outcome = run(model, f"--target={new}", f"--against={good}", "--batch=8")
+    assert (outcome.code, error in outcome.codes("error")) == (1, True), outcome.findings()
 
 
 @pytest.mark.parametrize(

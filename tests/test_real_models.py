@@ -10,8 +10,9 @@ import onnx
 import pytest
 
 from tests.support import bare_ort
-from tests.support.cache import made_once, output_of
+from tests.support.cache import output_of
 from tests.support.command import run
+from tests.support.real_models import minilm
 from tests.support.runtimes import make_environment
 
 pytestmark = pytest.mark.full
@@ -31,10 +32,6 @@ BFLOAT16 = {
 }
 # These take tensors and give sequences or optionals, so they run. Their expected outputs aren't read.
 CONTAINERS = {"test_if_opt", "test_if_seq", *(f"test_split_to_sequence_{end}" for end in (1, 2, "nokeepdims"))}
-_DOWNLOAD = """
-import sys, huggingface_hub
-huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", cache_dir=sys.argv[1], token=False)
-"""
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +48,8 @@ def bare(operators):
 def run_folders(tmp_path, folders, settings=""):
     """The suite only shortens the timing."""
     tables = "".join(f"[[models]]\npath = '{folder}'\n" for folder in folders)
-    (suite := tmp_path / "node.toml").write_text(f"seconds = 0.0001\nsamples = 1\nthreads = 1\n{settings}\n{tables}")
+    briefly = "seconds = 0.0001\nsamples = 1\nsoak = 0\nthreads = 1"
+    (suite := tmp_path / "node.toml").write_text(f"{briefly}\n{settings}\n{tables}")
     return run(suite, "--provider=cpu", f"--db={tmp_path}/history.db")
 
 
@@ -101,11 +99,8 @@ def test_every_other_operator_test_is_called_unsupported(ours, bare):
     assert all("has the type sequence" in message or "has the type optional" in message for message in said)
 
 
-def test_a_model_from_hugging_face_runs_from_its_cache_with_no_suite(monkeypatch):
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    python = make_environment("huggingface_hub")
-    cache = made_once("hub", _DOWNLOAD, lambda folder: output_of(python, "-c", _DOWNLOAD, folder))
-    (model,) = cache.glob("models--*/snapshots/*/onnx/model.onnx")
+def test_a_model_from_hugging_face_runs_from_its_cache_with_no_suite():
+    model = minilm()
     assert model.is_symlink()
 
     first = run(model, "--provider=cpu")

@@ -78,6 +78,14 @@ def cpu_quota(root: str = "") -> float | None:
     return min((limit for limit in limits if limit), default=None)
 
 
+def throttling(root: str = "") -> tuple[int, int]:
+    """Return in how many periods the cgroup with the tightest limit has run, and in how many it used up its quota."""
+    limits = [(limit, folder) for folder in _cgroup_folders(root) if (limit := _limit(root + folder))]
+    text = procfs.read(f"{root}{min(limits)[1]}/cpu.stat") if limits else ""
+    periods, throttled = ("".join(procfs.values(text, key, " ")) for key in ("nr_periods", "nr_throttled"))
+    return (int(periods), int(throttled)) if periods.isdecimal() and throttled.isdecimal() else (0, 0)
+
+
 def _limit(folder: str) -> float | None:
     # Version 2 has one file and says "max" for no limit. Version 1 has two and says -1.
     words = procfs.read(f"{folder}/cpu.max").split()

@@ -30,6 +30,7 @@ class Worker:
         self._sessions: dict[str, Session] = {}
         self._calls: dict[str, list[list[Call]]] = {}
         """For each step of a case's cycle, each caller's call."""
+        self._soaks: dict[str, object] = {}
         self._last_timed = ""
         self._gpu_memory: nvidia.GpuMemory | None = None
         self._mapped_before_library: list[str] | None = None
@@ -81,12 +82,14 @@ class Worker:
             self._gpu_memory = nvidia.GpuMemory(chosen.device_id)
         if not self._sessions:
             procfs.reset_peak()
-        started = time.perf_counter()
+        threads, started = procfs.thread_ids(), time.perf_counter()
         session = self._sessions[case] = self._backend.open(chosen)
-        return {"ms": (time.perf_counter() - started) * 1000, "providers": session.providers()}, b""
+        ms = (time.perf_counter() - started) * 1000
+        return {"ms": ms, "providers": session.providers(), "new_threads": len(procfs.thread_ids() - threads)}, b""
 
     def close(self, blob: Blob, case: str) -> Reply:
         self._calls.pop(case, None)
+        self._soaks.pop(case, None)
         self._sessions.pop(case).close()
         return {}, b""
 
@@ -140,6 +143,28 @@ class Worker:
         finally:
             gc.enable()
         return {"sees_waits": clock.sees_waits}, samples.tobytes()
+
+    def start_soak(self, blob: Blob, case: str, ignored: list[str], urgent: bool) -> Reply:
+        from .soak import Soak
+
+        if urgent:
+            raise_priority()
+        self._soaks[case] = Soak(self._sessions[case], self._gpu_memory, ignored)
+        return {}, b""
+
+    def soak(self, blob: Blob, case: str, step: str, **fields: object) -> Reply:
+        reply: Reply = getattr(self._soaks[case], step)(blob, **fields)
+        return reply
+
+    def thresholds(self, blob: Blob, path: str) -> Reply:
+        from .boundaries import thresholds
+
+        return {"thresholds": thresholds(path)}, b""
+
+    def expose_logits(self, blob: Blob, path: str, folder: str) -> Reply:
+        from .boundaries import expose_logits
+
+        return expose_logits(path, folder), b""
 
     def memory(self, blob: Blob) -> Reply:
         return {"host_mb": procfs.peak_mb(), "gpu_mb": self._gpu_memory and self._gpu_memory.used_mb()}, b""

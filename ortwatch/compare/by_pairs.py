@@ -18,6 +18,8 @@ from ortwatch.runners.onnxruntime.cases import failed
 from ortwatch.runners.onnxruntime.outputs import compare_values
 from ortwatch.runners.onnxruntime.runner import OnnxRuntimeRunner
 from ortwatch.runners.protocol import Job, Runner
+from ortwatch.soak.edges import Subject, compare_on_edges
+from ortwatch.soak.models import soak_reference, subject_of, variants_of
 from ortwatch.targets.transport.agent import ChildFailed
 from ortwatch.verdicts.builds import is_same_build, loads_the_same
 from ortwatch.verdicts.growth import grown
@@ -80,6 +82,7 @@ class Pair:
         both = {
             job: others[job].result for job in survivors if others[job].result.p50_ms and compared[job].result.p50_ms
         }
+        compared |= self._with_soaks({job: compared[job] for job in both}, others)
         times = {job: other.steady_ms or 1 for job, other in both.items() if _is_undecided(compared[job])}
         growth = self._growth(both, times)
         unpaired = {job: others[job] for job in both if job not in times}
@@ -89,6 +92,28 @@ class Pair:
             compared[job] = _updated(compared[job], growth=growth.get(job, ()), host_ratio=host_ratio)
         untimed = {job: measurement for job, measurement in compared.items() if job not in times}
         return untimed | (self._time(compared, times, cases, budget) if times else {})
+
+    def _with_soaks(
+        self, compared: Mapping[Job, Measurement], others: Mapping[Job, Measurement]
+    ) -> dict[Job, Measurement]:
+        """Compare each soaked model's soak and edge inputs, unless it was compared before or the builds are one."""
+        progress, done, subjects = self._setup.progress, dict(compared), []
+        for job, measurement in compared.items():
+            comparison, their_job = measurement.comparison, self._their_jobs[job]
+            if not (measurement.soak and comparison) or comparison.same_build or self._measured[job].comparison:
+                continue
+            done[job] = soak_reference((self._ours, job), (self._theirs, their_job), measurement, progress)
+            cases = [each for other, each in compared.items() if subject_of(other) == subject_of(job)]
+            differs = any(each.against_reference and each.against_reference.difference for each in cases)
+            if (allowance := others[job].allowance) and not (differs or self._loads_the_same(measurement)):
+                saturated = any(each.saturated for each in cases)
+                subjects.append(Subject(variants_of(job, measurement), their_job, allowance, saturated))
+        outcomes = compare_on_edges(self._ours.agent, self._theirs.agent, subjects, progress) if subjects else {}
+        for job, outcome in outcomes.items():
+            done[job] = replace(done[job], on_edge_inputs=outcome.difference)
+            proven = [other for other in done if outcome.logits_match and subject_of(other) == subject_of(job)]
+            done |= {other: replace(done[other], saturated=False) for other in proven}
+        return {job: _with_edge_difference(measurement) for job, measurement in done.items()}
 
     def _growth(self, others: Mapping[Job, Result], paired: Collection[Job]) -> dict[Job, tuple[Growth, ...]]:
         """Confirm what has grown, but for the start-up times of the `paired` jobs, which their pairs will measure.
@@ -262,6 +287,10 @@ def _with_times_of(result: Result, pair: Figures) -> Result:
 
 def _is_undecided(measurement: Measurement) -> bool:
     return measurement.comparison is not None and measurement.comparison.estimate is _UNDECIDED
+
+
+def _with_edge_difference(measurement: Measurement) -> Measurement:
+    return replace(measurement, against_reference=measurement.on_edge_inputs or measurement.against_reference)
 
 
 def _updated(measurement: Measurement, **fields: object) -> Measurement:

@@ -117,6 +117,9 @@ class Feeds:
     generated: bool = False
     """Whether any input is filled with random values, which the model may never meet in use."""
 
+    def sets(self) -> tuple[SampleSet, ...]:
+        return _sets(self)
+
     def all(self, batch: int) -> Iterator[Feed]:
         """Yield enough feeds to hold every sample."""
         return (

@@ -19,6 +19,7 @@ from ortwatch.data.arrays import (
     type_name,
     with_lost_type,
 )
+from ortwatch.data.decoders import decoder_of
 from ortwatch.data.feeds import Column, Feeds, GeneratedInput, SampleSet, Stored
 from ortwatch.data.toml_file import suggest, where_set
 from ortwatch.records.finding import InputError
@@ -37,7 +38,7 @@ def batch_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> dict[str, in
         value.name: [
             (axis, dim)
             for axis, dim in enumerate(value.shape or ())
-            if isinstance(dim, str) and dim_name(value, axis) not in dims and dim not in square
+            if isinstance(dim, str) and value.dim_name(axis) not in dims and dim not in square
         ]
         for value in inputs
     }
@@ -50,7 +51,7 @@ def batch_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> dict[str, in
 def fixed_axes(inputs: Sequence[Value], dims: Mapping[str, int]) -> tuple[int, dict[str, int]]:
     """Return a model's fixed batch, and the inputs that start with it. A vector has no batch."""
     sizes = {
-        value.name: first if isinstance(first := value.shape[0], int) else dims.get(dim_name(value, 0), 0)
+        value.name: first if isinstance(first := value.shape[0], int) else dims.get(value.dim_name(0), 0)
         for value in inputs
         if value.shape and len(value.shape) > 1
     }
@@ -63,14 +64,9 @@ def output_axis(output: Value) -> int:
     return next(named, 0)
 
 
-def dim_name(value: Value, axis: int) -> str:
-    """Return the name of a free dimension in `dims`. One that the model leaves unnamed is `INPUT[AXIS]`."""
-    return str((value.shape or ())[axis]) or f"{value.name}[{axis}]"
-
-
 def free_dims(inputs: Sequence[Value]) -> list[str]:
     return [
-        dim_name(value, axis) for value in inputs for axis, dim in enumerate(value.shape or ()) if isinstance(dim, str)
+        value.dim_name(axis) for value in inputs for axis, dim in enumerate(value.shape or ()) if isinstance(dim, str)
     ]
 
 
@@ -183,6 +179,7 @@ class _Fitter:
         self._axes = batch_axes(file.inputs, model.dims)
         self.batches = model.batches
         self.guessed: dict[str, int] = {}
+        self._decoder = decoder_of(file.inputs)
         self._fixed = not self._axes
         if self._fixed:
             batch, self._axes = fixed_axes(file.inputs, model.dims)
@@ -239,7 +236,7 @@ class _Fitter:
         fits = fitted.ndim == len(value.shape) and all(
             size > 0
             if at == axis
-            else size == (dim if isinstance(dim, int) else dims.setdefault(dim_name(value, at), size))
+            else size == (dim if isinstance(dim, int) else dims.setdefault(value.dim_name(at), size))
             for at, (dim, size) in enumerate(zip(value.shape, fitted.shape, strict=True))
         )
         if not fits:
@@ -261,11 +258,13 @@ class _Fitter:
             where = where_set(self._model, value.name)
             message = f"{where}: {what} is {type_name(value.element)}, which can't hold {constant!r}."
             raise InputError("input-dtype-mismatch", message, "Give it a constant of that type, or a file.")
-        sizes = []
+        sizes, linked = [], self._decoder.sizes(dims) if self._decoder else {}
+        if self._decoder and constant is None and "use_cache" in value.name:
+            constant = int(linked[self._decoder.past[0]] > 0)  # A merged decoder has a branch for its first step.
         for at, dim in enumerate(value.shape or ()):
             if isinstance(dim, str) and at != axis:
-                name = dim_name(value, at)
-                dim = dims[name] if name in dims else self.guessed.setdefault(name, default_size(dim))
+                name = value.dim_name(at)
+                dim = dims[name] if name in dims else self.guessed.setdefault(name, linked.get(name, default_size(dim)))
             sizes.append(dim if isinstance(dim, int) else 1)
         return GeneratedInput(value.name, value.element, tuple(sizes), axis, constant)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ortwatch.records.baseline import Comparison
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result
+from ortwatch.records.soak import Soak
 from ortwatch.records.suite import Tolerance
 
 CLOCKS = np.dtype([("wall", "f8"), ("steady", "f8"), ("cpu", "f8")])
@@ -99,3 +100,7 @@ class Measurement:
     """None when there is neither a baseline nor another build."""
     against_reference: Check | None = None
     """The outputs against those that the reference build gave during this run."""
+    on_edge_inputs: Check | None = None
+    """A difference from the reference that only edge inputs show. `against_reference` then has it too."""
+    soak: Soak | None = None
+    """Set for one case of each model on each provider."""

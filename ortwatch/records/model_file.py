@@ -22,6 +22,10 @@ class Value:
     shape: tuple[int | str, ...] | None
     """A free dimension is its name, which may be empty. None when even the rank is unknown."""
 
+    def dim_name(self, axis: int) -> str:
+        """Return the name of a free dimension in `dims`. One that the model leaves unnamed is `INPUT[AXIS]`."""
+        return str((self.shape or ())[axis]) or f"{self.name}[{axis}]"
+
     @property
     def shape_text(self) -> str:
         return "unknown" if self.shape is None else f"({', '.join(str(dim) or '?' for dim in self.shape)})"

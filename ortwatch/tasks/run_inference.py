@@ -6,10 +6,11 @@ from ortwatch.compare.limits import with_limits
 from ortwatch.doctor.examination import explain_failures
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.pipeline import Context, TargetRun
+from ortwatch.soak.models import soak_models
 
 
 def run_inference(context: Context, run: TargetRun) -> TargetRun:
-    """Time every case, check its outputs, and find out why the failed ones fail."""
+    """Time every case, check its outputs, soak each model, and find out why the failed ones fail."""
     runner = run.runner
     assert runner
     with context.pause():
@@ -19,6 +20,7 @@ def run_inference(context: Context, run: TargetRun) -> TargetRun:
         try:
             if runner.probed:
                 run = run.with_measurements(explain_failures(runner.probed, measured, context.progress))
+                run = run.with_measurements(soak_models(runner.probed, measured, context.progress))
             runner.rest()
         except MeasureError as error:
             run = run.with_error(error)

@@ -6,9 +6,10 @@ from ortwatch.records.baseline import Growth
 from ortwatch.records.finding import Finding
 from ortwatch.records.metric import METRICS
 from ortwatch.records.run import Result
+from ortwatch.verdicts.soak import COST_CODES
 
 _LIMITS = {name: metric.limit for name, metric in METRICS.items() if metric.limit}
-GROWTH_CODES = frozenset(limit.code for limit in _LIMITS.values())
+GROWTH_CODES = frozenset(limit.code for limit in _LIMITS.values()) | COST_CODES
 
 
 def grown(results: Sequence[Result], references: Sequence[Result], of_build: bool) -> Iterator[Growth]:

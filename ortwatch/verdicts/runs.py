@@ -15,10 +15,11 @@ from ortwatch.verdicts.growth import growth_finding
 from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.regressions import with_regressions
 from ortwatch.verdicts.series import host_changed, lost_gains
+from ortwatch.verdicts.soak import soak_findings
 from ortwatch.verdicts.speed_findings import speed_findings
 
 _WORST_FIRST = ("fail", "error", "pass")
-_WRONG_OUTPUTS = ("outputs-differ", "outputs-not-finite")
+_WRONG_OUTPUTS = ("outputs-differ", "outputs-not-finite", "outputs-unstable")
 
 
 def judge_run(
@@ -38,6 +39,9 @@ def judge_run(
         if baseline:
             other = comparison.other if comparison else None
             result = replace(result, baseline_run=baseline.run, baseline_p50_ms=other.p50_ms if other else None)
+        if measurement.soak:
+            of_soak = soak_findings(result.case, measurement.soak, bool(comparison and comparison.same_build), accept)
+            found += [finding.about([result.case]) for finding in of_soak]
         results[result.case.key] = result
         findings += [(finding, [result]) for finding in found]
         if comparison and result.status == "ok":

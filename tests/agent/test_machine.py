@@ -164,3 +164,12 @@ def test_only_variables_that_bear_on_inference_are_kept():
 )
 def test_values_are_safe_to_store_and_show(value, shown):
     assert variables.relevant({"ORT_CACHE": value}) == {"ORT_CACHE": shown}
+
+
+def test_throttling_is_read_from_the_group_with_the_tightest_limit(tmp_path):
+    files = {"proc/self/mountinfo": V2, "proc/self/cgroup": "0::/pod/app\n"}
+    for group, quota, throttled in (("pod", 50_000, 7), ("pod/app", 200_000, 0)):
+        files[f"sys/fs/cgroup/{group}/cpu.max"] = f"{quota} 100000\n"
+        files[f"sys/fs/cgroup/{group}/cpu.stat"] = f"nr_periods 9\nnr_throttled {throttled}\nthrottled_usec 5\n"
+    assert machine.throttling(str(tmp_path)) == (0, 0)
+    assert machine.throttling(tree(tmp_path, files)) == (9, 7)

@@ -33,6 +33,42 @@ InferenceSession.__init__ = _init
 """
 
 
+def after_each_call(statement):
+    """The statement can change `outputs`. The inputs are in `feed`, and `own` is a dictionary for each session."""
+    return f"""
+def _run(self, names, feed, *arguments, _real=InferenceSession.run):
+    outputs, own = _real(self, names, feed, *arguments), vars(self)
+    {statement}
+    return outputs
+InferenceSession.run = _run
+"""
+
+
+_SHAPES = "shapes = tuple(array.shape for array in feed.values())"
+LEAKS = after_each_call("own.setdefault('leaked', []).append(bytearray(b'x') * 20_000)")
+LEAKS_ON_NEW_VALUES = after_each_call(
+    "own.setdefault('cache', {}).setdefault(hash(next(iter(feed.values())).tobytes()), bytearray(b'x') * 50_000)"
+)
+LEAKS_ON_NEW_SHAPES = after_each_call(f"{_SHAPES}; own.setdefault(str(shapes), bytearray(b'x') * 2_000_000)")
+RARE_NAN = after_each_call("own['n'] = own.get('n', 0) + 1; outputs[0] *= 1 if own['n'] % 50 else float('nan')")
+WRONG_WITH_CALLERS = """
+_running = []
+def _run(self, *arguments, _real=InferenceSession.run):
+    _running.append(self)
+    outputs = _real(self, *arguments)
+    outputs[0] += len(_running) - 1
+    _running.pop()
+    return outputs
+InferenceSession.run = _run
+"""
+SLOW_ON_CHANGED_SHAPE = after_each_call(
+    f"{_SHAPES}; own.get('last', shapes) == shapes or __import__('time').sleep(0.01); own['last'] = shapes"
+)
+SLOW_ON_NEW_SHAPE = after_each_call(
+    f"{_SHAPES}; str(shapes) in own or __import__('time').sleep(0.02); own[str(shapes)] = True"
+)
+
+
 def slower_by(share, every=1):
     """Each inference, or one in `every`, keeps the processor busy for that much longer."""
     return _SLOWER.format(factor=1 + share, every=every)

@@ -1,5 +1,7 @@
 """Small real models and suites."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -29,6 +31,7 @@ def write_linked_model(folder, links, location="weights"):
 
 
 def write_suite(path, text):
-    """A suite that is timed only briefly."""
-    path.write_text(f"seconds = 0.005\nsamples = 3\n{text}")
+    """A suite that is timed only briefly, and has no soak unless it asks for one."""
+    soak = "" if re.search(r"(?m)^soak\b", text.partition("[[models]]")[0]) else "soak = 0\n"
+    path.write_text(f"seconds = 0.005\nsamples = 3\n{soak}{text}")
     return path

@@ -107,7 +107,7 @@ def find_random(agent: Agent, collected: CaseOutputs) -> CaseOutputs:
     if not suspects:
         return collected
     agent.fresh_child()
-    session, allowance = Session(agent, job), replace(_allowance(job), generated=False)
+    session, allowance = Session(agent, job), replace(allowance_of(job), generated=False)
     repeats, deadline = 0, time.monotonic() + REPEAT_SECONDS
     while steady and (not repeats or (repeats < REPEATS and time.monotonic() < deadline)):
         for first, feed in collected.with_feeds():
@@ -126,7 +126,7 @@ def find_random(agent: Agent, collected: CaseOutputs) -> CaseOutputs:
 
 def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measurement:
     """Check for NaN and infinity and against `expected`, and add the sketch that the history keeps."""
-    job, allowance = collected.job, _allowance(collected.job)
+    job, allowance = collected.job, allowance_of(collected.job)
     unread, expected_checks = unreadable_outputs(job.file), []
     expected: set[str] = set()
     not_finite: dict[str, str] = {}
@@ -172,7 +172,7 @@ def check_against_cpu(agent: Agent, measurement: Measurement, collected: CaseOut
         fix = "Give the model `expected` outputs in a suite."
         warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
         return replace(measurement, findings=(*measurement.findings, warning))
-    return replace(measurement, checks=(*measurement.checks, _compare(collected, wanted, _allowance(job), "cpu")))
+    return replace(measurement, checks=(*measurement.checks, _compare(collected, wanted, allowance_of(job), "cpu")))
 
 
 def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowance: Allowance) -> Check:
@@ -211,7 +211,7 @@ def _compare(ours: CaseOutputs, theirs: CaseOutputs, allowance: Allowance, refer
     return outputs.worst(checks)
 
 
-def _allowance(job: Job) -> Allowance:
+def allowance_of(job: Job) -> Allowance:
     return replace(outputs.allowance_for(job.case, job.model.tolerance, job.file.half), generated=job.feeds.generated)
 
 

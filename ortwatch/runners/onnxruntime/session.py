@@ -1,7 +1,7 @@
 """Open, run and time a case's ONNX Runtime session in an agent's child process."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any, get_args
 
@@ -52,11 +52,13 @@ class Session:
         reply, _ = self._ask("open", "load", settings=settings._asdict())
         self._check_provider(reply, "load")
         self.load_ms = agent.parse(float, reply.get("ms"))
+        self.threads = 1 + agent.parse(int, reply.get("new_threads"))
+        """The threads that it started, and its caller's."""
 
-    def run(self, inputs: Mapping[str, Array]) -> tuple[float, dict[str, Array]]:
+    def run(self, inputs: Mapping[str, Array], timeout: float | None = None) -> tuple[float, dict[str, Array]]:
         """Run one inference, and return its milliseconds and its outputs."""
         index, blob = tensors.pack(to_wire(inputs))
-        reply, data = self._ask("run", "run", blob, index=index)
+        reply, data = self.agent.ask("run", "run", timeout or self.job.model.timeout, blob, case=self._key, index=index)
         self._check_provider(reply, "run")
         self._runs += 1
         with self.agent.checking_reply():
@@ -73,9 +75,7 @@ class Session:
 
     def time(self, seconds: float, most: int, skip: int = 0, pause: bool = False) -> Calls:
         """Time at least one call and at most `most`, after `skip` calls that aren't timed."""
-        # The steady clock can leave out one thread's waits for a CPU. Otherwise they must be kept from happening.
-        urgent = (self._case.provider, self._case.busy_threads) != ("cpu", 1) and self.agent.go_ahead()
-        fields = {"seconds": seconds, "most": most, "skip": skip, "urgent": urgent}
+        fields = {"seconds": seconds, "most": most, "skip": skip, "urgent": self._goes_ahead()}
         reply, data = self._ask("time", "run", b"", seconds, pause, **fields)
         self.sees_waits = bool(reply.get("sees_waits"))
         with self.agent.checking_reply():
@@ -86,6 +86,21 @@ class Session:
         self._runs += skip + len(samples)
         return samples
 
+    def start_soak(self, ignored: Sequence[str], brief: bool) -> None:
+        """Get ready for `soak`. The `ignored` outputs may vary. Only a `brief` soak may hold back other work."""
+        self._ask("start_soak", "run", ignored=ignored, urgent=brief and self._goes_ahead())
+
+    def soak(
+        self, step: str, inputs: Mapping[str, Array] | None = None, **fields: Any
+    ) -> tuple[Message, dict[str, Array]]:
+        """Run a step of the agent's `Soak`, and return its reply with any outputs."""
+        blob = b""
+        if inputs is not None:
+            fields["index"], blob = tensors.pack(to_wire(inputs))
+        reply, data = self._ask("soak", "run", blob, fields.get("seconds", 0), step=step, **fields)
+        with self.agent.checking_reply():
+            return reply, from_wire(tensors.unpack(reply.get("index", []), data))
+
     def end_profile(self) -> tuple[list[Node], int]:
         """Return the nodes that ran, and how many compute nodes the model's file has."""
         reply, _ = self._ask("profile", "run", path=self._path, runs=self._runs)
@@ -93,6 +108,10 @@ class Session:
 
     def close(self) -> None:
         self._ask("close", "run")
+
+    def _goes_ahead(self) -> bool:
+        # The steady clock can leave out one thread's waits for a CPU. Otherwise they must be kept from happening.
+        return (self._case.provider, self._case.busy_threads) != ("cpu", 1) and self.agent.go_ahead()
 
     def _ask(
         self, op: str, stage: Stage, blob: Blob = b"", extra: float = 0, pause: bool = False, **fields: object

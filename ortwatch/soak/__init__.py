@@ -1,0 +1,1 @@
+"""The soak, and the comparison of two builds on edge inputs."""

@@ -1,0 +1,84 @@
+"""What the soak finds in real builds. tests/test_gate.py has the same by whole commands, with the default length."""
+
+import re
+
+import numpy as np
+import pytest
+
+from ortwatch.records.serial import dump
+from tests.support import builds
+from tests.support.builds import after_each_call
+from tests.support.chain import findings_of
+
+SINE = "g (float[N, 64] x) => (float[N, 64] y) { y = Sin(x) }"
+MIXED = """g (float[N, L] x, string[N] s, int64[N, L] i) => (float[N, L] y, string[N] t, float[N, L] noise) {
+    f = Cast <to = 1> (i)
+    y = Add(x, f)
+    t = Identity(s)
+    noise = RandomUniformLike(x)
+}"""
+JITTERS = after_each_call("outputs[0] *= 1 + 1e-6 * __import__('random').random()")
+
+
+def severities(run):
+    return {code: finding.severity for code, finding in findings_of(run, "m").items()}
+
+
+@pytest.mark.parametrize("backend", ["package", "library"])
+def test_a_sound_build_shows_nothing(judged, backend, new_library):
+    run = judged(MIXED, target=f"lib:{new_library}" if backend == "library" else None)
+    assert severities(run) == {"outputs-random": "warning"}
+
+
+@pytest.mark.parametrize(
+    ("code", "rate"),
+    [
+        (builds.LEAKS, r"2\d kB a call, 7\d MB an hour at one call a second"),
+        (builds.LEAKS_ON_NEW_VALUES, r"5\d kB a call with new values, .*"),
+        (builds.LEAKS_ON_NEW_SHAPES, r"2 MB for each new shape"),
+    ],
+    ids=["calls", "values", "shapes"],
+)
+def test_with_no_reference_a_leak_is_a_warning_that_gives_its_rate(judged, code, rate):
+    run = judged(SINE, code)
+    assert severities(run) == {"memory-leak": "warning"}
+    assert re.fullmatch(rate, findings_of(run, "m")["memory-leak"].evidence)
+
+
+def test_one_nan_among_harmless_jitter_fails_a_first_run_and_the_jitter_does_not(judged):
+    assert severities(judged(SINE, JITTERS)) == {}
+    run = judged(SINE, JITTERS + builds.RARE_NAN)
+    assert (run.verdict, "y changed, and held NaN" in findings_of(run, "m")["outputs-unstable"].evidence) == (
+        "fail",
+        True,
+    )
+
+
+def test_a_crash_under_several_callers_is_an_instability(judged):
+    crashes = builds.WRONG_WITH_CALLERS.replace("outputs[0] +=", "_running[1:] and __import__('os').abort();")
+    finding = findings_of(judged(SINE, crashes), "m")["outputs-unstable"]
+    assert ("several callers" in finding.message, finding.evidence) == (True, "The process was killed by SIGABRT.")
+
+
+def test_inputs_that_were_made_up_and_end_the_process_are_no_fault(judged):
+    takes_one_row = after_each_call("len(feed['x']) == 1 or __import__('os').abort()")
+    assert severities(judged(SINE, takes_one_row)) == {}
+
+
+def test_an_instability_that_the_reference_has_too_is_a_warning(judged):
+    run = judged(SINE, builds.WRONG_WITH_CALLERS, reference=builds.WRONG_WITH_CALLERS)
+    assert severities(run) == {"outputs-unstable": "warning"}
+
+
+def test_no_value_of_a_given_input_reaches_a_finding(judged, tmp_path):
+    np.save(tmp_path / "x.npy", np.full((2, 64), 0.7654, "f"))
+    forgets = after_each_call("own['n'] = own.get('n', 0) + 1; outputs[0] = feed['x'] * (own['n'] % 50 > 0)")
+    run = judged(SINE, forgets, entry="inputs.x = 'x.npy'")
+    assert "by more than the tolerance" in findings_of(run, "m")["outputs-unstable"].evidence
+    assert "0.7" not in dump([finding.evidence for finding in run.findings])
+
+
+@pytest.mark.slow
+def test_a_slow_first_call_of_each_shape_fails_only_where_the_reference_has_none(judged):
+    assert severities(judged(SINE, builds.SLOW_ON_NEW_SHAPE, reference="")) == {"new-shape-slower": "error"}
+    assert severities(judged(SINE, builds.SLOW_ON_NEW_SHAPE, reference=builds.SLOW_ON_NEW_SHAPE)) == {}
