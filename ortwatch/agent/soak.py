@@ -195,7 +195,7 @@ def _turns(seconds: float, fewest: int) -> Iterator[int]:
 
 def _timed(clock: Clock, call: Call) -> tuple[float, Tensors]:
     results = []
-    _, ms, _ = clock.time(lambda: results.append(call.run()))
+    ((_, ms, _),) = clock.time(lambda: results.append(call.run()))
     return ms, call.outputs(results[0])
 
 

@@ -31,7 +31,7 @@ _SHAPE_COSTS = {
 _OTHER_RELEASE = "Another release of ONNX Runtime may not do it."
 _UNSTABLE = {
     "repeated": (
-        "gives different answers to the same input",
+        "doesn't always give the same answer to the same input",
         f"{_OTHER_RELEASE} If the changes are harmless, widen `tolerance`.",
     ),
     "callers": (
@@ -113,7 +113,7 @@ def shape_costs(soak: Soak) -> Iterator[tuple[str, ShapeCost, float]]:
 
 
 def _spare_threads(trial: Trial) -> int:
-    return max(trial.threads - math.ceil(trial.cpu_quota), 0) if trial.cpu_quota else 0
+    return max(trial.threads - max(math.floor(trial.cpu_quota), 1), 0) if trial.cpu_quota else 0
 
 
 def _throttled_share(trial: Trial) -> float:
@@ -169,7 +169,7 @@ def _faults(subject: str, soak: Soak) -> Iterator[tuple[Finding, bool | None]]:
         evidence = f"{cost.extra_ms:.3g} ms on top of {cost.usual_ms:.3g} ms, where the reference adds {before:.2f} ms"
         yield Finding("new-shape-slower", "warning", message, fix, evidence=evidence), True
     if spare := _spare_threads(trial := soak.trials[0]):
-        message = f"{subject} computes with {trial.threads} threads under a quota of {trial.cpu_quota:g} CPUs."
+        message = f"{subject} computes with {trial.threads} threads under a CPU quota of {trial.cpu_quota:g}."
         fix = f"Set intra_op_num_threads = {trial.threads - spare} in the application, and `threads` in the suite."
         evidence = f"throttled in {max(map(_throttled_share, soak.trials)):.0%} of the scheduler's periods"
         yield Finding("cpu-throttled", "warning", message, fix, evidence=evidence), _is_newly_throttled(soak)

@@ -490,8 +490,8 @@ def test_the_ztf_models_give_the_published_score_for_every_alert(ztf, tmp_path):
     [
         ('path = "pointer.onnx"', "model-file-invalid", "pointer.onnx is a Git LFS pointer"),
         ('path = "a.onnx"\ninputs = { x = "narrow.npy" }', "input-shape-mismatch", "narrow.npy has the shape (39, 3)"),
-        ('path = "a.onnx"\n[[models]]\npath = "a.onnx"\nname = "b"\ninputs.X = 1', "input-name-mismatch", "line 8"),
-        ('path = "a.onnx"\ndims = { length = 2 }', "bad-suite", "line 5: no model has a free dimension"),
+        ('path = "a.onnx"\n[[models]]\npath = "a.onnx"\nname = "b"\ninputs.X = 1', "input-name-mismatch", "line 9"),
+        ('path = "a.onnx"\ndims = { length = 2 }', "bad-suite", "line 6: no model has a free dimension"),
     ],
 )
 def test_bad_input_exits_2_with_one_finding_whether_found_before_or_after_the_target_starts(

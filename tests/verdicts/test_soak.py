@@ -26,7 +26,7 @@ def costing(extra_ms):
 
 
 SOUND, LEAKY = growing(0, 4096, 0), growing(2e6, 2e6, 2e6)
-CROWDED, FITTING = (growing(0, 0, 0, threads=threads, cpu_quota=1.5, throttled=1) for threads in (16, 2))
+CROWDED, FITTING = (growing(0, 0, 0, threads=threads, cpu_quota=2.5, throttled=1) for threads in (16, 2))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ CROWDED, FITTING = (growing(0, 0, 0, threads=threads, cpu_quota=1.5, throttled=1
         ([CROWDED], [], {"cpu-throttled": "warning"}),
         ([CROWDED], [CROWDED], {"cpu-throttled": "warning"}),
         ([CROWDED], [FITTING], {"cpu-throttled": "error"}),
-        ([growing(0, 0, 0, threads=16, cpu_quota=1.5)], [FITTING], {"cpu-throttled": "warning"}),
+        ([growing(0, 0, 0, threads=16, cpu_quota=2.5)], [FITTING], {"cpu-throttled": "warning"}),
     ],
 )
 def test_what_is_new_fails_and_what_the_reference_has_too_warns(trials, reference, found):
