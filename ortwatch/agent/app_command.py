@@ -84,9 +84,12 @@ def _read(path: str, inherited: Mapping[str, str]) -> Message:
         session: Message = json.load(file)
     own = {name: value for name, value in session["variables"].items() if inherited.get(name) != value}
     is_there = session["path"] and os.path.exists(session["path"])
+    calls = sorted(glob.glob(glob.escape(path[: -len("json")]) + "*.calls"))
     return {
         **session,
         "variables": {name: value for name, value in own.items() if not name.startswith("PYTHON")},
         "path": session["path"] if is_there or not session["copy"] else None,
-        "calls": sorted(glob.glob(glob.escape(path[: -len("json")]) + "*.calls")),
+        "opened_as": session["path"],
+        "calls": calls,
+        "called": bool(calls),
     }

@@ -20,7 +20,10 @@ from functools import wraps
 from typing import Any, Callable
 
 from . import tensors, variables
+from .files import model_files
+from .graph import BadModel, read_graph
 
+COMPLAINT = "ortwatch can't record a session: "
 MOST_CALLS, MOST_OF_A_SHAPE, MOST_BYTES = 16, 2, 32 << 20
 """For a session. Its first call is kept whatever its size."""
 _ATTRIBUTES = ("enable_mem_reuse", "use_deterministic_compute", "enable_profiling", "log_severity_level")
@@ -50,16 +53,27 @@ class _Finder:
         return spec
 
 
-def _after(owner: Any, name: str, note: Callable[..., object]) -> None:
+def _after(owner: Any, name: str, note: Callable[..., object], on_error: Callable[..., object] | None = None) -> None:
     """Have `note` called with the arguments of each call of a function that succeeds, if this release has it."""
     real = getattr(owner, name, None)
     if real is None:
         return
 
+    def tell(whom: Callable[..., object] | None, *arguments: Any, **keywords: Any) -> None:
+        try:
+            if whom:
+                whom(*arguments, **keywords)
+        except Exception as error:  # The application isn't to blame, and goes on.
+            os.write(2, f"\n{COMPLAINT}{error!r}\n".encode(errors="replace"))
+
     @wraps(real)
     def noted(*arguments: Any, **keywords: Any) -> Any:
-        result = real(*arguments, **keywords)
-        note(*arguments, **keywords)
+        try:
+            result = real(*arguments, **keywords)
+        except Exception:
+            tell(on_error, *arguments[:1])
+            raise
+        tell(note, *arguments, **keywords)
         return result
 
     setattr(owner, name, noted)
@@ -72,6 +86,7 @@ class _Recorder:
         """What was added to each options object, which can't be asked. The object is kept, so that its id is too."""
         self._preload_dlls = False
         self._lock = threading.Lock()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
         options, session = ort.SessionOptions, ort.InferenceSession
         _after(ort, "preload_dlls", lambda *_, **__: setattr(self, "_preload_dlls", True))
         _after(options, "add_session_config_entry", self._adding("config"))
@@ -81,8 +96,8 @@ class _Recorder:
         _after(ort.RunOptions, "add_run_config_entry", self._adding("run_config"))
         _after(session, "__init__", self._opened)
         _after(session, "set_providers", self._set_providers)
-        _after(session, "run", self._ran)
-        _after(session, "run_with_ort_values", self._ran)
+        for run in ("run", "run_with_ort_values"):
+            _after(session, run, self._ran, lambda session: session._ortwatch.update(raised=True))
 
     def _adding(self, kind: str) -> Callable[..., None]:
         def add(options: object, key: str, value: object = None) -> None:
@@ -123,7 +138,7 @@ class _Recorder:
         }
         switches = {"cpu_mem_arena": options.enable_cpu_mem_arena, "mem_pattern": options.enable_mem_pattern}
         described = {
-            **_keep_model(path_or_bytes, name + ".onnx"),
+            **_keep_model(path_or_bytes, name + ".model"),
             "runtime": os.path.dirname(self._ort.__file__),
             "threads": options.intra_op_num_threads,
             "level": int(options.graph_optimization_level),
@@ -196,17 +211,24 @@ def _asked(providers: Any, options: Any) -> dict[str, dict[str, str]]:
     }
 
 
-def _keep_model(source: Any, copy: str) -> dict[str, str | None]:
+def _keep_model(source: Any, folder: str) -> dict[str, str | None]:
     """Return a model's path, and a copy if it is in memory or in a temporary file that may soon be gone."""
     if isinstance(source, bytes):
-        with open(copy, "wb") as file:
+        os.mkdir(folder)
+        with open(copy := os.path.join(folder, "model.onnx"), "wb") as file:
             file.write(source)
         return {"path": None, "copy": copy}
     path = os.path.abspath(source)
     if not path.startswith(os.path.join(tempfile.gettempdir(), "")):
         return {"path": path, "copy": None}
     try:
-        os.link(path, copy)
-    except OSError:
-        shutil.copyfile(path, copy)
-    return {"path": path, "copy": copy}
+        files = model_files(path, read_graph(path).external)
+    except BadModel:
+        return {"path": path, "copy": None}
+    for name, original in files.items():
+        os.makedirs(os.path.dirname(copy := os.path.join(folder, name)), exist_ok=True)
+        try:
+            os.link(os.path.realpath(original), copy)
+        except OSError:
+            shutil.copyfile(original, copy)
+    return {"path": path, "copy": os.path.join(folder, os.path.basename(path))}

@@ -81,7 +81,8 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
     builds: dict[object, dict[Job, Measurement]] = {}
     for job, baseline in chosen.items():
         if not is_same_build((baseline.build, baseline.environment), ours):
-            builds.setdefault((baseline.build.id, baseline.build.place), {})[job] = measured[job]
+            key = baseline.build.id, baseline.build.place, baseline.environment.app_note
+            builds.setdefault(key, {})[job] = measured[job]
     try:
         for group in builds.values():
             baseline = chosen[next(iter(group))]

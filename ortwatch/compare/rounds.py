@@ -77,7 +77,8 @@ class Rounds:
 
     def run(self, wanted: Mapping[Job, float], announce: Callable[[Job], None] = lambda job: None) -> Round:
         """`wanted` has an effort for each job to time."""
-        threads = [job.settings.busy_threads or len(self._cpus) for job in wanted]
+        as_run = [self._own_jobs.get(agent, {}).get(job, job) for agent in self._agents for job in wanted]
+        threads = [job.settings.busy_threads or len(self._cpus) for job in as_run]
         pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
         self._round, self._announce = Round(), announce
         for group in self._groups:
@@ -197,11 +198,12 @@ class _Side:
             first_ms, _ = session.run(session.job.feeds.first(job.case.batch).inputs)
             self.starts[job] = Figures(load_ms=session.load_ms, first_ms=first_ms)
             session.prepare()
-            session.time(seconds, _MOST_CALLS, 0, _spins(job))
+            session.time(seconds, _MOST_CALLS, 0, _spins(session.job))
 
     def block(self, job: Job, calls: int, skip: int) -> Calls:
         with self._blaming(job, warm=True):
-            return self._sessions[job].time(5.0, min(calls, _MOST_CALLS), skip, _spins(job))
+            session = self._sessions[job]
+            return session.time(5.0, min(calls, _MOST_CALLS), skip, _spins(session.job))
 
     def sees_waits(self, job: Job) -> bool:
         return self._sessions[job].sees_waits

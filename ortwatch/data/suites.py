@@ -193,7 +193,8 @@ def _app(table: SuiteTable, name: str, origin: str | None, request: Request) -> 
     if not (table.models or len(request.suites) > bool(origin)) and (request.batches or request.threads):
         raise InputError("bad-flag", "The application decides its batches and threads.", "Leave out those flags.")
     settings = _settings(table, SharedKeys(), origin or name, 0)
-    model = Model(name, origin or name, name, "", in_target=True, recorded=True, **settings)
+    suite = f"{name} {APP_SUITE}" if table.models else name  # Or a listed model could share a case with a session.
+    model = Model(suite, origin or name, name, "", in_target=True, recorded=True, **settings)
     model = replace(model, providers=_with_flags(model, request).providers, modes=("host",))
     return App(command, table.app_seconds, model)
 

@@ -26,6 +26,11 @@ class AppSession:
     """Those that the command set for itself."""
     calls: tuple[str, ...] = ()
     """The files in the target that hold a sample of its inputs."""
+    called: bool = False
+    raised: bool = False
+    """Whether any of its calls raised an error, which the application may have caught."""
+    opened_as: str | None = None
+    """The path that it was opened by, even if that is gone."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from ortwatch.records.app import AppSession
 from ortwatch.records.case import NVIDIA_PROVIDERS, PROVIDERS, Optimisation
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
-from ortwatch.secrets.forms import redact_credentials
+from ortwatch.secrets.forms import is_secret_name, redact_credentials
 
 _LEVELS: dict[int, Optimisation] = {0: "none", 1: "basic", 2: "extended"}
 _SHORT = {full: short for short, full in PROVIDERS.items()}
 _NO_ACCELERATOR = (PROVIDERS["cpu"], "AzureExecutionProvider")
+_WORK, _SOME_RAISE = "work", "some raise"
 
 
 def accelerators(names: Mapping[str, Any] | tuple[str, ...]) -> list[str]:
@@ -45,6 +46,7 @@ def described(session: AppSession) -> dict[str, str]:
     nested = {
         "providers": accelerators(session.got) or "cpu",
         "providers asked for": accelerators(session.asked) or "cpu",
+        "calls": _SOME_RAISE if session.raised else _WORK if session.called else "none",
         "threads": settings["threads"] or "default",
         "optimisation": settings["optimisation"],
         "options": {_SHORT.get(name, name): options for name, options in session.asked.items()},
@@ -52,7 +54,7 @@ def described(session: AppSession) -> dict[str, str]:
         **own,
         "variables": session.variables,
     }
-    return {name: redact_credentials(text) for name, text in _flat(nested)}
+    return {name: "***" if is_secret_name(name) else redact_credentials(text) for name, text in _flat(nested)}
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -65,7 +67,7 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str
 
 
 def app_findings(now: Environment, before: Environment | None) -> Iterator[Finding]:
-    """Report a command that had to be stopped, and a session that has left its provider. `before` is the reference."""
+    """Report a command that had to be stopped, and what a session has lost since the reference, `before`."""
     if now.app_stopped and before and before.sessions and not before.app_stopped:
         message = "The application's command didn't end in time, and the reference's did. It may hang."
         yield Finding("app-stopped", "error", message, "If it needs longer, raise `app_seconds` in a suite.")
@@ -73,9 +75,22 @@ def app_findings(now: Environment, before: Environment | None) -> Iterator[Findi
         message = "The application's command didn't end, so it was stopped. What it had opened by then was measured."
         yield Finding("app-stopped", "info", message, "Set `app_seconds` in a suite to wait less or longer.")
     for model, settings in now.sessions.items():
-        then = before.sessions.get(model, {}) if before else {}
-        for key, verb in (("providers asked for", "asks for"), ("providers", "gets")):
-            if (had := then.get(key, "cpu")) != "cpu" and settings[key] == "cpu" and then["providers"] != "cpu":
-                message = f"The application no longer {verb} {had} for {model}, so it runs on the CPU."
-                yield Finding("provider-lost", "error", message, "Pass that provider to InferenceSession again.")
-                break
+        if before and model in before.sessions:
+            yield from _session_findings(model, settings, before.sessions[model])
+
+
+def _session_findings(model: str, now: Mapping[str, str], then: Mapping[str, str]) -> Iterator[Finding]:
+    has, had = (settings["providers"].split(", ") for settings in (now, then))
+    if had[0] not in (*has, "cpu"):
+        verb = "gets" if had[0] in now["providers asked for"].split(", ") else "asks for"
+        message = f"The application no longer {verb} {had[0]} for {model}, and runs it on {has[0]}."
+        yield Finding("provider-lost", "error", message, "Pass that provider to InferenceSession again.")
+    elif has[0] != had[0]:
+        message = f"The application runs {model} on {has[0]} in place of {had[0]}, so the two builds weren't compared."
+        yield Finding(
+            "app-provider-changed", "error", message, "Check its figures, and accept the run if they are fine."
+        )
+    if then["calls"] not in (now["calls"], "none") and now["calls"] != _WORK:
+        what = "raise errors" if now["calls"] == _SOME_RAISE else "are gone"
+        message = f"The application's own calls of {model} {what}, and worked in the reference."
+        yield Finding("app-calls-failed", "error", message, "Run its command in the target, and read its log.")

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.builds import patched_python
+from ortwatch.runners.onnxruntime.recording import stable_name
+from tests.support.builds import patched_python, with_each_session
 from tests.support.command import ortwatch, run
-from tests.support.models import write_model, write_suite
+from tests.support.models import write_linked_model, write_model, write_suite
 from tests.support.runtimes import cpu_python, extensions_python, openvino_python, python38
 
 # Folding the constants saves nearly all of its work.
@@ -69,6 +70,7 @@ def test_the_sessions_are_measured_at_the_batches_and_with_the_settings_that_the
 
 
 @pytest.mark.parametrize("model", ["", 'model = open(model, "rb").read()'])
+@pytest.mark.slow
 def test_a_changed_comment_passes_and_a_changed_option_fails_and_heads_the_changes(gate, model):
     assert gate(before=model).code == 0
     assert gate(before=f"{model}\n# A comment.").code == 0
@@ -78,6 +80,7 @@ def test_a_changed_comment_passes_and_a_changed_option_fails_and_heads_the_chang
     assert outcome.json["changes"][0] == {"component": f"optimisation of {name}", "before": "all", "after": "none"}
 
 
+@pytest.mark.slow
 def test_both_builds_get_the_same_inputs_when_the_application_makes_random_ones(gate, tmp_path):
     source = SERVICE.replace('numpy.full((batch, 4), 3, "f")', 'numpy.random.rand(batch, 4).astype("f")')
     other = patched_python(cpu_python(), tmp_path / "other", "# Another build.")
@@ -85,10 +88,69 @@ def test_both_builds_get_the_same_inputs_when_the_application_makes_random_ones(
     assert (outcome.code, outcome.results[0]["outputs"]) == (0, "match")
 
 
+@pytest.mark.slow
 def test_an_application_that_no_longer_asks_for_its_provider_has_lost_it(gate):
     assert gate(before='providers = ["OpenVINOExecutionProvider"]', python=openvino_python()).code == 0
     outcome = gate(python=openvino_python())
     assert outcome.code == 1 and "no longer asks for openvino" in outcome.said("provider-lost")
+
+
+@pytest.mark.slow
+def test_a_move_to_a_new_provider_is_no_pass_until_it_is_accepted(gate, tmp_path):
+    moved = {"before": 'providers = ["OpenVINOExecutionProvider"]', "python": openvino_python()}
+    assert gate(python=openvino_python()).code == 0
+    outcome = gate(**moved)
+    assert outcome.code == 3 and "app-provider-changed" in outcome.codes("error")
+    assert ortwatch("accept", "last", cwd=tmp_path).code == 0
+    assert gate(**moved).code == 0
+
+
+@pytest.mark.slow
+def test_each_build_has_the_cpus_for_its_own_threads(gate, tmp_path):
+    noting = (
+        "open(f'cpus-{options.intra_op_num_threads}', 'a').write(f'{len(__import__(\"os\").sched_getaffinity(0))} ')"
+    )
+    python = patched_python(cpu_python(), tmp_path / "ort", with_each_session(noting))
+    gate(before="options.intra_op_num_threads = 2", python=python)
+    gate(python=python, settings="speed.threshold = 0.9")
+    assert min(map(int, (tmp_path / "cpus-2").read_text().split())) >= min(2, len(os.sched_getaffinity(0)))
+
+
+@pytest.mark.slow
+def test_calls_that_the_application_makes_in_vain_fail_the_run(gate):
+    assert gate().code == 0
+    outcome = gate(batches="[]", after="try: session.run(None, dict(wrong=[1]))\nexcept ValueError: pass")
+    assert outcome.code == 1 and "raise errors" in outcome.said("app-calls-failed")
+
+
+@pytest.mark.slow
+def test_a_model_that_was_added_later_keeps_its_own_settings(gate, tmp_path):
+    write_model(tmp_path / "second.onnx")
+    second = 'onnxruntime.InferenceSession("second.onnx", options).run(None, dict(x=numpy.ones((1, 4), "f")))'
+    lenient = {"settings": "speed = { threshold = 0.9, floor_us = 500 }"}
+    codes = [gate(**lenient).code, gate(after=second, **lenient).code]
+    assert [*codes, gate(before="options.log_severity_level = 3", after=second, **lenient).code] == [0, 0, 0]
+
+
+def test_a_model_in_a_temporary_folder_is_kept_with_its_weights(gate, tmp_path):
+    write_linked_model(tmp_path / "linked", {})
+    copied = 'import shutil, tempfile; model = shutil.copytree("linked", tempfile.mktemp()) + "/model.onnx"'
+    outcome = gate(before=copied, after="shutil.rmtree(model.rpartition('/')[0])")
+    assert (outcome.code, outcome.results[0]["model"]) == (0, "model")
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("/models/search/v7/model.onnx", "search"),
+        ("/app/encoder.onnx", "encoder"),
+        ("/tmp/tmpx1_b/tmp8a.onnx", "model"),
+        (f"/hub/models--Xenova--MiniLM/snapshots/{'a1' * 20}/onnx/model.onnx", "MiniLM"),
+        (f"/hub/models--Xenova--MiniLM/snapshots/{'a1' * 20}/onnx/model_quantized.onnx", "MiniLM-model_quantized"),
+    ],
+)
+def test_a_models_name_outlives_a_new_version_of_it(path, name):
+    assert stable_name(path) == name
 
 
 def test_a_provider_that_is_required_must_be_one_that_the_application_gets(gate):
@@ -96,6 +158,7 @@ def test_a_provider_that_is_required_must_be_one_that_the_application_gets(gate)
     assert (outcome.code, outcome.codes("error")) == (1, ["provider-not-in-build"])
 
 
+@pytest.mark.slow
 def test_a_model_that_is_no_longer_opened_is_gone(gate, tmp_path):
     write_model(tmp_path / "second.onnx")
     first = gate(after='onnxruntime.InferenceSession("second.onnx")')
@@ -113,6 +176,7 @@ def test_a_command_that_fails_or_opens_nothing_fails_the_run(gate, before, code,
     assert words in (outcome.findings()[0]["evidence"] or "")
 
 
+@pytest.mark.slow
 def test_a_server_is_stopped_with_its_workers_and_a_command_that_begins_to_hang_is_no_pass(gate, tmp_path):
     assert gate().code == 0
     worker = 'import subprocess; w = subprocess.Popen(["sleep", "600"]); open("pid", "w").write(str(w.pid)); w.wait()'
@@ -126,13 +190,16 @@ def test_recorded_inputs_reach_no_history_or_report_even_through_the_outputs(gat
     write_model(tmp_path / "echo.onnx", ECHO)
     source = """import numpy, onnxruntime
 feed = dict(text=["Ada's diagnosis"], x=numpy.array([[1234.5625, 7]], "f"))
-onnxruntime.InferenceSession("echo.onnx").run(None, feed)"""
+secret = onnxruntime.RunOptions()
+secret.add_run_config_entry("azure.auth_key", "opensesame")
+onnxruntime.InferenceSession("echo.onnx").run(None, feed, secret)"""
     outcome = gate(f"--db={tmp_path}/history.db", source=source)
     assert outcome.code == 0
     with closing(sqlite3.connect(tmp_path / "history.db")) as history:
         (sketch,) = history.execute("SELECT sketch FROM outputs").fetchone()
         stored = "\n".join(history.iterdump()).encode() + zlib.decompress(sketch)
     notes = b"".join(path.read_bytes() for path in Path(os.environ["ORTWATCH_HOME"], "apps").iterdir())
+    assert b"opensesame" not in stored + outcome.stdout.encode()
     for private in (b"diagnosis", b"1234.5", struct.pack("<f", 1234.5625), struct.pack("<d", 1234.5625)):
         assert private not in stored + notes + outcome.stdout.encode()
 
@@ -160,6 +227,7 @@ def test_what_the_application_decides_cannot_be_set(gate, flags, settings):
     assert outcome.code == 2 and "application decides" in outcome.findings()[0]["message"]
 
 
+@pytest.mark.slow
 def test_init_writes_a_suite_that_shows_what_was_recorded(gate, tmp_path):
     gate(before="sys.exit(1) if len(sys.argv) < 2 else None")
     target = f"--target=python:{cpu_python()}"

@@ -12,7 +12,7 @@ from ortwatch.records.app import AppSession, Recording
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Environment
-from ortwatch.records.finding import Finding, InputError, TargetError
+from ortwatch.records.finding import Finding, InputError, MeasureError, TargetError
 from ortwatch.records.measurement import Failure, Measurement
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.pipeline import Plan
@@ -66,8 +66,9 @@ class Application:
             yield self._load(model, session, () if plan.request.providers or plan.against else had)
 
     def own_job(self, job: Job, baseline: Baseline | None) -> Job | None:
-        """Return another build's job with this one's model and settings, or None if it opens no such model."""
-        if not (session := self._recording.sessions.get(job.case.model)):
+        """Return another build's job with this one's model and settings, if it opens that model on that provider."""
+        session = self._recording.sessions.get(job.case.model)
+        if not session or provider_of(session, False) != job.case.provider:
             return None
         # A baseline's copy of a model from memory is gone, and the new build's serves if it is the same.
         is_same = baseline and baseline.result.model_hash == job.file.hash
@@ -84,6 +85,10 @@ class Application:
             file = self._agent.examine(model.path)
             feeds = _feeds(model, file, recorded_inputs(self._agent, session))
         except (TargetError, InputError) as error:
+            if error.finding.code == "unsupported":  # The application can run it, so the build isn't at fault.
+                raise MeasureError(
+                    "unsupported", error.finding.message, "Name a command that doesn't open it."
+                ) from None
             result = Result(Case(model.suite, model.name, provider, 1), "failed")
             return Loaded((), [Measurement(result, findings=(error.finding,))])
 
@@ -114,7 +119,7 @@ class Application:
             yield cuda_skipped(self._environment)
         if not session.calls:
             message = f"No inputs of {model.name} were recorded, so it was given generated ones."
-            fix = "Have the command call session.run on it. Calls through IO binding aren't recorded."
+            fix = "Have the command call session.run on it. Calls that raise or use IO binding aren't recorded."
             yield Finding("app-no-inputs", "warning", message, fix)
 
 

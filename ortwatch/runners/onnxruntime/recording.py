@@ -3,16 +3,17 @@
 import hashlib
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ortwatch.agent import tensors
-from ortwatch.agent.recorder import MOST_CALLS
+from ortwatch.agent.recorder import COMPLAINT, MOST_CALLS
 from ortwatch.data.arrays import Array, from_wire
-from ortwatch.data.suites import name_of, read_suites
+from ortwatch.data.suites import read_suites
 from ortwatch.data.text_files import replacing
 from ortwatch.records.app import AppSession, Recording
 from ortwatch.records.environment import Environment
@@ -27,6 +28,7 @@ from ortwatch.targets.transport.probe import probe
 from ortwatch.verdicts.app import described
 
 MOST_SESSIONS = 200
+_SAYS_NOTHING = re.compile(r"models?|onnx|tmp.*|v?\d[\d._-]*|[0-9a-f]{12,}")
 _NO_SESSION_FIX = (
     "It must make an onnxruntime.InferenceSession in Python 3.8 or newer, started without -E, -I or -S. "
     "If it sets PYTHONPATH, it must keep what is there, as PYTHONPATH=src:$PYTHONPATH does."
@@ -40,6 +42,10 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
     reply = agent.run_app(app.command, app.seconds)
     status, output = agent.parse(int | None, reply.get("status")), str(reply.get("output"))  # type: ignore[arg-type]
     last_words = "\n".join(line[:300] for line in output.strip().splitlines()[-8:]) or None
+    if COMPLAINT in output:
+        message = f"The application's sessions in {agent.name} couldn't be recorded."
+        fix = "Its processes must stay the user that they started as, and have room in the scratch folder."
+        raise MeasureError("agent-failed", message, fix, output.partition(COMPLAINT)[2].partition("\n")[0][:300])
     if status:
         ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
         fix = "Make it work there. A container has no network unless you pass --engine-arg=--network=bridge."
@@ -67,17 +73,28 @@ def _by_name(agent: Agent, sessions: Sequence[AppSession]) -> dict[str, AppSessi
     """Join the sessions of one model that are set up alike, as a server's workers open them, and name each."""
     joined: dict[tuple[str, str], AppSession] = {}
     for session in sorted(sessions, key=lambda session: session.path or ""):
-        key = session.path or agent.examine(session.copy or "").hash, dump(described(session))
+        settings = described(replace(session, called=False, raised=False))
+        key = agent.examine(session.copy).hash if session.copy else session.path or "", dump(settings)
         first = joined.get(key, replace(session, calls=()))
-        joined[key] = replace(first, calls=first.calls + session.calls)
+        called, raised = first.called or session.called, first.raised or session.raised
+        joined[key] = replace(first, calls=first.calls + session.calls, called=called, raised=raised)
     if len(joined) > MOST_SESSIONS:
         message = f"The application's command opened over {MOST_SESSIONS} different sessions."
         raise MeasureError("too-large", message, "Name a command that opens only those that you serve.")
     named, seen = {}, Counter[str]()
     for session in joined.values():
-        seen[name := name_of(Path(session.path)) if session.path else "model"] += 1
+        seen[name := stable_name(session.opened_as or "")] += 1
         named[name if seen[name] == 1 else f"{name}-{seen[name]}"] = session
     return named
+
+
+def stable_name(path: str) -> str:
+    """Name a model by the last part of its path that a rebuild is unlikely to change."""
+    parts = PurePosixPath(path).with_suffix("").parts[1:] if path else ()
+    own = parts[-1] if parts and not _SAYS_NOTHING.fullmatch(parts[-1]) else None
+    if cached := re.search(r"/models--(?:[^/]+--)?([^/]+)/snapshots/", path):  # A Hugging Face cache.
+        return "-".join(filter(None, [cached[1], own]))
+    return next((part for part in reversed(parts) if not _SAYS_NOTHING.fullmatch(part)), "model")
 
 
 def recorded_inputs(agent: Agent, session: AppSession) -> list[dict[str, Array]]:
@@ -102,7 +119,9 @@ def note_settings(recording: Recording) -> str:
 
     They can name libraries to load, and so are never taken from a history, which may be shared.
     """
-    sessions = {name: replace(session, copy=None, calls=()) for name, session in recording.sessions.items()}
+    sessions = {
+        name: replace(session, copy=None, calls=(), opened_as=None) for name, session in recording.sessions.items()
+    }
     text = dump(Recording(sessions, recording.stopped))
     name = hashlib.sha256(text.encode()).hexdigest()[:32]
     with suppress(OSError):
