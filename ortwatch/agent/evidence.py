@@ -16,6 +16,7 @@ from .nvml import Nvml
 
 # /dev/nvidiactl is left out: a container that was granted no GPU can have it.
 _DEVICES = ("/dev/nvidia[0-9]*", "/dev/dxg", "/dev/nvgpu/igpu*", "/dev/nvhost-gpu")
+_SIBLINGS = "/sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list"
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -34,6 +35,7 @@ def gather(library: str | None, loads_later: Mapping[str, Sequence[str]]) -> Mes
         "devices": devices,
         "denied": [path for path in devices if not os.access(path, os.R_OK | os.W_OK)],
         "cards": _cards(),
+        "cores": len({procfs.read(path) for path in glob.glob(_SIBLINGS)}) or None,
         "tegra": os.path.exists("/etc/nv_tegra_release"),
         "runtime_folder": folder,
         "providers": providers,
