@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, NamedTuple, Protocol, Sequence
+import contextlib
+import os
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Protocol, Sequence
 
 from .frames import Message
 from .tensors import Tensors
@@ -12,6 +14,7 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
 DISABLING_OPTIMISERS = "optimization.disable_specified_optimizers"
+LOG_INFO = 1
 
 
 class Settings(NamedTuple):
@@ -42,11 +45,29 @@ class Settings(NamedTuple):
     free_dims: Mapping[str, int] = {}
     attributes: Mapping[str, object] = {}
     """Like `free_dims`, further settings of the Python package's SessionOptions, which only a recording has."""
+    log: str | None = None
+    """A file for ONNX Runtime's detailed log of the load, which names the optimisers that ran."""
 
     @property
     def device_id(self) -> int:
         """Return the index of the GPU that CUDA or TensorRT uses."""
         return int(self.options.get("device_id", 0))
+
+
+@contextlib.contextmanager
+def logging_to(path: str | None) -> Iterator[None]:
+    """Send stderr to a file, if one is named. Unlike captured output, a file is kept whole however long it gets."""
+    if path is None:
+        yield
+        return
+    before = os.dup(2)
+    try:
+        with open(path, "wb") as file:
+            os.dup2(file.fileno(), 2)
+        yield
+    finally:
+        os.dup2(before, 2)
+        os.close(before)
 
 
 class Call(NamedTuple):

@@ -8,7 +8,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cached_property, partial
 from typing import Callable
 
-from .backend import CPU, CUDA, DISABLING_OPTIMISERS, TENSORRT, WEBGPU, Call, Settings
+from .backend import CPU, CUDA, DISABLING_OPTIMISERS, LOG_INFO, TENSORRT, WEBGPU, Call, Settings, logging_to
 from .c_api_table import Api, Handle, string_array
 from .c_api_values import Copy, allocate, fill, read_outputs, to_value
 from .frames import Message
@@ -47,7 +47,8 @@ class CBackend:
             providers[CUDA] = {"device_id": settings.options.get("device_id", "0")}
         for provider, chosen in providers.items():
             self._append(options, provider, chosen)
-        session = api.create("Session", self._environment, os.fsencode(settings.path), options)
+        with logging_to(settings.log):
+            session = api.create("Session", self._environment, os.fsencode(settings.path), options)
         return CSession(api, session, settings, [*providers, CPU])
 
     def _session_options(self, settings: Settings) -> Handle:
@@ -69,6 +70,8 @@ class CBackend:
             api.call("AddSessionConfigEntry", options, key.encode(), value.encode())
         for library in settings.custom_ops:
             api.call("RegisterCustomOpsLibrary_V2", options, os.fsencode(library))
+        if settings.log:
+            api.call("SetSessionLogSeverityLevel", options, LOG_INFO)
         if settings.profile:
             api.call("EnableProfiling", options, os.fsencode(settings.profile))
         return options

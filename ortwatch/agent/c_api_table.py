@@ -22,6 +22,7 @@ FUNCTIONS = {
     "EnableProfiling": (14, 2),
     "DisableMemPattern": (17, 1),
     "DisableCpuMemArena": (19, 1),
+    "SetSessionLogSeverityLevel": (22, 2),
     "SetSessionGraphOptimizationLevel": (23, 2),
     "SetIntraOpNumThreads": (24, 2),
     "SetInterOpNumThreads": (25, 2),

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import numpy as np
 import onnxruntime as ort
 
-from .backend import CPU, CUDA, TENSORRT, WEBGPU, Call, Settings
+from .backend import CPU, CUDA, LOG_INFO, TENSORRT, WEBGPU, Call, Settings, logging_to
 from .frames import Message
 from .tensors import (
     ELEMENTS,
@@ -50,6 +50,10 @@ class PythonBackend:
         }
 
     def open(self, settings: Settings) -> PythonSession:
+        with logging_to(settings.log):
+            return self._open(settings)
+
+    def _open(self, settings: Settings) -> PythonSession:
         options = _session_options(settings)
         open_session = partial(
             ort.InferenceSession, settings.path, options, disabled_optimizers=set(settings.disabled_optimizers)
@@ -89,6 +93,8 @@ def _session_options(settings: Settings) -> Any:
     for attribute, chosen in settings.attributes.items():
         setattr(options, attribute, chosen)
     options.profile_file_prefix = os.path.join(os.path.dirname(__file__), "unread")
+    if settings.log:
+        options.log_severity_level = LOG_INFO
     if settings.profile:
         options.enable_profiling = True
         options.profile_file_prefix = settings.profile

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import glob
 import os
 import resource
 import select
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from typing import Any
@@ -55,18 +57,22 @@ class Supervisor:
             file.seek(offset)
             return {}, file.read(PIECE)
 
-    def examine(self, blob: Blob, path: str) -> Reply:
+    def examine(self, blob: Blob, path: str, hash_weights: bool = True) -> Reply:
         try:
             graph = read_graph(path)
         except BadModel as error:
             return {"bad_model": {"code": error.code, "cause": error.cause, "fix": error.fix}}, b""
         paths = files.model_files(path, graph.external)
-        digest = files.model_hash([files.file_hash(file, self._heartbeat) for file in paths.values()])
+        hashed = paths.values() if hash_weights else [path]
+        digest = files.model_hash([files.file_hash(file, self._heartbeat) for file in hashed])
         signature = {"inputs": graph.inputs, "outputs": graph.outputs, "half": graph.half}
         return {"files": paths, "hash": digest, "random_outputs": graph.random_outputs, **signature}, b""
 
     def list_models(self, blob: Blob, path: str) -> Reply:
         return {"models": files.models_in(path) if os.path.isdir(path) else None}, b""
+
+    def list_files(self, blob: Blob, prefix: str) -> Reply:
+        return {"paths": sorted(glob.glob(glob.escape(prefix) + "*"))}, b""
 
     def hash_files(self, blob: Blob, groups: dict[str, list[str]]) -> Reply:
         """Return a short hash for each group of files. A module that came from an archive has no file to hash."""
@@ -78,6 +84,28 @@ class Supervisor:
 
     def unknown_names(self, blob: Blob, path: str, names: list[str]) -> Reply:
         return {"names": vocabulary.unknown_to(vocabulary.main_library(path), names)}, b""
+
+    def optimiser_names(self, blob: Blob, path: str) -> Reply:
+        return {"names": vocabulary.optimiser_names(vocabulary.main_library(path))}, b""
+
+    def run_script(self, blob: Blob, path: str, timeout: float, pip_libraries: bool, python: str | None, variables: dict[str, str]) -> Reply:
+        """Run a script in the children's Python, and return its exit status, or None if it takes too long."""
+        python = python or sys.executable
+        variables = {**os.environ, **_variables_for(python, pip_libraries), **variables, "ORT_DISABLE_TELEMETRY": "1"}
+        null, deadline = subprocess.DEVNULL, time.monotonic() + timeout
+        script = subprocess.Popen(
+            [python, path], stdin=null, stdout=null, stderr=null, env=variables, start_new_session=True
+        )
+        try:
+            while script.returncode is None and time.monotonic() < deadline:
+                self._heartbeat()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    script.wait(0.5)
+            return {"status": script.returncode}, b""
+        finally:
+            if script.returncode is None:
+                os.killpg(script.pid, signal.SIGKILL)
+                script.wait()
 
     def find(self, blob: Blob, command: list[str] | None) -> Reply:
         """Look for the ONNX Runtime of an image's command, or else of this Python."""
@@ -99,11 +127,14 @@ class Supervisor:
         python = python or sys.executable
         return record(command, timeout, python, _variables_for(python, pip_libraries), self._heartbeat), b""
 
-    def ask_child(self, blob: Blob, request: Message, timeout: float, pause: bool) -> Reply:
-        """Pass a request to the child. A child that fails is ended, since a CUDA error can spoil its later calls."""
+    def ask_child(self, blob: Blob, request: Message, timeout: float, pause: bool, keep: bool = False) -> Reply:
+        """Pass a request to the child.
+
+        A child that fails is ended, since a CUDA error can spoil its later calls. With `keep`, one that raised is not.
+        """
         assert self._child is not None
         reply, data = self._child.ask(request, blob, timeout)
-        if "failure" in reply:
+        if "failure" in reply and not (keep and reply["failure"]["kind"] == "raised"):
             self.end_child(blob)
             # ONNX Runtime silently truncates a profile on a full disk, which is no fault of the build.
             if request["op"] == "profile" and not shutil.disk_usage(self._scratch).free:

@@ -40,6 +40,12 @@ direct_option = click.option(
 app_option = click.option(
     "--app", metavar="COMMAND", help="Run this in the target, and measure the sessions that it opens, on its inputs."
 )
+reproduce_option = click.option(
+    "--reproduce",
+    type=click.Path(file_okay=False),
+    metavar="DIR",
+    help="Write a small model and a script that show what got worse.",
+)
 log_option = click.option("--log", is_flag=True, help="Show the last 20 lines of each of trtexec's logs.")
 
 

@@ -12,6 +12,7 @@ from ortwatch.cli.options import (
     direct_option,
     label_option,
     log_option,
+    reproduce_option,
     strict_option,
     suite_options,
     target_options,
@@ -28,6 +29,7 @@ from ortwatch.secrets.hiding import hidden
 @candidate_option
 @click.option("--against", metavar="T", help="Compare with this target, not the baseline. Implies --candidate.")
 @strict_option
+@reproduce_option
 @direct_option
 @log_option
 @report_option

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import click
 
 from ortwatch.cli.command import CommandWithFlags, complete_path, console, db_option, json_option, print_json
-from ortwatch.cli.options import case_options, check_log_flag, direct_option, log_option, stacked, target_options
+from ortwatch.cli.options import (
+    case_options,
+    check_log_flag,
+    direct_option,
+    log_option,
+    reproduce_option,
+    stacked,
+    target_options,
+)
 from ortwatch.cli.report import exit_with_reports, report_option
 from ortwatch.records.finding import InputError
 from ortwatch.records.request import Request
@@ -61,6 +69,7 @@ def matrix(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **
 
 
 @click.command(cls=CommandWithFlags)
+@reproduce_option
 @_shared_options
 def bisect(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
     """Find the first target on which a case fails, gives other numbers or is slower.

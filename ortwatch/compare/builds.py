@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ortwatch.compare.by_pairs import Pair
@@ -14,7 +14,7 @@ from ortwatch.data.suites import models_inside
 from ortwatch.records.baseline import Baseline
 from ortwatch.records.finding import Finding, MeasureError, OrtwatchError
 from ortwatch.records.measurement import Measurement
-from ortwatch.records.pipeline import Reference, TargetRun
+from ortwatch.records.pipeline import Counterpart, Reference, TargetRun
 from ortwatch.records.suite import Suite
 from ortwatch.runners.protocol import Job, Runner
 from ortwatch.targets.target import Target
@@ -42,6 +42,20 @@ class Comparisons:
     """The models in the reference's `target:` folders that this build lacks."""
     errors: tuple[Finding, ...] = ()
     """What cut the comparisons short. All that was compared before it still counts."""
+    counterparts: dict[str, Counterpart] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Compared:
+    """Some cases that were compared with a reference that is still running."""
+
+    theirs: Runner
+    measured: dict[Job, Measurement]
+    their_jobs: Mapping[Job, Job] = field(default_factory=dict)
+
+    def counterparts(self, target: Target) -> dict[str, Counterpart]:
+        jobs = (job for job in self.measured if job in self.their_jobs)
+        return {job.case.key: Counterpart(target, self.theirs.build, self.their_jobs[job]) for job in jobs}
 
 
 def compare_with_target(
@@ -51,13 +65,15 @@ def compare_with_target(
     ours, suite, outcome = setup.ours, setup.plan.suite, Comparisons(dict(measured))
     start = partial(type(ours), setup.plan, target, setup.progress)
     try:
-        for theirs, compared in _side_by_side(setup, start, running, measured, {}, len(measured), 1):
+        for compared in _side_by_side(setup, start, running, measured, {}, len(measured), 1):
+            theirs, counterparts = compared.theirs, outcome.counterparts | compared.counterparts(target)
             is_itself = is_same_build((theirs.build, theirs.environment), (ours.build, ours.environment))
             findings = [_SAME_BUILD] if is_itself and not running else []
             findings += lost_gpu(suite.models, theirs.environment, ours.environment)
             reference = Reference(target.name, theirs.build, theirs.environment)
             missing = _lost_models(setup, theirs)
-            outcome = Comparisons(outcome.measured | compared, tuple(findings), reference, tuple(missing))
+            results = outcome.measured | compared.measured
+            outcome = Comparisons(results, tuple(findings), reference, tuple(missing), counterparts=counterparts)
     except OrtwatchError as error:
         return replace(outcome, errors=(error.finding,))
     return outcome
@@ -78,6 +94,8 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
     chosen = {job: found for job in measured if (found := _baseline_of(measured[job], setup.plan.baselines))}
     watched = {baseline.result.case.model for baseline in setup.plan.baselines.values()}
     missing: set[str] = set()
+    counterparts: dict[str, Counterpart] = {}
+    errors: tuple[Finding, ...] = ()
     builds: dict[object, dict[Job, Measurement]] = {}
     for job, baseline in chosen.items():
         if not is_same_build((baseline.build, baseline.environment), ours):
@@ -87,9 +105,10 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
         for group in builds.values():
             baseline = chosen[next(iter(group))]
             try:
-                for theirs, compared in _beside_baseline(setup, group, chosen, len(builds)):
-                    results |= compared
-                    missing |= watched & _lost_models(setup, theirs)
+                for earlier, compared in _beside_baseline(setup, group, chosen, len(builds)):
+                    results |= compared.measured
+                    counterparts |= compared.counterparts(earlier)
+                    missing |= watched & _lost_models(setup, compared.theirs)
             except OrtwatchError as error:
                 setup.ours.rest()  # If it was our own agent that was lost, this raises.
                 findings.append(_unavailable(baseline, error))
@@ -100,8 +119,8 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
         if chosen:
             setup.ours.rest()
     except OrtwatchError as error:
-        return Comparisons(results, tuple(findings), missing=tuple(missing), errors=(error.finding,))
-    return Comparisons(results, tuple(findings), missing=tuple(missing))
+        errors = (error.finding,)
+    return Comparisons(results, tuple(findings), None, tuple(missing), errors, counterparts)
 
 
 def _baseline_of(measurement: Measurement, baselines: Mapping[str, Baseline]) -> Baseline | None:
@@ -115,7 +134,7 @@ def _baseline_of(measurement: Measurement, baselines: Mapping[str, Baseline]) ->
 
 def _beside_baseline(
     setup: Setup, group: Mapping[Job, Measurement], baselines: Mapping[Job, Baseline], references: int
-) -> Iterator[tuple[Runner, dict[Job, Measurement]]]:
+) -> Iterator[tuple[Target, _Compared]]:
     """Compare cases with their baseline's build: where it was measured if it is still there, or else its kept copy."""
     baseline, pending = baselines[next(iter(group))], dict(group)
     ours = setup.ours.build, setup.ours.environment
@@ -133,12 +152,13 @@ def _beside_baseline(
     for earlier in targets:
         try:
             start = partial(restart, earlier)
-            for theirs, compared in _side_by_side(setup, start, None, pending, baselines, len(baselines), references):
-                for job in compared:
+            for compared in _side_by_side(setup, start, None, pending, baselines, len(baselines), references):
+                theirs = compared.theirs
+                for job in compared.measured:
                     require_same_build(earlier, (theirs.build, theirs.environment), baselines[job], ours)
-                require_providers(earlier, baseline, compared)
-                pending = {job: measurement for job, measurement in pending.items() if job not in compared}
-                yield theirs, compared
+                require_providers(earlier, baseline, compared.measured)
+                pending = {job: measurement for job, measurement in pending.items() if job not in compared.measured}
+                yield earlier, compared
             return
         except OrtwatchError:
             if earlier is targets[-1]:
@@ -154,14 +174,14 @@ def _side_by_side(
     baselines: Mapping[Job, Baseline],
     cases: int,
     references: int,
-) -> Iterator[tuple[Runner, dict[Job, Measurement]]]:
+) -> Iterator[_Compared]:
     """Yield the running reference and what was compared with it. It is started again for the cases that lost it."""
     pending, budget = dict(measured), setup.plan.suite.speed.budget / references
     for starts_left in reversed(range(STARTS)):
         try:
             with nullcontext(running.runner) if running and running.runner else closing(start()) as theirs:
                 if not theirs.probed:
-                    yield theirs, compare_by_process(setup, theirs, pending, baselines, cases, budget)
+                    yield _Compared(theirs, compare_by_process(setup, theirs, pending, baselines, cases, budget))
                     return
                 if failure := theirs.probed.failure:
                     message = f"ONNX Runtime won't load in {theirs.probed.agent.name}, so nothing can be compared."
@@ -169,7 +189,7 @@ def _side_by_side(
                 pair = Pair(setup, theirs, pending, baselines, running.measurements if running else {})
                 jobs = [job for job in pending if not pair.has_other_file(job)]
                 compared = pair.compare(jobs, cases, budget)
-                yield theirs, compared
+                yield _Compared(theirs, compared, pair._their_jobs)
         except Unreachable:
             setup.ours.rest()  # If it was our own agent that was lost, this raises.
             if not starts_left:

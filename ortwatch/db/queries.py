@@ -15,7 +15,7 @@ from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment, Image
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.request import EVERYTHING, Selection
-from ortwatch.records.run import Decision, OperatorChange, Result, Run
+from ortwatch.records.run import Cause, Decision, OperatorChange, Result, Run
 from ortwatch.records.serial import record_of
 from ortwatch.secrets.forms import redact, redact_credentials
 
@@ -217,6 +217,7 @@ def result_of(row: RowMapping) -> Result:
         case=_record(Case, row),
         ratio_interval=None if row["ratio_low"] is None else (row["ratio_low"], row["ratio_high"]),
         operators=tuple(_record(OperatorChange, operator) for operator in row["operators"]),
+        cause=row["cause"] and record_of(Cause, row["cause"]),
         samples=row.get("milliseconds") or b"",
         sketch=row.get("sketch") or b"",
     )

@@ -9,7 +9,7 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Table, insert, select
+from sqlalchemy import Connection, Table, insert, select, update
 
 from ortwatch.data.text_files import remove_abandoned_parts, replacing
 from ortwatch.db import schema
@@ -36,6 +36,17 @@ def save_run(database: Database, run: Run) -> Run:
             writer.add_results(number, run.track, run.results, outputs)
             writer.add_findings(number, run)
         return replace(run, number=number)
+
+
+def add_causes(database: Database, run: Run) -> None:
+    """Add its results' causes to a saved run. A bisection knows its first bad target only after saving them all."""
+    results, cases = schema.results.c, schema.cases.c
+    with database.writing() as connection:
+        for result in run.results:
+            if result.cause:
+                case = select(cases.id).where(cases.key == result.case.key).scalar_subquery()
+                chosen = update(schema.results).where(results.run == run.number, results.case_id == case)
+                connection.execute(chosen.values(cause=vars(result.cause)))
 
 
 class Writer:
@@ -125,6 +136,7 @@ def _result_row(result: Result) -> dict[str, Any]:
     row = {name: values[name] for name in _RESULT_COLUMNS}
     row["ratio_low"], row["ratio_high"] = result.ratio_interval or (None, None)
     row["operators"] = [vars(operator) for operator in result.operators]
+    row["cause"] = result.cause and vars(result.cause)
     return row
 
 

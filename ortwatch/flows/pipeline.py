@@ -6,12 +6,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar, TypeVarTuple
 
+from ortwatch.causes.suspects import worse_results
 from ortwatch.orchestration.lock import host_lock
 from ortwatch.records.finding import InputError, OrtwatchError
 from ortwatch.records.pipeline import Context, Draft, Policy, TargetRun
 from ortwatch.records.request import Request
 from ortwatch.records.run import Run
 from ortwatch.tasks.compare_builds import compare_builds
+from ortwatch.tasks.find_causes import find_causes
 from ortwatch.tasks.judge import judge, unmeasured_run
 from ortwatch.tasks.load_sessions import load_sessions
 from ortwatch.tasks.persist_results import persist_results
@@ -46,7 +48,8 @@ class Pipeline:
             try:
                 self.context.enter_context(host_lock(self.context.progress, lambda: read_input(draft)))
                 target_run = self.step(plan, self.context, draft)
-                draft, run = target_run.plan, self.judge(self.compare(self.measure(target_run)))
+                target_run = self.compare(self.measure(target_run))
+                draft, run = target_run.plan, self.find_causes(target_run, self.judge(target_run))
             except OrtwatchError as error:
                 if isinstance(error, InputError) and not unattended:
                     raise
@@ -89,6 +92,10 @@ class Pipeline:
 
     def judge(self, run: TargetRun) -> Run:
         return self.step(judge, self.context, run)
+
+    def find_causes(self, target_run: TargetRun, run: Run) -> Run:
+        """Look for the causes of what got worse. With nothing worse there is no task."""
+        return self.step(find_causes, self.context, target_run, run) if worse_results(run) else run
 
     def save(self, draft: Draft, run: Run) -> Run:
         return self.step(publish, self.context, draft, self.step(persist_results, self.context, draft, run))

@@ -46,6 +46,7 @@ def check_build(
     event: str | None = None,
     trtexec_args: Sequence[str] = (),
     app: str | None = None,
+    reproduce: str | None = None,
 ) -> dict[str, Any]:
     """Check that a build runs its ONNX models on the right device, with the same answers, as fast, and save the run.
 
@@ -70,6 +71,7 @@ def check_build(
         event: The announcement of a rebuild, whose image replaces the target. The deployment's trigger fills it in.
         trtexec_args: Flags for the trtexec of a `trtexec:` target, such as `--fp16`.
         app: A command to run in the target. The sessions that it opens are measured, on its own inputs.
+        reproduce: A folder in which to write a small model and a script that show what got worse.
 
     Returns:
         The document that `ortwatch run --json` prints, when the run passes.

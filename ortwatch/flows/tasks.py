@@ -24,6 +24,7 @@ from prefect.states import Failed
 from prefect.utilities.annotations import opaque
 from pydantic import TypeAdapter, ValidationError
 
+from ortwatch.causes.suspects import worse_results
 from ortwatch.orchestration.caller import RunPage, describe
 from ortwatch.orchestration.deployed import emit_notice, work_pool
 from ortwatch.orchestration.lock import host_lock
@@ -38,6 +39,7 @@ from ortwatch.report.markdown import run_markdown
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.hiding import hidden, hidden_error, hidden_output
 from ortwatch.tasks.compare_builds import compare_builds as _compare_builds
+from ortwatch.tasks.find_causes import find_causes as _find_causes
 from ortwatch.tasks.judge import judge as _judge
 from ortwatch.tasks.load_sessions import load_sessions as _load_sessions
 from ortwatch.tasks.persist_results import persist_results as _persist_results
@@ -166,7 +168,7 @@ class PrefectSteps:
             self.page.rename(name, tags)
 
     def _log_verdict(self, run: Run) -> None:
-        self.page.log_findings(run.findings)
+        self.page.log_findings(run.explained_findings)
         level = logging.INFO if run.verdict == "pass" else logging.ERROR
         self.page.log(f"{self.name_and_tags(run)[0]}\n{wording.closing_line(run)}", level)
 
@@ -182,6 +184,8 @@ def shown(name: str) -> str:
 
 def attach_table(run: Run, key: str = "ortwatch-results") -> None:
     table = [{column: _rounded(result[column]) for column in _COLUMNS} for result in run_document(run)["results"]]
+    if any(result.cause and result.cause.summary for result in run.results):
+        table = [row | {"cause": r.cause and r.cause.summary} for row, r in zip(table, run.results, strict=True)]
     if table:
         create_table_artifact(table, key=key, description=wording.closing_line(run))
 
@@ -241,28 +245,34 @@ class _OpenCheck:
         if _ORDER[self._done : self._done + 1] != (function,):
             order = ", ".join(step.__name__ for step in _ORDER)
             raise RuntimeError(f"{function.__name__} was called out of turn. Call each task once, in order: {order}.")
-
-        @wraps(function)
-        def with_check(*values: Any, **keywords: Any) -> list[Any]:
-            result = function(*values, **keywords)
-            return [result, _check_of(result)]
-
+        before = self.record
         if check and self._can_measure:  # A user's task that returned it comes before this one in the graph.
             self.steps.latest[check.uuid] = check
         if self._can_measure or function not in _MEASURING:
             arguments = [self.draft, self.record] if isinstance(self.record, Run) else [self.record]
             try:
-                self.record, check = self.steps(with_check, self.context, *arguments)
+                self.record, check = self.steps(_with_check(function), self.context, *arguments)
             except OrtwatchError as error:
                 if isinstance(error, InputError) or function not in _MEASURING:
                     raise
                 if self.record.runner:
                     self.record.runner.close()
                 self.record, self._can_measure = self.record.with_error(error), False
+        if function is _judge and worse_results(self.record):
+            self.record, check = self.steps(_with_check(_find_causes), self.context, before, self.record)
         if isinstance(self.record, TargetRun):
             self.draft = self.record.plan
         self._done += 1
         return cast(Check, check)
+
+
+def _with_check(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    @wraps(function)
+    def with_check(*values: Any, **keywords: Any) -> list[Any]:
+        result = function(*values, **keywords)
+        return [result, _check_of(result)]
+
+    return with_check
 
 
 def _check_of(record: TargetRun | Run) -> Check:
@@ -350,7 +360,7 @@ def compare_builds(check: Check) -> Check:
 
 
 def judge(check: Check) -> Check:
-    """Give the check its verdict and report."""
+    """Give the check its verdict and report. If a case got worse, a second task then looks for the cause."""
     return _advance(_judge, check)
 
 

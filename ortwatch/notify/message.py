@@ -50,7 +50,7 @@ def body(notice: Notice) -> str:
 
 def _worst(notice: Notice) -> list[Finding]:
     """Choose one finding for each code, since six models that lack one library have one fix."""
-    findings = notice.run.findings
+    findings = notice.run.explained_findings
     if notice.kind == "unjudged" and notice.run.verdict == "pass":
         chosen = [finding for finding in findings if finding.code in _WHY_INCONCLUSIVE]
     else:
@@ -66,6 +66,8 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield from f"{finding.code}: {finding.message}".splitlines()[: 1 + _MOST]
     if finding.cases and not any(case in finding.message for case in finding.cases):
         yield f"Cases: {_some(finding.cases)}"
+    if finding.cause:
+        yield from f"Cause: {finding.cause}".splitlines()[:_MOST]
     if finding.fix:
         yield f"Fix: {' '.join(finding.fix.split())}"
 

@@ -25,7 +25,7 @@ from ortwatch.records.finding import Finding, OrtwatchError
 from ortwatch.records.pipeline import Pause
 from ortwatch.records.request import Progress, silent
 from ortwatch.records.run import Run
-from ortwatch.report.wording import first_of_cases, printable
+from ortwatch.report.wording import cause_and_fix, first_of_cases, printable
 from ortwatch.secrets.forms import redact, redact_words
 from ortwatch.secrets.hiding import hidden_error, hidden_output
 from ortwatch.sweeps.records import Bisection, Matrix
@@ -107,7 +107,7 @@ class RunPage:
         for finding in findings:
             heading = f"{finding.code}: {first_of_cases(finding.cases)}" if finding.cases else finding.code
             evidence = [f"| {line}" for line in (finding.evidence or "").splitlines()]
-            lines = [heading, finding.message, *evidence, finding.fix and f"Fix: {finding.fix}"]
+            lines = [heading, finding.message, *evidence, *cause_and_fix(finding)]
             self.log("\n".join(filter(None, lines)), _LEVELS[finding.severity])
 
     def send(self) -> None:

@@ -32,7 +32,8 @@ from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.metric import METRICS
 from ortwatch.records.request import Selection
-from ortwatch.records.run import CaseDecision, Result, Run
+from ortwatch.records.run import CaseDecision, Cause, Result, Run, explained
+from ortwatch.records.serial import record_of
 from ortwatch.trends.queries import read_heads, read_trends
 
 _FIELDS = ("status", "passed", "outputs", "speed", "baseline_run", "model_hash")
@@ -96,7 +97,7 @@ def read_overview(database: Database, selection: Selection) -> Overview:
     now = datetime.now(UTC)
     trends = read_trends(database, selection)  # First, so that a run saved meanwhile can't be in a trend alone.
     with database.reading() as connection:
-        summaries = read_summaries(connection, selection)
+        summaries = _with_causes(connection, selection, read_summaries(connection, selection))
         table = _read_results(connection, selection)
         lines = list(lines_of(summaries))
         if selection.narrows_results:
@@ -139,6 +140,17 @@ def read_summaries(connection: Connection, selection: Selection) -> list[RunSumm
         said = tuple(found[head.number]), tuple(decided[head.number])
         summaries.append(RunSummary(head, known[digest], changes(text), *said, finished, margin))
     return summaries
+
+
+def _with_causes(connection: Connection, selection: Selection, summaries: list[RunSummary]) -> list[RunSummary]:
+    cases, causes = read_cases(connection), defaultdict(list)
+    query = select(results.c.run, results.c.case_id, results.c.cause).where(results.c.cause.is_not(None))
+    for number, case_id, cause in connection.execute(query.where(*results_of_runs(selection))):
+        causes[number].append((cases[case_id], record_of(Cause, cause)))
+    return [
+        replace(run, findings=explained(run.findings, causes[run.head.number])) if run.head.number in causes else run
+        for run in summaries
+    ]
 
 
 def _read_findings(connection: Connection, chosen: Select[int]) -> dict[int, list[Finding]]:

@@ -43,6 +43,8 @@ class Finding:
     """The target's own words: a log line, or the last output before a crash."""
     case_keys: tuple[str, ...] = ()
     """The key of each of `cases`, since two can share a title. Empty where a stored run has only the titles."""
+    cause: str | None = None
+    """What the search for causes found. The results keep that, and `explained` brings it here to be shown."""
 
     def about(self, cases: Iterable[Case]) -> Self:
         """Return this finding as one about those cases."""

@@ -106,6 +106,15 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Counterpart:
+    """A case as its reference ran it, with what is needed to start that build again."""
+
+    target: "Target"
+    build: Build
+    job: "Job"
+
+
+@dataclass(frozen=True)
 class TargetRun:
     """One target on its way through the tasks. Each task returns a copy with what it has learned."""
 
@@ -117,6 +126,8 @@ class TargetRun:
     measurements: Mapping[str, Measurement] = field(default_factory=dict)
     """Like `jobs`, by the key of their case."""
     reference: Reference | None = None
+    counterparts: Mapping[str, Counterpart] = field(default_factory=dict)
+    """By the key of their case."""
     missing_models: tuple[str, ...] = ()
     """The models that the reference or an earlier run had, and that no baseline of these suites would show."""
     findings: tuple[Finding, ...] = ()

@@ -41,6 +41,8 @@ class Request:
     """What followed `--`."""
     app: str | None = None
     """A command of the application's, whose sessions are recorded and measured."""
+    reproduce: str | None = None
+    """The folder in which to write reproducers."""
 
 
 def silent(text: str, done: int, total: int) -> None:

@@ -1,6 +1,6 @@
 """Define a run, its results and people's decisions about it, as the history keeps them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
@@ -53,6 +53,41 @@ class OperatorChange:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """Why a case got worse. What is unknown is empty or None."""
+
+    finding: str
+    """The code of the finding that it explains."""
+    summary: str | None = None
+    optimisers: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    """Names in the user's model. A node without one goes by its first output."""
+    workaround: str | None = None
+    reproducer: str | None = None
+
+
+def explained(findings: Iterable[Finding], causes: Sequence[tuple[Case, Cause]]) -> tuple[Finding, ...]:
+    """Return the findings with the causes of their cases, and with a workaround ahead of the usual fix."""
+    return tuple(_with_cause(finding, causes) for finding in findings)
+
+
+def _with_cause(finding: Finding, causes: Sequence[tuple[Case, Cause]]) -> Finding:
+    own = {
+        cause: case for case, cause in causes if cause.summary and cause.finding == finding.code and finding.names(case)
+    }
+    if not own:
+        return finding
+    several = len({(case.model, case.provider) for case, _ in causes if finding.names(case)}) > 1
+    lines, fixes = [], []
+    for cause, case in own.items():
+        about = f"{case.model} on {case.provider}: " * several
+        lines += [f"{about}{cause.summary}", *([f"Reproducer: {cause.reproducer}"] if cause.reproducer else [])]
+        fixes += [f"{about}{cause.workaround}"] if cause.workaround else []
+    fixes += [f"{'Otherwise: ' * bool(fixes)}{finding.fix}"] if finding.fix else []
+    return replace(finding, cause="\n".join(lines), fix="\n".join(fixes) or None)
+
+
+@dataclass(frozen=True)
 class _Subject:
     """The case that a result describes. These fields come before the figures, in the constructor and in exports."""
 
@@ -89,6 +124,8 @@ class Result(Figures, _Subject):
     """Milliseconds, as little-endian float32."""
     sketch: bytes = field(default=b"", repr=False)
     """The outputs, bounded in size; see `verdicts.sketch`."""
+    cause: Cause | None = None
+    """None unless the case got worse."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +156,10 @@ class Run:
     @property
     def excluded(self) -> bool:
         return [decision.action for decision in self.decisions if decision.action in EXCLUSIONS][-1:] == ["exclude"]
+
+    @property
+    def explained_findings(self) -> tuple[Finding, ...]:
+        return explained(self.findings, [(result.case, result.cause) for result in self.results if result.cause])
 
     def showing(self, keys: Collection[str] | None) -> "Run":
         """Return the run with only those cases' results and the findings that bear on them. None keeps all."""

@@ -60,6 +60,8 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
         _paragraphs(console, finding.message)
         for line in (finding.evidence or "").splitlines():
             say(console, f"  | {line}", "dim")
+        if finding.cause:
+            _paragraphs(console, f"Cause: {finding.cause}")
         if finding.fix:
             for line in f"Fix: {finding.fix}".splitlines():  # Never wrapped, or a command couldn't be pasted.
                 say(console, f"  {line}")

@@ -8,7 +8,7 @@ from typing import Any
 from ortwatch.records.environment import Build, Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.metric import METRICS
-from ortwatch.records.run import Result, Run
+from ortwatch.records.run import Cause, Result, Run
 from ortwatch.verdicts.builds import Difference
 
 Document = dict[str, Any]
@@ -18,7 +18,7 @@ _CASE_KEYS = "suite model provider batch mode threads optimisation options dims 
 _RESULT_KEYS = (
     f"status {' '.join(METRICS)} device_share cpu_operators "
     "first_values outputs max_abs_error speed ratio ratio_interval compared_by operators baseline_run "
-    "hardware model_hash"
+    "hardware model_hash cause"
 )
 _ENVIRONMENT_KEYS = (
     "onnxruntime cuda cudnn tensorrt driver onnxruntime_build onnxruntime_path providers python os machine emulated "
@@ -87,7 +87,7 @@ def run_document(run: Run, only: Collection[str] | None = None) -> Document:
         "changes": _plain(run.changes),
         "results": [_result_document(result) for result in shown.results],
         "totals": [asdict(each) for group in groups(shown.results) if (each := total(group, run.results))],
-        "findings": _plain(shown.findings),
+        "findings": _plain(shown.explained_findings),
         "excluded": run.excluded,
         "decisions": [{**asdict(decision), "time": decision.time.isoformat()} for decision in run.decisions],
     }
@@ -102,6 +102,10 @@ def difference_document(difference: Difference) -> Document:
             for old, new in difference.results
         ],
     }
+
+
+def cause_document(cause: Cause) -> Document:
+    return _pick(cause, " ".join(vars(cause)))
 
 
 def environment_document(environment: Environment) -> Document:

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run
-from ortwatch.report.wording import closing_line, printable
+from ortwatch.report.wording import cause_and_fix, closing_line, printable
 
 
 def runs_junit(runs: Sequence[Run]) -> str:
@@ -18,7 +18,7 @@ def runs_junit(runs: Sequence[Run]) -> str:
 
 def _add_run(root: Element, run: Run, name: str) -> None:
     suite = _child(root, "testsuite", name=name, timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
-    errors = [finding for finding in run.findings if finding.severity == "error"]
+    errors = [finding for finding in run.explained_findings if finding.severity == "error"]
     for result in run.results:
         case = result.case
         test = _child(
@@ -43,5 +43,5 @@ def _child(parent: Element, tag: str, text: str = "", **attributes: str) -> Elem
 
 
 def _details(findings: Iterable[Finding]) -> str:
-    parts = ([finding.message, finding.evidence, finding.fix and f"Fix: {finding.fix}"] for finding in findings)
+    parts = ([finding.message, finding.evidence, *cause_and_fix(finding)] for finding in findings)
     return "\n\n".join("\n".join(filter(None, lines)) for lines in parts)

@@ -29,7 +29,7 @@ def runs_markdown(runs: Sequence[Run], answer: str = "") -> str:
 
 def run_markdown(run: Run) -> str:
     blocks = [f"### ortwatch {run.verdict}: {_text(wording.heading(run))}", _text(wording.closing_line(run))]
-    said = [finding for finding in run.findings if finding.severity != "info"]
+    said = [finding for finding in run.explained_findings if finding.severity != "info"]
     blocks += [*map(_finding, said[:MOST_FINDINGS]), *_more(len(said) - MOST_FINDINGS, "finding")]
     if changes := run.changes[:MOST_CHANGES]:
         lines = [wording.change(change).replace(" -> ", " → ") for change in changes]
@@ -47,7 +47,7 @@ def code_block(text: str) -> str:
 
 def _finding(finding: Finding) -> str:
     about = f", {wording.counted(len(finding.cases), 'case')}" if finding.cases else ""
-    lines = [finding.message, (finding.evidence or "")[:500], finding.fix and f"Fix: {finding.fix}"]
+    lines = [finding.message, (finding.evidence or "")[:500], *wording.cause_and_fix(finding)]
     return f"**{finding.severity} {_text(finding.code)}**{about}\n" + code_block("\n".join(filter(None, lines)))
 
 

@@ -52,7 +52,7 @@ def show_run(console: Console, run: Run, details: bool = False, only: Collection
         _show_results(console, shown.results, run.results, details=False)
     if shown.results and details:
         _show_results(console, shown.results, run.results, details=True)
-    show_findings(console, shown.findings)
+    show_findings(console, shown.explained_findings)
     show_changes(console, run.changes, None if details else MOST_CHANGES)
     for decision in run.decisions:
         reason = f": {decision.reason}" if decision.reason else ""

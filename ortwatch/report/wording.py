@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Build, Change, Environment
+from ortwatch.records.finding import Finding
 from ortwatch.records.metric import as_change
 from ortwatch.records.run import FirstValue, Result, Run
 
@@ -25,6 +26,10 @@ def counted(number: int, noun: str) -> str:
 
 def first_of_cases(titles: Sequence[str]) -> str:
     return titles[0] + (f" and {counted(len(titles) - 1, 'more case')}" if titles[1:] else "")
+
+
+def cause_and_fix(finding: Finding) -> list[str]:
+    return [f"{label}: {text}" for label, text in (("Cause", finding.cause), ("Fix", finding.fix)) if text]
 
 
 def figure(value: float | None) -> str:

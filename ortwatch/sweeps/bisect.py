@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ortwatch.records.finding import Finding, InputError
-from ortwatch.records.pipeline import BISECT, TargetRun
+from ortwatch.records.pipeline import BISECT, Counterpart, TargetRun
 from ortwatch.records.run import Result, Run, Verdict
 from ortwatch.runners.registry import runner_for
 from ortwatch.sweeps.records import Attempt, Bisection, Entry, State, Sweep, Symptom
@@ -117,6 +118,9 @@ class _Search:
         self._first: TargetRun | None = None
         """The first good target, which keeps running as the reference."""
         self._symptom: Symptom | None = None
+        self._targets: dict[int, TargetRun] = {}
+        self._earliest_bad: TargetRun | None = None
+        """This one keeps running too, for the search for its cause."""
 
     def run(self) -> Bisection:
         places = range(len(self._entries))
@@ -127,7 +131,16 @@ class _Search:
             return self._answer(None, first, _first_is_bad(self._attempts[first], self._attempts.get(last or first)))
         if last is None or self._attempts[last].state == "good":
             return self._answer(None, None)
-        return self._answer(*narrow(first, last, self._try_between))
+        good, bad = narrow(first, last, self._try_between)
+        return self._answer(good, bad, *self._find_causes(good, bad))
+
+    def _find_causes(self, good: int, bad: int) -> tuple[Finding, ...]:
+        """Give the first bad run its causes, against the last good target, and return the search's own findings."""
+        theirs, attempt = self._targets[good], self._attempts[bad]
+        counterparts = {key: Counterpart(theirs.plan.target, theirs.build, job) for key, job in theirs.jobs.items()}
+        run = self._pipeline.find_causes(replace(self._targets[bad], counterparts=counterparts), attempt.run)
+        self._attempts[bad] = replace(attempt, run=replace(attempt.run, results=run.results))
+        return run.findings[len(attempt.run.findings) :]
 
     def _try_first(self, place: int) -> State:
         target, run = self._measure(place, lambda target: ())
@@ -166,8 +179,12 @@ class _Search:
         return target, pipeline.judge(target)
 
     def _record(self, place: int, target: TargetRun, run: Run, state: State, reason: str) -> State:
-        if target.runner and target is not self._first:
-            target.runner.close()
+        self._targets[place] = target
+        done: TargetRun | None = target
+        if state == "bad":  # Each bad target that is tried lies before the last one.
+            done, self._earliest_bad = self._earliest_bad, target
+        if done and done.runner and done is not self._first:
+            done.runner.close()
         saved = self._pipeline.save(target.plan, run)
         self._attempts[place] = Attempt(place, self._entries[place], saved, state, reason)
         return state

@@ -16,7 +16,7 @@ from ortwatch.report.console import (
     show_table,
     table,
 )
-from ortwatch.report.document import Document, findings_document, run_document
+from ortwatch.report.document import Document, cause_document, findings_document, run_document
 from ortwatch.report.wording import counted
 from ortwatch.sweeps.records import Attempt, Bisection, Symptom
 
@@ -32,6 +32,7 @@ def bisection_document(bisection: Bisection) -> Document:
         "last_good": bisection.last_good and bisection.last_good.entry.given,
         "suspects": [entry.given for entry in bisection.suspects],
         "symptom": bisection.symptom and bisection.symptom.kind,
+        "cause": bisection.cause and cause_document(bisection.cause),
         "measurements": bisection.measurements,
         "targets": [
             {"target": each.entry.given, "run": each.run.number, "state": each.state, "reason": each.reason or None}
@@ -95,4 +96,4 @@ def _meaning(symptom: Symptom) -> str:
 def _worth_showing(attempt: Attempt, bisection: Bisection) -> list[Finding]:
     """Return the findings to show. Those of other bad targets would only repeat the first one's."""
     is_telling = attempt is bisection.first_bad or attempt.state == "unknown" or bisection.first_bad is None
-    return list(attempt.run.findings) if is_telling or attempt.run.number is None else []
+    return list(attempt.run.explained_findings) if is_telling or attempt.run.number is None else []

@@ -7,7 +7,7 @@ from ortwatch.records.baseline import Estimate
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.request import Recipe, Request
-from ortwatch.records.run import Result, Run, Verdict
+from ortwatch.records.run import Cause, Result, Run, Verdict
 from ortwatch.secrets.forms import redact
 
 State = Literal["good", "bad", "unknown"]
@@ -102,6 +102,12 @@ class Bisection:
     @property
     def runs(self) -> list[Run]:
         return [attempt.run for attempt in self.attempts]
+
+    @property
+    def cause(self) -> Cause | None:
+        """The first bad target's cause, in the first case for which one was found."""
+        causes = [result.cause for result in self.first_bad.run.results if result.cause] if self.first_bad else []
+        return min(causes, key=lambda cause: not cause.summary, default=None)
 
     @property
     def measurements(self) -> int:

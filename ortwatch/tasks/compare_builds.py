@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from ortwatch.causes.first_run import against_unoptimised
 from ortwatch.compare.builds import compare_with_baselines, compare_with_target
 from ortwatch.compare.setup import Setup
 from ortwatch.records.pipeline import Context, TargetRun
@@ -19,6 +20,7 @@ def compare_builds(
 
     That is `reference`, another target that was measured, or else the target of `--against` or the baselines' builds.
     `cases` has the keys of the cases to compare, and `timed` of those that get a verdict on speed. None is all.
+    A track's first run has no reference, and is held against its own unoptimised graphs.
     """
     runner, plan = run.runner, run.plan
     if runner is None or not run.jobs.keys() & run.measurements.keys():
@@ -32,8 +34,10 @@ def compare_builds(
             compared = compare_with_target(setup, measured, plan.against)
         else:
             compared = compare_with_baselines(setup, measured)
+    run = run.with_measurements(compared.measured)
     return replace(
-        run.with_measurements(compared.measured),
+        run.with_measurements(against_unoptimised(run, context.progress)),
+        counterparts={**run.counterparts, **compared.counterparts},
         reference=compared.reference or run.reference,
         missing_models=(*run.missing_models, *compared.missing),
         findings=(*run.findings, *compared.findings),

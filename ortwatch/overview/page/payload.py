@@ -195,7 +195,7 @@ class _Writer:
             }
 
     def _finding(self, finding: Finding) -> list[int]:
-        words = finding.code, finding.severity, finding.message, finding.fix, finding.evidence
+        words = finding.code, finding.severity, finding.message, finding.fix, finding.evidence, finding.cause
         return [self._titles[finding.cases], *(self._texts[word] for word in words)]
 
 

@@ -84,6 +84,8 @@ class Agent:
         """Why the container's engine granted no GPU."""
         self.all_variables: str | None = None
         """A hash of the target's variables, but for those that name a host or a revision."""
+        self.keeps_child = False
+        """Whether a child that raises is kept, with its sessions. That saves starting one for each failing trial."""
         self._connection = connection
         self._may_go_ahead = os.nice(0) <= 0
         self._has_child = False
@@ -109,9 +111,9 @@ class Agent:
             evidence = redact(f"{type(error).__name__}: {error}")[:500]
             raise MeasureError("agent-failed", message, "Check what wraps the target's Python.", evidence) from None
 
-    def examine(self, path: str, subject: str | None = None) -> ModelFile:
+    def examine(self, path: str, subject: str | None = None, hash_weights: bool = True) -> ModelFile:
         """Read the inputs, outputs and hash of a model in the target. `subject` is what an error calls it."""
-        reply, _ = self._connection.ask("examine", path=path)
+        reply, _ = self._connection.ask("examine", path=path, hash_weights=hash_weights)
         if bad := reply.get("bad_model"):
             with self.checking_reply():
                 raise TargetError(bad["code"], f"{subject or f'{path} in the target'} {bad['cause']}.", bad["fix"])
@@ -136,6 +138,11 @@ class Agent:
         folder = f"models/{next(self._folders)}"
         hashes = [self._put(f"{folder}/{name}", pieces) for name, pieces in files.items()]
         return self._arrived(f"{folder}/{next(iter(files))}", hashes, "The data")
+
+    def write(self, name: str, pieces: Iterable[Blob]) -> str:
+        """Write a new file in the scratch folder, and return its path in the target."""
+        self._put(name, pieces)
+        return f"{self.scratch}/{name}"
 
     def _put(self, name: str, pieces: Iterable[Blob]) -> str:
         """Write a file in the scratch folder, and return the SHA-256 of what was sent."""
@@ -164,12 +171,26 @@ class Agent:
         models = self._connection.ask("list_models", path=path)[0].get("models")
         return None if models is None else self.parse(list[str], models)
 
+    def list_files(self, prefix: str) -> list[str]:
+        """Return the target's paths that start so."""
+        return self.parse(list[str], self._connection.ask("list_files", prefix=prefix)[0].get("paths"))
+
     def hash_files(self, groups: Mapping[str, list[str]]) -> dict[str, str]:
         return self.parse(dict[str, str], self._connection.ask("hash_files", groups=groups)[0].get("hashes"))
 
     def unknown_names(self, runtime: str, names: list[str]) -> list[str]:
         """Return those names of settings that the ONNX Runtime at a path doesn't know."""
         return self.parse(list[str], self._connection.ask("unknown_names", path=runtime, names=names)[0].get("names"))
+
+    def optimiser_names(self, runtime: str) -> list[str]:
+        """Return the names that optimisers may have in the ONNX Runtime at a path, likeliest first."""
+        return self.parse(list[str], self._connection.ask("optimiser_names", path=runtime)[0].get("names"))
+
+    def run_script(self, path: str, timeout: float) -> int | None:
+        """Run a script in the Python that has ONNX Runtime. Return its exit status, or None if it takes too long."""
+        fields = {**self._python(), "variables": self.variables, "path": path, "timeout": timeout}
+        status = self._connection.ask("run_script", b"", **fields)[0].get("status")
+        return None if status is None else self.parse(int, status)
 
     def spawn(self) -> None:
         """Replace the child with one that hasn't loaded ONNX Runtime."""
@@ -217,11 +238,11 @@ class Agent:
         """Send a request to the child, starting one if needed. With `pause`, it is then frozen until the next."""
         if not self._has_child:
             self.fresh_child()
-        request = {"op": op, **fields}
-        reply, data = self._connection.ask("ask_child", blob, request=request, timeout=timeout, pause=pause)
+        request, keep = {"op": op, **fields}, self.keeps_child and stage != "import"
+        reply, data = self._connection.ask("ask_child", blob, request=request, timeout=timeout, pause=pause, keep=keep)
         reply["output"] = redact(str(reply.get("output")))
         if failure := self.parse(dict[str, object], reply.get("failure", {})):
-            self._has_child = False
+            self._has_child = keep and failure.get("kind") == "raised"
             if failure.get("kind") == "crashed":  # A wheel for NumPy 1 only warns on import, and crashes later.
                 reply["output"] = self._import_output + reply["output"]
             texts = {"message": redact(str(failure.get("message"))), "output": reply["output"]}

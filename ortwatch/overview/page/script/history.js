@@ -12,8 +12,8 @@ async function loadHistory() {
     text,
     changes: (places) => places.map((place) => changes[place]),
     findings: stored.findings.map(([cases, ...words]) => {
-      const [code, severity, message, fix, evidence] = words.map(text);
-      return { code, severity, message, fix, evidence, cases: titles[cases] };
+      const [code, severity, message, fix, evidence, cause] = words.map(text);
+      return { code, severity, message, fix, evidence, cause, cases: titles[cases] };
     }),
     environments: stored.environments.map((facts) => {
       const [onnxruntime, software, os, cpu, gpus] = facts.map(text);

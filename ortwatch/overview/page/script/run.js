@@ -95,6 +95,7 @@ function findingRow(finding) {
     el("p", badge(...SEVERITIES[severity], severity[0].toUpperCase() + severity.slice(1)), " ", el("code", code)),
     el("p.message", message),
     evidence && el("pre", { tabindex: 0 }, evidence),
+    finding.cause && el("p.fix", el("b", "Cause"), el("span", finding.cause)),
     finding.fix && el("p.fix", el("b", "Fix"), fixText(finding)),
     cases.length > 0 &&
       el(

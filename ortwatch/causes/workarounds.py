@@ -1,0 +1,54 @@
+"""Try a cure on every input of a suspect's cases, time it, and say how to apply it."""
+
+import json
+
+from ortwatch.agent.backend import DISABLING_OPTIMISERS
+from ortwatch.causes.contrasts import Contrast, in_groups
+from ortwatch.causes.optimisers import Cure
+from ortwatch.causes.sides import time_ratio
+from ortwatch.causes.suspects import Suspect
+from ortwatch.causes.symptoms import Differs, NotFinite
+
+LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_GOOD = {"reference": "the reference's", "cpu": "the CPU's", "unoptimised": "the unoptimised graph's"}
+
+
+def tried_workaround(suspect: Suspect, contrast: Contrast, cure: Cure) -> str | None:
+    """Return the instructions for a cure, or None unless it makes all the outputs right."""
+    cured, is_overflow = cure.applied_to(contrast.bad), isinstance(contrast.symptom, NotFinite)
+    check = contrast.symptom if is_overflow else Differs.in_job(contrast.bad.job)
+    for feeds in in_groups(suspect.inputs(of_all=True)):
+        outcomes = cured.run_each(feeds)
+        if not all(map(check.is_cured, outcomes, outcomes if is_overflow else contrast.good.run_each(feeds))):
+            return None
+    effect = "the outputs are finite" if is_overflow else f"the outputs match {_GOOD[contrast.against]}"
+    # The bad side is no measure of speed if it fails or is slow.
+    by_good = bool(contrast.shown.failure) or contrast.symptom.timed
+    if ratio := time_ratio(cured, contrast.good if by_good else contrast.bad, contrast.inputs):
+        effect += f", and a call takes {ratio:.2f} times as long as {_GOOD[contrast.against] if by_good else 'now'}"
+    python, *others = _instructions(contrast, cure)
+    return "\n".join([f"{python} With that, {effect}.", *others])
+
+
+def _instructions(contrast: Contrast, cure: Cure) -> list[str]:
+    if cure.level:
+        level = LEVELS[cure.level]
+        return [
+            f"Set graph_optimization_level = GraphOptimizationLevel.{level} in the SessionOptions.",
+            f"In the C API: SetSessionGraphOptimizationLevel(options, {level})",
+            f'In a suite: optimisation = "{cure.level}"',
+        ]
+    side = contrast.bad
+    names, library = cure.all_disabled(side), side.probed.environment.onnxruntime_path
+    has_entry = library and not side.agent.unknown_names(library, [DISABLING_OPTIMISERS])
+    entry = f'In the C API: AddSessionConfigEntry(options, "{DISABLING_OPTIMISERS}", {json.dumps(";".join(names))})'
+    return [
+        f"Pass disabled_optimizers={json.dumps(names)} to InferenceSession.",
+        *([entry] if has_entry else []),
+        f"In a suite, under [session]: disabled_optimizers = {json.dumps(names)}",
+    ]
