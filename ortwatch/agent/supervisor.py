@@ -88,7 +88,9 @@ class Supervisor:
     def optimiser_names(self, blob: Blob, path: str) -> Reply:
         return {"names": vocabulary.optimiser_names(vocabulary.main_library(path))}, b""
 
-    def run_script(self, blob: Blob, path: str, timeout: float, pip_libraries: bool, python: str | None, variables: dict[str, str]) -> Reply:
+    def run_script(
+        self, blob: Blob, path: str, timeout: float, pip_libraries: bool, python: str | None, variables: dict[str, str]
+    ) -> Reply:
         """Run a script in the children's Python, and return its exit status, or None if it takes too long."""
         python = python or sys.executable
         variables = {**os.environ, **_variables_for(python, pip_libraries), **variables, "ORT_DISABLE_TELEMETRY": "1"}

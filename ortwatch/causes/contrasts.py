@@ -1,22 +1,16 @@
 """Find a good side, and inputs on which a suspect's fault shows against it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Literal
 
-from ortwatch.causes.sides import Deadline, Inputs, Outcome, Side
+from ortwatch.causes.references import References
+from ortwatch.causes.sides import Inputs, Outcome, Side
 from ortwatch.causes.suspects import FIGURES, UNOPTIMISED_DIFFERS, Suspect
 from ortwatch.causes.symptoms import FAR, Differs, Fails, NotFinite, Slower, Symptom
-from ortwatch.compare.earlier_builds import find_earlier
-from ortwatch.records.finding import OrtwatchError
-from ortwatch.records.pipeline import Counterpart, TargetRun
-from ortwatch.records.request import Progress
-from ortwatch.runners.protocol import Job
-from ortwatch.targets.target import Target
-from ortwatch.targets.transport.probe import Probed
+from ortwatch.verdicts.regressions import differing_settings
 
 Against = Literal["reference", "this build", "cpu", "unoptimised", "itself"]
 """What the good side is. It is "this build" when the reference turns out to be the wrong one."""
@@ -46,55 +40,15 @@ class Contrast:
     def two_builds(self) -> bool:
         return self.bad.agent is not self.good.agent
 
+    @property
+    def other_settings(self) -> list[str]:
+        """The settings in which two builds differ, as they can where each has its application's own."""
+        return differing_settings(self.bad.job.settings, self.good.job.settings) if self.two_builds else []
+
     @cached_property
     def unoptimised(self) -> Outcome:
         """What the bad side gives with optimisation off."""
         return self.bad.unoptimised.run(self.inputs, self.symptom.timed)
-
-
-class References:
-    """Starts the reference builds again, each once and only when it is needed. Leaving `stack` closes them."""
-
-    def __init__(self, run: TargetRun, stack: ExitStack, progress: Progress) -> None:
-        self._run, self._stack, self._progress = run, stack, progress
-        self._started: dict[str | None, Probed | None] = {}
-
-    def side(self, job: Job, deadline: Deadline) -> Side | None:
-        """Return the case as its reference runs it, if that build can be started."""
-        for counterpart in self._counterparts(job):
-            deadline.left()
-            with suppress(OrtwatchError):
-                if probed := self._probed(counterpart):
-                    agent, theirs = probed.agent, counterpart.job
-                    file = agent.models.get(theirs.file.hash) or (
-                        agent.examine(theirs.file.path)
-                        if theirs.model.in_target
-                        else agent.send(self._run.plan.files[theirs.model.path])
-                    )
-                    return Side(probed, replace(theirs, file=file), deadline)
-        return None
-
-    def _counterparts(self, job: Job) -> list[Counterpart]:
-        run = self._run
-        if job.case.key in run.counterparts:
-            return [run.counterparts[job.case.key]]
-        # The gate needs no reference to judge a case that fails, so it may not have started one.
-        if run.plan.against or run.ran(job.case.key) or not (baseline := run.plan.baselines.get(job.case.key)):
-            return []
-        targets: list[Target] = []
-        with suppress(OrtwatchError):
-            targets = find_earlier(run.plan.target, (run.build, run.environment), baseline)
-        return [Counterpart(target, baseline.build, job) for target in targets]
-
-    def _probed(self, counterpart: Counterpart) -> Probed | None:
-        key = f"{counterpart.target.name} {counterpart.build.id}"
-        if key not in self._started:
-            assert self._run.runner
-            self._started[key] = None
-            runner = type(self._run.runner)(self._run.plan, counterpart.target, self._progress)
-            self._stack.enter_context(closing(runner))
-            self._started[key] = runner.probed if runner.build.id == counterpart.build.id else None
-        return self._started[key]
 
 
 def find_contrast(suspect: Suspect, ours: Side, references: References) -> Contrast | None:
@@ -127,7 +81,7 @@ def _good_sides(suspect: Suspect, ours: Side, references: References) -> Iterato
         return
     other = comparison.other if comparison else None
     if code in FIGURES:
-        if comparison and other and (theirs := references.side(job, ours.deadline)):
+        if comparison and other and (theirs := references.side_for(ours)):
             grown = [each.after / max(each.before, 1e-3) for each in comparison.growth if each.field == FIGURES[code]]
             ratio = grown[0] if grown else comparison.estimate.ratio or 1
             # With another file, only the profiles are compared.
@@ -137,7 +91,7 @@ def _good_sides(suspect: Suspect, ours: Side, references: References) -> Iterato
     baseline = comparison.baseline.result if comparison and comparison.baseline else None
     may_show_it = failure or (measurement.against_reference and measurement.against_reference.difference)
     worked_there = other is None or (other.status, other.model_hash) == ("ok", job.file.hash)
-    theirs = references.side(job, ours.deadline) if may_show_it and worked_there else None
+    theirs = references.side_for(ours) if may_show_it and worked_there else None
     if theirs and theirs.job.file.hash == job.file.hash:
         yield symptom, theirs, "reference"
     if ours.on_cpu is not ours:

@@ -59,6 +59,8 @@ def summary(evidence: Evidence) -> str | None:
         sentences += ["No optimiser is the cause: it is the same with optimisation off."]
     elif evidence.by_optimisation and not evidence.optimisers:
         sentences += ["It goes away with optimisation off, but no optimiser could be named."]
+    if contrast.other_settings:
+        sentences += [f"The two builds differ in these settings: {', '.join(contrast.other_settings)}."]
     return " ".join(filter(None, [*sentences, evidence.graph_changes])) or None
 
 
@@ -69,7 +71,7 @@ def _names(contrast: Contrast) -> tuple[str, str | None]:
     bad, good = (side.probed.environment.onnxruntime for side in (contrast.bad, contrast.good))
     provider = contrast.bad.job.settings.provider
     on = "" if provider == "cpu" else f" on {provider}"
-    if bad != good:
+    if bad != good and not contrast.other_settings:
         return f"ONNX Runtime {bad}{on}", good
     if contrast.two_builds:
         return f"{'the reference' if contrast.against == 'this build' else 'this build'}{on}", _GOOD[contrast.against]

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ortwatch.causes.contrasts import References, find_contrast
+from ortwatch.causes.contrasts import find_contrast
 from ortwatch.causes.description import Evidence, reproducer_finding, summary, upstream_report
 from ortwatch.causes.network import Network, Nodes, name_of
 from ortwatch.causes.nodes import MOST_NAMED, NodeSearch
 from ortwatch.causes.optimisers import Cure, OptimiserSearch
 from ortwatch.causes.profiles import graph_changes, profile, slower_nodes
+from ortwatch.causes.references import References
 from ortwatch.causes.reproducer import make_reproducer, write_folder
 from ortwatch.causes.sides import Deadline, OutOfTime, Side
 from ortwatch.causes.suspects import Suspect, no_reproducer, stopped_by

@@ -109,9 +109,9 @@ class Side:
         """Open a session for one caller with tensors on the host. `inputs` are those that it times."""
         agent, model, left = self.agent, self.job.model, self.deadline.left()
         given = SampleSet({name: Stored(values) for name, values in inputs.items()}, {})
-        job = replace(
-            self.job, model=replace(model, timeout=min(left, model.timeout)), feeds=Feeds((1,), lambda: (given,))
-        )
+        # A recorded model's strings would come back hashed, and so be of no use as another piece's inputs.
+        brief = replace(model, timeout=min(left, model.timeout), recorded=False)
+        job = replace(self.job, model=brief, feeds=Feeds((1,), lambda: (given,)))
         agent.keeps_child = keeps_child = job.settings.provider == "cpu"  # An error there spoils no later call.
         session = None
         try:

@@ -32,10 +32,12 @@ def tried_workaround(suspect: Suspect, contrast: Contrast, cure: Cure) -> str | 
     if ratio := time_ratio(cured, contrast.good if by_good else contrast.bad, contrast.inputs):
         effect += f", and a call takes {ratio:.2f} times as long as {_GOOD[contrast.against] if by_good else 'now'}"
     python, *others = _instructions(contrast, cure)
-    return "\n".join([f"{python} With that, {effect}.", *others])
+    # An application's own settings are measured, whatever a suite says.
+    return "\n".join([f"{python} With that, {effect}.", *(others[:-1] if suspect.job.model.recorded else others)])
 
 
 def _instructions(contrast: Contrast, cure: Cure) -> list[str]:
+    """Return the lines for Python, for the C API if this runtime has the setting there, and for a suite."""
     if cure.level:
         level = LEVELS[cure.level]
         return [

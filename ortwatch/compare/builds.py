@@ -54,8 +54,8 @@ class _Compared:
     their_jobs: Mapping[Job, Job] = field(default_factory=dict)
 
     def counterparts(self, target: Target) -> dict[str, Counterpart]:
-        jobs = (job for job in self.measured if job in self.their_jobs)
-        return {job.case.key: Counterpart(target, self.theirs.build, self.their_jobs[job]) for job in jobs}
+        jobs = {job.case.key: self.their_jobs[job] for job in self.measured if job in self.their_jobs}
+        return {key: Counterpart(target, self.theirs.build, job, self.theirs) for key, job in jobs.items()}
 
 
 def compare_with_target(

@@ -112,6 +112,8 @@ class Counterpart:
     target: "Target"
     build: Build
     job: "Job"
+    ended: "Runner | None" = None
+    """The runner that ran it. Its agent knows the variables and the preload that an application gave it."""
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,8 @@ class _Search:
     def _find_causes(self, good: int, bad: int) -> tuple[Finding, ...]:
         """Give the first bad run its causes, against the last good target, and return the search's own findings."""
         theirs, attempt = self._targets[good], self._attempts[bad]
-        counterparts = {key: Counterpart(theirs.plan.target, theirs.build, job) for key, job in theirs.jobs.items()}
+        target, build = theirs.plan.target, theirs.build
+        counterparts = {key: Counterpart(target, build, job, theirs.runner) for key, job in theirs.jobs.items()}
         run = self._pipeline.find_causes(replace(self._targets[bad], counterparts=counterparts), attempt.run)
         self._attempts[bad] = replace(attempt, run=replace(attempt.run, results=run.results))
         return run.findings[len(attempt.run.findings) :]
