@@ -18,6 +18,7 @@ MODULES = (
     "history",
     "matrix",
     "models",
+    "reduce",
 )
 
 os.environ.update(NO_TELEMETRY)

@@ -11,7 +11,7 @@ from ortwatch.records.case import Case
 from ortwatch.records.environment import Change, Gpu, Image
 from ortwatch.records.finding import Finding
 from ortwatch.records.metric import METRICS
-from ortwatch.records.run import Decision, OperatorChange
+from ortwatch.records.run import Cause, Decision, OperatorChange
 from ortwatch.report.document import Total
 from tests.support.histories import simulate_history
 from tests.support.models import write_model
@@ -85,7 +85,7 @@ def test_our_own_tests_refuse_what_the_schema_does_not_describe(db, spoil):
             checked(json.dumps(document), name)
 
 
-@pytest.mark.parametrize("record", [Case, Change, Decision, Finding, Gpu, Image, OperatorChange, Total])
+@pytest.mark.parametrize("record", [Case, Cause, Change, Decision, Finding, Gpu, Image, OperatorChange, Total])
 def test_a_record_that_is_printed_whole_is_described_whole(record):
     """Some of them reach no document on a machine without an engine or a GPU."""
     name = "operator" if record is OperatorChange else record.__name__.lower()

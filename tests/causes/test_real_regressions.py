@@ -10,6 +10,7 @@ from tests.causes.checks import exit_codes, suite_for
 from tests.causes.networks import BAD, GOOD, release, write_inception
 from tests.support.command import run
 from tests.support.images import DEBIAN_PYTHON, bare_image, derived_image, podman, python_base_image
+from tests.support.runtimes import portable_python
 
 LAYER_NORM = ["SimplifiedLayerNormFusion", "ConstantSharing", "FuseFp16InitializerToFp32NodeTransformer"]
 REGRESSIONS = [
@@ -42,7 +43,8 @@ def packages_of(version):
 
 
 @pytest.mark.slow
-def test_a_fault_in_a_real_network_is_found_through_two_images_of_which_one_has_no_python(tmp_path):
+def test_a_fault_in_a_real_network_is_found_through_two_images_of_which_one_has_no_python(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTWATCH_PORTABLE_PYTHON", str(portable_python()))
     dockerfile = f"FROM {python_base_image()}\nCOPY packages /usr/local/lib/python{DEBIAN_PYTHON}/dist-packages"
     good = derived_image("before-the-fault", dockerfile, {"packages": packages_of(GOOD)})
     dockerfile = f"FROM {bare_image()}\nCOPY library /opt/libonnxruntime.so\nENV ORT_DYLIB_PATH=/opt/libonnxruntime.so"

@@ -24,7 +24,7 @@ from tests.causes.networks import BAD, GOOD, SMOOTH, release
 from tests.support.command import run
 from tests.support.models import write_model
 
-ODD = '"); import os; os._exit(7) # </script>'
+ODD = "'); import os; os._exit(7) # </script>"
 
 
 @pytest.fixture(scope="module")
