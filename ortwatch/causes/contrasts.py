@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Literal
 
+from ortwatch.causes.edge_faults import edge_fault
 from ortwatch.causes.references import References
 from ortwatch.causes.sides import Inputs, Outcome, Side
 from ortwatch.causes.suspects import FIGURES, UNOPTIMISED_DIFFERS, Suspect
@@ -24,9 +25,9 @@ class Contrast:
     symptom: Symptom
     bad: Side
     good: Side
-    against: Against
     shown: Outcome
     wanted: Outcome
+    against: Against
 
     @property
     def inputs(self) -> Inputs:
@@ -54,13 +55,16 @@ class Contrast:
 def find_contrast(suspect: Suspect, ours: Side, references: References) -> Contrast | None:
     ours = ours.on_cpu if suspect.code == UNOPTIMISED_DIFFERS else ours
     for symptom, good, against in _good_sides(suspect, ours, references):
+        if against == "reference" and isinstance(symptom, Differs) and suspect.measurement.on_edge_inputs:
+            fault = edge_fault(suspect, ours, good)
+            return fault and _rightly_blamed(Contrast(*fault, against))
         feeds = islice(suspect.inputs(), 1) if isinstance(symptom, Slower) else suspect.inputs()
         for group in in_groups(feeds):
             outcomes = ours.run_each(group, symptom.timed)
             wanted = cache(partial(good.run_each, group, symptom.timed))
             for place, shown in enumerate(outcomes):
                 if not symptom.is_clear or symptom.score(shown, lambda: wanted()[place]):  # noqa: B023
-                    return _rightly_blamed(Contrast(symptom, ours, good, against, shown, wanted()[place]))
+                    return _rightly_blamed(Contrast(symptom, ours, good, shown, wanted()[place], against))
             if outcomes[-1].failure:
                 break
     return None
@@ -106,5 +110,5 @@ def _rightly_blamed(contrast: Contrast) -> Contrast:
     symptom, shown = contrast.symptom, contrast.shown
     if not (isinstance(symptom, Differs) and contrast.two_builds and symptom.is_cured(contrast.unoptimised, shown)):
         return contrast
-    swapped = Contrast(symptom, contrast.good, contrast.bad, "this build", contrast.wanted, shown)
+    swapped = Contrast(symptom, contrast.good, contrast.bad, contrast.wanted, shown, "this build")
     return swapped if symptom.is_cured(swapped.unoptimised, shown) else contrast

@@ -1,6 +1,7 @@
 """Try a cure on every input of a suspect's cases, time it, and say how to apply it."""
 
 import json
+from itertools import chain
 
 from ortwatch.agent.backend import DISABLING_OPTIMISERS
 from ortwatch.causes.contrasts import Contrast, in_groups
@@ -22,7 +23,8 @@ def tried_workaround(suspect: Suspect, contrast: Contrast, cure: Cure) -> str | 
     """Return the instructions for a cure, or None unless it makes all the outputs right."""
     cured, is_overflow = cure.applied_to(contrast.bad), isinstance(contrast.symptom, NotFinite)
     check = contrast.symptom if is_overflow else Differs.in_job(contrast.bad.job)
-    for feeds in in_groups(suspect.inputs(of_all=True)):
+    edge = [contrast.inputs] if suspect.measurement.on_edge_inputs else []
+    for feeds in in_groups(chain(edge, suspect.inputs(of_all=True))):
         outcomes = cured.run_each(feeds)
         if not all(map(check.is_cured, outcomes, outcomes if is_overflow else contrast.good.run_each(feeds))):
             return None

@@ -10,9 +10,11 @@ from tests.support.models import write_suite
 UNTIMED = 'providers = ["cpu"]\nthreads = 1\nspeed = { budget = 0.1, gate = [] }\n'
 
 
-def suite_for(model: Path, settings: str = "", own: str = "", batches: str = "[1]", budget: float = 120) -> Path:
+def suite_for(
+    model: Path, settings: str = "", own: str = "", batches: str = "[1]", budget: float = 120, soak: float = 0
+) -> Path:
     """The budget is ample, so that a busy machine changes no answer."""
-    text = f"{UNTIMED}batches = {batches}\ncauses = {{ budget = {budget} }}\n{settings}\n"
+    text = f"{UNTIMED}soak = {soak}\nbatches = {batches}\ncauses = {{ budget = {budget} }}\n{settings}\n"
     return write_suite(model.with_suffix(".toml"), f'{text}[[models]]\npath = "{model.name}"\n{own}')
 
 

@@ -112,6 +112,18 @@ def test_the_nodes_that_make_a_small_error_are_told_from_those_that_enlarge_it(t
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("n = Neg(x)\n a = Relu(n)", "y = Neg(b)"), ("a = Sin(x)", "c = Sub(b, far)\n y = Sigmoid(c)")],
+    ids=["only negative inputs show it", "only the tensor before the activation shows it"],
+)
+def test_a_fault_that_the_usual_inputs_hide_is_searched_on_those_that_showed_it(tmp_path, before, after):
+    graph = f"g ({IMAGE} x) => ({IMAGE} y) <{PADS}, float far = {{100}}> {{ {before}\n {smoothing('a', 'b')} {after} }}"
+    (result,) = against(suite_for(write_model(tmp_path / "m.onnx", graph), soak=0.2)).results
+    assert found(result) == FOUND and result.cause.workaround
+
+
+@pytest.mark.slow
 def test_no_node_is_blamed_for_a_build_that_gets_every_model_wrong(smooth, cpu_python, tmp_path):
     wrong = patched_python(cpu_python, tmp_path / "wrong", wrong_by(0.1))
     (result,) = measure(suite_for(smooth), python=wrong, against=f"python:{cpu_python}").results
