@@ -382,7 +382,8 @@ def test_with_no_suite_a_real_regression_fails_and_a_copy_of_the_good_release_pa
 def test_a_fault_that_a_saturated_model_hides_fails(ztf, code, error, tmp_path):
     (model,) = ztf.glob("models/acai_h*.onnx")
     good, new = target_of(GOOD, tmp_path / "good"), target_of(Build(code), tmp_path / "new")
-    outcome = run(model, f"--target={new}", f"--against={good}", "--batch=8")
+    (suite := tmp_path / "suite.toml").write_text(f'batches = 8\n{ANY_SPEED}\n[[models]]\npath = "{model}"')
+    outcome = run(suite, f"--target={new}", f"--against={good}")
     assert (outcome.code, error in outcome.codes("error")) == (1, True), outcome.findings()
 
 
