@@ -387,6 +387,14 @@ def test_a_fault_that_a_saturated_model_hides_fails(ztf, code, error, tmp_path):
     assert (outcome.code, error in outcome.codes("error")) == (1, True), outcome.findings()
 
 
+def test_more_threads_than_a_containers_quota_warn_until_their_number_is_set(tmp_path):
+    suite, flags = suite_of(SOAKED, tmp_path), (f"--target=podman:{ort_image()}", "--engine-arg=--cpus=0.5")
+    crowded, fitting = (run(suite, *flags, f"--threads={threads}") for threads in (4, 1))
+    (finding,) = (each for each in crowded.findings("warning") if each["code"] == "cpu-throttled")
+    assert ("4 threads" in finding["message"], "intra_op_num_threads = 1" in finding["fix"]) == (True, True)
+    assert (finding["evidence"].startswith("throttled in 0%"), "cpu-throttled" in fitting.codes()) == (False, False)
+
+
 @pytest.mark.parametrize(
     ("variables", "pause", "outcome"),
     [

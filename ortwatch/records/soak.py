@@ -50,6 +50,8 @@ class Trial:
     threads: int = 1
     """The threads that compute for one caller."""
     cpu_quota: float | None = None
+    is_cut_short: bool = False
+    """Whether it ran out of time or memory before its last step."""
 
 
 @dataclass(frozen=True)

@@ -44,12 +44,15 @@ class _OutOfTime(Exception):
 def run_trial(side: Probed, variants: Variants, effort: int = 1) -> Trial:
     """Soak a model in the agent's child, for `effort` times as long as the suite asks.
 
-    A failure may be the fault of inputs that were made up. It counts only if it happens again on the job's own.
+    A failure on an input that was made up and has not run before proves nothing, so the job's own are tried then.
     """
+    trial = _Trial(side, variants, effort, makes_up_inputs=True)
     try:
-        return _Trial(side, variants, effort, makes_up_inputs=True).run()
-    except ChildFailed:
-        trial = _Trial(side, variants, effort, makes_up_inputs=False)
+        return trial.run()
+    except ChildFailed as error:
+        if trial.last_step in ("alternate", "callers"):
+            return trial.ended_by(error.failure)
+    trial = _Trial(side, variants, effort, makes_up_inputs=False)
     try:
         return trial.run()
     except ChildFailed as error:
@@ -64,7 +67,7 @@ class _Trial:
         self._seconds = min(max(asked, WANTED_CALLS * variants.least_ms / 1000), MOST_STRETCH * asked)
         self._random = np.random.default_rng(0)
         self._seen = Trial(cpu_quota=side.environment.cpu_quota if self._job.case.provider == "cpu" else None)
-        self._last_step = ""
+        self.last_step = ""
 
     def run(self) -> Trial:
         self._session = Session(self._agent, self._job.with_settings(mode="host"))
@@ -75,23 +78,24 @@ class _Trial:
             self._run_new_values()
             usual_ms = self._run_new_shapes(feeds)
             self._alternate(feeds, usual_ms)
+            self._note_instabilities()  # The callers may run out of memory, which ends the process.
             callers = min(max(_CALLERS, *self._job.model.concurrency), _MOST_CALLERS)
-            self._repeat("callers", _CALLERS_SHARE, 2, callers=callers)
+            self._repeat("callers", _CALLERS_SHARE, 1, callers=callers)
         except _OutOfTime:
-            pass
-        self._seen = replace(self._seen, instabilities=tuple(self._instabilities()))
+            self._seen = replace(self._seen, is_cut_short=True)
+        self._note_instabilities()
         self._session.close()
         return self._seen
 
     def ended_by(self, failure: Failure) -> Trial:
         """Return what was seen before a failure. Several callers need more memory than one, which is no fault."""
         if failure.stage != "run" or failure.killed or _OUT_OF_MEMORY.search(failure.message):
-            return self._seen
+            return replace(self._seen, is_cut_short=True)
         evidence = f"The process {failure.message}."
         if failure.kind not in ("crashed", "hung"):  # An error's text may quote an input.
             evidence = "A call failed." if self._variants.is_private else f"A call failed: {failure.message[:300]}"
-        when: When = "callers" if self._last_step == "callers" else "repeated"
-        return replace(self._seen, instabilities=(Instability(when, evidence),))
+        when: When = "callers" if self.last_step == "callers" else "repeated"
+        return replace(self._seen, instabilities=(*self._seen.instabilities, Instability(when, evidence)))
 
     def _send_feeds(self) -> list[Inputs]:
         """Send the feeds, of which the first is the one that gets fresh values."""
@@ -145,11 +149,12 @@ class _Trial:
     def _run_new_values(self) -> None:
         # The host may be busier than when the call was timed, so the calls are counted too.
         calls = min(_WINDOW_SHARE * self._seconds * 1000 / self._variants.least_ms, WANTED_CALLS / (WINDOWS + 1))
-        replies = (self._repeat("fresh_values", _WINDOW_SHARE, max(int(calls / 2), 2)) for _ in range(WINDOWS + 1))
-        readings = tuple(map(self._reading, replies))
+        # The first window warms up. It has two inputs at least, since an answer is looked at again after the next.
+        counts = [max(int(calls / 2), least) for least in (2, *[1] * WINDOWS)]
+        readings = tuple(self._reading(self._repeat("fresh_values", _WINDOW_SHARE, turns)) for turns in counts)
         self._seen = replace(self._seen, with_new_values=readings)
         if leaks([self._seen]):
-            after = self._reading(self._repeat("same_values", _WINDOW_SHARE, 2))
+            after = self._reading(self._repeat("same_values", _WINDOW_SHARE, 2 * counts[-1]))
             self._seen = replace(self._seen, with_same_values=(readings[-1], after))
 
     def _run_new_shapes(self, feeds: list[Inputs]) -> dict[int, float]:
@@ -179,10 +184,13 @@ class _Trial:
         smallest, *others = sorted([0, *usual_ms], key=lambda number: _size_of(feeds[number]))
         reshaped = [number for number in others if _shapes_of(feeds[number]) != _shapes_of(feeds[smallest])]
         others = reshaped or others or [smallest]
-        reply = self._repeat("alternate", _ALTERNATING_SHARE, 3 if reshaped else 1, feed=smallest, others=others)
+        reply = self._repeat("alternate", _ALTERNATING_SHARE, 2 if reshaped else 1, feed=smallest, others=others)
         changed_ms, unchanged_ms = self._agent.parse(tuple[float, float], reply.get("ms"))
         if reshaped:
             self._seen = replace(self._seen, changed_shape=ShapeCost(unchanged_ms, changed_ms - unchanged_ms))
+
+    def _note_instabilities(self) -> None:
+        self._seen = replace(self._seen, instabilities=tuple(self._instabilities()))
 
     def _instabilities(self) -> Iterator[Instability]:
         counts = self._agent.parse(dict[When, tuple[int, int]], self._session.soak("counts")[0].get("counts"))
@@ -204,14 +212,13 @@ class _Trial:
                     break
 
     def _repeat(self, step: str, share: float, fewest: int, **fields: object) -> Message:
-        """Run a step for its share of the time, and for at least `fewest` turns unless its calls are very slow."""
-        fewest = fewest * self._effort if self._variants.least_ms < 100 else 1
-        return self._step(step, seconds=share * self._seconds * self._effort, fewest=fewest, **fields)
+        """Run a step for its share of the time, and for at least `fewest` turns."""
+        return self._step(step, seconds=share * self._seconds * self._effort, fewest=fewest * self._effort, **fields)
 
     def _step(self, step: str, **fields: Any) -> Message:
         if time.monotonic() > self._deadline:
             raise _OutOfTime
-        self._last_step = step
+        self.last_step = step
         return self._session.soak(step, **fields)[0]
 
     def _reading(self, reply: Message) -> Reading:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ortwatch.agent.tensors import FOUR_BITS, STRING
-from ortwatch.data.arrays import Array, element_of
+from ortwatch.data.arrays import Array, dtype_of, element_of
 from ortwatch.data.decoders import decoder_of
 from ortwatch.data.feeds import Column, GeneratedInput, Stored
 from ortwatch.runners.protocol import Job
@@ -83,15 +83,15 @@ def _holds_data(name: str, column: Column) -> bool:
     """Say whether an input is data, and not a mask, a size or a setting, for which few values make sense."""
     if isinstance(column, GeneratedInput):
         element, shape = column.element, column.shape
-        if column.constant is None or element in FOUR_BITS:
-            return column.is_random and element not in FOUR_BITS
     else:
         element, shape = element_of(column.values) or STRING, column.values.shape
-    is_float = "float" in column.take(0, 1).dtype.name
-    if element in FOUR_BITS or "mask" in name.lower() or (isinstance(column, GeneratedInput) and not is_float):
+    if element in FOUR_BITS or not GeneratedInput(name, element, shape, column.axis).is_random:
         return False
-    is_batched = len(shape) > 1 or (column.axis is not None and is_float) or element == STRING
-    return is_batched and GeneratedInput(name, element, shape, column.axis).is_random
+    if element == STRING or (isinstance(column, GeneratedInput) and column.is_random):
+        return True
+    if "float" in dtype_of(element).name:
+        return "mask" not in name.lower() and (len(shape) > 1 or column.axis is not None)
+    return isinstance(column, Stored) and len(shape) > 1
 
 
 def resampled(values: Array, count: int, random: np.random.Generator) -> Array:

@@ -151,6 +151,9 @@ def soak_findings(case: Case, soak: Soak, same_build: bool, accept: str) -> Iter
             yield replace(finding, severity="error", fix=f"{finding.fix}\n{way_out}")
         else:
             yield finding
+    if soak.trials[0].is_cut_short:
+        message = f"The soak of {case.model} on {case.provider} ran out of time or memory, and left out its last steps."
+        yield Finding("soak-cut-short", "info", message, "Raise `soak` (seconds) in a suite, or give it more memory.")
 
 
 def _faults(subject: str, soak: Soak) -> Iterator[tuple[Finding, bool | None]]:

@@ -24,10 +24,28 @@ def severities(run):
     return {code: finding.severity for code, finding in findings_of(run, "m").items()}
 
 
-@pytest.mark.parametrize("backend", ["package", "library"])
-def test_a_sound_build_shows_nothing(judged, backend, new_library):
-    run = judged(MIXED, target=f"lib:{new_library}" if backend == "library" else None)
+@pytest.mark.parametrize(("kind", "fixture"), [("python", "cpu_python"), ("lib", "new_library")])
+def test_a_sound_build_shows_nothing(judged, kind, fixture, request):
+    run = judged(MIXED, target=f"{kind}:{request.getfixturevalue(fixture)}")
     assert severities(run) == {"outputs-random": "warning"}
+
+
+def test_the_oldest_python_shows_the_leak_of_strings_that_its_runtime_has(judged, python38):
+    assert severities(judged(MIXED, target=f"python:{python38}", soak=0.3))["memory-leak"] == "warning"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("provider", ["webgpu", "openvino"])
+def test_a_sound_provider_gives_steady_answers(judged, provider, request):
+    python = request.getfixturevalue(f"{provider}_python")
+    run = judged(SINE, entry=f"providers = '{provider}'", target=f"python:{python}")
+    assert (run.verdict, [result.case.provider for result in run.results]) == ("pass", [provider])
+
+
+@pytest.mark.slow
+def test_a_model_whose_calls_take_seconds_gets_what_there_is_time_for(judged):
+    run = judged(SINE, after_each_call("__import__('time').sleep(1)"), entry="samples = 1", soak=0.01)
+    assert severities(run) == {"soak-cut-short": "info"}
 
 
 @pytest.mark.parametrize(
