@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from ortwatch.causes.sides import Deadline, OutOfTime, Side
+from ortwatch.causes.sides import Deadline, Side
 from ortwatch.causes.symptoms import FAR, Differs
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.measurement import Measurement
@@ -22,7 +22,7 @@ def against_unoptimised(run: TargetRun, progress: Progress) -> dict[Job, Measure
         if run.is_right(key) and not run.measurements[key].comparison and job.settings.optimisation != "none":
             models.setdefault((job.case.suite, job.case.model), []).append(job)
     deadline, warned = Deadline(run.plan.suite.cause_budget), {}
-    with suppress(OutOfTime, MeasureError):  # The cases were measured, whatever happens here.
+    with suppress(Exception):  # The cases were measured, whatever happens here.
         for done, jobs in enumerate(models.values()):
             deadline.left()
             progress("Checking the outputs against the unoptimised graphs", done, len(models))

@@ -30,7 +30,7 @@ class Network:
     """A graph, indexed for cutting. Constants are weights here, as they are in ONNX Runtime."""
 
     def __init__(self, model: ModelProto) -> None:
-        self._model, graph = model, model.graph
+        self.model, graph = model, model.graph
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         numbered = enumerate(node for node in graph.node if node.op_type != "Constant")
@@ -104,7 +104,7 @@ class Network:
         weights = [self._weights[name] for name in needed if name in self._weights]
         weights += [numpy_helper.from_array(array, name) for name, array in given.items() if name not in inputs]
         # Before version 4 every weight is listed as an input. Since then, one that is listed isn't constant.
-        listed = [tensor for tensor in weights if self._model.ir_version < 4 or tensor.name in self._inputs]
+        listed = [tensor for tensor in weights if self.model.ir_version < 4 or tensor.name in self._inputs]
         outputs = outputs or [name for name in made if self._is_read_outside(name, set(nodes))]
         graph = helper.make_graph(
             [self.nodes[place] for place in nodes],
@@ -128,10 +128,10 @@ class Network:
         return Piece(model, inputs)
 
     def _model_of(self, graph: GraphProto) -> ModelProto:
-        model = ModelProto(ir_version=self._model.ir_version, opset_import=self._model.opset_import, graph=graph)
-        functions = {(function.domain, function.name) for function in self._model.functions}
+        model = ModelProto(ir_version=self.model.ir_version, opset_import=self.model.opset_import, graph=graph)
+        functions = {(function.domain, function.name) for function in self.model.functions}
         if any((node.domain, node.op_type) in functions for node in nodes_in(model)):
-            model.functions.extend(self._model.functions)
+            model.functions.extend(self.model.functions)
         return model
 
     def _is_container(self, name: str) -> bool:

@@ -42,7 +42,7 @@ def has_weights_in_attributes(model: ModelProto) -> bool:
 
 
 def random_inputs(inputs: Inputs, of_model: Collection[str]) -> Inputs:
-    """Replace the inputs, but for the shapes that the model computed. `of_model` names the whole model's inputs."""
+    """Replace the inputs, but for any that may be a shape. `of_model` names the whole model's inputs."""
     random = np.random.default_rng(1)
 
     def is_shape(name: str) -> bool:
@@ -56,7 +56,8 @@ def _is_weight(values: Array) -> bool:
     if values.size <= 1 or values.size > _MOST_SETTINGS or values.dtype.kind == "O":
         return values.size > 1
     numbers = values.astype(np.float64)
-    return bool(values.ndim > 1 or (numbers != np.round(numbers)).any())
+    is_quantised = "int" in values.dtype.name and values.dtype != np.int64 and numbers.any()
+    return bool(values.ndim > 1 or is_quantised or (numbers != np.round(numbers)).any())
 
 
 def _like(values: Array, random: np.random.Generator) -> Array:

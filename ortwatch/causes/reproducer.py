@@ -92,7 +92,8 @@ def _forms(contrast: Contrast, culprit: Culprit, weights: Weights) -> Iterator[t
     model, inputs = weights.inlined(culprit.piece.model), culprit.piece.inputs
     in_attributes = has_weights_in_attributes(model)
     models = [(with_random_weights(model), in_attributes), (model, True)] if has_weights(model) else []
-    feeds = [(random_inputs(inputs, contrast.inputs), False), (inputs, True)]
+    random = random_inputs(inputs, contrast.inputs)
+    feeds = [(random, any(random[name] is inputs[name] for name in inputs)), (inputs, True)]
     for (form, own_weights), (feed, own_inputs) in product(models or [(model, in_attributes)], feeds):
         yield form, feed, own_weights, own_inputs
 

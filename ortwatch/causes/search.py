@@ -99,7 +99,12 @@ class Search:
         if not contrast.symptom.is_clear:
             return
         weights, network = self._network(contrast.bad)
-        if culprit := NodeSearch(contrast, weights, network, contrast.inputs).culprit(tuple(sorted(likely))):
+        culprit = NodeSearch(contrast, weights, network, contrast.inputs).culprit(likely)
+        if not culprit and weights.took_inline:  # A runtime treats external weights differently, which may hide it.
+            culprit = NodeSearch(contrast, weights, Network(weights.inlined(network.model)), contrast.inputs).culprit(
+                likely
+            )
+        if culprit:
             named = self._evidence[suspect].nodes if likely and not culprit.within else culprit.named
             self._learn(suspect, culprit=culprit, nodes=named)
 
@@ -113,8 +118,8 @@ class Search:
             # The gate profiled both builds in turns, so it knows better whether any operator accounts for it.
             if ops := {change.op for change in comparison.operators or () if change.delta_ms > 0}:
                 network = self._network(contrast.bad)[1]
-                nodes = slower_nodes(network, before, after, ops)[:MOST_NAMED]
-                self._learn(suspect, nodes=tuple(network.nodes[place] for place in sorted(nodes)))
+                nodes = tuple(sorted(slower_nodes(network, before, after, ops)[:MOST_NAMED]))
+                self._learn(suspect, nodes=tuple(network.nodes[place] for place in nodes))
                 return nodes
         return ()
 

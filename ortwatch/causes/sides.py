@@ -113,6 +113,7 @@ class Side:
         brief = replace(model, timeout=min(left, model.timeout), recorded=False)
         job = replace(self.job, model=brief, feeds=Feeds((1,), lambda: (given,)))
         agent.keeps_child = keeps_child = job.settings.provider == "cpu"  # An error there spoils no later call.
+        frees_gpu = not keeps_child and any(gpu.exclusive for gpu in self.probed.environment.gpus)
         session = None
         try:
             yield (session := Session(agent, job.with_settings(mode="host", concurrency=1), **more))
@@ -121,12 +122,16 @@ class Side:
             if error.failure.kind == "hung" and left < model.timeout:
                 raise OutOfTime from None
             raise
+        except BaseException as error:
+            if not isinstance(error, OutOfTime):  # After Ctrl-C, say, a reply is still on its way, so nothing is asked.
+                session, frees_gpu = None, False
+            raise
         finally:
             agent.keeps_child = False
             with suppress(ChildFailed):
                 if session:
                     session.close()
-            if not keeps_child and any(gpu.exclusive for gpu in self.probed.environment.gpus):
+            if frees_gpu:
                 agent.end_child()
 
 

@@ -57,6 +57,8 @@ class Weights:
         self._folder = f"causes/{uuid4().hex}"
         self._path = folder / uuid4().hex
         self._sent_to: set[Agent] = set()
+        self.took_inline = False
+        """Whether any of them was in the model's own file."""
 
     def fetch(self, side: Side) -> ModelProto:
         """Return a side's model, whose large tensors are now in this file."""
@@ -72,6 +74,7 @@ class Weights:
             for tensor in model.graph.initializer:
                 if len(raw := tensor.raw_data) >= _LARGE_TENSOR:
                     _point_at(tensor, *_append(file, [raw]))
+                    self.took_inline = True
         return onnx.load_model_from_string(model.SerializeToString())  # A parsed message never frees what it held.
 
     def _take_external(self, side: Side, model: ModelProto, file: BinaryIO) -> None:

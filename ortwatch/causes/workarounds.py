@@ -1,4 +1,4 @@
-"""Try a cure on every input of a suspect's cases, time it, and say how to apply it."""
+"""Try a cure on the inputs of a suspect's cases, time it, and say how to apply it."""
 
 import json
 from itertools import chain
@@ -8,7 +8,7 @@ from ortwatch.causes.contrasts import Contrast, in_groups
 from ortwatch.causes.optimisers import Cure
 from ortwatch.causes.sides import time_ratio
 from ortwatch.causes.suspects import Suspect
-from ortwatch.causes.symptoms import Differs, NotFinite
+from ortwatch.causes.symptoms import Differs, NotFinite, Slower
 
 LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -16,6 +16,8 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+_SHARE_OF_BUDGET = 0.2
+"""For trying a cure on further inputs. A suite may have thousands, and the nodes are still to be found."""
 _GOOD = {"reference": "the reference's", "cpu": "the CPU's", "unoptimised": "the unoptimised graph's"}
 
 
@@ -23,12 +25,19 @@ def tried_workaround(suspect: Suspect, contrast: Contrast, cure: Cure) -> str | 
     """Return the instructions for a cure, or None unless it makes all the outputs right."""
     cured, is_overflow = cure.applied_to(contrast.bad), isinstance(contrast.symptom, NotFinite)
     check = contrast.symptom if is_overflow else Differs.in_job(contrast.bad.job)
-    edge = [contrast.inputs] if suspect.measurement.on_edge_inputs else []
-    for feeds in in_groups(chain(edge, suspect.inputs(of_all=True))):
+    deadline, tried, on_some = contrast.bad.deadline, 0, ""
+    enough = deadline.left() - _SHARE_OF_BUDGET * deadline.seconds
+    for feeds in in_groups(chain([contrast.inputs], suspect.inputs(of_all=True))):
+        if tried and deadline.left() < enough:
+            on_some = f" on the {tried - 1} inputs that there was time for"
+            break
+        tried += len(feeds)
         outcomes = cured.run_each(feeds)
         if not all(map(check.is_cured, outcomes, outcomes if is_overflow else contrast.good.run_each(feeds))):
             return None
-    effect = "the outputs are finite" if is_overflow else f"the outputs match {_GOOD[contrast.against]}"
+    effect = ("the outputs are finite" if is_overflow else f"the outputs match {_GOOD[contrast.against]}") + on_some
+    if isinstance(contrast.symptom, Slower) and not contrast.symptom.timed:
+        effect = f"the start is quick again, {effect}"
     # The bad side is no measure of speed if it fails or is slow.
     by_good = bool(contrast.shown.failure) or contrast.symptom.timed
     if ratio := time_ratio(cured, contrast.good if by_good else contrast.bad, contrast.inputs):

@@ -25,10 +25,10 @@ def find_causes(context: Context, target_run: TargetRun, run: Run) -> Run:
             from ortwatch.causes.search import Search  # It imports onnx.
 
             with context.pause(), ExitStack() as stack:
-                stack.callback(runner.rest)
                 search = Search(target_run, stack, context.progress)
                 findings = search.findings
                 causes |= {job.case.key: cause for each, cause in search.causes(suspects) for job, _ in each.cases}
+            runner.rest()
         elif plan.request.reproduce is not None:
             findings.append(no_reproducer("no cause was looked for"))
     except Exception as error:

@@ -21,6 +21,7 @@ from ortwatch.report.junit import runs_junit
 from ortwatch.report.markdown import run_markdown
 from tests.causes.checks import exit_codes, suite_for
 from tests.causes.networks import BAD, GOOD, SMOOTH, release
+from tests.support.browser import chromium, opened
 from tests.support.command import run
 from tests.support.models import write_model
 
@@ -87,6 +88,13 @@ def test_the_cause_is_in_the_terminal_the_reports_and_a_notification(database):
         assert 'Fix: Pass disabled_optimizers=["Pad_Fusion"]' in text
     page, _ = payload(read_overview(database, EVERYTHING))
     assert any(saved.results[0].cause.summary in (text or "") for text in page["texts"])
+
+
+@pytest.mark.slow
+def test_the_page_of_the_run_shows_the_cause_as_text(database, tmp_path):
+    command("report", "--out", tmp_path / "report.html", "--db", database.name)
+    with chromium() as browser, opened(browser, tmp_path / "report.html", "#run/1") as page:
+        assert f'gives other numbers at Pad "{ODD}"' in page.locator("li.finding").first.inner_text()
 
 
 def test_the_cause_survives_an_export(outcome, database, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from ortwatch.agent import vocabulary
 from ortwatch.causes import network
 from ortwatch.records.run import Cause
 from tests.causes.checks import against, exit_codes, suite_for
@@ -18,6 +19,7 @@ from tests.support.command import ortwatch, run
 from tests.support.models import write_model, write_suite
 
 FOUND = ("Pad_Fusion",), ("border", "smooth")
+NO_FOLDING = with_each_session('keywords["disabled_optimizers"] = {"ConstantFolding"}')
 IN_A_LOOP = f"""g ({IMAGE} x) => ({IMAGE} y) <int64 times = {{2}}> {{
     [scale] a = MatMul(x, w)
     [shrink] b = MatMul(a, v)
@@ -170,12 +172,35 @@ def test_a_slowdown_names_the_work_that_is_no_longer_folded(cpu_python, tmp_path
         product = MatMul(ones, ones)\n mean = ReduceMean(product)\n y = Add(x, mean) }"""
     write_model(tmp_path / "m.onnx", graph)
     suite = write_suite(tmp_path / "s.toml", 'batches = [1]\nthreads = 1\n[[models]]\npath = "m.onnx"')
-    slow = patched_python(
-        cpu_python, tmp_path / "slow", with_each_session('keywords["disabled_optimizers"] = {"ConstantFolding"}')
-    )
+    slow = patched_python(cpu_python, tmp_path / "slow", NO_FOLDING)
     cause = measure(suite, python=slow, against=f"python:{cpu_python}").results[0].cause
     assert (cause.finding, cause.optimisers, cause.nodes[0]) == ("slower", (), "product")
     assert "has gained" in cause.summary and "MatMul" in cause.summary.partition("has gained")[2]
+
+
+@pytest.mark.slow
+def test_an_optimiser_that_slows_the_load_is_found_by_timing(cpu_python, tmp_path):
+    """It folds a branch that no input takes."""
+    graph = """g (float[1] x) => (float[1] y) <float far = {1e9}, int64[2] size = {1800, 1800}> {
+        never = Greater(x, far)
+        [choose] y = If(never) <
+            then_branch = a () => (float[1] costly) {
+                ones = ConstantOfShape <value = float[1] {0.001}> (size)
+                square = MatMul(ones, ones)\n cube = MatMul(square, ones)\n fourth = MatMul(cube, ones)
+                mean = ReduceMean <keepdims = 0> (fourth)\n costly = Add(x, mean) },
+            else_branch = b () => (float[1] cheap) { cheap = Neg(x) }> }"""
+    quick = patched_python(cpu_python, tmp_path / "quick", NO_FOLDING)
+    suite = suite_for(write_model(tmp_path / "m.onnx", graph))
+    cause = measure(suite, python=cpu_python, against=f"python:{quick}").results[0].cause
+    assert (cause.finding, cause.optimisers, cause.nodes) == ("load-slower", ("ConstantFolding",), ("choose",))
+    assert "the start is quick again" in cause.workaround
+
+
+def test_a_rules_name_is_found_in_a_library_whose_compiler_cut_it_up(openvino_python):
+    (package,) = openvino_python.parents[1].glob("lib/*/site-packages/onnxruntime")
+    library = vocabulary.main_library(str(package))
+    assert b"Pad_Fusion" not in Path(library).read_bytes()
+    assert {"Pad_Fusion", "ClipQuantRewrite", "EliminateIdentity"} <= set(vocabulary.optimiser_names(library)[:250])
 
 
 @pytest.mark.slow
