@@ -23,7 +23,7 @@ import subprocess, sys
 import numpy as np, onnxruntime
 
 options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
+options.intra_op_num_threads, options.log_severity_level = 1, 3
 session, random = onnxruntime.InferenceSession("polygraphy_debug.onnx", options), np.random.RandomState(0)
 outputs = session.run(None, {each.name: random.rand(*each.shape).astype("f4") for each in session.get_inputs()})
 if not sys.argv[1:]:
