@@ -10,7 +10,7 @@ from ortwatch.causes.suspects import Suspect
 from ortwatch.causes.symptoms import Differs, Fails, Symptom
 from ortwatch.records.finding import TargetError
 from ortwatch.soak.edge_inputs import Thresholds, edge_inputs
-from ortwatch.soak.edges import _with_logits
+from ortwatch.soak.edges import with_logits
 from ortwatch.soak.models import variants_of
 from ortwatch.targets.transport.agent import ChildFailed
 from ortwatch.verdicts.outputs import compare_runs
@@ -47,7 +47,7 @@ def _passes(suspect: Suspect, ours: Side, theirs: Side) -> Iterator[tuple[Side, 
     feeds: list[Inputs] = [edge.inputs for edge in edge_inputs(variants, thresholds)]
     yield ours, theirs, feeds
     with suppress(ChildFailed, TargetError):
-        bad, good = (replace(side, job=_with_logits(side.agent, side.job)[0]) for side in (ours, theirs))
+        bad, good = (replace(side, job=with_logits(side.agent, side.job)[0]) for side in (ours, theirs))
         if bad.job is not ours.job:
             yield bad, good, [variants.feed(variants.least_batch), *feeds]
 

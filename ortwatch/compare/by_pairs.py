@@ -214,7 +214,7 @@ class Pair:
         cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
         slowest = {job: max(ms, compared[job].result.steady_ms or 0) for job, ms in times.items()}
         speed = replace(self._setup.plan.suite.speed, budget=budget)
-        uneven = [job for job in times if _mean_over_median(compared[job].result) > 1 + speed.margin]
+        uneven = [job for job in times if _is_uneven(compared[job], speed.margin)]
         rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs}, uneven)
         done: list[Round] = []
 
@@ -276,9 +276,8 @@ class Pair:
         return replace(failed(job, failure, self._ours.environment), comparison=measurement.comparison)
 
 
-def _mean_over_median(result: Result) -> float:
-    items = result.case.batch * result.case.concurrency
-    return items * 1000 / (result.items_per_s or math.inf) / (result.p50_ms or 1)
+def _is_uneven(measurement: Measurement, margin: float) -> bool:
+    return measurement.steady_mean_ms > (1 + margin) * (measurement.result.steady_ms or math.inf)
 
 
 def _with_times_of(result: Result, pair: Figures) -> Result:

@@ -94,6 +94,7 @@ class Measurement:
     checks: tuple[Check, ...] = ()
     allowance: Allowance | None = None
     """None when the case gave no outputs."""
+    steady_mean_ms: float = 0
     saturated: bool = False
     findings: tuple[Finding, ...] = ()
     comparison: Comparison | None = None

@@ -116,12 +116,12 @@ def _passes(ours: Agent, theirs: Agent, subject: Subject) -> Iterator[_Pass]:
     yield _Pass(subject, job, subject.theirs, thresholds)
     if subject.saturated and job.file.hash == subject.theirs.file.hash:
         with suppress(ChildFailed, TargetError):
-            their_job, logits = _with_logits(theirs, subject.theirs)
+            their_job, logits = with_logits(theirs, subject.theirs)
             if logits:
-                yield _Pass(subject, _with_logits(ours, job)[0], their_job, thresholds, logits)
+                yield _Pass(subject, with_logits(ours, job)[0], their_job, thresholds, logits)
 
 
-def _with_logits(agent: Agent, job: Job) -> tuple[Job, dict[str, str]]:
+def with_logits(agent: Agent, job: Job) -> tuple[Job, dict[str, str]]:
     path, folder = agent.models[job.file.hash].path, f"{agent.scratch}/logits/{job.file.hash}"
     reply, _ = agent.ask("expose_logits", "load", job.model.timeout, path=path, folder=folder)
     if not (logits := agent.parse(dict[str, str], reply.get("logits"))):

@@ -18,6 +18,7 @@ from ortwatch.runners.onnxruntime.outputs import (
     check_outputs,
     collect_outputs,
     find_random,
+    inputs_hash,
 )
 from ortwatch.runners.onnxruntime.session import Session
 from ortwatch.runners.protocol import Job, companions, loaded_together
@@ -94,7 +95,8 @@ def measure_jobs(
 
 
 def failed(job: Job, failure: Failure, environment: Environment) -> Measurement:
-    return Measurement(Result(job.case, "failed", hardware(job.case, environment), job.file.hash), failure)
+    inputs = inputs_hash(job) if failure.stage == "run" else None  # Only an inference can be their fault.
+    return Measurement(Result(job.case, "failed", hardware(job.settings, environment), job.file.hash, inputs), failure)
 
 
 def _measure_group(
@@ -118,9 +120,9 @@ def _measure_group(
                 sessions[current] = Session(agent, current)
             for current in waiting:
                 announce(current)
-                result = _time(sessions[current], group[current], hardware(current.case, environment), progress)
+                timed = _time(sessions[current], group[current], hardware(current.settings, environment), progress)
                 collected[current] = collect_outputs(sessions[current])
-                measured[current] = Measurement(result)
+                measured[current] = timed
             note_loaded_libraries(agent)
             for current in sessions:
                 sessions[current].close()
@@ -144,7 +146,7 @@ def _with_output_checks(
     return measurement if collected.job.case.provider == "cpu" else check_against_cpu(agent, measurement, collected)
 
 
-def _time(session: Session, placement: Placement, hardware: str, progress: Progress) -> Result:
+def _time(session: Session, placement: Placement, hardware: str, progress: Progress) -> Measurement:
     job = session.job
     first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
     calls = _timed_calls(session, progress)
@@ -166,7 +168,7 @@ def _time(session: Session, placement: Placement, hardware: str, progress: Progr
         steady_ms=float(np.median(calls["steady"])),
         cpu_ms=float(calls["cpu"].mean()),
     )
-    return with_times(result, calls["wall"])
+    return Measurement(with_times(result, calls["wall"]), steady_mean_ms=float(calls["steady"].mean()))
 
 
 def with_times(result: Result, samples: NDArray[np.float64]) -> Result:

@@ -77,7 +77,6 @@ class CaseOutputs:
     job: Job
     inferences: Spool
     """The outputs of each feed."""
-    inputs_hash: str
     random: frozenset[str] = frozenset()
     """The outputs that depend on a random operator, and were seen to vary."""
 
@@ -86,15 +85,21 @@ class CaseOutputs:
 
 
 def collect_outputs(session: Session) -> CaseOutputs:
-    job, digest, inferences = session.job, hashlib.sha256(), Spool()
+    job, inferences = session.job, Spool()
+    for feed in job.feeds.all(job.case.batch):
+        inferences.add(session.run(feed.inputs)[1])
+    return CaseOutputs(job, inferences)
+
+
+def inputs_hash(job: Job) -> str:
+    digest = hashlib.sha256()
     if job.case.mode == "alternating":  # The other batch sizes are part of this case's inputs.
         digest.update(repr(job.feeds.batches).encode())
     for feed in job.feeds.all(job.case.batch):
         index, blob = tensors.pack(to_wire(feed.inputs))
         digest.update(repr(index).encode())
         digest.update(blob)
-        inferences.add(session.run(feed.inputs)[1])
-    return CaseOutputs(job, inferences, digest.hexdigest())
+    return digest.hexdigest()
 
 
 def find_random(agent: Agent, collected: CaseOutputs) -> CaseOutputs:
@@ -148,7 +153,7 @@ def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measureme
     first = {name: values for name, values in next(iter(collected.inferences)).items() if not name.endswith(LAYOUT)}
     result = replace(
         measurement.result,
-        inputs_hash=collected.inputs_hash,
+        inputs_hash=inputs_hash(job),
         first_values={} if job.model.recorded else outputs.first_values(first),
         sketch=make_sketch(collected.inferences, collected.random, unread, job.model.recorded),
     )
@@ -166,7 +171,7 @@ def check_against_cpu(agent: Agent, measurement: Measurement, collected: CaseOut
     """Compare the outputs with the CPU provider's. This may end the child, so call it when no session is open."""
     job = collected.job
     try:
-        wanted = _run_alone(agent, replace(job, case=replace(job.case, provider="cpu", mode="host", options={})))
+        wanted = _run_alone(agent, job.with_settings(provider="cpu", mode="host", options={}))
     except ChildFailed as error:
         message = f"The CPU can't run {job.case.model}, so there is nothing of its own to check these outputs against."
         fix = "Give the model `expected` outputs in a suite."
@@ -212,7 +217,8 @@ def _compare(ours: CaseOutputs, theirs: CaseOutputs, allowance: Allowance, refer
 
 
 def allowance_of(job: Job) -> Allowance:
-    return replace(outputs.allowance_for(job.case, job.model.tolerance, job.file.half), generated=job.feeds.generated)
+    allowance = outputs.allowance_for(job.settings, job.model.tolerance, job.file.half)
+    return replace(allowance, generated=job.feeds.generated)
 
 
 def _only(parts: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:

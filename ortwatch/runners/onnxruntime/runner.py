@@ -89,7 +89,7 @@ class OnnxRuntimeRunner:
         unmeasured += [_skipped(job.case) for job in jobs if not has_mode(job.case)]
         jobs = _in_order([job for job in jobs if has_mode(job.case)])
         self._place(jobs)
-        on_gpus = [job.case for job in jobs if job.case.provider in NVIDIA_PROVIDERS]
+        on_gpus = [job.settings for job in jobs if job.case.provider in NVIDIA_PROVIDERS]
         if on_gpus and self._environment.gpus:
             self._shared_gpus = list(shared_gpus(on_gpus, self._environment.gpus, gpu_use(self._agent)))
         return Loaded(jobs, unmeasured, [finding for part in loaded for finding in part.findings])
