@@ -58,6 +58,7 @@ bench: install
 
 calibrate: install
 	$(BIN)/python -m benchmarks.calibrate $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.rebuilds)
 
 # Pins what pyproject.toml has gained. ARGS=--upgrade moves the other pins too.
 constraints: | $(BIN)/uv

@@ -108,6 +108,8 @@ def make_runs(home: Path, condition: str, threads: str, builds: list[str], at_on
     def make_baseline() -> None:
         old = patched_python(cpu_python(), home / "old", GOOD, copy=True)
         suite = constant_suite(home / "suite.toml", one_thread=threads == "one")
+        if threads == "one":  # These many runs are about speed alone.
+            suite.write_text(f"soak = 0\ncauses.budget = 0\n{suite.read_text()}")
         first = run(suite, f"--target=python:{old}", "--track=app", f"--db={home}/first.db", ORTWATCH_HOME=home)
         assert first.code == 0, first
 
