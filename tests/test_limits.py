@@ -20,7 +20,7 @@ LIMITS = {
     "A suite's or a matrix's file": [toml_file.MAX_BYTES],
     "Cases in a run": [suites.MAX_CASES],
     "A batch": [suites.MAX_BATCH],
-    "`threads`": [suite_file.MAX_THREADS],
+    "`threads`, `concurrency`": [suite_file.MAX_THREADS],
     "`samples`": [suite_file.MAX_SAMPLES],
     "`seconds`, `timeout`, `budget`": [suite_file.MAX_SECONDS],
     "Characters in a `name`": [suite_file.MAX_NAME],

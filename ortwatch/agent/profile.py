@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 from .frames import Message
 from .graph import SHAPE_READERS, Graph
 
 _SUFFIX = "_kernel_time"
+_NAME = re.compile(r'(?<="name" :)"(.*?)"(?=,"args" :)', re.DOTALL)
 _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 
 
 def summarise(path: str, graph: Graph, runs: int) -> list[Message]:
     """Return each node's operator, provider and milliseconds per run, and whether it computes on data."""
     with open(path, errors="replace") as file:
-        events = json.load(file, strict=False)
+        text = file.read()
+    try:
+        events = json.loads(text, strict=False)
+    except ValueError:  # Older releases write a node's name without escaping it.
+        events = json.loads(_NAME.sub(lambda name: json.dumps(name[1]), text), strict=False)
     calls: dict[tuple[str, str], list[Message]] = {}
     for event in events:
         if event.get("cat") == "Node" and event["name"].endswith(_SUFFIX):

@@ -24,7 +24,7 @@ from ortwatch.causes.workarounds import LEVELS
 from ortwatch.data.arrays import Array, element_of
 from ortwatch.records.case import Case
 from ortwatch.records.model_file import output_of
-from ortwatch.runners.onnxruntime.session import _session_fields
+from ortwatch.runners.onnxruntime.session import session_fields
 from ortwatch.verdicts.outputs import errors_between
 
 _TIMED_MS, _MOST_CALLS = 500, 100
@@ -123,7 +123,7 @@ def _case(side: Side, inputs: Inputs, check: dict[str, Any]) -> bytes:
         "provider_options": case.options,
         "threads": case.threads,
         "optimisation": LEVELS[case.optimisation],
-        "session": {key: value for key, value in _session_fields(case).items() if key in case.session},
+        "session": {key: value for key, value in session_fields(case).items() if key in case.session},
         "preload": side.agent.preload,
     }
     return json.dumps(settings | {"inputs": list(inputs)} | check, indent=2).encode() + b"\n"

@@ -189,7 +189,7 @@ def _side_by_side(
                 pair = Pair(setup, theirs, pending, baselines, running.measurements if running else {})
                 jobs = [job for job in pending if not pair.has_other_file(job)]
                 compared = pair.compare(jobs, cases, budget)
-                yield _Compared(theirs, compared, pair._their_jobs)
+                yield _Compared(theirs, compared, pair.their_jobs)
         except Unreachable:
             setup.ours.rest()  # If it was our own agent that was lost, this raises.
             if not starts_left:

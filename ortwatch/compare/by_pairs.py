@@ -55,18 +55,18 @@ class Pair:
         self._their_runner, self._measured, self._baselines, self._known = theirs, measured, baselines, known
         named = {job.model.path: job for job in measured if not job.model.recorded}
         files = {path: self._their_file(job) for path, job in named.items()}
-        self._their_jobs: dict[Job, Job] = {}
+        self.their_jobs: dict[Job, Job] = {}
         for job in measured:
             if job.model.recorded:
                 assert isinstance(theirs, OnnxRuntimeRunner)
                 if own := theirs.own_job(job, baselines.get(job)):
-                    self._their_jobs[job] = _brief(own, own.file)
+                    self.their_jobs[job] = _brief(own, own.file)
             elif file := files[job.model.path]:
-                self._their_jobs[job] = _brief(job, file)
+                self.their_jobs[job] = _brief(job, file)
 
     def has_other_file(self, job: Job) -> bool:
         """Say whether the reference has lost its baseline's model, as when both builds read it from one volume."""
-        baseline, theirs = self._baselines.get(job), self._their_jobs.get(job)
+        baseline, theirs = self._baselines.get(job), self.their_jobs.get(job)
         if not (job.model.in_target and baseline and has_new_file(self._measured[job].result, baseline.result)):
             return False
         return not theirs or theirs.file.hash != baseline.result.model_hash
@@ -99,7 +99,7 @@ class Pair:
         """Compare each soaked model's soak and edge inputs, unless it was compared before or the builds are one."""
         progress, done, subjects = self._setup.progress, dict(compared), []
         for job, measurement in compared.items():
-            comparison, their_job = measurement.comparison, self._their_jobs[job]
+            comparison, their_job = measurement.comparison, self.their_jobs[job]
             if not (measurement.soak and comparison) or comparison.same_build or self._measured[job].comparison:
                 continue
             done[job] = soak_reference((self._ours, job), (self._theirs, their_job), measurement, progress)
@@ -145,7 +145,7 @@ class Pair:
         return file
 
     def _measure_theirs(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
-        theirs = {job: self._their_jobs.get(job) for job in jobs}
+        theirs = {job: self.their_jobs.get(job) for job in jobs}
         measured = self._their_runner.measure(filter(None, theirs.values()))
         return {
             job: measured[each] if each else Measurement(Result(job.case, "failed")) for job, each in theirs.items()
@@ -179,7 +179,7 @@ class Pair:
         if not (check.complete or check.difference):
             self._setup.progress(f"Comparing every output value of {job.case.title}", 0, 0)
             try:
-                check = compare_values(self._ours.agent, job, self._theirs.agent, self._their_jobs[job], allowance)
+                check = compare_values(self._ours.agent, job, self._theirs.agent, self.their_jobs[job], allowance)
             except ChildFailed as error:
                 message = f"A process failed while the outputs of {job.case.model} were compared value by value."
                 raise MeasureError("agent-failed", message, "Run again.", error.failure.message[:500]) from None
@@ -215,7 +215,7 @@ class Pair:
         slowest = {job: max(ms, compared[job].result.steady_ms or 0) for job, ms in times.items()}
         speed = replace(self._setup.plan.suite.speed, budget=budget)
         uneven = [job for job in times if _is_uneven(compared[job], speed.margin)]
-        rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self._their_jobs}, uneven)
+        rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self.their_jobs}, uneven)
         done: list[Round] = []
 
         def next_pairs(efforts: Mapping[Job, float], number: int) -> tuple[dict[Job, PairRatio], float]:
@@ -241,7 +241,7 @@ class Pair:
                 progress(f"Profiling {job.case.title}", slower.index(job), len(slower))
                 # There are two estimates of the reference's time. Noise only adds, so the smaller is the better.
                 ms = min(times[job], (measurement.result.steady_ms or math.inf) / estimate.ratio)
-                sides = (theirs.agent, self._their_jobs[job]), (ours.agent, job)
+                sides = (theirs.agent, self.their_jobs[job]), (ours.agent, job)
                 operators = slower_operators(*sides, ms, estimate.ratio)
             notes = [timed_apart("The two builds", apart[job])] if job in apart else []
             measurement = replace(measurement, findings=(*measurement.findings, *notes))

@@ -352,7 +352,8 @@ def test_a_hang_is_told_with_its_time_limit(troubled):
 
 
 def test_together_keeps_every_model_loaded_and_adds_them_up(tmp_path):
-    run, calls = measure_wrapped(suite_of(tmp_path, "batches = 2\nthreads = 1\ntogether = true", a=DOUBLE, b=DOUBLE))
+    settings = "batches = 2\nthreads = 1\ntogether = true\ncauses.budget = 0"
+    run, calls = measure_wrapped(suite_of(tmp_path, settings, a=DOUBLE, b=DOUBLE))
     assert {tuple(call["loaded"]) for call in calls if call["timed"]} == {("a", "b")}
     assert len({call["pid"] for call in calls if call["timed"]}) == 1
     (total,) = run_document(run)["totals"]

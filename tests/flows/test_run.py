@@ -151,7 +151,8 @@ def test_a_failed_build_is_saved_then_fails_the_flow_run_and_raises(server: Serv
     assert str(failure).startswith("FAIL: ")
     assert flow_run.state and (flow_run.state.name, flow_run.state.message) == ("Failed", str(failure))
     assert [row["outputs"] for row in artifact(flow_run, "table")] == ["differ"]
-    assert edges(finished_tasks(flow_run)) == set(pairwise(STEPS))
+    searching = {("compare_builds", "find_causes"), ("judge", "find_causes"), ("find_causes", "persist_results")}
+    assert edges(finished_tasks(flow_run)) == set(pairwise(STEPS)) - {("judge", "persist_results")} | searching
     lines, page = logs(flow_run), artifact(flow_run, "markdown")
     assert any(text.startswith("Starting local") for _, text in lines)
     assert not any("Traceback" in text for _, text in lines)

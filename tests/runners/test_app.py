@@ -13,7 +13,9 @@ import pytest
 from ortwatch.runners.onnxruntime.recording import stable_name
 from tests.support.builds import patched_python, with_each_session
 from tests.support.command import ortwatch, run
+from tests.support.images import build_image, ort_image
 from tests.support.models import write_linked_model, write_model, write_suite
+from tests.support.real_models import minilm
 from tests.support.runtimes import cpu_python, extensions_python, openvino_python, python38
 
 # Folding the constants saves nearly all of its work.
@@ -235,3 +237,31 @@ def test_init_writes_a_suite_that_shows_what_was_recorded(gate, tmp_path):
     text = (tmp_path / "ortwatch.toml").read_text()
     assert tomllib.loads(text) == {"app": "python service.py --warm-up"} and "#   threads = 1" in text
     assert run("ortwatch.toml", target, cwd=tmp_path).code == 0
+
+
+EMBEDDING_SERVICE = """
+import numpy, onnxruntime
+options = onnxruntime.SessionOptions()
+{line}
+session = onnxruntime.InferenceSession("/models/minilm/model.onnx", options, providers=["CPUExecutionProvider"])
+for batch, length in [(1, 12), (1, 31), (4, 20)]:
+    ids = numpy.random.randint(1000, 30000, (batch, length))
+    session.run(None, dict(input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids * 0))
+"""
+
+
+@pytest.mark.full
+def test_an_image_of_a_real_service_is_gated_with_its_command_alone():
+    dockerfile = f"FROM {ort_image()}\nCOPY model /models/minilm/model.onnx\nWORKDIR /app\nCOPY service.py ."
+
+    def rebuilt(line):
+        files = {"model": minilm(), "service.py": EMBEDDING_SERVICE.format(line=line)}
+        tag = build_image("localhost/ortwatch-tests/embedding:nightly", dockerfile, files)
+        return run("--app=python service.py", f"--target=podman:{tag}")
+
+    assert rebuilt("").code == 0
+    harmless = rebuilt("# A comment.")
+    assert (harmless.code, {each["compared_by"] for each in harmless.results}) == (0, {"identity"})
+    worse = rebuilt(UNOPTIMISED)
+    assert (worse.code, worse.codes("error")) == (1, ["slower"])
+    assert worse.json["changes"][0] == {"component": "optimisation of minilm", "before": "all", "after": "none"}

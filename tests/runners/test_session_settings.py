@@ -2,13 +2,14 @@
 
 import json
 
+import onnx
 import pytest
 
 from tests.support.builds import patched_python
 from tests.support.chain import suite_of
 from tests.support.command import run
 from tests.support.models import DOUBLE, write_model, write_suite
-from tests.support.runtimes import cpu_python, extensions_python, new_library, old_library
+from tests.support.runtimes import cpu_python, extensions_python, new_library, old_library, python38
 
 BRIEF = 'batches = 2\nthreads = 1\nproviders = "cpu"\n'
 TOKENS = "g (float[N, length] x) => (float[N, length] y) { y = Relu(x) }"
@@ -140,3 +141,11 @@ def test_limits_hold_on_a_first_run(tmp_path):
     said = outcome.said("over-limit")
     assert "host_mb of double is over" in said and "items_per_s of double is under" in said
     assert outcome.results[0]["p99_ms"]
+
+
+def test_a_quote_in_a_nodes_name_fails_no_case(tmp_path):
+    model = onnx.load(write_model(tmp_path / "m.onnx"))
+    model.graph.node[0].name = 'say "twice"'
+    onnx.save(model, tmp_path / "m.onnx")
+    suite = write_suite(tmp_path / "suite.toml", f'{BRIEF}[[models]]\npath = "m.onnx"')
+    assert run(suite, f"--target=python:{python38()}").code == 0

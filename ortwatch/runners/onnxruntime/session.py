@@ -47,7 +47,7 @@ class Session:
             profile=f"{agent.scratch}/profile" if profile else None,
             containers=[value.name for value in readable_outputs(job.file) if value.kind != "tensor"],
             has_optional=any(value.kind == "optional" for value in job.file.outputs),
-            **_session_fields(case) | more,
+            **session_fields(case) | more,
         )
         reply, _ = self._ask("open", "load", settings=settings._asdict())
         self._check_provider(reply, "load")
@@ -126,7 +126,7 @@ class Session:
             raise ChildFailed(Failure("fell-back", stage, message, reply["output"]))
 
 
-def _session_fields(case: Case) -> dict[str, Any]:
+def session_fields(case: Case) -> dict[str, Any]:
     config = case.session.get("config", {})
     if case.provider == "cpu":  # There it is no fallback, and ONNX Runtime would refuse to load any model.
         config = {key: value for key, value in config.items() if key != _NO_CPU_FALLBACK}
