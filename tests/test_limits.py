@@ -22,7 +22,7 @@ LIMITS = {
     "A batch": [suites.MAX_BATCH],
     "`threads`, `concurrency`": [suite_file.MAX_THREADS],
     "`samples`": [suite_file.MAX_SAMPLES],
-    "`seconds`, `timeout`, `budget`": [suite_file.MAX_SECONDS],
+    "`seconds`, `soak`, `timeout`, `budget`": [suite_file.MAX_SECONDS],
     "Characters in a `name`": [suite_file.MAX_NAME],
     "Combinations in a matrix's file": [matrix_file.MOST_COMBINATIONS],
     "One inference's inputs; a `.pb` file; an array in an `.npz`": [arrays.MAX_BYTES],

@@ -73,7 +73,8 @@ class Soak:
             except Exception:
                 if not self._pools:
                     raise
-                continue  # The model needn't take every value that is made up.
+                call = self._session.prepare(self._feeds[0])  # The model needn't take every value that is made up.
+                answer = self._answer(call)
             if kept:
                 self._compare("kept", kept[2], kept[0](kept[1]))
             result = call.run()

@@ -25,6 +25,7 @@ from ortwatch.data.arrays import Array, element_of
 from ortwatch.records.case import Case
 from ortwatch.records.model_file import output_of
 from ortwatch.runners.onnxruntime.session import session_fields
+from ortwatch.secrets.forms import is_secret_name, redact_credentials
 from ortwatch.verdicts.outputs import errors_between
 
 _TIMED_MS, _MOST_CALLS = 500, 100
@@ -126,7 +127,13 @@ def _case(side: Side, inputs: Inputs, check: dict[str, Any]) -> bytes:
         "session": {key: value for key, value in session_fields(case).items() if key in case.session},
         "preload": side.agent.preload,
     }
-    return json.dumps(settings | {"inputs": list(inputs)} | check, indent=2).encode() + b"\n"
+    return json.dumps(_without_secrets(settings) | {"inputs": list(inputs)} | check, indent=2).encode() + b"\n"
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items() if not is_secret_name(key)}
+    return redact_credentials(value) if isinstance(value, str) else value
 
 
 def _tidied(model: ModelProto, wanted: Outcome) -> ModelProto:

@@ -102,10 +102,13 @@ class Pair:
             comparison, their_job = measurement.comparison, self.their_jobs[job]
             if not (measurement.soak and comparison) or comparison.same_build or self._measured[job].comparison:
                 continue
+            if self._loads_the_same(measurement):  # It has the same faults, even one too rare for its own soak to meet.
+                done[job] = replace(measurement, soak=replace(measurement.soak, reference=measurement.soak.trials))
+                continue
             done[job] = soak_reference((self._ours, job), (self._theirs, their_job), measurement, progress)
             cases = [each for other, each in compared.items() if subject_of(other) == subject_of(job)]
             differs = any(each.against_reference and each.against_reference.difference for each in cases)
-            if (allowance := others[job].allowance) and not (differs or self._loads_the_same(measurement)):
+            if (allowance := others[job].allowance) and not differs:
                 saturated = any(each.saturated for each in cases)
                 subjects.append(Subject(variants_of(job, measurement), their_job, allowance, saturated))
         outcomes = compare_on_edges(self._ours.agent, self._theirs.agent, subjects, progress) if subjects else {}

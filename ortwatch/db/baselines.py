@@ -50,6 +50,8 @@ def read_baselines(
             accepted = max((decision.time for decision in run.decisions if decision.action == "accept"), default=None)
             half = result.model_hash in run.settings.get("half_weights", ())
             baseline = Baseline(number, run.build, run.environment, result, accepted=accepted, half_weights=half)
+            unstable = (each for each in run.findings if each.code == "outputs-unstable")
+            baseline = replace(baseline, was_unstable=any(each.names(result.case) for each in unstable))
             if case_id in wanted:
                 others = _on_other_inputs(connection, track, case_id, number, accepted)
                 baseline = replace(baseline, points=_points(connection, track, case_id, number), other_inputs=others)

@@ -49,7 +49,12 @@ class Pipeline:
                 self.context.enter_context(host_lock(self.context.progress, lambda: read_input(draft)))
                 target_run = self.step(plan, self.context, draft)
                 target_run = self.compare(self.measure(target_run))
-                draft, run = target_run.plan, self.find_causes(target_run, self.judge(target_run))
+                draft, run = target_run.plan, self.judge(target_run)
+                try:
+                    run = self.find_causes(target_run, run)
+                except KeyboardInterrupt:  # The verdict is known, and only its cause is missing.
+                    persist_results(self.context, draft, run)
+                    raise
             except OrtwatchError as error:
                 if isinstance(error, InputError) and not unattended:
                     raise

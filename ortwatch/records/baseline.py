@@ -40,6 +40,8 @@ class Baseline:
     """Whether its model is known to have had float16 weights."""
     other_inputs: tuple[Result, ...] = ()
     """Later passes on other inputs. They lend their outputs and figures, and its build stays the reference."""
+    was_unstable: bool = False
+    """Whether its run found that the model's answers change."""
 
     def on_inputs(self, inputs_hash: str | None) -> Result:
         """Return the stored result for these inputs, or else the baseline's own."""

@@ -52,6 +52,8 @@ class Trial:
     cpu_quota: float | None = None
     is_cut_short: bool = False
     """Whether it ran out of time or memory before its last step."""
+    crash_on_made_up: str | None = None
+    """How the process died on an input that was made up, after which the job's own were used."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ortwatch.data.arrays import Array
 from ortwatch.soak.trial import GRACE_SECONDS
 from ortwatch.soak.variants import Inputs, Variants
 
+ODD_SIZES = "odd sizes"
 _SHARE_FOR_A_KIND = 0.03
 """Of the suite's `soak`."""
 _MOST_BYTES, _MOST_BATCH, _MOST_DRAWS = 1 << 19, 127, 16
@@ -60,10 +61,10 @@ def _edge_inputs(variants: Variants, thresholds: Thresholds) -> Iterator[EdgeInp
         if drawn:
             yield EdgeInput(kind, usual | {n: np.asarray(drawn[n]).astype(usual[n].dtype) for n in drawn}, is_exact)
     if variants.has_free_lengths:
-        yield EdgeInput("odd sizes", variants.feed(variants.least_batch, lambda size: (size * 3 // 4 - 1) | 1))
-        yield EdgeInput("odd sizes", variants.feed(variants.least_batch, lambda size: size // 12 | 1))
+        yield EdgeInput(ODD_SIZES, variants.feed(variants.least_batch, lambda size: (size * 3 // 4 - 1) | 1))
+        yield EdgeInput(ODD_SIZES, variants.feed(variants.least_batch, lambda size: size // 12 | 1))
     if variants.has_free_batch:
-        yield EdgeInput("odd sizes", variants.feed(3))
+        yield EdgeInput(ODD_SIZES, variants.feed(3))
 
 
 def nudged(edge: EdgeInput, random: Generator) -> Inputs:

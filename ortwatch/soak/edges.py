@@ -14,7 +14,7 @@ from ortwatch.records.request import Progress
 from ortwatch.runners.onnxruntime.outputs import Spool
 from ortwatch.runners.onnxruntime.session import Session
 from ortwatch.runners.protocol import Job
-from ortwatch.soak.edge_inputs import EdgeInput, Thresholds, edge_inputs, nudged
+from ortwatch.soak.edge_inputs import ODD_SIZES, EdgeInput, Thresholds, edge_inputs, nudged
 from ortwatch.soak.variants import Inputs, Variants
 from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.verdicts.edges import differences, stands_out
@@ -93,7 +93,12 @@ def compare_on_edges(ours: Agent, theirs: Agent, subjects: Sequence[Subject], pr
     wanted = []
     for done, each in enumerate(passes):
         progress(f"Running {each.ours.case.model} on edge inputs", done, 2 * len(passes))
-        wanted.append(_reference_outputs(theirs, each))
+        spool, variants = _reference_outputs(theirs, each), each.subject.variants
+        taken = (edge.kind for edge, outputs in zip(each.edges(), spool, strict=True) if outputs)
+        if variants.has_free_batch and all(kind == ODD_SIZES for kind in taken):
+            passes[done] = replace(each, subject=replace(each.subject, variants=variants.with_fixed_batch()))
+            spool = _reference_outputs(theirs, passes[done])
+        wanted.append(spool)
     theirs.end_child()
     outcomes = {subject.variants.job: Outcome() for subject in subjects}
     for done, (each, spool) in enumerate(zip(passes, wanted, strict=True), len(passes)):

@@ -34,7 +34,9 @@ _FEWEST_FEEDS, _MOST_FEED_BYTES = 3, 64 << 20
 _QUICK_CALL_MS, _QUICK_CALL_BYTES, _QUICK_CALL_BATCH = 0.15, 1 << 16, 16
 """A batch is filled up to these limits, so that a small model shows a leak for each sample sooner."""
 _NEW_INPUTS_A_SECOND, _MOST_NEW_INPUTS = 20_000, 4 << 20
-_OUT_OF_MEMORY = re.compile(r"alloc|out of memory", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"bad.alloc|failed to allocate|alloc_failed|out of memory|MemoryError|smaller than requested bytes", re.IGNORECASE
+)
 
 
 class _OutOfTime(Exception):
@@ -44,7 +46,7 @@ class _OutOfTime(Exception):
 def run_trial(side: Probed, variants: Variants, effort: int = 1) -> Trial:
     """Soak a model in the agent's child, for `effort` times as long as the suite asks.
 
-    A failure on an input that was made up and has not run before proves nothing, so the job's own are tried then.
+    A failure on an input that was made up and has not run before proves nothing by itself, so the job's own are tried.
     """
     trial = _Trial(side, variants, effort, makes_up_inputs=True)
     try:
@@ -52,9 +54,10 @@ def run_trial(side: Probed, variants: Variants, effort: int = 1) -> Trial:
     except ChildFailed as error:
         if trial.last_step in ("alternate", "callers"):
             return trial.ended_by(error.failure)
+        crash = error.failure.message if error.failure.kind == "crashed" and not error.failure.killed else None
     trial = _Trial(side, variants, effort, makes_up_inputs=False)
     try:
-        return trial.run()
+        return replace(trial.run(), crash_on_made_up=crash)
     except ChildFailed as error:
         return trial.ended_by(error.failure)
 

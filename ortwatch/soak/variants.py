@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from ortwatch.agent.tensors import FOUR_BITS, STRING
 from ortwatch.data.arrays import Array, dtype_of, element_of
 from ortwatch.data.decoders import decoder_of
 from ortwatch.data.feeds import Column, GeneratedInput, Stored
+from ortwatch.data.inputs import batch_axes
 from ortwatch.runners.protocol import Job
 
 Inputs = dict[str, Array]
@@ -23,6 +25,9 @@ class Variants:
         """`call_ms` is roughly how long one of the job's own calls takes."""
         self.job = job
         self._columns = job.feeds.sets()[0].inputs
+        if job.model.recorded:  # A recorded call is kept whole, so its batch axis isn't known yet.
+            axes = batch_axes(job.file.inputs, {})
+            self._columns = {name: _along(column, axes.get(name)) for name, column in self._columns.items()}
         self._values = {value.name: value for value in job.file.inputs}
         # TensorRT builds a new engine for a shape that it hasn't met, which takes minutes.
         reshapes = job.case.provider != "tensorrt"
@@ -38,6 +43,13 @@ class Variants:
         self.least_ms = call_ms * self.least_batch / job.case.batch
         """Roughly how long a call takes at the least batch."""
         self.least_bytes = sum(column.size(self.least_batch) for column in self._columns.values())
+
+    def with_fixed_batch(self) -> "Variants":
+        """Return variants that keep the job's batch, for a model that only claims to take any."""
+        fixed, times = copy(self), self.job.case.batch
+        fixed.has_free_batch, fixed.least_batch = False, times
+        fixed.least_ms, fixed.least_bytes = self.least_ms * times, self.least_bytes * times
+        return fixed
 
     def batch_within(self, ms: float, size: int, most: int) -> int:
         """Return the largest batch that takes about so many milliseconds and bytes."""
@@ -55,13 +67,15 @@ class Variants:
         return value.dim_name(axis) if value.shape and isinstance(value.shape[axis], str) else None
 
     def _generated_sizes(self) -> dict[str, int]:
-        """Return the free dimensions that no stored values have, other than the batch."""
+        """Return the free dimensions that no file of samples has, other than the batch."""
         sizes: dict[str | None, int] = {}
         stored: set[str | None] = {None}
         for name, column in self._columns.items():
             for axis in set(range(len(self._values[name].shape or ()))) - {column.axis}:
                 if isinstance(column, GeneratedInput):
                     sizes[self._dim(name, axis)] = column.shape[axis]
+                elif self.job.model.recorded:
+                    sizes[self._dim(name, axis)] = column.values.shape[axis]
                 else:
                     stored.add(self._dim(name, axis))
         return {name: size for name, size in sizes.items() if name and name not in stored}
@@ -73,10 +87,17 @@ class Variants:
         return sizes
 
     def _at_sizes(self, name: str, column: Column, sizes: dict[str, int]) -> Column:
-        if isinstance(column, Stored) or not sizes:
+        if not sizes or not self._values[name].shape:
             return column
+        if isinstance(column, Stored):
+            cuts = (slice(sizes.get(self._dim(name, axis) or "")) for axis in range(column.values.ndim))
+            return replace(column, values=column.values[tuple(cuts)])
         shape = (sizes.get(self._dim(name, axis) or "", size) for axis, size in enumerate(column.shape))
         return replace(column, shape=tuple(shape))
+
+
+def _along(column: Column, axis: int | None) -> Column:
+    return replace(column, axis=axis) if isinstance(column, Stored) and column.values.size else column
 
 
 def _holds_data(name: str, column: Column) -> bool:

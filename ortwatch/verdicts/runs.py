@@ -40,7 +40,7 @@ def judge_run(
             other = comparison.other if comparison else None
             result = replace(result, baseline_run=baseline.run, baseline_p50_ms=other.p50_ms if other else None)
         if measurement.soak:
-            of_soak = soak_findings(result.case, measurement.soak, bool(comparison and comparison.same_build), accept)
+            of_soak = soak_findings(result, measurement.soak, comparison, accept)
             found += [finding.about([result.case]) for finding in of_soak]
         results[result.case.key] = result
         findings += [(finding, [result]) for finding in found]

@@ -7,8 +7,9 @@ from itertools import islice, pairwise
 from statistics import median
 from typing import NamedTuple
 
-from ortwatch.records.case import Case
+from ortwatch.records.baseline import Comparison
 from ortwatch.records.finding import Finding
+from ortwatch.records.run import Result
 from ortwatch.records.soak import Instability, Reading, ShapeCost, Soak, Trial
 
 WINDOWS = 3
@@ -135,24 +136,39 @@ def shows_something_new(soak: Soak) -> bool:
         or any(_is_new_instability(soak, each) for each in _instabilities(soak.trials))
         or any(shape_costs(soak))
         or bool(_is_newly_throttled(soak))
+        or _crashes_alone(soak)
     )
 
 
-def soak_findings(case: Case, soak: Soak, same_build: bool, accept: str) -> Iterator[Finding]:
-    """Report what a soak shows. `same_build` says that the reference is this very build, and so has the same faults."""
-    for finding, is_new in _faults(f"{case.model} on {case.provider}", soak):
-        way_out = f"Or, if your service can live with it: {accept}"
+def _crashes_alone(soak: Soak) -> bool:
+    ours, theirs = ([trial.crash_on_made_up for trial in side] for side in (soak.trials, soak.reference))
+    return all(ours) and not any(theirs)
+
+
+def soak_findings(result: Result, soak: Soak, comparison: Comparison | None, accept: str) -> Iterator[Finding]:
+    """Report what a soak shows. Where the reference is this very build, it has the same faults."""
+    case, baseline = result.case, comparison and comparison.baseline
+    subject, way_out = f"{case.model} on {case.provider}", f"Or, if your service can live with it: {accept}"
+    # Both builds run a new file, so what they share is still new to the track.
+    is_new_file = bool(baseline and baseline.result.model_hash != result.model_hash)
+    for finding, is_new in _faults(subject, soak):
+        is_unstable = finding.code == "outputs-unstable"
+        is_shared = (comparison and comparison.same_build) or (soak.reference and is_new is not None)
         if soak.reference and is_new:
             message, fix = f"{finding.message} The reference doesn't.", f"Undo what changed. {finding.fix}\n{way_out}"
             yield replace(finding, severity="error", message=message, fix=fix)
-        elif same_build or (soak.reference and is_new is not None):
-            yield replace(finding, message=f"{finding.message} So does the reference.")
-        elif finding.code == "outputs-unstable":
+        elif is_unstable and (is_new_file or not (is_shared or (baseline and baseline.was_unstable))):
             yield replace(finding, severity="error", fix=f"{finding.fix}\n{way_out}")
+        elif is_shared or is_unstable:
+            yield replace(finding, message=f"{finding.message} So does the reference.")
         else:
             yield finding
+    if soak.reference and _crashes_alone(soak):
+        message = f"{subject} crashes on fresh values or shapes. The reference doesn't."
+        evidence = f"The process {soak.trials[0].crash_on_made_up}."
+        yield Finding("outputs-unstable", "error", message, f"Undo what changed.\n{way_out}", evidence=evidence)
     if soak.trials[0].is_cut_short:
-        message = f"The soak of {case.model} on {case.provider} ran out of time or memory, and left out its last steps."
+        message = f"The soak of {subject} ran out of time or memory, and left out its last steps."
         yield Finding("soak-cut-short", "info", message, "Raise `soak` (seconds) in a suite, or give it more memory.")
 
 

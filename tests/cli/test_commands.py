@@ -33,6 +33,7 @@ def test_the_json_has_the_contracts_keys_and_the_history_gives_it_back(tmp_path)
     assert ortwatch("history", "--json").json["runs"] == [document]
 
 
+@pytest.mark.slow
 def test_with_no_argument_it_runs_the_dropped_models_or_else_the_demo(tmp_path):
     demo = run("--batch=1", cwd=tmp_path)
     assert (demo.code, len(demo.results)) == (0, 6)
@@ -76,6 +77,7 @@ def test_a_run_reads_well_at_80_columns_and_outside_text_stays_text():
     ]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_log_gets_plain_lines(tmp_path):
     arguments = ["run", "--direct", "--batch=1", str(write_model(tmp_path / "m.onnx"))]
     log = ortwatch(*arguments)

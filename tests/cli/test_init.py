@@ -7,6 +7,7 @@ from tests.support.models import write_model
 REPOSITORY = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_init_writes_a_suite_that_runs_and_overwrites_nothing(tmp_path, cpu_python):
     for name in ("a/net.onnx", "b é/net.onnx", "other/model.onnx", ".venv/lib/theirs.onnx"):
         write_model(tmp_path / name)

@@ -45,6 +45,7 @@ def test_a_matrix_is_a_flow_of_the_tasks_of_a_run_and_stores_no_secret(tmp_path)
     assert "hunter2" not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_report_of_a_bisection_gives_its_answer_and_the_first_bad_run(tmp_path):
     targets = builds(tmp_path, good="", first=wrong_by(0.5), last=wrong_by(0.5))
     flags = *target_flags(targets.values()), "--direct", f"--report={tmp_path}/r.md"

@@ -10,6 +10,7 @@ from tests.support.records import save_nights
 from tests.support.transfers import carry, codes, command, refusal
 
 
+@pytest.mark.slow
 def test_a_real_run_is_the_baseline_of_the_next_after_a_move(tmp_path, ztf):
     arguments = next(ztf.rglob("acai_h*.onnx")), "--provider=cpu", "--batch=1"
     assert run(*arguments, "--db", tmp_path / "old.db").code == 0

@@ -31,6 +31,7 @@ InferenceSession.__init__, InferenceSession.run = _init, _run
 @pytest.mark.parametrize(
     ("tonight", "speed", "verdict"), [("0.2", "slower", "fail"), ("0.2 0.2 0.001", "faster", "pass")]
 )
+@pytest.mark.slow
 def test_an_alarm_from_history_is_raised_only_if_it_lasts(cpu_python, tmp_path, tonight, speed, verdict):
     sleeps = tmp_path / "sleeps"
     python = patched_python(cpu_python, tmp_path / "build", SLEEPS.format(file=str(sleeps)))

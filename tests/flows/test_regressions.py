@@ -28,6 +28,7 @@ def build(cpu_python, tmp_path):
     return lambda name, code="", python=cpu_python: f"--target=python:{patched_python(python, tmp_path / name, code)}"
 
 
+@pytest.mark.slow
 def test_a_slower_build_is_timed_beside_its_baseline_and_passes_once_accepted(build, tmp_path):
     suite, slow = suite_in(tmp_path), build("slow", slower_by(3))
     assert run(suite, build("good"), "--track=app", "--label=v1").code == 0
@@ -47,6 +48,7 @@ def test_a_slower_build_is_timed_beside_its_baseline_and_passes_once_accepted(bu
     assert "Accepted by" in ortwatch("show", "2").stdout
 
 
+@pytest.mark.slow
 def test_the_operator_that_got_slower_is_named(build, tmp_path):
     against = build("good").replace("--target", "--against")
     outcome = run(suite_in(tmp_path, FOLDED), build("slow", NO_OPTIMISATION), against)
@@ -65,6 +67,7 @@ def test_a_faster_build_says_how_to_accept_it_and_the_next_is_told_that_it_lost_
     assert "gain-lost" in run(suite, slow, "--track=app").codes("warning")
 
 
+@pytest.mark.slow
 def test_a_changed_model_is_run_in_both_builds_and_reported_as_such(build, tmp_path):
     run(suite_in(tmp_path, settings=BRIEF_PAIRS), build("old"), "--track=app")
     changed = run(suite_in(tmp_path, WORK.replace("Sin", "Cos"), BRIEF_PAIRS), build("new"), "--track=app")
@@ -99,6 +102,7 @@ def test_a_host_runs_no_command_that_only_the_shared_history_names(build, tmp_pa
     assert not (tmp_path / "started").exists()
 
 
+@pytest.mark.slow
 def test_a_candidate_makes_no_baseline_and_an_excluded_run_stops_being_one(build, tmp_path):
     suite = suite_in(tmp_path)
     run(suite, build("app", wrong_by(0.5)), "--candidate")
@@ -125,6 +129,7 @@ def test_a_model_in_the_target_that_no_longer_takes_its_inputs_fails_the_build(t
     assert set(outcome.codes("error")) - {"speed-inconclusive"} == {code, "now-fails"}
 
 
+@pytest.mark.slow
 def test_a_slip_in_the_suite_is_not_blamed_on_a_model_in_the_target(tmp_path):
     model, suite = write_model(tmp_path / "m.onnx"), tmp_path / "s.toml"
     text = f'batches = [1, 8]\n[[models]]\npath = "target:{model}"\n'
@@ -140,6 +145,7 @@ def test_a_build_to_compare_with_that_cant_start_is_no_pass_and_the_measurement_
     assert (outcome.code, outcome.json["run"], outcome.results[0]["status"]) == (3, 1, "ok")
 
 
+@pytest.mark.slow
 def test_a_crash_that_shows_only_in_the_pairs_fails_the_case(build, tmp_path):
     notes = repr(str(tmp_path / "sessions"))  # The first two are the profile's and the plain measurement's.
     crash = f"import os; print(file=open({notes}, 'a'), flush=True); os.path.getsize({notes}) > 3 and os.abort()"
@@ -153,6 +159,7 @@ def test_a_crash_that_shows_only_in_the_pairs_fails_the_case(build, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_builds_that_cant_share_a_device_take_turns_by_process(build, webgpu_python, tmp_path):
     """A lock is the stand-in for a GPU that has room for one process."""
     alone = with_each_session(f"""import fcntl

@@ -164,6 +164,7 @@ def test_a_failed_build_is_saved_then_fails_the_flow_run_and_raises(server: Serv
     assert not (server.folder / "storage").exists()
 
 
+@pytest.mark.slow
 def test_no_credential_reaches_the_server(server: Server, ztf: Path, tmp_path: Path) -> None:
     with socket.socket() as closed, pytest.raises(BuildFailed) as raised:
         closed.bind(("127.0.0.1", 0))

@@ -51,6 +51,7 @@ def test_three_failing_nights_and_a_recovery_send_exactly_two_messages(receiver,
     assert "Before: outputs-differ on cpu" in recovered["message"]
 
 
+@pytest.mark.slow
 def test_an_accepted_build_is_good_at_once_and_recovers_with_its_next_run(receiver, cpu_python, tmp_path):
     suite = suite_of(tmp_path, 'batches = 1\nproviders = "cpu"\nspeed.gate = []\nspeed.budget = 0.2', m=DOUBLE)
     wrong = patched_python(cpu_python, tmp_path / "build", wrong_by(0.5))

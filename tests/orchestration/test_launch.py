@@ -112,6 +112,7 @@ def test_a_server_that_goes_away_costs_a_warning_and_not_the_measurement(data: P
     assert "prefect-incomplete" in codes(document)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_is_recorded_as_crashed(data: Path) -> None:
     code, document = run(event="SIGTERM")
 
@@ -119,6 +120,7 @@ def test_an_interrupted_run_is_recorded_as_crashed(data: Path) -> None:
     assert query(data, "select state_name from flow_run") == ["Crashed"]
 
 
+@pytest.mark.slow
 def test_the_server_of_the_users_profile_gets_the_run_and_its_verdict(users_server: Server) -> None:
     profiles = Path(os.environ["PREFECT_HOME"], "profiles.toml")
     profiles.parent.mkdir()

@@ -166,6 +166,7 @@ def test_two_images_take_turns_by_process(model, monkeypatch, ms, code, speed, a
     assert result.ratio == pytest.approx(ms / 2, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_pass_with_no_times_can_be_a_baseline_and_be_exported(check, model, tmp_path):
     assert check(model, "5.0", track="old").results[0].passed
     assert check(model, "8.6", track="old").results[0].speed == "inconclusive"

@@ -122,6 +122,7 @@ def test_callers_share_a_session(tmp_path, target):
     assert (outcome.code, [result["concurrency"] for result in outcome.results]) == (0, [1, 3])
 
 
+@pytest.mark.slow
 def test_a_build_that_serves_its_callers_one_at_a_time_is_slower_with_several(tmp_path):
     old, new = (
         patched_python(cpu_python(), tmp_path / name, _ONE_AT_A_TIME.format(lock=lock))

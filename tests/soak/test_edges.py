@@ -1,7 +1,11 @@
 """What edge inputs find between two real builds, and what they must let pass."""
 
+import numpy as np
 import pytest
 
+from ortwatch.records.measurement import Allowance
+from ortwatch.records.suite import Tolerance
+from ortwatch.verdicts.edges import differences
 from tests.support.builds import after_each_call
 from tests.support.chain import findings_of
 
@@ -51,3 +55,17 @@ def test_a_fault_that_values_from_0_to_1_hide_is_a_difference(judged, graph, sta
 def test_an_edge_input_that_proves_nothing_against_a_build_raises_no_alarm(judged, graph, code):
     run = judged(graph, code, reference="", soak=0.02)
     assert (findings_of(run, "m"), run.results[0].outputs) == ({}, "match")
+
+
+def test_a_model_that_only_claims_a_free_batch_gets_edge_values_at_its_own(judged):
+    graph = "g (float[N, 8] x) => (float[1, 8] y) <int64[2] one = {1, 8}> { y = Reshape(x, one) }"
+    run = judged(graph, after_each_call("outputs[0] = abs(outputs[0])"), reference="", soak=0.02)
+    assert "on negative values" in findings_of(run, "m")["outputs-differ"].evidence
+
+
+@pytest.mark.parametrize(("lead", "differing"), [(0.8, ["label"]), (1e-7, [])])
+def test_other_rounding_excuses_a_changed_label_only_in_a_tie(lead, differing):
+    scores = np.array([[0.5 + lead / 2, 0.5 - lead / 2], [0.1, 0.9]], np.float32)
+    theirs = {"scores": scores, "label": np.array([0, 1])}
+    ours = {"scores": np.nextafter(scores, np.float32(1)), "label": np.array([1, 1])}
+    assert list(differences(ours, theirs, Allowance(Tolerance(), 1e-4, 1e-5), ())) == differing

@@ -8,7 +8,10 @@ import pytest
 from ortwatch.records.serial import dump
 from tests.support import builds
 from tests.support.builds import after_each_call
-from tests.support.chain import findings_of
+from tests.support.chain import findings_of, suite_of
+from tests.support.command import ortwatch
+from tests.support.command import run as run_command
+from tests.support.models import DOUBLE
 
 SINE = "g (float[N, 64] x) => (float[N, 64] y) { y = Sin(x) }"
 MIXED = """g (float[N, L] x, string[N] s, int64[N, L] i) => (float[N, L] y, string[N] t, float[N, L] noise) {
@@ -100,3 +103,32 @@ def test_no_value_of_a_given_input_reaches_a_finding(judged, tmp_path):
 def test_a_slow_first_call_of_each_shape_fails_only_where_the_reference_has_none(judged):
     assert severities(judged(SINE, builds.SLOW_ON_NEW_SHAPE, reference="")) == {"new-shape-slower": "error"}
     assert severities(judged(SINE, builds.SLOW_ON_NEW_SHAPE, reference=builds.SLOW_ON_NEW_SHAPE)) == {}
+
+
+def test_a_leak_shows_when_the_model_refuses_every_value_that_is_made_up(judged):
+    picky = after_each_call("assert own.setdefault('first', feed['x'].tobytes()) == feed['x'].tobytes()")
+    assert severities(judged(SINE, builds.LEAKS + picky)) == {"memory-leak": "warning"}
+
+
+@pytest.mark.slow
+def test_a_crash_after_many_fresh_values_fails_against_a_reference_that_has_none(judged):
+    counting = (
+        "own.setdefault('seen', set()).add(feed['x'].tobytes()); len(own['seen']) > 30 and __import__('os').abort()"
+    )
+    run = judged(SINE, after_each_call(counting), reference="")
+    assert "crashes on fresh values" in findings_of(run, "m")["outputs-unstable"].message
+
+
+@pytest.mark.slow
+def test_a_new_model_whose_answers_change_fails_until_it_is_accepted(tmp_path, cpu_python):
+    flaky = after_each_call("outputs[0] += __import__('random').random() * (outputs[0].shape[1] == 64)")
+
+    def night(build, **models):
+        suite = suite_of(tmp_path, "soak = 0.05\nbatches = 1\nfindings.warn = ['outputs-differ']", **models)
+        python = builds.patched_python(cpu_python, tmp_path / "build", f"{flaky}# {build}")
+        return run_command(suite, f"--target=python:{python}").codes("error")
+
+    assert night(1, double=DOUBLE) == []
+    assert night(1, double=DOUBLE, sine=SINE) == ["outputs-unstable"]
+    assert ortwatch("accept", "last").code == 0
+    assert "outputs-unstable" not in night(2, double=DOUBLE, sine=SINE)

@@ -26,6 +26,7 @@ def test_it_is_mounted_read_only_and_ignores_the_images_python_variables(start, 
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
+@pytest.mark.slow
 def test_it_is_copied_to_a_remote_engine(start, engine, library_image, portable, remote_docker_client, monkeypatch):
     monkeypatch.setenv("CONTAINER_HOST", os.environ["DOCKER_HOST"])
     started = start(f"{engine}:{library_image}", engine_args=HOSTILE)
@@ -53,6 +54,7 @@ def test_a_folder_that_holds_no_python_is_named(start, library_image, tmp_path, 
         start(f"podman:{library_image}")
 
 
+@pytest.mark.slow
 def test_one_that_cannot_run_in_the_image_says_what_must_fit(start, new_image, portable):
     name = f"localhost/ortwatch-tests/empty:{os.getpid()}"
     new_image(name)

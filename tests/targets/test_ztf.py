@@ -32,6 +32,7 @@ def test_in_a_python_image_through_podman(check, ort_image):
     assert check(f"podman:{ort_image}")["track"] == "ortwatch-tests/ort"
 
 
+@pytest.mark.slow
 def test_in_a_python_image_through_docker(check, ort_image, docker_client):
     assert check(f"docker:{ort_image}")["track"] == "ortwatch-tests/ort"
 
@@ -41,6 +42,7 @@ def test_in_an_image_with_no_python(check, library_image, portable):
     assert (environment["python"], environment["packages"]) == (None, {})
 
 
+@pytest.mark.slow
 def test_in_a_read_only_image_with_a_banner_and_no_root(check, ort_image):
     dockerfile = f"""
         FROM {ort_image}
@@ -54,10 +56,12 @@ def test_in_a_read_only_image_with_a_banner_and_no_root(check, ort_image):
 
 
 @pytest.mark.parametrize(("version", "more"), [("1.16.3", "numpy<2 --python=3.11"), (NEWEST, "")])
+@pytest.mark.slow
 def test_in_an_environment_made_with_pip(check, version, more):
     check(f"pip:onnxruntime=={version} {more}", version=version)
 
 
+@pytest.mark.slow
 def test_on_an_old_library(check, old_library):
     check(f"lib:{old_library}", version=OLDEST_LIBRARY)
 
@@ -66,5 +70,6 @@ def test_on_the_newest_library(check, new_library):
     check(f"lib:{new_library}")
 
 
+@pytest.mark.slow
 def test_through_a_shell(check, cpu_python):
     check(f"exec:sh -c 'echo; exec {cpu_python}'")
