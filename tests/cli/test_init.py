@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from ortwatch.data import project
 from tests.support.command import ortwatch, run
 from tests.support.models import write_model
