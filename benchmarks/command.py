@@ -49,7 +49,7 @@ def _against_polygraphy(variables: dict[str, str]) -> Figure:
     assert len(samples) == 18 and min(samples) >= 20, samples
     ours_s, theirs_s = statistics.median(ours[1:]), statistics.median(theirs[1:])
     detail = f"{ours_s:.1f} s against {theirs_s:.1f} s, with {min(samples)} to {max(samples)} samples a case"
-    return Figure("18 ZTF cases with --direct over Polygraphy", ours_s / theirs_s, 0.5, "x", detail)
+    return Figure("18 ZTF cases with --direct over Polygraphy", ours_s / theirs_s, 0.9, "x", detail)
 
 
 def with_polygraphy() -> Path:

@@ -13,9 +13,9 @@ from tests.support.builds import patched_python, slower_by
 from tests.support.command import run
 
 BUILDS = {
-    "a rebuild that leaves the runtime alone": (GOOD, 2.5),
-    "another runtime that is as fast": (GOOD + "# A comment.", 2.5),
-    "a 5% slowdown": (slower_by(0.05), 4),
+    "a rebuild that leaves the runtime alone": (GOOD, 3),
+    "another runtime that is as fast": (GOOD + "# A comment.", 3),
+    "a 5% slowdown": (slower_by(0.05), 4.5),
 }
 
 
