@@ -95,7 +95,7 @@ class Build:
     suite: str = "suite"
     flags: tuple = ()
     soaks: bool = False
-    """Whether it has the default soak and edge inputs, which most rows do without to save time."""
+    """Whether it has the default soak, edge inputs and search for causes, which most rows do without to save time."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def suite_of(build, folder):
         write_model(folder / "models" / f"{name}.onnx", graph)
     path = "target:/models" if build.inside else "models"
     suite = folder / f"{build.suite}.toml"
-    settings = build.settings if build.soaks else f"soak = 0\n{build.settings}"
+    settings = build.settings if build.soaks else f"soak = 0\ncauses.budget = 0\n{build.settings}"
     suite.write_text(f'batches = 1\nthreads = 1\n{settings}\n[[models]]\npath = "{path}"\n{build.entry}')
     return suite
 
