@@ -1,12 +1,13 @@
 """Compare cases with a reference build that runs beside this one: outputs, memory, start-up time and speed."""
 
 import math
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ortwatch.compare.looks import decide_in_pairs
 from ortwatch.compare.rounds import Round, Rounds, slower_operators
-from ortwatch.compare.setup import Setup, confirm_growth, with_best_times
+from ortwatch.compare.setup import PAUSES, Setup, confirm_growth
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Growth
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import Finding, MeasureError, TargetError
@@ -29,6 +30,7 @@ from ortwatch.verdicts.sketch import compare_sketches
 from ortwatch.verdicts.speed import EMULATED, LOOKS, ONE_EMULATED
 
 EXCLUSIVE = "The GPU is in exclusive-process mode."
+_HOST_SECONDS = 0.5
 _UNDECIDED = Estimate("inconclusive", reason="it wasn't timed")
 
 
@@ -85,13 +87,30 @@ class Pair:
         compared |= self._with_soaks({job: compared[job] for job in both}, others)
         times = {job: other.steady_ms or 1 for job, other in both.items() if _is_undecided(compared[job])}
         growth = self._growth(both, times)
-        unpaired = {job: others[job] for job in both if job not in times}
-        best = others | with_best_times(unpaired, self._host_is_slower, self._measure_theirs, self._setup.progress)
-        for job in both:
-            host_ratio = self._host_ratio(job, best[job].result)
-            compared[job] = _updated(compared[job], growth=growth.get(job, ()), host_ratio=host_ratio)
+        for job, other in both.items():
+            compared[job] = _updated(compared[job], growth=growth.get(job, ()), host_ratio=self._host_ratio(job, other))
         untimed = {job: measurement for job, measurement in compared.items() if job not in times}
-        return untimed | (self._time(compared, times, cases, budget) if times else {})
+        return self._with_host_confirmed(untimed | (self._time(compared, times, cases, budget) if times else {}))
+
+    def _with_host_confirmed(self, compared: Mapping[Job, Measurement]) -> dict[Job, Measurement]:
+        """Time the reference again where the host seems slower, for long enough to meet a quiet moment."""
+        done = dict(compared)
+        for pause in PAUSES:
+            ratios = {
+                job: ratio for job, each in done.items() if (ratio := each.comparison and each.comparison.host_ratio)
+            }
+            if not ratios:
+                break
+            self._setup.progress(f"Measuring again what seems slower ({len(ratios)})", 0, 0)
+            time.sleep(pause)
+            theirs = {job: self.their_jobs[job] for job in ratios}
+            longer = {job: replace(own, model=replace(own.model, seconds=_HOST_SECONDS)) for job, own in theirs.items()}
+            again = self._their_runner.measure(longer.values())
+            self._theirs.agent.end_child()
+            for job, ratio in ratios.items():
+                if (result := again[longer[job]].result).status == "ok":
+                    done[job] = _updated(done[job], host_ratio=min(self._host_ratio(job, result) or 0, ratio) or None)
+        return done
 
     def _with_soaks(
         self, compared: Mapping[Job, Measurement], others: Mapping[Job, Measurement]
@@ -169,9 +188,6 @@ class Pair:
     def _host_ratio(self, job: Job, other: Result) -> float | None:
         baseline = self._own_baseline(job)
         return host_slowdown(baseline, other, self._setup.plan.suite.speed) if baseline else None
-
-    def _host_is_slower(self, job: Job, other: Result) -> bool:
-        return self._host_ratio(job, other) is not None
 
     def _with_outputs(self, job: Job, other: Measurement) -> Measurement:
         measurement = replace(self._measured[job], comparison=self._before_timing(job, other))
