@@ -40,3 +40,4 @@ class Recording:
     stopped: bool = False
     """Whether the command didn't end by itself."""
     output: str = ""
+    """The lines that ONNX Runtime logged, without the application's own."""

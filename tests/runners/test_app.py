@@ -175,7 +175,9 @@ def test_a_model_that_is_no_longer_opened_is_gone(gate, tmp_path):
 def test_a_command_that_fails_or_opens_nothing_fails_the_run(gate, before, code, words):
     outcome = gate(before=before)
     assert (outcome.code, outcome.codes("error")) == (1, [code])
-    assert words in (outcome.findings()[0]["evidence"] or "")
+    log = Path(os.environ["ORTWATCH_HOME"], "apps", "last-failure.log")
+    assert words in log.read_text() and str(log) in outcome.findings()[0]["fix"]
+    assert "licence" not in outcome.stdout
 
 
 @pytest.mark.slow

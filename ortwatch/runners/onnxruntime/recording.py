@@ -28,6 +28,7 @@ from ortwatch.targets.transport.probe import probe
 from ortwatch.verdicts.app import described
 
 MOST_SESSIONS = 200
+_RUNTIME_LINE = re.compile(r"\[[EW]:onnxruntime|^EP Error|CUDA failure|Specified provider")
 _SAYS_NOTHING = re.compile(r"models?|onnx|tmp.*|v?\d[\d._-]*|[0-9a-f]{12,}")
 _NO_SESSION_FIX = (
     "It must make an onnxruntime.InferenceSession in Python 3.8 or newer, started without -E, -I or -S. "
@@ -41,7 +42,6 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
         raise MeasureError("app-no-session", message, "Describe its sessions in a suite, under [session].")
     reply = agent.run_app(app.command, app.seconds)
     status, output = agent.parse(int | None, reply.get("status")), str(reply.get("output"))  # type: ignore[arg-type]
-    last_words = "\n".join(line[:300] for line in output.strip().splitlines()[-8:]) or None
     if COMPLAINT in output:
         message = f"The application's sessions in {agent.name} couldn't be recorded."
         fix = "Its processes must stay the user that they started as, and have room in the scratch folder."
@@ -49,15 +49,27 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
     if status:
         ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
         fix = "Make it work there. A container has no network unless you pass --engine-arg=--network=bridge."
-        raise TargetError("app-failed", f"The application's command {ending} in {agent.name}.", fix, last_words)
+        raise TargetError("app-failed", f"The application's command {ending} in {agent.name}.", _with_log(fix, output))
     if not (sessions := agent.parse(list[AppSession], reply.get("sessions"))):
         within = f" within {app.seconds:g} s" if status is None else ""
         message = f"The application's command opened no session in {agent.name}{within}."
-        raise TargetError("app-no-session", message, _NO_SESSION_FIX, last_words)
+        raise TargetError("app-no-session", message, _with_log(_NO_SESSION_FIX, output))
     if other := next((each.runtime for each in sessions if each.runtime != environment.onnxruntime_path), None):
         message = f"The application uses the ONNX Runtime in {other}, and not that in {environment.onnxruntime_path}."
         raise MeasureError("ort-ambiguous", message, "Name the application's Python as the target, or with --python.")
-    return Recording(_by_name(agent, sessions), status is None, output)
+    of_the_runtime = "\n".join(line for line in output.splitlines() if _RUNTIME_LINE.search(line))
+    return Recording(_by_name(agent, sessions), status is None, of_the_runtime)
+
+
+def _with_log(fix: str, output: str) -> str:
+    """Add to a fix where the command's output is kept. It may quote private inputs, so no finding holds it."""
+    path = _notes() / "last-failure.log"
+    try:
+        _notes().mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.write_text(output, encoding="utf-8", errors="replace")
+    except OSError:
+        return fix
+    return f"Read its output in {path}\n{fix}"
 
 
 def sessions_of(target: Target, command: str, progress: Progress) -> dict[str, AppSession]:
