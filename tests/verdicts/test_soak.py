@@ -4,7 +4,9 @@ from itertools import accumulate
 
 import pytest
 
+from ortwatch.records.baseline import Comparison, Estimate
 from ortwatch.records.case import Case
+from ortwatch.records.run import Result
 from ortwatch.records.soak import Instability, Reading, ShapeCost, Soak, Trial
 from ortwatch.verdicts.soak import shows_something_new, soak_findings
 
@@ -25,6 +27,7 @@ def costing(extra_ms):
     return Trial(changed_shape=ShapeCost(2, extra_ms))
 
 
+RESULT = Result(Case("s", "m", "cpu", 1), "ok")
 SOUND, LEAKY = growing(0, 4096, 0), growing(2e6, 2e6, 2e6)
 CROWDED, FITTING = (growing(0, 0, 0, threads=threads, cpu_quota=2.5, throttled=1) for threads in (16, 2))
 
@@ -56,16 +59,17 @@ CROWDED, FITTING = (growing(0, 0, 0, threads=threads, cpu_quota=2.5, throttled=1
 )
 def test_what_is_new_fails_and_what_the_reference_has_too_warns(trials, reference, found):
     soak = Soak(tuple(trials), tuple(reference))
-    findings = soak_findings(Case("s", "m", "cpu", 1), soak, False, "accept")
+    findings = soak_findings(RESULT, soak, None, "accept")
     assert {finding.code: finding.severity for finding in findings} == found
     assert not reference or shows_something_new(soak) == ("error" in found.values())
 
 
 def test_the_baselines_own_build_has_its_faults_too():
-    (finding,) = soak_findings(Case("s", "m", "cpu", 1), Soak((unstable("kept"),)), True, "accept")
+    same_build = Comparison(Estimate("same"), same_build=True)
+    (finding,) = soak_findings(RESULT, Soak((unstable("kept"),)), same_build, "accept")
     assert finding.severity == "warning"
 
 
 def test_the_fix_for_throttling_names_the_setting():
-    (finding,) = soak_findings(Case("s", "m", "cpu", 1), Soak((CROWDED,)), False, "accept")
+    (finding,) = soak_findings(RESULT, Soak((CROWDED,)), None, "accept")
     assert ("intra_op_num_threads = 2" in finding.fix, "100%" in finding.evidence) == (True, True)
