@@ -35,6 +35,8 @@ ONE_EMULATED = Estimate("inconclusive", reason="only one of the two builds runs 
 Statistic = Literal["median", "mean"]
 _ALARM_LOOKS = sum(look >= FEWEST_FOR_AN_ALARM for look in LOOKS)
 _SHARE_OF_ALARMS: dict[Statistic, float] = {"median": 0.9, "mean": 0.1}
+_ONCE_FAILED = 0.02
+"""For each look at a case, once the run has failed for its speed. A mistake then only mislabels that case."""
 _DOUBT = 0.05
 """The level at which a change must be shown to pass the threshold, or noise would lift a smaller one over it."""
 _TRIM = 0.2
@@ -148,7 +150,7 @@ def _judge(
     # The expected variance lends its degrees of freedom only as far as all the pairs, untrimmed, agree with it.
     agreement = expected / max(variance, float(values.var(ddof=1)) / len(pairs))
     borrowed = min(_BORROWED_DEGREES, sum(pair.turns - 1 for pair in pairs) / 2) * agreement**2
-    alarms = FALSE_ALARMS * _SHARE_OF_ALARMS[statistic] / (_ALARM_LOOKS * (cases or 1))
+    alarms = _SHARE_OF_ALARMS[statistic] * (FALSE_ALARMS / (_ALARM_LOOKS * cases) if cases else _ONCE_FAILED)
     rates = alarms, FALSE_PASSES / len(LOOKS)
     estimate = classify(centre, math.sqrt(variance), kept - 1 + borrowed, *rates, threshold, _DOUBT if cases else 0.5)
     if estimate.speed in ("slower", "faster") and len(pairs) < FEWEST_FOR_AN_ALARM:
