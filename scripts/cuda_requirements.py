@@ -14,12 +14,12 @@ OLDEST = "1.22"  # as in pyproject.toml
 
 
 def requirements_for(driver: str, capabilities: list[int]) -> tuple[str, ...]:
-    fit = best_fit(load_versions(), driver, capabilities, platform.python_version())
+    machine = platform.machine()
+    fit = best_fit(load_versions(), driver, capabilities, platform.python_version(), machine)
     if not fit or numbers(fit.release.release) < numbers(OLDEST):
         gpus = " and ".join(str(each / 10) for each in capabilities)
-        raise ValueError(
-            f"no onnxruntime-gpu from {OLDEST} on fits driver {driver}, compute capability {gpus} and this Python"
-        )
+        facts = f"driver {driver}, compute capability {gpus} and this Python"
+        raise ValueError(f"no onnxruntime-gpu for {machine} from {OLDEST} on fits {facts}")
     return fit.requirements
 
 
@@ -35,10 +35,7 @@ def driver_and_capabilities() -> tuple[str, list[int]]:
 
 def main() -> None:
     try:
-        gpus = driver_and_capabilities()
-        if platform.machine() != "x86_64":
-            raise ValueError(f"ortwatch installs onnxruntime-gpu only on x86-64, and this is {platform.machine()}")
-        print("\n".join(requirements_for(*gpus)))
+        print("\n".join(requirements_for(*driver_and_capabilities())))
     except FileNotFoundError:
         pass
     except (ValueError, subprocess.TimeoutExpired) as error:

@@ -55,6 +55,10 @@ class Versions:
     cuda: tuple[CudaRelease, ...]
     cudnn: tuple[CudnnRelease, ...]
     onnxruntime: tuple[OrtRelease, ...]
+    onnxruntime_aarch64: tuple[OrtRelease, ...]
+
+    def wheels_for(self, machine: str | None) -> tuple[OrtRelease, ...]:
+        return {"x86_64": self.onnxruntime, "aarch64": self.onnxruntime_aarch64}.get(machine or "", ())
 
     def of_cuda(self, major: int | None) -> CudaRelease | None:
         return next((release for release in self.cuda if release.major == major), None)

@@ -108,10 +108,11 @@ class Subject:
 
     @property
     def fit(self) -> Fit | None:
-        """Return the versions that would work here, or None. The tables cover only the wheels for x86-64."""
-        if self.environment.machine != "x86_64":
+        """Return the versions that would work here, or None. A Jetson needs NVIDIA's own build."""
+        if self.evidence.tegra:
             return None
-        return best_fit(self.versions, self.driver, self.capabilities, self.environment.python)
+        environment = self.environment
+        return best_fit(self.versions, self.driver, self.capabilities, environment.python, environment.machine)
 
     @property
     def needs_other_runtime(self) -> bool:
@@ -141,11 +142,17 @@ def has_code_for(build: ProviderLibrary | OrtRelease, capability: int) -> bool:
     return runs_native(build.native, capability) or bool(_usable(build.ptx, capability))
 
 
-def best_fit(versions: Versions, driver: str | None, capabilities: Collection[int], python: str | None) -> Fit | None:
+def best_fit(
+    versions: Versions,
+    driver: str | None,
+    capabilities: Collection[int],
+    python: str | None,
+    machine: str | None = "x86_64",
+) -> Fit | None:
     """Return the newest release with machine code for every GPU, else with PTX. Unknown facts rule out nothing."""
     usable = [
         (release, cuda)
-        for release in reversed(versions.onnxruntime)
+        for release in reversed(versions.wheels_for(machine))
         if (cuda := versions.of_cuda(release.cuda))
         and (not driver or numbers(driver) >= numbers(cuda.driver))
         and (not python or numbers(release.pythons[0]) <= numbers(python)[:2] <= numbers(release.pythons[1]))
@@ -178,10 +185,6 @@ def compatible_install(subject: Subject) -> str:
     """Return how to replace ONNX Runtime, CUDA and cuDNN with versions for this driver, GPU and Python."""
     if subject.evidence.tegra:
         return "Install the ONNX Runtime that NVIDIA builds for this JetPack."
-    if subject.environment.machine == "aarch64" and subject.wheels and GPU_WHEEL not in subject.wheels:
-        install = f"pip uninstall -y {' '.join(subject.wheels)} && {pip_install([f'{GPU_WHEEL}[cuda,cudnn]'])}"
-        why = "# Only recent releases have a wheel for Arm, and it wasn't checked against this driver and GPU."
-        return "\n".join([install, put_on_path(subject, with_pip_folders=True), why])
     if not (fit := subject.fit):
         return "No build in ortwatch's tables fits this machine, driver, GPU and Python. Build ONNX Runtime for them."
     if not subject.wheels:

@@ -46,3 +46,20 @@ def test_the_advice_for_a_row_resolves_on_its_oldest_and_newest_python(row, tmp_
         flags = [f"--python-version={python}", "--python-platform=x86_64-manylinux_2_28", "--only-binary=:all:"]
         pins = output_of(find_uv_bin(), "--no-config", "pip", "compile", *flags, tmp_path / "in.txt")
         assert f"onnxruntime-gpu=={row.release}" in pins
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("row", VERSIONS.onnxruntime_aarch64, ids=lambda row: row.release)
+def test_a_row_for_arm_says_what_its_wheel_holds_and_its_advice_resolves(row, tmp_path):
+    pip, flags = (
+        (find_uv_bin(), "--no-config", "pip"),
+        ["--python-platform=aarch64-manylinux_2_34", "--only-binary=:all:"],
+    )
+    for python in row.pythons:
+        fit = best_fit(replace(VERSIONS, onnxruntime_aarch64=(row,)), None, [], python, "aarch64")
+        (tmp_path / "in.txt").write_text("\n".join(fit.requirements))
+        output_of(*pip, "compile", *flags, f"--python-version={python}", tmp_path / "in.txt")
+    output_of(*pip, "install", *flags, "--no-deps", f"--target={tmp_path}", f"onnxruntime-gpu=={row.release}")
+    with elf.mapped(str(tmp_path / "onnxruntime/capi/libonnxruntime_providers_cuda.so")) as data:
+        assert elf.gpu_code(data, elf.section(data, ".nv_fatbin")) == {"native": list(row.native), "ptx": list(row.ptx)}
+        assert f"libcublas.so.{row.cuda}" in elf.dynamic(data).needed

@@ -339,10 +339,11 @@ def test_a_bare_library_and_a_jetson_get_no_pip_line(changes):
         assert fixes and all(fix and "pip" not in fix for fix in fixes)
 
 
-def test_the_cpu_wheel_on_an_arm_server_gets_no_version_from_the_tables_for_x86():
+def test_the_cpu_wheel_on_an_arm_server_is_told_of_the_wheel_for_arm():
     wheels = {"onnxruntime-gpu": None, "onnxruntime": "1.22.0"}
-    fix = only(changed(target(), machine="aarch64", packages=wheels, providers=CPU), "provider-not-in-build").fix
-    assert fix.startswith('pip uninstall -y onnxruntime && pip install "onnxruntime-gpu[cuda,cudnn]"\n')
+    subject = changed(target(capability="9.0"), machine="aarch64", packages=wheels, providers=CPU)
+    fix = only(subject, "provider-not-in-build").fix
+    assert fix.startswith('pip uninstall -y onnxruntime && pip install "onnxruntime-gpu==1.32.0" ')
 
 
 def test_each_broken_link_is_reported_in_order_and_the_convolution_adds_nothing():

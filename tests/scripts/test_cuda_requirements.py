@@ -6,7 +6,8 @@ from scripts.cuda_requirements import main, requirements_for
 
 
 @pytest.fixture(autouse=True)
-def python_311(monkeypatch):
+def python_311_on_x86(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(platform, "python_version", lambda: "3.11.7")
 
 
@@ -31,7 +32,6 @@ def test_the_libraries_suit_the_driver_and_every_gpu(driver, capabilities, wheel
 @pytest.fixture
 def nvidia_smi(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
 
     def answer(text):
         (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{text}'\n")
@@ -43,6 +43,23 @@ def nvidia_smi(tmp_path, monkeypatch):
 def test_a_machine_without_a_driver_gets_nothing_and_no_warning(nvidia_smi, capsys):
     main()
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("answer", "fits"),
+    [
+        pytest.param("580.65.06, 9.0\n", True, id="GH200"),
+        pytest.param("580.65.06, 12.1\n", True, id="GB10"),
+        pytest.param("580.65.06, 7.5\n", False, id="T4G, which only the wheel for x86-64 has code for"),
+        pytest.param("575.57.08, 9.0\n", False, id="no wheel for Arm has CUDA 12"),
+    ],
+)
+def test_an_arm_server_gets_the_wheel_for_arm_where_that_fits(nvidia_smi, monkeypatch, capsys, answer, fits):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    nvidia_smi(answer)
+    main()
+    printed = capsys.readouterr()
+    assert (printed.out.startswith("onnxruntime-gpu==1.32.0\n"), "for aarch64" in printed.err) == (fits, not fits)
 
 
 def test_every_gpu_that_nvidia_smi_lists_counts(nvidia_smi, capsys):
