@@ -13,6 +13,8 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
+PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu", CUDA: "onnxruntime_ep_cuda"}
+"""The module that brings a provider to a Python package which was built without it."""
 DISABLING_OPTIMISERS = "optimization.disable_specified_optimizers"
 LOG_INFO = 1
 
@@ -47,11 +49,20 @@ class Settings(NamedTuple):
     """Like `free_dims`, further settings of the Python package's SessionOptions, which only a recording has."""
     log: str | None = None
     """A file for ONNX Runtime's detailed log of the load, which names the optimisers that ran."""
+    engines: str | None = None
+    """The folder in which TensorRT caches this session's engines."""
+    rebuild: bool = False
+    """Whether that folder is emptied first."""
 
     @property
     def device_id(self) -> int:
-        """Return the index of the GPU that CUDA or TensorRT uses."""
+        """Return the index of the GPU that CUDA, TensorRT or a plugin uses."""
         return int(self.options.get("device_id", 0))
+
+
+def usual_name(provider: str) -> str:
+    """Return a provider's name as the built-in one has it. Some releases of CUDA's plugin have a name of their own."""
+    return CUDA if provider == "CudaPluginExecutionProvider" else provider
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import os
 from typing import Mapping, Sequence
 
 from . import elf, procfs
+from .backend import CUDA, PLUGINS
 from .frames import Message
 from .libcuda import Cuda, CudaError
 from .libraries import Loader
@@ -28,6 +29,9 @@ def gather(library: str | None, loads_later: Mapping[str, Sequence[str]]) -> Mes
         for name in ("shared", "cuda", "tensorrt")
         if folder and os.path.isfile(path := os.path.join(folder, f"libonnxruntime_providers_{name}.so"))
     }
+    plugin = None if library or "cuda" in providers else _cuda_plugin()
+    if plugin:
+        providers["cuda"] = {**_provider(loader, plugin), "is_plugin": True}
     loader.add_nvidia_libraries(folder)
     devices = [path for pattern in _DEVICES for path in sorted(glob.glob(pattern))]
     return {
@@ -49,6 +53,14 @@ def _runtime_folder(library: str | None) -> str | None:
         return os.path.dirname(library)
     spec = importlib.util.find_spec("onnxruntime")
     return next((os.path.join(folder, "capi") for folder in (spec and spec.submodule_search_locations) or []), None)
+
+
+def _cuda_plugin() -> str | None:
+    spec = importlib.util.find_spec(PLUGINS[CUDA])
+    for folder in (spec and spec.submodule_search_locations) or []:
+        for path in glob.glob(os.path.join(glob.escape(folder), "libonnxruntime_providers_cuda*.so")):
+            return path
+    return None
 
 
 def _provider(loader: Loader, path: str) -> Message:

@@ -1,4 +1,4 @@
-"""Describe the NVIDIA driver and the GPUs that CUDA can use, and measure this process's GPU memory.
+"""Describe the NVIDIA driver and the GPUs that CUDA can use, and read their state and this process's memory on them.
 
 CUDA decides which GPUs count and in what order. NVML ignores CUDA_VISIBLE_DEVICES and has an order of its own.
 """
@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, Iterable
+from functools import lru_cache, partial
+from typing import Any, Callable, Iterable
 
 from . import procfs
 from .libcuda import NO_DEVICE, Cuda, CudaError
@@ -61,30 +62,44 @@ def kernel_module_version() -> str | None:
     return match[1] if match else None
 
 
+def _uuid_of(device_id: int, known: Iterable[str]) -> str | None:
+    """Return NVML's UUID for the GPU that CUDA calls `device_id`. This initialises CUDA."""
+    try:
+        return _match(Cuda().gpu(device_id)["uuid"], known) if known else None
+    except CudaError:
+        return None
+
+
+@lru_cache(maxsize=None)
+def state_reader(device_id: int) -> Callable[[], dict[str, Any]] | None:
+    """Return a function that gives `Nvml.state` of a GPU, or None if NVML doesn't know that GPU."""
+    nvml = Nvml()
+    devices = nvml.devices()
+    uuid = _uuid_of(device_id, devices)
+    return partial(nvml.state, devices[uuid]) if uuid else None
+
+
 class GpuMemory:
-    """Measures this process's memory on the GPU that CUDA calls `device_id`. Create it before any session."""
+    """Measures this process's memory on the GPUs that CUDA calls `device_ids`. Create it before any session."""
 
     def __init__(self, device_id: int) -> None:
-        self._device_id = device_id
+        self.device_ids = {device_id}
         self._nvml = Nvml()
         self._devices = self._nvml.devices()
         # Only CUDA knows which device is meant, and starting it here would take its cost out of the first load's time.
         self._before = {uuid: self._nvml.used_bytes(device) for uuid, device in self._devices.items()}
 
     def used_mb(self) -> float | None:
-        uuid = self._uuid()
+        """Return the sum over the GPUs, or None if any of them is unknown."""
+        sizes = [self._used_bytes(device_id) for device_id in self.device_ids]
+        return None if None in sizes else sum(filter(None, sizes)) / 2**20
+
+    def _used_bytes(self, device_id: int) -> int | None:
+        uuid = _uuid_of(device_id, self._devices)
         if uuid is None:
             return None
         used = self._nvml.process_bytes(self._devices[uuid], os.getpid())
-        if used is None:  # in a container, NVML lists the host's process ids or none
-            used = self._growth(uuid)
-        return None if used is None else used / 2**20
-
-    def _uuid(self) -> str | None:
-        try:
-            return _match(Cuda().gpu(self._device_id)["uuid"], self._devices) if self._devices else None
-        except CudaError:
-            return None
+        return self._growth(uuid) if used is None else used  # In a container, NVML lists the host's ids or none.
 
     def _growth(self, uuid: str) -> int | None:
         before, now = self._before[uuid], self._nvml.used_bytes(self._devices[uuid])

@@ -14,10 +14,21 @@ INSUFFICIENT_SIZE = 7
 EXCLUSIVE_PROCESS = 3
 NOT_AVAILABLE = 2**64 - 1
 TEXT_SIZE = 96
+SM_CLOCK, GPU_SENSOR = 1, 0
+THROTTLE_REASONS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20 | 0x40: "heat", 0x80: "power brake"}
+"""The other reasons for a lower clock, such as being idle or a clock that was set by hand, are no throttling."""
+REASON_CALLS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
 
 
 class Memory(ctypes.Structure):
     _fields_ = (("total", ctypes.c_ulonglong), ("free", ctypes.c_ulonglong), ("used", ctypes.c_ulonglong))
+
+
+class MemoryV2(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint),
+        *((name, ctypes.c_ulonglong) for name in ("total", "reserved", "free", "used")),
+    )
 
 
 class ProcessV1(ctypes.Structure):
@@ -72,8 +83,25 @@ class Nvml:
         }
 
     def used_bytes(self, device: ctypes.c_void_p) -> int | None:
+        """Return the memory in use, without the driver's reserve where the driver is new enough to tell it apart."""
+        parts = MemoryV2(ctypes.sizeof(MemoryV2) | 2 << 24)
+        if self._ask("nvmlDeviceGetMemoryInfo_v2", device, ctypes.byref(parts)):
+            return max(int(parts.total - parts.reserved - parts.free), 0)  # nvml.h is unclear on what `used` holds.
         memory = self._memory(device)
         return memory.used if memory else None
+
+    def state(self, device: ctypes.c_void_p) -> dict[str, Any]:
+        """Return a GPU's clock, power and temperature, and why it is throttled."""
+        reasons = ctypes.c_ulonglong()
+        any(self._ask(function, device, ctypes.byref(reasons)) for function in REASON_CALLS)
+        milliwatts = self._number("nvmlDeviceGetPowerUsage", device)
+        return {
+            "throttled_by": [name for bits, name in THROTTLE_REASONS.items() if reasons.value & bits],
+            "mhz": self._number("nvmlDeviceGetClockInfo", device, SM_CLOCK),
+            "max_mhz": self._number("nvmlDeviceGetMaxClockInfo", device, SM_CLOCK),
+            "watts": milliwatts and milliwatts / 1000,
+            "celsius": self._number("nvmlDeviceGetTemperature", device, GPU_SENSOR),
+        }
 
     def process_bytes(self, device: ctypes.c_void_p, pid: int) -> int | None:
         sizes = [size for owner, size in self._processes(device) if owner == pid and size != NOT_AVAILABLE]
@@ -103,6 +131,10 @@ class Nvml:
         self._ask(count_with, *parent, ctypes.byref(count))
         handles = [ctypes.c_void_p() for _ in range(count.value)]
         return [handle for at, handle in enumerate(handles) if self._ask(get_with, *parent, at, ctypes.byref(handle))]
+
+    def _number(self, function: str, *arguments: object) -> int | None:
+        number = ctypes.c_uint()
+        return number.value if self._ask(function, *arguments, ctypes.byref(number)) else None
 
     def _text(self, function: str, *device: ctypes.c_void_p) -> str | None:
         text = ctypes.create_string_buffer(TEXT_SIZE + 1)

@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any
 
+from .backend import usual_name
 from .frames import Message
 from .graph import SHAPE_READERS, Graph
 
@@ -33,7 +34,7 @@ def summarise(path: str, graph: Graph, runs: int) -> list[Message]:
         median_us = sorted(event["dur"] for event in seen)[len(seen) // 2]
         compute = op not in _COPIES and (computes[name] if name in computes else not _handles_shapes(op, args))
         ms = median_us * len(seen) / runs / 1000
-        nodes.append({"op": op, "provider": args.get("provider", ""), "compute": compute, "ms": ms})
+        nodes.append({"op": op, "provider": usual_name(args.get("provider", "")), "compute": compute, "ms": ms})
     return nodes
 
 

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import numpy as np
 import onnxruntime as ort
 
-from .backend import CPU, CUDA, LOG_INFO, TENSORRT, WEBGPU, Call, Settings, logging_to
+from .backend import CPU, CUDA, LOG_INFO, PLUGINS, TENSORRT, WEBGPU, Call, Settings, logging_to, usual_name
 from .frames import Message
 from .tensors import (
     ELEMENTS,
@@ -28,7 +28,6 @@ from .tensors import (
     of_array,
 )
 
-_PLUGINS = {WEBGPU: "onnxruntime_ep_webgpu"}
 _DEVICES = {CUDA: "cuda", TENSORRT: "cuda", WEBGPU: "webgpu"}
 
 
@@ -38,15 +37,18 @@ class PythonBackend:
             raise ImportError("module 'onnxruntime' has no attribute 'InferenceSession'")
         if preload_dlls:
             ort.preload_dlls()
-        self._plugins: set[str] = set()
+        self._built_in = ort.get_available_providers()
+        self._plugins = [
+            name for name, module in PLUGINS.items() if name not in self._built_in and importlib.util.find_spec(module)
+        ]
+        self._registered: set[str] = set()
 
     def describe(self) -> Message:
-        plugins = [name for name, module in _PLUGINS.items() if importlib.util.find_spec(module)]
         return {
             "onnxruntime": ort.__version__,
             "onnxruntime_build": ort.get_build_info() if hasattr(ort, "get_build_info") else None,
             "onnxruntime_path": os.path.dirname(ort.__file__),
-            "providers": list(dict.fromkeys(plugins + ort.get_available_providers())),
+            "providers": self._plugins + self._built_in,
         }
 
     def open(self, settings: Settings) -> PythonSession:
@@ -58,23 +60,29 @@ class PythonBackend:
         open_session = partial(
             ort.InferenceSession, settings.path, options, disabled_optimizers=set(settings.disabled_optimizers)
         )
-        if self._is_plugin(settings.provider):
-            devices = [device for device in ort.get_ep_devices() if device.ep_name == settings.provider]
-            if not devices:
-                raise RuntimeError(f"the plugin for {settings.provider} found no device")
-            options.add_provider_for_devices(devices[:1], settings.options)
+        if settings.provider in self._plugins:
+            options.add_provider_for_devices([self._plugin_device(settings)], settings.options)
             return PythonSession(open_session(), settings)
         providers = [(settings.provider, settings.options)]
         if settings.provider == TENSORRT:
             providers.append((CUDA, {"device_id": settings.options.get("device_id", "0")}))
         return PythonSession(open_session(providers=providers), settings)
 
-    def _is_plugin(self, provider: str) -> bool:
-        module = _PLUGINS.get(provider)
-        if module and provider not in self._plugins and importlib.util.find_spec(module):
-            ort.register_execution_provider_library(provider, importlib.import_module(module).get_library_path())
-            self._plugins.add(provider)
-        return provider in self._plugins
+    def _plugin_device(self, settings: Settings) -> Any:
+        """Return the device that `device_id` names: by the plugin's own numbers if it has any, or else by order."""
+        provider = settings.provider
+        if provider not in self._registered:
+            plugin = importlib.import_module(PLUGINS[provider])
+            ort.register_execution_provider_library(provider, plugin.get_library_path())
+            self._registered.add(provider)
+        devices = [device for device in ort.get_ep_devices() if usual_name(device.ep_name) == provider]
+        if not devices:
+            raise RuntimeError(f"the plugin for {provider} found no device")
+        by_id = {int(device.ep_options.get("device_id", at)): device for at, device in enumerate(devices)}
+        if settings.device_id not in by_id:
+            has = ", ".join(map(str, sorted(by_id)))
+            raise ValueError(f"the plugin for {provider} has no device_id {settings.device_id}, only {has}")
+        return by_id[settings.device_id]
 
 
 def _session_options(settings: Settings) -> Any:
@@ -114,7 +122,7 @@ class PythonSession:
             self._run_options[0].add_run_config_entry(key, value)
 
     def providers(self) -> list[str]:
-        return list(self._session.get_providers())
+        return [usual_name(provider) for provider in self._session.get_providers()]
 
     def end_profile(self) -> str:
         return str(self._session.end_profiling())

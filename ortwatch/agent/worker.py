@@ -15,7 +15,7 @@ from array import array
 from itertools import chain
 from typing import Any
 
-from . import libraries, machine, nvidia, origins, procfs, profile, tensors, variables
+from . import libraries, machine, nvidia, nvidia_options, origins, procfs, profile, tensors, variables
 from .backend import CPU, CUDA, TENSORRT, Backend, Call, Session, Settings
 from .clock import Clock, raise_priority, wait_for_idle_threads
 from .frames import MAX_BLOB, Blob, Channel, Closed, Message, Reply
@@ -33,6 +33,8 @@ class Worker:
         self._soaks: dict[str, object] = {}
         self._last_timed = ""
         self._gpu_memory: nvidia.GpuMemory | None = None
+        self._gpus: dict[str, int] = {}
+        """The `device_id` of each case that is on one of NVIDIA's providers."""
         self._mapped_before_library: list[str] | None = None
 
     def machine(self, blob: Blob) -> Reply:
@@ -78,18 +80,22 @@ class Worker:
 
     def open(self, blob: Blob, case: str, settings: Message) -> Reply:
         chosen = Settings(**settings)
-        if chosen.provider in (CUDA, TENSORRT) and self._gpu_memory is None:
-            self._gpu_memory = nvidia.GpuMemory(chosen.device_id)
+        if chosen.provider in (CUDA, TENSORRT):
+            self._gpus[case] = chosen.device_id
+            self._gpu_memory = self._gpu_memory or nvidia.GpuMemory(chosen.device_id)
+            self._gpu_memory.device_ids.add(chosen.device_id)
         if not self._sessions:
             procfs.reset_peak()
-        threads, started = procfs.thread_ids(), time.perf_counter()
-        session = self._sessions[case] = self._backend.open(chosen)
-        ms = (time.perf_counter() - started) * 1000
+        with nvidia_options.configured(chosen, through_c_api=self._mapped_before_library is not None) as configured:
+            threads, started = procfs.thread_ids(), time.perf_counter()
+            session = self._sessions[case] = self._backend.open(configured)
+            ms = (time.perf_counter() - started) * 1000
         return {"ms": ms, "providers": session.providers(), "new_threads": len(procfs.thread_ids() - threads)}, b""
 
     def close(self, blob: Blob, case: str) -> Reply:
         self._calls.pop(case, None)
         self._soaks.pop(case, None)
+        self._gpus.pop(case, None)
         self._sessions.pop(case).close()
         return {}, b""
 
@@ -115,12 +121,21 @@ class Worker:
 
         A sample has a time for each of the clocks of `Clock.time`. An `urgent` case is one that waits for a CPU
         would spoil, so it gets a high priority, and the other sessions' threads are left to come to rest first.
+        On an NVIDIA GPU, the reply has its state before and after the calls.
         """
         if urgent:
             raise_priority()
             if len(self._sessions) > 1 and case != self._last_timed:
                 wait_for_idle_threads()
         self._last_timed = case
+        gpu_state = nvidia.state_reader(self._gpus[case]) if case in self._gpus else None
+        if not gpu_state:
+            return self._time(case, seconds, most, skip)
+        before = gpu_state()
+        reply, samples = self._time(case, seconds, most, skip)
+        return {**reply, "gpu_states": [before, gpu_state()]}, samples
+
+    def _time(self, case: str, seconds: float, most: int, skip: int) -> Reply:
         cycles = [[call.run for call in cycle] for cycle in zip(*self._calls[case])]
         if len(cycles) > 1:
             from .callers import time_callers

@@ -9,6 +9,7 @@ from statistics import median
 
 from ortwatch.causes.network import Network, Nodes
 from ortwatch.causes.sides import Inputs, Side
+from ortwatch.runners.onnxruntime.session import blocking_launches
 from ortwatch.verdicts.cases import operator_list
 
 _SUFFIX = "_kernel_time"
@@ -29,7 +30,7 @@ class Kernel:
 
 def profile(side: Side, inputs: Inputs) -> list[Kernel]:
     """Profile a few calls. It may raise `ChildFailed`."""
-    with side.session(inputs, profile=True) as session:
+    with blocking_launches(side.agent, side.job), side.session(inputs, profile=True) as session:
         session.prepare()
         runs = len(session.time(_SECONDS, _MOST_CALLS, skip=1)) + 1
     agent = side.agent

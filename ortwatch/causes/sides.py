@@ -116,7 +116,7 @@ class Side:
         frees_gpu = not keeps_child and any(gpu.exclusive for gpu in self.probed.environment.gpus)
         session = None
         try:
-            yield (session := Session(agent, job.with_settings(mode="host", concurrency=1), **more))
+            yield (session := Session(agent, job.with_settings(mode="host", concurrency=1), patient=False, **more))
         except ChildFailed as error:
             session = session if keeps_child and error.failure.kind == "raised" else None
             if error.failure.kind == "hung" and left < model.timeout:

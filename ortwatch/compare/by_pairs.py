@@ -5,36 +5,43 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ortwatch.compare.looks import decide_in_pairs
+from ortwatch.compare.engines import Pairs, decide_with_engines
 from ortwatch.compare.rounds import Round, Rounds, slower_operators
 from ortwatch.compare.setup import PAUSES, Setup, confirm_growth
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Growth
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import Finding, MeasureError, TargetError
-from ortwatch.records.measurement import Failure, Measurement, PairRatio
+from ortwatch.records.measurement import Allowance, Check, Failure, Measurement
 from ortwatch.records.metric import Figures
 from ortwatch.records.model_file import ModelFile
 from ortwatch.records.run import Result
 from ortwatch.runners.onnxruntime.cases import failed
 from ortwatch.runners.onnxruntime.outputs import compare_values
 from ortwatch.runners.onnxruntime.runner import OnnxRuntimeRunner
+from ortwatch.runners.onnxruntime.session import builds_engines
 from ortwatch.runners.protocol import Job, Runner
 from ortwatch.soak.edges import Subject, compare_on_edges
 from ortwatch.soak.models import soak_reference, subject_of, variants_of
 from ortwatch.targets.transport.agent import ChildFailed
 from ortwatch.verdicts.builds import is_same_build, loads_the_same
 from ortwatch.verdicts.growth import grown
+from ortwatch.verdicts.outputs import between_builds
 from ortwatch.verdicts.regressions import has_new_file
 from ortwatch.verdicts.series import host_slowdown
 from ortwatch.verdicts.sketch import compare_sketches
 from ortwatch.verdicts.speed import EMULATED, LOOKS, ONE_EMULATED
+from ortwatch.verdicts.throttling import slowest_throttled, throttles_more
 
 EXCLUSIVE = "The GPU is in exclusive-process mode."
+_THROTTLES = "This build throttles the GPU further than its reference does"
 _HOST_SECONDS = 0.5
+_REPEATS_OF_THE_REFERENCE = 2
 _UNDECIDED = Estimate("inconclusive", reason="it wasn't timed")
 
 
 def timed_apart(who: str, reason: str) -> Finding:
+    if reason == _THROTTLES:
+        return Finding("timed-apart", "warning", f"{reason}, so they took turns by process, which is noisier.")
     message = f"{who} couldn't be loaded at once, so they took turns by process, which is noisier."
     fix = "If the line above isn't about memory or a busy device, it may be a fault that comes and goes."
     return Finding("timed-apart", "warning", message, fix, evidence=reason[:500])
@@ -80,17 +87,19 @@ class Pair:
         known = {job: other for job, other in known.items() if not job.model.recorded or self._fed_alike(job, other)}
         others = known | self._measure_theirs(job for job in jobs if job not in known)
         survivors = [job for job, other in others.items() if not (other.failure and other.failure.kind == "crashed")]
-        compared = {job: self._with_outputs(job, others[job]) for job in survivors}
+        compared = {job: self._with_outputs(job, others) for job in survivors}
         both = {
             job: others[job].result for job in survivors if others[job].result.p50_ms and compared[job].result.p50_ms
         }
         compared |= self._with_soaks({job: compared[job] for job in both}, others)
         times = {job: other.steady_ms or 1 for job, other in both.items() if _is_undecided(compared[job])}
-        growth = self._growth(both, times)
+        growth = self._growth(both, [job for job in times if not builds_engines(job)])
         for job, other in both.items():
             compared[job] = _updated(compared[job], growth=growth.get(job, ()), host_ratio=self._host_ratio(job, other))
         untimed = {job: measurement for job, measurement in compared.items() if job not in times}
-        return self._with_host_confirmed(untimed | (self._time(compared, times, cases, budget) if times else {}))
+        throttling = [job for job in times if throttles_more(compared[job].throttled, others[job].throttled)]
+        timed = self._time(compared, times, throttling, cases, budget) if times else {}
+        return self._with_host_confirmed(untimed | timed)
 
     def _with_host_confirmed(self, compared: Mapping[Job, Measurement]) -> dict[Job, Measurement]:
         """Time the reference again where the host seems slower, for long enough to meet a quiet moment."""
@@ -189,12 +198,32 @@ class Pair:
         baseline = self._own_baseline(job)
         return host_slowdown(baseline, other, self._setup.plan.suite.speed) if baseline else None
 
-    def _with_outputs(self, job: Job, other: Measurement) -> Measurement:
+    def _with_outputs(self, job: Job, others: Mapping[Job, Measurement]) -> Measurement:
+        other = others[job]
         measurement = replace(self._measured[job], comparison=self._before_timing(job, other))
         # The reference's file sets the tolerance, or a new file's float16 weights would excuse its own differences.
         if not (measurement.allowance and (allowance := other.allowance) and other.result.sketch):
             return measurement
-        check = compare_sketches(measurement.result.sketch, other.result.sketch, allowance)
+        own_errors: list[Check] = []
+        if job.case.provider in NVIDIA_PROVIDERS and measurement.result.hardware == other.result.hardware:
+            # One case's few values may lie near the CPU's by chance, so all the model's cases count.
+            own_errors = _against_cpu(each for peer, each in others.items() if subject_of(peer) == subject_of(job))
+        narrow = between_builds(allowance, own_errors)
+        check = self._check_outputs(job, other, narrow)
+        sketches = measurement.result.sketch, other.result.sketch
+        if check.difference and narrow != allowance and not compare_sketches(*sketches, allowance).difference:
+            own_errors += self._against_itself(job, other, allowance)
+            check = self._check_outputs(job, other, between_builds(allowance, own_errors))
+        return replace(measurement, against_reference=check)
+
+    def _against_itself(self, job: Job, other: Measurement, allowance: Allowance) -> list[Check]:
+        """Run the reference again in fresh processes, which may choose other kernels, and check those outputs."""
+        repeats = [self._measure_theirs([job])[job] for _ in range(_REPEATS_OF_THE_REFERENCE)]
+        sketches = [each.result.sketch for each in repeats if each.result.sketch]
+        return [compare_sketches(sketch, other.result.sketch, allowance) for sketch in sketches] + _against_cpu(repeats)
+
+    def _check_outputs(self, job: Job, other: Measurement, allowance: Allowance) -> Check:
+        check = compare_sketches(self._measured[job].result.sketch, other.result.sketch, allowance)
         if not (check.complete or check.difference):
             self._setup.progress(f"Comparing every output value of {job.case.title}", 0, 0)
             try:
@@ -202,7 +231,7 @@ class Pair:
             except ChildFailed as error:
                 message = f"A process failed while the outputs of {job.case.model} were compared value by value."
                 raise MeasureError("agent-failed", message, "Run again.", error.failure.message[:500]) from None
-        return replace(measurement, against_reference=check)
+        return check
 
     def _before_timing(self, job: Job, other: Measurement) -> Comparison:
         """Return the comparison as known before timing. Its estimate is `_UNDECIDED` if pairs must give one."""
@@ -224,12 +253,18 @@ class Pair:
         return comparison
 
     def _time(
-        self, compared: Mapping[Job, Measurement], times: Mapping[Job, float], cases: int, budget: float
+        self,
+        compared: Mapping[Job, Measurement],
+        times: Mapping[Job, float],
+        throttling: Collection[Job],
+        cases: int,
+        budget: float,
     ) -> dict[Job, Measurement]:
-        """`times` has roughly how many milliseconds a call takes in the reference."""
+        """`times` has roughly a call's milliseconds in the reference. `throttling` jobs slow the GPU by themselves."""
         ours, theirs, progress = self._ours, self._theirs, self._setup.progress
         exclusive = any(gpu.exclusive for gpu in ours.environment.gpus)
-        apart = {job: EXCLUSIVE for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
+        apart = dict.fromkeys(throttling, _THROTTLES)
+        apart |= {job: EXCLUSIVE for job in times if exclusive and job.case.provider in NVIDIA_PROVIDERS}
         cpus = sorted(set(ours.environment.cpus) & set(theirs.environment.cpus))
         slowest = {job: max(ms, compared[job].result.steady_ms or 0) for job, ms in times.items()}
         speed = replace(self._setup.plan.suite.speed, budget=budget)
@@ -237,7 +272,7 @@ class Pair:
         rounds = Rounds([theirs.agent, ours.agent], slowest, cpus, apart, {theirs.agent: self.their_jobs}, uneven)
         done: list[Round] = []
 
-        def next_pairs(efforts: Mapping[Job, float], number: int) -> tuple[dict[Job, PairRatio], float]:
+        def next_pairs(efforts: Mapping[Job, float], number: int, rebuild: bool) -> Pairs:
             jobs = list(efforts)
 
             def announce(job: Job) -> None:
@@ -245,11 +280,11 @@ class Pair:
                 place = (number - 1) * len(jobs) + jobs.index(job)
                 progress(f"Comparing {len(jobs)} undecided cases in pairs of processes", place, next_look * len(jobs))
 
-            done.append(latest := rounds.run(efforts, announce))
+            done.append(latest := rounds.run(efforts, announce, rebuild))
             return {job: ratios[1] for job, ratios in latest.ratios.items()}, latest.seconds
 
         identical = [job for job in times if self._loads_the_same(compared[job])]
-        decided = decide_in_pairs(next_pairs, times, identical, speed, cases)
+        decided = decide_with_engines(next_pairs, times, identical, speed, cases)
         failures = [(job, *failure) for each in done for job, failure in each.failures.items()]
         timed = {job: self._failed(job, why, compared[job]) for job, agent, why in failures if agent is ours.agent}
         decided = {job: decision for job, decision in decided.items() if job not in timed}  # It may fail later on.
@@ -263,7 +298,8 @@ class Pair:
                 sides = (theirs.agent, self.their_jobs[job]), (ours.agent, job)
                 operators = slower_operators(*sides, ms, estimate.ratio)
             notes = [timed_apart("The two builds", apart[job])] if job in apart else []
-            measurement = replace(measurement, findings=(*measurement.findings, *notes))
+            throttled = slowest_throttled([measurement.throttled, *(each.throttled.get(job) for each in done)])
+            measurement = replace(measurement, findings=(*measurement.findings, *notes), throttled=throttled)
             measurement = self._with_figures(
                 job, measurement, [each.figures[job] for each in done if job in each.figures]
             )
@@ -280,7 +316,9 @@ class Pair:
             for side, first in enumerate((comparison.other, measurement.result))
         )
         host_ratios = [self._host_ratio(job, result) or 0 for result in before]
-        growth = (*comparison.growth, *grown(after, before, of_build=True))
+        growth = comparison.growth
+        if not builds_engines(job):  # Its pairs start from a cached engine, so `_growth` has judged its start.
+            growth += tuple(grown(after, before, of_build=True))
         return _updated(measurement, growth=growth, host_ratio=min(host_ratios) or None)
 
     def _loads_the_same(self, measurement: Measurement) -> bool:
@@ -293,6 +331,10 @@ class Pair:
 
     def _failed(self, job: Job, failure: Failure, measurement: Measurement) -> Measurement:
         return replace(failed(job, failure, self._ours.environment), comparison=measurement.comparison)
+
+
+def _against_cpu(measurements: Iterable[Measurement]) -> list[Check]:
+    return [check for measurement in measurements for check in measurement.checks if check.reference == "cpu"]
 
 
 def _is_uneven(measurement: Measurement, margin: float) -> bool:

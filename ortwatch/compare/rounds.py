@@ -4,16 +4,19 @@ import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from statistics import median
 
 from ortwatch.records.case import NVIDIA_PROVIDERS
-from ortwatch.records.measurement import Calls, Failure, PairRatio
+from ortwatch.records.environment import GpuState
+from ortwatch.records.measurement import Calls, Failure, Node, PairRatio
 from ortwatch.records.metric import Figures
 from ortwatch.records.run import OperatorChange
-from ortwatch.runners.onnxruntime.session import Session
+from ortwatch.runners.onnxruntime.session import Session, blocking_launches
 from ortwatch.runners.protocol import Job, loaded_together
 from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.verdicts.speed import blame_operators, has_enough_turns, pair_ratio, turn_of
+from ortwatch.verdicts.throttling import counted_turns, slowest_throttled
 
 BLOCK_SECONDS = 0.0007
 CASE_SECONDS = 0.3
@@ -38,6 +41,8 @@ class Round:
     figures: dict[Job, list[Figures]] = field(default_factory=dict)
     """Each agent's own times: to load, for its first call, and for its median one."""
     failures: dict[Job, tuple[Agent, Failure]] = field(default_factory=dict)
+    throttled: dict[Job, GpuState | None] = field(default_factory=dict)
+    """The GPU's slowest state, if it was throttled."""
     seconds: float = 0
     """The time of the timed calls, without loading. A call that was suspended counts as an ordinary one."""
 
@@ -72,15 +77,18 @@ class Rounds:
         self._groups = loaded_together(ms)
         self._random = random.Random()
         self._has_children = False
+        self._rebuilt: Collection[Job] = ()
         for agent in agents:
             agent.keep_level_with(agents)
 
-    def run(self, wanted: Mapping[Job, float], announce: Callable[[Job], None] = lambda job: None) -> Round:
-        """`wanted` has an effort for each job to time."""
+    def run(
+        self, wanted: Mapping[Job, float], announce: Callable[[Job], None] = lambda job: None, rebuild: bool = False
+    ) -> Round:
+        """`wanted` has an effort for each job to time. With `rebuild`, TensorRT builds their engines again."""
         as_run = [self._own_jobs.get(agent, {}).get(job, job) for agent in self._agents for job in wanted]
         threads = [job.settings.busy_threads or len(self._cpus) for job in as_run]
         pinned = tuple(self._random.sample(self._cpus, max(threads))) if max(threads) < len(self._cpus) else ()
-        self._round, self._announce = Round(), announce
+        self._round, self._announce, self._rebuilt = Round(), announce, wanted if rebuild else ()
         for group in self._groups:
             while timed := {job: wanted[job] for job in group if job in wanted and job not in self._round.ratios}:
                 apart = any(job in self.apart for job in group)
@@ -114,15 +122,23 @@ class Rounds:
         for agent in self._shuffled():
             sides[agent].warm_up(job)
         turns: _Turns = {agent: [] for agent in self._agents}
+        states: list[list[GpuState]] = []
         clock = _common_clock(sides.values(), job)
         for turn in range(1, max(self._fewest(job), round(effort * CASE_SECONDS / (call * (usual + skip)))) + 1):
             calls = usual + self._random.randint(0, skip)  # Or the untimed call could be the slow one every time.
             for agent in self._shuffled():
                 turns[agent].append(self._spend(job, sides[agent].block(job, calls, skip), skip, clock))
-            is_due = turn % _TURNS_BETWEEN_CHECKS == 0 and turn >= self._fewest(job)
-            if is_due and all(has_enough_turns(pair, effort) for pair in self._ratios(turns)[1:]):
-                break
-        return turns
+            states.append([state for side in sides.values() for state in side.gpu_states(job)])
+            if turn % _TURNS_BETWEEN_CHECKS == 0 and turn >= self._fewest(job):
+                ratios = self._ratios(self._counted(job, turns, states))
+                if all(has_enough_turns(pair, effort) for pair in ratios[1:]):
+                    break
+        self._round.throttled[job] = slowest_throttled(chain(*states))
+        return self._counted(job, turns, states)
+
+    def _counted(self, job: Job, turns: _Turns, states: list[list[GpuState]]) -> _Turns:
+        places = counted_turns(states, self._fewest(job))
+        return {agent: [own[at] for at in places] for agent, own in turns.items()}
 
     def _by_process(self, group: list[Job], timed: Mapping[Job, float], pinned: tuple[int, ...]) -> None:
         self._end_children()
@@ -136,6 +152,7 @@ class Rounds:
                 blocks[job, agent] = side.block(job, calls, 0)
             agent.end_child()
         for job in timed:
+            self._round.throttled[job] = slowest_throttled(chain(*(side.gpu_states(job) for side in sides.values())))
             clock = _common_clock(sides.values(), job)
             self._record(sides, {job: {agent: [self._spend(job, blocks[job, agent], 0, clock)] for agent in sides}})
 
@@ -160,7 +177,7 @@ class Rounds:
 
     def _side(self, agent: Agent, group: list[Job], fresh_on: tuple[int, ...] | None) -> "_Side":
         own = self._own_jobs.get(agent, {})
-        return _Side(agent, {job: own.get(job, job) for job in group}, fresh_on)
+        return _Side(agent, {job: own.get(job, job) for job in group}, fresh_on, self._rebuilt)
 
     def _shuffled(self) -> list[Agent]:
         return self._random.sample(self._agents, len(self._agents))
@@ -180,7 +197,9 @@ def _may_be_crowding(failed: _Failed) -> bool:
 class _Side:
     """A group's sessions on one agent."""
 
-    def __init__(self, agent: Agent, group: Mapping[Job, Job], fresh_on: tuple[int, ...] | None) -> None:
+    def __init__(
+        self, agent: Agent, group: Mapping[Job, Job], fresh_on: tuple[int, ...] | None, rebuilt: Collection[Job]
+    ) -> None:
         self._agent = agent
         self._sessions: dict[Job, Session] = {}
         self.starts: dict[Job, Figures] = {}
@@ -188,7 +207,7 @@ class _Side:
             with self._blaming(job):
                 if fresh_on is not None and not self._sessions:
                     agent.fresh_child(fresh_on)
-                self._sessions[job] = Session(agent, own)
+                self._sessions[job] = Session(agent, own, engine="rebuilt" if job in rebuilt else "timed")
 
     def warm_up(self, job: Job) -> None:
         """Make at least two calls: ONNX Runtime plans its memory in the first, and touches it in the second."""
@@ -207,6 +226,9 @@ class _Side:
 
     def sees_waits(self, job: Job) -> bool:
         return self._sessions[job].sees_waits
+
+    def gpu_states(self, job: Job) -> tuple[GpuState, ...]:
+        return self._sessions[job].gpu_states
 
     def close(self) -> None:
         for job, session in self._sessions.items():
@@ -235,9 +257,15 @@ def slower_operators(
     theirs: tuple[Agent, Job], ours: tuple[Agent, Job], ms: float, ratio: float
 ) -> tuple[OperatorChange, ...] | None:
     """Profile a slower case in both builds, in turns. `ms` is the reference's time. None means no profile can tell."""
-    if ours[1].case.provider in NVIDIA_PROVIDERS:
-        return None  # A node's duration there is only the time to launch its kernel.
-    sides = [(agent, job.with_settings(mode="host", concurrency=1)) for agent, job in (theirs, ours)]
+    if ours[1].case.provider == "tensorrt" or ours[1].case.mode == "cuda-graph":
+        return None  # An engine or a graph runs many operators as one.
+    with blocking_launches(*theirs), blocking_launches(*ours):
+        profiles = _profiles((theirs, ours), ms)
+    return profiles and blame_operators(*profiles, ms * (ratio - 1))
+
+
+def _profiles(builds: Iterable[tuple[Agent, Job]], ms: float) -> tuple[list[Node], list[Node]] | None:
+    sides = [(agent, job.with_settings(mode="host", concurrency=1)) for agent, job in builds]
     try:
         sessions = [Session(agent, job, profile=True) for agent, job in sides]
         for session in sessions:
@@ -252,4 +280,4 @@ def slower_operators(
         for agent, _ in sides:
             agent.end_child()
         return None
-    return blame_operators(before, after, ms * (ratio - 1))
+    return before, after

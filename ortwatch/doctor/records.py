@@ -27,6 +27,7 @@ class ProviderLibrary:
     needs: tuple[str, ...] = ()
     native: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
+    is_plugin: bool = False
 
 
 @dataclass(frozen=True)

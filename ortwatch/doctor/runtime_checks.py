@@ -77,7 +77,9 @@ def _not_in_build(subject: Subject) -> Finding:
 
 
 def _missing_provider_files(subject: Subject) -> list[Finding]:
-    wanted = dict.fromkeys(["shared", "cuda", subject.provider]) if subject.needs_nvidia else {}
+    if not subject.needs_nvidia or (subject.cuda_provider and subject.cuda_provider.is_plugin):
+        return []
+    wanted = dict.fromkeys(["shared", "cuda", subject.provider])
     missing = [f"libonnxruntime_providers_{name}.so" for name in wanted if name not in subject.evidence.providers]
     if not missing:
         return []

@@ -89,6 +89,17 @@ class Change:
 
 
 @dataclass(frozen=True)
+class GpuState:
+    """How a GPU runs at one moment. What NVML won't say is None."""
+
+    throttled_by: tuple[str, ...] = ()
+    mhz: int | None = None
+    max_mhz: int | None = None
+    watts: float | None = None
+    celsius: int | None = None
+
+
+@dataclass(frozen=True)
 class GpuUse:
     """The processes and memory in use on a GPU at one moment."""
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.records.baseline import Comparison
+from ortwatch.records.environment import GpuState
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Result
 from ortwatch.records.soak import Soak
@@ -83,6 +84,8 @@ class Check:
     """False when only a summary of a large output was compared, so a wrong value may have gone unseen."""
     unchecked: tuple[str, ...] = ()
     """The outputs that can't be checked by their nature, such as random ones."""
+    share: float = field(default=0, compare=False)
+    """The largest error that is within the tolerance, as a share of what that allows."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ class Measurement:
     allowance: Allowance | None = None
     """None when the case gave no outputs."""
     steady_mean_ms: float = 0
+    throttled: GpuState | None = None
+    """The GPU's slowest state, if it was throttled while the case was timed."""
     saturated: bool = False
     findings: tuple[Finding, ...] = ()
     comparison: Comparison | None = None

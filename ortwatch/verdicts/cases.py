@@ -13,6 +13,7 @@ from ortwatch.verdicts.blame import NEW_FILE_FIX, signatures_for, suspect_of, wi
 from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.log_text import clean
 from ortwatch.verdicts.logs import named_errors
+from ortwatch.verdicts.throttling import throttled_finding
 
 PROVIDER_WHEELS = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"}
 _DOING = {"import": "loading ONNX Runtime", "load": "loading the model", "run": "running the model"}
@@ -87,6 +88,8 @@ def _plain(case: Case, failure: Failure, timed: bool) -> Finding:
         case "hung":
             code, message = "hung", f"The process {failure.message} while {doing}, and was ended."
             fix = "If it needs that long, raise `timeout` (seconds) in the suite."
+            if case.provider == "tensorrt":
+                fix = f"TensorRT may still have been building an engine. {fix}"
         case "fell-back":
             code, message = "cpu-fallback", f"{failure.message} {_fell_back(case, timed)}"
             fix = f"Check that the target has the libraries and the device for {case.provider}, and its options."
@@ -139,6 +142,8 @@ def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept
         moved = any(finding.code == "compute-moved" for finding in measurement.findings)
         findings += [replace(finding, fix=None) if moved else finding for finding in placement_findings(result)]
         result = _with_speed(result, measurement.comparison)
+    if measurement.throttled:
+        findings.append(throttled_finding(measurement.throttled))
     if measurement.saturated and result.outputs != "differ":
         findings.append(_SATURATED)
     return result, [finding.about([result.case]) for finding in [*findings, *measurement.findings]]

@@ -1,6 +1,7 @@
 """Check that a case's outputs are finite and match a reference."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +21,10 @@ FLOAT32 = 1e-4, 1e-5
 OTHER_KERNELS = 5e-3, 1e-4
 TEN_BITS = 2e-2, 1e-3
 """For float16, and for TF32, which NVIDIA's providers use by default. Rounding to it moves the ZTF scores by 1.1%."""
+_ABOVE_ROUNDING = 4
+"""Two builds may round in opposite directions, and the other build may round worse."""
+_NARROWEST = 0.1
+"""Of `TEN_BITS`. A build may start to use TF32 where its reference didn't, and that alone moves outputs this far."""
 _SATURATION = 1e-4
 _BLOCK = 1 << 20
 """Values that are worked on at once. A language model's outputs are too large to copy whole."""
@@ -42,6 +47,23 @@ def allowance_for(case: Case, tolerance: Tolerance, half_weights: bool) -> Allow
     if half_weights or asked_for_half or (case.provider in NVIDIA_PROVIDERS and not exact):
         return Allowance(tolerance, *TEN_BITS)
     return Allowance(tolerance, *(FLOAT32 if exact else OTHER_KERNELS))
+
+
+def between_builds(allowance: Allowance, own_errors: Collection[Check]) -> Allowance:
+    """Narrow the default for reduced precision, which is meant for a GPU against the CPU, for two builds on one GPU.
+
+    `own_errors` are the reference's checks by `allowance` against the CPU and against itself.
+    """
+    is_default = (allowance.tolerance, allowance.relative) == (Tolerance(), TEN_BITS[0])
+    if not (is_default and own_errors) or any(check.difference for check in own_errors):
+        return allowance
+    factor = min(max(_ABOVE_ROUNDING * max(check.share for check in own_errors), _NARROWEST), 1)
+    return replace(allowance, relative=factor * allowance.relative, floor=factor * allowance.floor)
+
+
+def share_used(errors: Array, allowed: Array) -> float:
+    """Return the largest of the errors that are allowed, as a share of what is."""
+    return float(np.divide(errors, allowed, out=np.zeros(errors.shape), where=errors < allowed).max(initial=0))
 
 
 def allowed_errors(allowance: Allowance, dtype: str, scale: Scale, reference: Array) -> Array:
@@ -122,7 +144,8 @@ def worst(checks: list[Check]) -> Check:
     complete = bool(shown.difference) or all(check.complete for check in checks)
     unknown = not complete or (shown.difference and shown.max_abs_error is None)
     unchecked = tuple(dict.fromkeys(name for check in checks for name in check.unchecked))
-    return Check(shown.reference, None if unknown else max(errors, default=None), shown.difference, complete, unchecked)
+    error, share = None if unknown else max(errors, default=None), max(check.share for check in checks)
+    return Check(shown.reference, error, shown.difference, complete, unchecked, share)
 
 
 def _compare_one(name: str, values: Array, wanted: Array, allowance: Allowance, reference: Reference) -> Check:
@@ -134,7 +157,7 @@ def _compare_one(name: str, values: Array, wanted: Array, allowance: Allowance, 
     scale = None if "O" in (flat.dtype.kind, wanted.dtype.kind) else scale_of(wanted)
     checks = []
     for block in slices(flat):
-        errors, wrong = _errors(flat[block], wanted[block], allowance, scale)
+        errors, wrong, share = _errors(flat[block], wanted[block], allowance, scale)
         unchecked: tuple[str, ...] = ()
         if allowance.generated and scale and (excused := ~np.isfinite(wanted[block])).any():
             errors[excused], wrong[excused], unchecked = 0, False, (name,)
@@ -143,7 +166,7 @@ def _compare_one(name: str, values: Array, wanted: Array, allowance: Allowance, 
             at = block.start + int(np.argmax(np.where(wrong, errors, -1)))
             difference = f"{describe_value(name, values, at)} where it should be {_shown(wanted[at])}"
         error = largest if scale and np.isfinite(largest) else None
-        checks.append(Check(reference, error, difference, unchecked=unchecked))
+        checks.append(Check(reference, error, difference, unchecked=unchecked, share=share))
     return worst(checks)
 
 
@@ -163,17 +186,17 @@ def pieces(values: Array) -> Iterator[Array]:
     return (flat[block] for block in slices(flat))
 
 
-def _errors(values: Array, wanted: Array, allowance: Allowance, scale: Scale | None) -> tuple[Array, Array]:
-    """Return each value's error, and whether it is too large. Strings have no scale."""
+def _errors(values: Array, wanted: Array, allowance: Allowance, scale: Scale | None) -> tuple[Array, Array, float]:
+    """Return each value's error, whether it is too large, and `share_used`. Strings have no scale."""
     if scale is None:
-        return (wrong := values != wanted), wrong
+        return (wrong := values != wanted), wrong, 0
     exact = wanted.astype(np.float64)
     errors = errors_between(values.astype(np.float64), exact)
     allowed = allowed_errors(allowance, values.dtype.name, scale, exact)
     wrong = errors > allowed
     if values.dtype.kind in "iu":
         wrong |= (allowed == 0) & (values != wanted)  # float64 can't tell large integers apart.
-    return errors, wrong
+    return errors, wrong, share_used(errors, allowed)
 
 
 def _shown(value: Any) -> str:

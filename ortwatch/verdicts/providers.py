@@ -8,7 +8,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.suite import Model
 
 IDLE_MB = 2048
-"""NVML counts the driver's reserve and a desktop as used. More than this gives away a process that it hides."""
+"""NVML counts a desktop as used, and an old driver's reserve. More than this gives away a process that it hides."""
 _MOST_PIDS = 5
 
 

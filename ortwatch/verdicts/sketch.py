@@ -28,6 +28,7 @@ from ortwatch.verdicts.outputs import (
     other_outputs,
     pieces,
     scale_of,
+    share_used,
     worst,
 )
 
@@ -321,14 +322,16 @@ def _compare_rows(name: str, now: _Output, before: _Output, allowance: Allowance
         same_places = bool(now.size and before.size) and now.not_finite == before.not_finite
         excused[LEAST : MAGNITUDE if same_places else None] |= excused[MEAN]
     errors[excused] = 0
-    wrong = errors > _limits(wanted, before, allowance)
+    limits = _limits(wanted, before, allowance)
+    wrong = errors > limits
     largest, difference = float(errors.max(initial=0)), None
     if wrong.any():
         row, column = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
         what = f"the {STATISTICS[row]} of a block of {name}" if row else name
         difference = f"{what} is {rows[row, column]:.6g} where it was {wanted[row, column]:.6g}"
     unchecked = (name,) if excused.any() else ()
-    return Check("baseline", largest if np.isfinite(largest) else None, difference, unchecked=unchecked)
+    error = largest if np.isfinite(largest) else None
+    return Check("baseline", error, difference, unchecked=unchecked, share=share_used(errors, limits))
 
 
 def _limits(wanted: Array, before: _Output, allowance: Allowance) -> Array:

@@ -109,10 +109,12 @@ def _slowdown(case: Compared) -> str:
     parts = [_change(case)]
     if operators:
         parts[0] += ", in " + ", ".join(f"{one.op} {one.delta_ms:+.3g} ms" for one in operators[:3])
-    elif case.comparison.by == "pairs" and result.device_share and result.case.provider in NVIDIA_PROVIDERS:
-        parts.append("ONNX Runtime's profile can't give a GPU's time to operators")
     elif operators is not None:
         parts.append("no operator accounts for it")
+    if operators is not None and result.case.provider == "cuda":
+        parts[-1] += " (by a profile with blocking launches, which is untried on a GPU)"
+    elif case.comparison.by == "pairs" and result.device_share and result.case.provider in NVIDIA_PROVIDERS:
+        parts.append("ONNX Runtime's profile can't give this time on the GPU to operators")
     if estimate.median_ratio and result.samples and result.p50_ms:
         parts.append(f"the slowest call took {max(array('f', result.samples)) / result.p50_ms:.1f} times the median")
     if estimate.cpu_ratio and result.cpu_ms and (result.case.threads == 1 or result.cpu_ms > _TICK_MS):

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from ortwatch.agent.backend import CPU, CUDA, TENSORRT
+from ortwatch.agent.backend import CPU, CUDA, TENSORRT, WEBGPU
 from ortwatch.agent.c_api_table import FUNCTIONS
 from ortwatch.agent.tensors import ELEMENTS, FOUR_BITS, STRING
 from ortwatch.data.arrays import dtype_of
@@ -238,6 +238,14 @@ def test_a_gpu_library_that_cant_use_its_provider_raises(gpu122_python, tmp_path
         assert provider in worker.environment["providers"]
         with pytest.raises(ChildFailed, match=f"(?i){library}"):
             worker.open(write_model(tmp_path / "m.onnx"), provider=provider, options=options)
+
+
+def test_a_plugins_device_is_chosen_by_device_id(webgpu_python, tmp_path):
+    with Worker(webgpu_python) as worker:
+        worker.start()
+        assert worker.open(write_model(tmp_path / "m.onnx"), WEBGPU, {"device_id": "0"})[0] == WEBGPU
+        with pytest.raises(ChildFailed, match="has no device_id 9, only 0"):
+            worker.open(tmp_path / "m.onnx", WEBGPU, {"device_id": "9"})
 
 
 def test_a_library_takes_another_provider_by_name_with_its_options(openvino_python, tmp_path):

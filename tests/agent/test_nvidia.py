@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from ortwatch.records.environment import Gpu
+from ortwatch.records.environment import Gpu, GpuState
 from tests.support.driver import StandInGpu, answer, build_driver, build_library
 
 SMALL = StandInGpu("Stand-in small", (7, 5), 15360)
@@ -21,6 +21,12 @@ use(0, 500, 0, 0)
 memory = GpuMemory({device})
 {then}
 result = memory.used_mb()
+"""
+STATE = """
+import ctypes
+from ortwatch.agent.nvidia import state_reader
+ctypes.CDLL("libnvidia-ml.so.1").stand_in_throttle(0, {reasons}, 1200)
+result = state_reader(0)()
 """
 
 
@@ -115,6 +121,35 @@ def test_memory_is_the_devices_growth_where_nvml_cannot_tell_this_process(two_gp
 
 def test_memory_is_read_from_the_gpu_that_cuda_means(two_gpus):
     assert used_mb(two_gpus, "use(0, 510, 0, 0); use(1, 64, 0, 0)", CUDA_VISIBLE_DEVICES="1,0") == 64
+
+
+def test_memory_is_summed_over_the_gpus_that_have_sessions(two_gpus):
+    assert used_mb(two_gpus, "memory.device_ids.add(1); use(0, 510, 0, 0); use(1, 900, me, 64)") == 74
+
+
+@pytest.mark.parametrize(("version", "used"), [(1, 1200), (2, 300)], ids=["old NVML", "new NVML"])
+def test_the_drivers_reserve_is_not_in_use_where_nvml_tells_it_apart(tmp_path, version, used):
+    build_driver(tmp_path, [StandInGpu(used_mb=300, reserved_mb=900)], process_call=version)
+    assert answer("from ortwatch.agent import nvidia\nresult = nvidia.use()", tmp_path)[0]["used_mb"] == used
+
+
+def state(driver: Path, reasons: int = 0, **variables: str) -> GpuState:
+    return GpuState(**answer(STATE.format(reasons=reasons), driver, **variables))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_state_is_that_of_the_gpu_that_cuda_means(tmp_path, version):
+    driver = build_driver(tmp_path, [SMALL, LARGE], process_call=version)
+    assert state(driver, 0x4 | 0x40) == GpuState(["power cap", "heat"], 1200, 1980, 70.25, 83)
+    assert state(driver, 0x4, CUDA_VISIBLE_DEVICES="1,0") == GpuState([], 1980, 1980, 70.25, 83)
+
+
+def test_an_idle_gpu_or_a_locked_clock_is_not_throttled(two_gpus):
+    assert not state(two_gpus, 0x1 | 0x2).throttled_by
+
+
+def test_a_gpu_that_refuses_to_give_its_state_is_not_throttled(tmp_path):
+    assert state(build_driver(tmp_path, [SLICED]), 0x4) == GpuState([])
 
 
 def test_memory_is_unknown_when_the_device_emptied_or_does_not_exist(two_gpus):

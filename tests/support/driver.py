@@ -29,6 +29,7 @@ class StandInGpu:
     used_mb: int = 0
     pid: int = 0
     """A process that NVML lists on it."""
+    reserved_mb: int = 0
 
     @property
     def digits(self) -> uuid.UUID:
@@ -41,6 +42,7 @@ class StandInGpu:
     def in_c(self) -> str:
         raw = ",".join(map(str, self.digits.bytes))
         numbers = [*self.capability, self.memory_mb, 3 * self.exclusive, int(self.mig), self.used_mb, self.pid]
+        numbers.append(self.reserved_mb)
         return f'{{{json.dumps(self.name)},"{self.uuid}",{{{raw}}},{",".join(map(str, numbers))}}},'
 
 
@@ -63,7 +65,8 @@ def build_driver(
     """Build libcuda.so.1 and libnvidia-ml.so.1 into `folder`, and return it for LD_LIBRARY_PATH.
 
     `gpus` are in NVML's order, and CUDA follows the indices in CUDA_VISIBLE_DEVICES. `error` is what cuInit returns.
-    `process_call` is the one version of nvmlDeviceGetComputeRunningProcesses that NVML has.
+    `process_call` is the one version of nvmlDeviceGetComputeRunningProcesses that NVML has. With 1 it is an old NVML
+    in its other calls too.
     """
     table = "".join(gpu.in_c() for gpu in gpus)
     macros = {"GPUS": table, "DRIVER": json.dumps(driver), "INIT_ERROR": error, "PROCESS_CALL": process_call}

@@ -9,7 +9,7 @@ typedef struct {
     const char *name, *uuid;
     unsigned char raw_uuid[16];
     int major, minor, memory_mb, mode, mig;
-    int used_mb, pid, pid_mb;
+    int used_mb, pid, reserved_mb, pid_mb, reasons, mhz;
 } Gpu;
 
 static Gpu gpus[] = {GPUS {0}};
@@ -54,6 +54,12 @@ void stand_in_use(int index, int used_mb, int pid, int pid_mb) {
     gpus[index].pid_mb = pid_mb;
 }
 
+/* For tests: NVML's bits for why a GPU's clock is down, and that clock. */
+void stand_in_throttle(int index, int reasons, int mhz) {
+    gpus[index].reasons = reasons;
+    gpus[index].mhz = mhz;
+}
+
 static int say(char *text, unsigned size, const char *value) { snprintf(text, size, "%s", value); return 0; }
 
 int nvmlInit_v2(void) { return 0; }
@@ -84,10 +90,45 @@ int nvmlDeviceGetCudaComputeCapability(Handle *h, int *major, int *minor) {
 int nvmlDeviceGetMemoryInfo(Handle *h, unsigned long long memory[3]) {
     if (h->refuses) return 4;
     memory[0] = h->gpu->memory_mb * MB;
-    memory[2] = h->gpu->used_mb * MB;
+    memory[2] = (h->gpu->used_mb + h->gpu->reserved_mb) * MB;
     memory[1] = memory[0] - memory[2];
     return 0;
 }
+
+#if PROCESS_CALL > 1
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
+
+int nvmlDeviceGetMemoryInfo_v2(Handle *h, Memory *memory) {
+    if (h->refuses) return 4;
+    if (memory->version != (sizeof *memory | 2 << 24)) return 25;
+    memory->total = h->gpu->memory_mb * MB;
+    memory->reserved = h->gpu->reserved_mb * MB;
+    memory->used = h->gpu->used_mb * MB;
+    memory->free = memory->total - memory->reserved - memory->used;
+    return 0;
+}
+#define GET_REASONS nvmlDeviceGetCurrentClocksEventReasons
+#else
+#define GET_REASONS nvmlDeviceGetCurrentClocksThrottleReasons
+#endif
+
+static int give(Handle *h, unsigned *number, unsigned value) {
+    if (h->gpu->mig) return 3;
+    *number = value;
+    return 0;
+}
+
+int GET_REASONS(Handle *h, unsigned long long *reasons) {
+    if (h->gpu->mig) return 3;
+    *reasons = h->gpu->reasons;
+    return 0;
+}
+int nvmlDeviceGetClockInfo(Handle *h, int kind, unsigned *mhz) {
+    return kind == 1 ? give(h, mhz, h->gpu->mhz ? h->gpu->mhz : 1980) : 2;
+}
+int nvmlDeviceGetMaxClockInfo(Handle *h, int kind, unsigned *mhz) { return kind == 1 ? give(h, mhz, 1980) : 2; }
+int nvmlDeviceGetPowerUsage(Handle *h, unsigned *milliwatts) { return give(h, milliwatts, 70250); }
+int nvmlDeviceGetTemperature(Handle *h, int sensor, unsigned *celsius) { return sensor ? 2 : give(h, celsius, 83); }
 
 #if PROCESS_CALL == 1
 #define LIST_PROCESSES nvmlDeviceGetComputeRunningProcesses

@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from ortwatch.records.case import Case
 from ortwatch.records.suite import Tolerance
-from ortwatch.verdicts.outputs import allowance_for, compare, first_values, is_saturated, worst
+from ortwatch.verdicts.outputs import allowance_for, between_builds, compare, first_values, is_saturated, worst
 
 shapes = array_shapes(min_dims=1, max_side=5)
 moderate = arrays(np.float32, shapes, elements=st.floats(-1e6, 1e6, width=32))
@@ -69,6 +69,34 @@ def test_a_value_near_zero_may_carry_the_rounding_of_its_tensor():
 def test_the_error_of_tf32_is_allowed_only_where_precision_is_reduced(settings, matches):
     # acai_h on one real alert, with and without the operands of Conv and MatMul rounded to TF32's ten bits.
     assert (check([0.491162], [0.486006], **settings).difference is None) == matches
+
+
+def drifts(by, own_error, case=Case("s", "m", "cuda", 1), **tolerance):  # noqa: B008
+    """Whether a build that is `by` off its reference differs, when that is `own_error` off the CPU."""
+    allowance, exact = allowance_for(case, Tolerance(**tolerance), False), np.linspace(1, 2, 9, dtype="f4")
+    own = [] if own_error is None else [compare({"y": exact * (1 + own_error)}, {"y": exact}, allowance, "cpu")]
+    return bool(compare({"y": exact * (1 + by)}, {"y": exact}, between_builds(allowance, own), "baseline").difference)
+
+
+@pytest.mark.parametrize(
+    ("by", "own_error", "differs"),
+    [
+        pytest.param(0.01, 0, True, id="drift that the 2% would hide"),
+        pytest.param(0.01, 0.001, True, id="far above the reference's rounding"),
+        pytest.param(0.01, 0.005, False, id="like the reference's rounding"),
+        pytest.param(0.001, 0, False, id="a kernel that now uses TF32"),
+        pytest.param(0.06, 0.03, True, id="never wider than against the CPU"),
+        pytest.param(0.01, None, False, id="the CPU can't run it"),
+        pytest.param(0.01, 0.5, False, id="the CPU gives other numbers"),
+    ],
+)
+def test_two_builds_on_one_gpu_are_held_to_the_references_own_rounding(by, own_error, differs):
+    assert drifts(by, own_error) == differs
+
+
+def test_a_suites_tolerance_and_float32s_are_not_narrowed():
+    assert not drifts(0.01, 0, atol=1e-6)
+    assert not drifts(1e-4, 0, Case("s", "m", "cuda", 1, options={"use_tf32": "0"}))
 
 
 def test_integers_and_strings_must_be_equal():

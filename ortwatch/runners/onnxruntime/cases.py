@@ -7,6 +7,7 @@ from itertools import count, groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Environment
 from ortwatch.records.measurement import Calls, Failure, Measurement, Placement
 from ortwatch.records.metric import SAMPLES_FOR
@@ -26,6 +27,7 @@ from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.targets.transport.probe import note_loaded_libraries
 from ortwatch.verdicts.builds import hardware
 from ortwatch.verdicts.cases import operator_list, place
+from ortwatch.verdicts.throttling import slowest_throttled
 
 WARM_UP_SECONDS = 0.01
 DEVICE_WARM_UP_SECONDS = 0.2
@@ -86,10 +88,12 @@ def measure_jobs(
     def announce(job: Job) -> None:
         progress(f"Timing {job.case.title}", next(done), len(placements))
 
-    for _, jobs in groupby(placements, key=lambda job: job.case.provider):
+    for provider, jobs in groupby(placements, key=lambda job: job.case.provider):
         for group in loaded_together(jobs):
             members, idle = {job: placements[job] for job in group}, companions(group, placements)
             measured |= _measure_group(agent, environment, members, idle, announce, progress)
+            if provider in NVIDIA_PROVIDERS:  # CUDA starts once in a process, and keeps memory until that ends.
+                agent.end_child()
         agent.end_child()  # So that one provider's memory doesn't count in the next one's.
     return {job: measured[job] for job in placed}
 
@@ -117,7 +121,8 @@ def _measure_group(
         try:
             sessions = {}
             for current in to_load:
-                sessions[current] = Session(agent, current)
+                # Building an engine is part of a service's start, so it counts in the load or the first inference.
+                sessions[current] = Session(agent, current, engine="rebuilt" if current in waiting else "timed")
             for current in waiting:
                 announce(current)
                 timed = _time(sessions[current], group[current], hardware(current.settings, environment), progress)
@@ -168,7 +173,11 @@ def _time(session: Session, placement: Placement, hardware: str, progress: Progr
         steady_ms=float(np.median(calls["steady"])),
         cpu_ms=float(calls["cpu"].mean()),
     )
-    return Measurement(with_times(result, calls["wall"]), steady_mean_ms=float(calls["steady"].mean()))
+    return Measurement(
+        with_times(result, calls["wall"]),
+        steady_mean_ms=float(calls["steady"].mean()),
+        throttled=slowest_throttled(session.gpu_states),
+    )
 
 
 def with_times(result: Result, samples: NDArray[np.float64]) -> Result:

@@ -112,7 +112,7 @@ def find_random(agent: Agent, collected: CaseOutputs) -> CaseOutputs:
     if not suspects:
         return collected
     agent.fresh_child()
-    session, allowance = Session(agent, job), replace(allowance_of(job), generated=False)
+    session, allowance = Session(agent, job, engine="timed"), replace(allowance_of(job), generated=False)
     repeats, deadline = 0, time.monotonic() + REPEAT_SECONDS
     while steady and (not repeats or (repeats < REPEATS and time.monotonic() < deadline)):
         for first, feed in collected.with_feeds():
@@ -170,14 +170,22 @@ def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measureme
 def check_against_cpu(agent: Agent, measurement: Measurement, collected: CaseOutputs) -> Measurement:
     """Compare the outputs with the CPU provider's. This may end the child, so call it when no session is open."""
     job = collected.job
+    on_cpu = job.with_settings(provider="cpu", mode="host", options={})
     try:
-        wanted = _run_alone(agent, job.with_settings(provider="cpu", mode="host", options={}))
+        wanted = _run_alone(agent, on_cpu)
     except ChildFailed as error:
         message = f"The CPU can't run {job.case.model}, so there is nothing of its own to check these outputs against."
         fix = "Give the model `expected` outputs in a suite."
         warning = Finding("no-cpu-reference", "warning", message, fix, evidence=error.failure.message[:500])
         return replace(measurement, findings=(*measurement.findings, warning))
-    return replace(measurement, checks=(*measurement.checks, _compare(collected, wanted, allowance_of(job), "cpu")))
+    check = _compare(collected, wanted, allowance_of(job), "cpu")
+    if check.difference and job.settings.optimisation != "none":
+        # The CPU's own fusions round otherwise, most of all in a quantised model. The graph as written is right too.
+        with suppress(ChildFailed):
+            plain = _run_alone(agent, on_cpu.with_settings(optimisation="none"))
+            again = _compare(collected, plain, allowance_of(job), "cpu")
+            check = check if again.difference else again
+    return replace(measurement, checks=(*measurement.checks, check))
 
 
 def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowance: Allowance) -> Check:
@@ -193,7 +201,7 @@ def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowan
 
 
 def _run_alone(agent: Agent, job: Job) -> CaseOutputs:
-    session = Session(agent, job)
+    session = Session(agent, job, engine="timed")
     collected = collect_outputs(session)
     session.close()
     return find_random(agent, collected)

@@ -1,9 +1,11 @@
 """Open, run and time a case's ONNX Runtime session in an agent's child process."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,21 +16,33 @@ from ortwatch.data.arrays import Array, from_wire, to_wire
 from ortwatch.data.inputs import readable_outputs
 from ortwatch.data.suite_file import IN_TARGET
 from ortwatch.records.case import Case, Optimisation
+from ortwatch.records.environment import GpuState
 from ortwatch.records.measurement import CLOCKS, Calls, Failure, Node
 from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent, ChildFailed, Stage
 
 _LEVELS = dict(zip(get_args(Optimisation), (0, 1, 2, 99), strict=True))
-_GRAPH_OPTIONS = {"cuda": {"enable_cuda_graph": "1"}, "tensorrt": {"trt_cuda_graph_enable": "True"}}
 _NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 _numbers = count()
+ENGINE_PATIENCE = 6
+"""TensorRT may build an engine in a load, or in any call with a new shape, so each gets this many timeouts."""
+Engine = Literal["untimed", "timed", "rebuilt"]
+"""Which of a case's TensorRT engines a session uses. A `rebuilt` one is built anew, and becomes the `timed` one."""
 
 
 class Session:
     """An open session. Any call may raise `ChildFailed`, after which all of the agent's sessions are gone."""
 
-    def __init__(self, agent: Agent, job: Job, profile: bool = False, **more: Any) -> None:
-        """`more` has further fields of the agent's `Settings`."""
+    def __init__(
+        self,
+        agent: Agent,
+        job: Job,
+        profile: bool = False,
+        engine: Engine = "untimed",
+        patient: bool = True,
+        **more: Any,
+    ) -> None:
+        """`more` has further fields of the agent's `Settings`. Only a `patient` session waits for an engine's build."""
         self.agent, self.job = agent, job
         self._case = case = job.settings
         self._key = str(next(_numbers))
@@ -36,10 +50,13 @@ class Session:
         self._runs = 0
         self.sees_waits = False
         """Whether the steady clock could leave out waits for a CPU in the last timing."""
+        self.gpu_states: tuple[GpuState, ...] = ()
+        """The GPU's states before and after the last timing, if NVML gives them."""
+        self._patience = ENGINE_PATIENCE if patient and builds_engines(job) else 1
         settings = Settings(
             path=self._path,
             provider=case.ort_provider,
-            options=case.options | (_GRAPH_OPTIONS[case.provider] if case.mode == "cuda-graph" else {}),
+            options=case.options,
             threads=case.threads,
             optimisation=_LEVELS[case.optimisation],
             mode=case.mode,
@@ -47,6 +64,8 @@ class Session:
             profile=f"{agent.scratch}/profile" if profile else None,
             containers=[value.name for value in readable_outputs(job.file) if value.kind != "tensor"],
             has_optional=any(value.kind == "optional" for value in job.file.outputs),
+            engines=_engine_folder(agent, job, engine, more) if builds_engines(job) else None,
+            rebuild=engine == "rebuilt",
             **session_fields(case) | more,
         )
         reply, _ = self._ask("open", "load", settings=settings._asdict())
@@ -58,7 +77,8 @@ class Session:
     def run(self, inputs: Mapping[str, Array], timeout: float | None = None) -> tuple[float, dict[str, Array]]:
         """Run one inference, and return its milliseconds and its outputs."""
         index, blob = tensors.pack(to_wire(inputs))
-        reply, data = self.agent.ask("run", "run", timeout or self.job.model.timeout, blob, case=self._key, index=index)
+        seconds = self._patience * (timeout or self.job.model.timeout)
+        reply, data = self.agent.ask("run", "run", seconds, blob, case=self._key, index=index)
         self._check_provider(reply, "run")
         self._runs += 1
         with self.agent.checking_reply():
@@ -78,6 +98,8 @@ class Session:
         fields = {"seconds": seconds, "most": most, "skip": skip, "urgent": self._goes_ahead()}
         reply, data = self._ask("time", "run", b"", seconds, pause, **fields)
         self.sees_waits = bool(reply.get("sees_waits"))
+        if "gpu_states" in reply:
+            self.gpu_states = self.agent.parse(tuple[GpuState, ...], reply["gpu_states"])
         with self.agent.checking_reply():
             samples = np.frombuffer(data, CLOCKS)
             shortest = min(samples["wall"].min(), samples["steady"].min())
@@ -116,7 +138,8 @@ class Session:
     def _ask(
         self, op: str, stage: Stage, blob: Blob = b"", extra: float = 0, pause: bool = False, **fields: object
     ) -> tuple[Message, bytearray]:
-        return self.agent.ask(op, stage, self.job.model.timeout + extra, blob, pause, case=self._key, **fields)
+        seconds = self._patience * self.job.model.timeout + extra
+        return self.agent.ask(op, stage, seconds, blob, pause, case=self._key, **fields)
 
     def _check_provider(self, reply: Message, stage: Stage) -> None:
         wanted, got = self._case.ort_provider, self.agent.parse(list[str], reply.get("providers"))
@@ -124,6 +147,37 @@ class Session:
             self.agent.end_child()
             message = f"The session was asked for {wanted}, and has only {', '.join(got)}."
             raise ChildFailed(Failure("fell-back", stage, message, reply["output"]))
+
+
+def builds_engines(job: Job) -> bool:
+    return job.settings.provider == "tensorrt"
+
+
+def _engine_folder(agent: Agent, job: Job, engine: Engine, more: Mapping[str, Any]) -> str:
+    """Return a folder that only one build, model file and choice of settings and shapes ever uses.
+
+    Any new shape widens a cached engine's range and moves its optimum, so the timed engine is kept apart too.
+    """
+    case = job.settings
+    shaping = replace(case, mode="alternating" if case.mode == "alternating" else "host", concurrency=1)
+    identity = job.file.hash, agent.models[job.file.hash].path, shaping.key, more, agent.variables, engine == "untimed"
+    return f"{agent.scratch}/engines/{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}"
+
+
+@contextmanager
+def blocking_launches(agent: Agent, job: Job) -> Iterator[None]:
+    """Make CUDA wait for each kernel in the block's sessions. A profile otherwise has only the time to launch it."""
+    if job.settings.provider != "cuda":
+        yield
+        return
+    usual = agent.variables
+    agent.end_child()
+    agent.variables = usual | {"CUDA_LAUNCH_BLOCKING": "1"}
+    try:
+        yield
+    finally:
+        agent.variables = usual
+    agent.end_child()
 
 
 def session_fields(case: Case) -> dict[str, Any]:
