@@ -96,8 +96,11 @@ class _Recorder:
         _after(ort.RunOptions, "add_run_config_entry", self._adding("run_config"))
         _after(session, "__init__", self._opened)
         _after(session, "set_providers", self._set_providers)
-        for run in ("run", "run_with_ort_values"):
-            _after(session, run, self._ran, lambda session: session._ortwatch.update(raised=True))
+        for bind in ("bind_cpu_input", "bind_ortvalue_input", "bind_input"):
+            _after(ort.IOBinding, bind, _bound)
+        runs = {"run": self._ran, "run_with_ort_values": self._ran, "run_with_iobinding": self._ran_bound}
+        for run, note in runs.items():
+            _after(session, run, note, lambda session: session._ortwatch.update(raised=True))
 
     def _adding(self, kind: str) -> Callable[..., None]:
         def add(options: object, key: str, value: object = None) -> None:
@@ -163,6 +166,17 @@ class _Recorder:
         # Only tensors of the types that NumPy has can be recorded.
         with self._lock, contextlib.suppress(KeyError, TypeError, ValueError, RuntimeError):
             session._ortwatch.add_call(session, given.get("input_feed") or given["input_dict_ort_values"])
+
+    def _ran_bound(self, session: Any, iobinding: Any, run_options: Any = None) -> None:
+        self._ran(session, None, getattr(iobinding, "_ortwatch", None), run_options)
+
+
+def _bound(binding: Any, name: str, *arguments: Any, **keywords: Any) -> None:
+    """Remember an input that is bound as an array or an OrtValue. One that is bound by its address is forgotten."""
+    inputs, given = vars(binding).setdefault("_ortwatch", {}), [*arguments, *keywords.values()]
+    inputs.pop(name, None)
+    if len(given) == 1:
+        inputs[name] = given[0]
 
 
 class _Session:

@@ -43,6 +43,8 @@ class Failure:
     """What the child printed meanwhile."""
     killed: bool = False
     """Whether SIGKILL ended it, which usually means that the host ran out of memory."""
+    withheld: str = field(default="", repr=False)
+    """The whole text, where it may quote a private input. It is searched for a cause, and never shown or stored."""
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class _Trial:
 
     def ended_by(self, failure: Failure) -> Trial:
         """Return what was seen before a failure. Several callers need more memory than one, which is no fault."""
-        if failure.stage != "run" or failure.killed or _OUT_OF_MEMORY.search(failure.message):
+        if failure.stage != "run" or failure.killed or _OUT_OF_MEMORY.search(failure.withheld or failure.message):
             return replace(self._seen, is_cut_short=True)
         evidence = f"The process {failure.message}."
         if failure.kind not in ("crashed", "hung"):  # An error's text may quote an input.

@@ -67,13 +67,22 @@ def diagnose(case: Case, failure: Failure, signatures: Sequence[Signature], time
     """Return at least one error, with the causes that the text names first. `timed` says that a timing was lost."""
     if failure.kind == "absent":
         return [Finding("provider-not-in-build", "error", failure.message, install_fix(case))]
-    # Some errors, such as the arena's, are worded alike on every provider.
-    causes = named_errors(f"{failure.output}\n{failure.message}\n(on {case.ort_provider})", signatures)
+    causes = _named_causes(case, failure, signatures)
     if causes and failure.kind == "fell-back":
         return [replace(causes[0], message=f"{causes[0].message}\n{_fell_back(case, timed)}"), *causes[1:]]
     if causes and failure.kind == "raised":
         return causes
     return [*causes, _plain(case, failure, timed)]
+
+
+def _named_causes(case: Case, failure: Failure, signatures: Sequence[Signature]) -> list[Finding]:
+    where = f"(on {case.ort_provider})"  # Some errors, such as the arena's, are worded alike on every provider.
+    if not failure.withheld:
+        return named_errors(f"{failure.output}\n{failure.message}\n{where}", signatures)
+    # A signature's last message and fix quote nothing from the text.
+    unquoting = [replace(entry, messages=entry.messages[-1:], fixes=entry.fixes[-1:], facts=()) for entry in signatures]
+    causes = named_errors(f"{failure.withheld}\n{where}", unquoting)
+    return [replace(cause, evidence=failure.output or failure.message) for cause in causes]
 
 
 def _plain(case: Case, failure: Failure, timed: bool) -> Finding:

@@ -208,6 +208,42 @@ onnxruntime.InferenceSession("echo.onnx").run(None, feed, secret)"""
         assert private not in stored + notes + outcome.stdout.encode()
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (int64[N] x) => (float[N] y) <float[2] table = {1, 2}> { [lookup] y = Gather(table, x) }",
+        "g (int64[1] x) => (float[N] y) <float[2] table = {1, 2}> { [lookup] y = Reshape(table, x) }",
+    ],
+)
+def test_an_error_that_quotes_a_recorded_input_stays_on_the_host(gate, tmp_path, graph):
+    write_model(tmp_path / "table.onnx", graph)
+    # The application's own call succeeds, and only the one that is measured fails.
+    source = """import numpy, onnxruntime
+session = onnxruntime.InferenceSession("table.onnx")
+session._sess = type("Cached", (), dict(run=lambda *_: []))()
+session.run(None, dict(x=numpy.array([271828])))"""
+    outcome = gate(f"--db={tmp_path}/history.db", source=source)
+    with closing(sqlite3.connect(tmp_path / "history.db")) as history:
+        assert "271828" not in "\n".join([*history.iterdump(), outcome.stdout, outcome.stderr])
+    log = Path(os.environ["ORTWATCH_HOME"], "apps", "last-failure-of-table.log")
+    assert outcome.code == 1 and "271828" in log.read_text()
+    assert "Name:'lookup'" in outcome.stdout and str(log) in outcome.stdout
+
+
+def test_inputs_that_are_bound_are_recorded(gate):
+    bound = """binding = session.io_binding()
+binding.bind_cpu_input("x", numpy.ones((3, 4), "f"))
+binding.bind_output("y")
+session.run_with_iobinding(binding)
+value = onnxruntime.OrtValue.ortvalue_from_numpy(numpy.ones((5, 4), "f"))
+binding = session.io_binding()
+binding.bind_ortvalue_input(name="x", ortvalue=value)
+binding.bind_output("y")
+session.run_with_iobinding(binding)"""
+    outcome = gate(batches="[]", after=bound)
+    assert (outcome.code, [each["batch"] for each in outcome.results]) == (0, [3, 5])
+
+
 def test_custom_operators_are_registered_as_the_application_does(gate, tmp_path):
     header = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.contrib" : 1]>'
     write_model(tmp_path / "m.onnx", "g (string[N] x) => (string[N] y) { y = ai.onnx.contrib.StringUpper(x) }", header)

@@ -119,7 +119,7 @@ class Application:
             yield cuda_skipped(self._environment)
         if not session.calls:
             message = f"No inputs of {model.name} were recorded, so it was given generated ones."
-            fix = "Have the command call session.run on it. Calls that raise or use IO binding aren't recorded."
+            fix = "Have the command call session.run on it. Calls that raise or bind an address aren't recorded."
             yield Finding("app-no-inputs", "warning", message, fix)
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from ortwatch.agent import tensors
 from ortwatch.agent.recorder import COMPLAINT, MOST_CALLS
@@ -18,10 +18,10 @@ from ortwatch.data.text_files import replacing
 from ortwatch.records.app import AppSession, Recording
 from ortwatch.records.environment import Environment
 from ortwatch.records.finding import MeasureError, TargetError
-from ortwatch.records.home import home
 from ortwatch.records.request import Progress, Request
 from ortwatch.records.serial import dump, record_of
 from ortwatch.records.suite import App
+from ortwatch.runners.onnxruntime.private import app_folder, keep_log
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.agent import Agent
 from ortwatch.targets.transport.probe import probe
@@ -63,13 +63,8 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
 
 def _with_log(fix: str, output: str) -> str:
     """Add to a fix where the command's output is kept. It may quote private inputs, so no finding holds it."""
-    path = _notes() / "last-failure.log"
-    try:
-        _notes().mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.write_text(output, encoding="utf-8", errors="replace")
-    except OSError:
-        return fix
-    return f"Read its output in {path}\n{fix}"
+    path = keep_log("last-failure", output)
+    return f"Read its output in {path}\n{fix}" if path else fix
 
 
 def sessions_of(target: Target, command: str, progress: Progress) -> dict[str, AppSession]:
@@ -137,8 +132,8 @@ def note_settings(recording: Recording) -> str:
     text = dump(Recording(sessions, recording.stopped))
     name = hashlib.sha256(text.encode()).hexdigest()[:32]
     with suppress(OSError):
-        _notes().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(_notes() / name, "utf-8") as file:
+        app_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(app_folder() / name, "utf-8") as file:
             file.write(text)
     return name
 
@@ -146,9 +141,5 @@ def note_settings(recording: Recording) -> str:
 def noted_settings(name: str) -> Recording:
     with suppress(OSError, ValueError):
         if name.isalnum():
-            return record_of(Recording, json.loads((_notes() / name).read_bytes()))
+            return record_of(Recording, json.loads((app_folder() / name).read_bytes()))
     raise MeasureError("baseline-unavailable", "This host has no note of how its application set up its sessions.")
-
-
-def _notes() -> Path:
-    return home() / "apps"

@@ -18,6 +18,7 @@ from ortwatch.data.suite_file import IN_TARGET
 from ortwatch.records.case import Case, Optimisation
 from ortwatch.records.environment import GpuState
 from ortwatch.records.measurement import CLOCKS, Calls, Failure, Node
+from ortwatch.runners.onnxruntime.private import without_quotes, without_text
 from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent, ChildFailed, Stage
 
@@ -78,12 +79,12 @@ class Session:
         """Run one inference, and return its milliseconds and its outputs."""
         index, blob = tensors.pack(to_wire(inputs))
         seconds = self._patience * (timeout or self.job.model.timeout)
-        reply, data = self.agent.ask("run", "run", seconds, blob, case=self._key, index=index)
+        reply, data = self._ask_within(seconds, "run", "run", blob, index=index)
         self._check_provider(reply, "run")
         self._runs += 1
         with self.agent.checking_reply():
             outputs = from_wire(tensors.unpack(reply["index"], data))
-        return self.agent.parse(float, reply.get("ms")), _without_text(outputs) if self.job.model.recorded else outputs
+        return self.agent.parse(float, reply.get("ms")), without_text(outputs) if self.job.model.recorded else outputs
 
     def prepare(self) -> None:
         """Send the inputs that `time` will run: the case's first feed, after other batches' if they alternate."""
@@ -138,15 +139,25 @@ class Session:
     def _ask(
         self, op: str, stage: Stage, blob: Blob = b"", extra: float = 0, pause: bool = False, **fields: object
     ) -> tuple[Message, bytearray]:
-        seconds = self._patience * self.job.model.timeout + extra
-        return self.agent.ask(op, stage, seconds, blob, pause, case=self._key, **fields)
+        return self._ask_within(self._patience * self.job.model.timeout + extra, op, stage, blob, pause, **fields)
+
+    def _ask_within(
+        self, seconds: float, op: str, stage: Stage, blob: Blob, pause: bool = False, **fields: object
+    ) -> tuple[Message, bytearray]:
+        try:
+            return self.agent.ask(op, stage, seconds, blob, pause, case=self._key, **fields)
+        except ChildFailed as error:
+            raise self._failed(error.failure) from None
+
+    def _failed(self, failure: Failure) -> ChildFailed:
+        return ChildFailed(without_quotes(failure, self._case) if self.job.model.recorded else failure)
 
     def _check_provider(self, reply: Message, stage: Stage) -> None:
         wanted, got = self._case.ort_provider, self.agent.parse(list[str], reply.get("providers"))
         if wanted not in got:
             self.agent.end_child()
             message = f"The session was asked for {wanted}, and has only {', '.join(got)}."
-            raise ChildFailed(Failure("fell-back", stage, message, reply["output"]))
+            raise self._failed(Failure("fell-back", stage, message, reply["output"]))
 
 
 def builds_engines(job: Job) -> bool:
@@ -186,12 +197,3 @@ def session_fields(case: Case) -> dict[str, Any]:
         config = {key: value for key, value in config.items() if key != _NO_CPU_FALLBACK}
     libraries = [path.removeprefix(IN_TARGET) for path in case.session.get("custom_ops", ())]
     return case.session | {"config": config, "custom_ops": libraries}
-
-
-def _without_text(outputs: Mapping[str, Array]) -> dict[str, Array]:
-    """Replace each string with a short hash, since a message may quote it and it may repeat a private input."""
-    hashed = np.frompyfunc(lambda text: f"text {hashlib.sha256(ascii(text).encode()).hexdigest()[:12]}", 1, 1)
-    return {
-        name: np.asarray(hashed(values), object) if values.dtype == object else values
-        for name, values in outputs.items()
-    }
