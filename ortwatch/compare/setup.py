@@ -31,6 +31,7 @@ class Setup:
 PAUSES = (1, 3)
 """Seconds before each further timing, for a burst of other work to pass."""
 FRESH_PROCESSES = 3
+_LONGER_SECONDS = 0.5
 _TIMES = (*(name for name, metric in METRICS.items() if metric.from_samples), "samples")
 
 
@@ -45,13 +46,22 @@ def with_best_times(
             break
         progress(f"Measuring again what seems slower ({len(suspects)})", 0, 0)
         time.sleep(pause)
-        for job, again in measure(suspects).items():
+        for job, again in measure_longer(measure, suspects).items():
             if again.result.status != "ok":
                 best[job] = again
             elif _usual_ms(again.result) < _usual_ms(best[job].result):
                 times = {name: getattr(again.result, name) for name in _TIMES}
                 best[job] = replace(best[job], result=replace(best[job].result, **times))
     return best
+
+
+def measure_longer(measure: Measure, jobs: Iterable[Job]) -> dict[Job, Measurement]:
+    """Time jobs for long enough to meet a quiet moment on a busy host."""
+    longer = {
+        job: replace(job, model=replace(job.model, seconds=max(job.model.seconds, _LONGER_SECONDS))) for job in jobs
+    }
+    measured = measure(longer.values())
+    return {job: measured[own] for job, own in longer.items()}
 
 
 def _usual_ms(result: Result) -> float:
