@@ -1,12 +1,14 @@
 """Define the commands that say why something doesn't work: `doctor` and `explain`."""
 
 import sys
+from itertools import chain
 from typing import BinaryIO, get_args
 
 import click
 
 from ortwatch.cli.command import Command, console, json_option, print_findings, print_json
 from ortwatch.cli.options import complete_provider, target_option, target_options
+from ortwatch.records.finding import InputError
 from ortwatch.records.request import TargetOptions
 from ortwatch.records.suite import Preload
 from ortwatch.secrets.hiding import hidden
@@ -55,7 +57,10 @@ def explain(log: BinaryIO, as_json: bool) -> None:
     from ortwatch.report.document import findings_document
     from ortwatch.verdicts import logs
 
-    findings = hidden(logs.explain(read_log(log), load_signatures()))
+    blocks = read_log(log)
+    if (first := next(blocks, None)) is None:
+        raise InputError("bad-flag", "The log is empty.", "A runtime's errors go to stderr, so add 2>&1 before a pipe.")
+    findings = hidden(logs.explain(chain([first], blocks), load_signatures()))
     if as_json:
         print_json(findings_document(findings))
     elif findings:

@@ -21,6 +21,11 @@ def test_a_healthy_log_exits_0():
     assert (outcome.code, outcome.findings()) == (0, [])
 
 
+def test_an_empty_log_is_no_sign_of_health():
+    outcome = ortwatch("explain", "-", "--json")
+    assert (outcome.code, outcome.said("bad-flag")) == (2, "The log is empty.")
+
+
 def test_a_missing_file_and_a_folder_exit_2(tmp_path):
     assert ortwatch("explain", tmp_path).code == 2
     outcome = ortwatch("explain", tmp_path / "missing.log", "--json")
