@@ -218,9 +218,9 @@ onnxruntime.InferenceSession("echo.onnx").run(None, feed, secret)"""
 def test_an_error_that_quotes_a_recorded_input_stays_on_the_host(gate, tmp_path, graph):
     write_model(tmp_path / "table.onnx", graph)
     # The application's own call succeeds, and only the one that is measured fails.
-    source = """import numpy, onnxruntime
+    source = """import numpy, onnxruntime, unittest.mock
 session = onnxruntime.InferenceSession("table.onnx")
-session._sess = type("Cached", (), dict(run=lambda *_: []))()
+session._sess = unittest.mock.Mock(wraps=session._sess, run=lambda *_: [])
 session.run(None, dict(x=numpy.array([271828])))"""
     outcome = gate(f"--db={tmp_path}/history.db", source=source)
     with closing(sqlite3.connect(tmp_path / "history.db")) as history:
