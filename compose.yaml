@@ -58,7 +58,11 @@ services:
       # Apart from the URL, where some characters would need escaping.
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the history}
       ORTWATCH_NOTIFY: ${ORTWATCH_NOTIFY:-}
-    volumes: ["worker:/var/lib/ortwatch", "./data/models:/app/data/models:ro"]
+      PWD: /app  # prefect.yaml reads it, and only a shell would set it.
+    volumes:
+      - worker:/var/lib/ortwatch
+      - ./data/models:/app/data/models:ro
+      - ./prefect.yaml:/app/prefect.yaml:ro
     depends_on:
       postgres: {condition: service_healthy}
       server: {condition: service_healthy}

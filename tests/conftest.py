@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import is_hypothesis_test, settings
 
-pytest_plugins = ["pytester", "tests.support.runtimes", "tests.support.images", "tests.support.postgres"]
+pytest_plugins = ["pytester", *(f"tests.support.{name}" for name in ("runtimes", "images", "docker", "postgres"))]
 
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 
@@ -79,7 +79,9 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
         imported = {
             getattr(value, "__module__", getattr(value, "__name__", "")) for value in vars(item.module).values()
         }
-        by_fixture = any(name == "podman" or name.endswith("_image") for name in item.fixturenames)
+        by_fixture = any(
+            name in ("podman", "real_engine", "docker_daemon") or name.endswith("_image") for name in item.fixturenames
+        )
         contained = by_fixture or imported & {"tests.support.images", "tests.support.sandbox", "tests.support.trtexec"}
         item.add_marker(pytest.mark.xdist_group("containers" if contained else item.module.__name__))
 

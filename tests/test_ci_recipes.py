@@ -1,6 +1,7 @@
 """Our own CI, and the recipes in docs/ci.md, whose `ortwatch` lines test_docs.py parses."""
 
 import os
+import shutil
 import subprocess
 
 import yaml
@@ -14,9 +15,12 @@ WORKFLOW = ROOT / ".github" / "workflows" / "ci.yml"
 
 
 def test_the_github_workflows_pass_actionlint_and_the_gitlab_one_is_yaml(tmp_path):
-    paths = [tmp_path / f"{number}.yml" for number in range(len(GITHUB))]
+    for folder in (".git", ".github/workflows"):
+        (tmp_path / folder).mkdir(parents=True)
+    shutil.copy(ROOT / "action.yml", tmp_path)
+    paths = [tmp_path / f".github/workflows/{number}.yml" for number in range(len(GITHUB))]
     for path, recipe in zip(paths, GITHUB, strict=True):
-        path.write_text(recipe)
+        path.write_text(recipe.replace("OWNER/ortwatch@main", "./"))  # so that its inputs are checked too
     assert len(paths) == 2
     assert output_of(make_conda_prefix("actionlint=1.7.12") / "bin" / "actionlint", WORKFLOW, *paths) == ""
     assert any("ortwatch run" in line for line in yaml.safe_load(GITLAB)["ortwatch"]["script"])

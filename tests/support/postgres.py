@@ -22,10 +22,14 @@ OPEN_CACHE = Path("/var/cache/ortwatch-tests")
 """For root, whose home no other user can enter. The programs hold their own path, so a copy would not do."""
 
 
+def postgres_prefix() -> Path:
+    return make_conda_prefix("postgresql=17", cache=OPEN_CACHE if os.geteuid() == 0 else CACHE)
+
+
 class Postgres:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._prefix = make_conda_prefix("postgresql=17", cache=OPEN_CACHE if os.geteuid() == 0 else CACHE)
+        self._prefix = postgres_prefix()
         self._how = {"cwd": folder, "env": {"TZ": "GMT"}, "stdin": subprocess.DEVNULL}
         (folder / "password").write_text(PASSWORD)
         if os.geteuid() == 0:

@@ -28,8 +28,8 @@ def label():
     return f"ortwatch-test={secrets.token_hex()}"
 
 
-def containers(podman, label, *flags):
-    return output_of(podman, "ps", "--all", f"--filter=label={label}", "--format={{.Names}}", *flags).split()
+def containers(engine, label, *flags):
+    return output_of(engine, "ps", "--all", f"--filter=label={label}", "--format={{.Names}}", *flags).split()
 
 
 def eventually(condition):
@@ -44,34 +44,33 @@ def controller(target, label):
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def test_a_container_is_labelled_and_is_gone_when_the_agent_is_closed(start, podman, ort_image, label):
-    agent = start(f"podman:{ort_image}", engine_args=(f"--label={label}",)).agent
-    (name,) = containers(podman, label)
-    assert name in containers(podman, LABEL)
+def test_a_container_is_labelled_and_is_gone_when_the_agent_is_closed(start, real_engine, ort_image, label):
+    agent = start(real_engine.target(ort_image), engine_args=(f"--label={label}",)).agent
+    (name,) = containers(real_engine.name, label)
+    assert name in containers(real_engine.name, LABEL)
     agent.close()
-    assert containers(podman, label) == []
+    assert containers(real_engine.name, label) == []
 
 
-@pytest.mark.parametrize("engine", ["podman", "docker"])
-def test_killing_the_controller_removes_its_container(engine, podman, docker_client, ort_image, label):
-    with controller(f"{engine}:{ort_image}", label) as process:
+def test_killing_the_controller_removes_its_container(real_engine, ort_image, label):
+    with controller(real_engine.target(ort_image), label) as process:
         assert process.stdout.readline() == "ready\n"
-        assert containers(podman, label)
+        assert containers(real_engine.name, label)
         process.kill()
-    assert eventually(lambda: not containers(podman, label))
+    assert eventually(lambda: not containers(real_engine.name, label))
 
 
-def test_killing_the_controller_removes_a_container_whose_entry_point_hangs(podman, ort_image, label):
+def test_killing_the_controller_removes_a_container_whose_entry_point_hangs(real_engine, ort_image, label):
     dockerfile = f'FROM {ort_image}\nCOPY wait /tini\nRUN chmod +x /tini\nENTRYPOINT ["/tini"]'
     image = derived_image("hanging", dockerfile, {"wait": "#!/bin/sh\nsleep 600"})
-    with controller(f"podman:{image}", label) as process:
-        assert eventually(lambda: containers(podman, label, "--filter=status=running"))
+    with controller(real_engine.target(image), label) as process:
+        assert eventually(lambda: containers(real_engine.name, label, "--filter=status=running"))
         process.kill()
-    assert eventually(lambda: not containers(podman, label))
+    assert eventually(lambda: not containers(real_engine.name, label))
 
 
-@pytest.mark.parametrize("engine", ["podman", "docker"])
-def test_dead_containers_are_swept_and_those_of_other_runs_are_not(engine, podman, docker_client, bare_image, label):
+def test_dead_containers_are_swept_and_those_of_other_runs_are_not(real_engine, bare_image, label):
+    engine, image = real_engine.name, real_engine.image(bare_image)
     orphan = output_of(
         sys.executable, "-c", "from ortwatch.targets.container.launch import new_name; print(new_name())"
     )
@@ -80,8 +79,8 @@ def test_dead_containers_are_swept_and_those_of_other_runs_are_not(engine, podma
     try:
         for name in (orphan, old, recent, ours, stranger):
             labels = [f"--label={each}" for each in ([label] if name == stranger else [label, LABEL])]
-            output_of(podman, "create", "--network=none", f"--name={name}", *labels, bare_image, "true")
+            output_of(engine, "create", "--network=none", f"--name={name}", *labels, image, "true")
         sweep(Engine(engine))
-        assert set(containers(podman, label)) == {recent, ours, stranger}
+        assert set(containers(engine, label)) == {recent, ours, stranger}
     finally:
-        output_of(podman, "rm", "--force", "--ignore", orphan, old, recent, ours, stranger)
+        output_of(engine, "rm", "--force", *containers(engine, label))

@@ -67,8 +67,8 @@ def unknown(ort_image):
     return derived_image("unknown", dockerfile, {"start": f'#!/bin/sh\nexport OMP_NUM_THREADS=7\n{marking}\n"$@"'})
 
 
-def test_wrappers_set_up_the_environment_and_the_application_is_not_started(start, wrapped):
-    started = start(f"podman:{wrapped}")
+def test_wrappers_set_up_the_environment_and_the_application_is_not_started(start, real_engine, wrapped):
+    started = start(real_engine.target(wrapped))
     assert started.environment.variables["OMP_NUM_THREADS"] == "7"
     assert started.read("/proc/1/comm") == "tini\n"
     assert started.target.image.entry_point == (
@@ -85,10 +85,10 @@ def test_an_unknown_entry_point_runs_only_when_asked_for(start, unknown, keep, t
     assert started.target.image.entry_point.startswith(record)
 
 
-def test_a_wrapper_that_fails_is_quoted_and_can_be_left_out(start, ort_image):
+def test_a_wrapper_that_fails_is_quoted_and_can_be_left_out(start, real_engine, ort_image):
     dockerfile = f'FROM {ort_image}\nCOPY --chmod=755 start /start\nENTRYPOINT ["/start"]'
     image = derived_image("needy", dockerfile, {"start": '#!/bin/sh\necho "database not found"; exit 1\nexec "$@"'})
     with pytest.raises(MeasureError, match="--engine-arg=--entrypoint=") as raised:
-        start(f"podman:{image}")
+        start(real_engine.target(image))
     assert raised.value.finding.evidence == "database not found"
-    assert start(f"podman:{image}", engine_args=("--entrypoint=",)).environment.onnxruntime
+    assert start(real_engine.target(image), engine_args=("--entrypoint=",)).environment.onnxruntime

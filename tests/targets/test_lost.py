@@ -22,20 +22,23 @@ def finding_of(action):
 @pytest.mark.parametrize(
     ("command", "cause"), [("kill", "was killed by SIGKILL (status 137)"), ("pause", "its container was paused")]
 )
-def test_a_container_that_is_killed_or_paused_is_said_to_be(start, podman, ort_image, monkeypatch, command, cause):
+def test_a_container_that_is_killed_or_paused_is_said_to_be(start, real_engine, ort_image, monkeypatch, command, cause):
+    engine = real_engine.name
     label = f"label=ortwatch-test={secrets.token_hex()}"
-    agent = start(f"podman:{ort_image}", engine_args=(f"--{label}",)).agent
-    output_of(podman, command, output_of(podman, "ps", "--quiet", f"--filter={label}"))
+    agent = start(real_engine.target(ort_image), engine_args=(f"--{label}",)).agent
+    output_of(engine, command, output_of(engine, "ps", "--quiet", f"--filter={label}"))
     if command == "pause":
         monkeypatch.setattr(connection, "SILENCE_SECONDS", 0.2)
     assert cause in finding_of(agent.spawn).message
     agent.close()
-    assert not output_of(podman, "ps", "--all", "--quiet", f"--filter={label}")
+    assert not output_of(engine, "ps", "--all", "--quiet", f"--filter={label}")
 
 
-def test_a_container_that_runs_out_of_memory_is_told_to_raise_its_limit(start, ort_image, tmp_path, monkeypatch):
+def test_a_container_that_runs_out_of_memory_is_told_to_raise_its_limit(
+    start, real_engine, ort_image, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)  # An older Podman leaves a file named `oom` there.
-    agent = start(f"podman:{ort_image}", engine_args=("--memory=100m", "--memory-swap=100m")).agent
+    agent = start(real_engine.target(ort_image), engine_args=("--memory=100m", "--memory-swap=100m")).agent
     agent.end_child()
     finding = finding_of(lambda: agent.upload({"large.onnx": [bytes(1 << 22)] * 50}))
     assert "ran out of memory" in finding.message

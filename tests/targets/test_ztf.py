@@ -28,17 +28,12 @@ def check(ztf, tmp_path):
     return check
 
 
-def test_in_a_python_image_through_podman(check, ort_image):
-    assert check(f"podman:{ort_image}")["track"] == "ortwatch-tests/ort"
+def test_in_a_python_image(check, real_engine, ort_image):
+    assert check(real_engine.target(ort_image))["track"] == "ortwatch-tests/ort"
 
 
-@pytest.mark.slow
-def test_in_a_python_image_through_docker(check, ort_image, docker_client):
-    assert check(f"docker:{ort_image}")["track"] == "ortwatch-tests/ort"
-
-
-def test_in_an_image_with_no_python(check, library_image, portable):
-    environment = check(f"podman:{library_image}")["environment"]
+def test_in_an_image_with_no_python(check, real_engine, library_image, portable):
+    environment = check(real_engine.target(library_image))["environment"]
     assert (environment["python"], environment["packages"]) == (None, {})
 
 
