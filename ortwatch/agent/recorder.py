@@ -20,6 +20,7 @@ from functools import wraps
 from typing import Any, Callable
 
 from . import tensors, variables
+from .backend import usual_name
 from .files import model_files
 from .graph import BadModel, read_graph
 
@@ -109,7 +110,7 @@ class _Recorder:
         return add
 
     def _add_devices(self, options: object, devices: list[Any], chosen: dict[str, str]) -> None:
-        self._adding("providers")(options, devices[0].ep_name, dict(chosen))
+        self._adding("providers")(options, usual_name(devices[0].ep_name), dict(chosen))
 
     def _added_to(self, options: object, kind: str) -> dict[str, Any]:
         return dict(self._added.get(id(options), (None, {}))[1].get(kind, {}))
@@ -150,14 +151,14 @@ class _Recorder:
                 **{key: False for key, is_on in switches.items() if not is_on},
             },
             "asked": _asked(providers, provider_options) or self._added_to(options, "providers"),
-            "got": session.get_providers(),
+            "got": _got(session),
             "preload": "preload_dlls" if self._preload_dlls else "torch" if "torch" in sys.modules else None,
             "variables": variables.relevant(os.environ),
         }
         session._ortwatch = _Session(name, described)
 
     def _set_providers(self, session: Any, providers: Any = None, provider_options: Any = None) -> None:
-        session._ortwatch.update(asked=_asked(providers, provider_options), got=session.get_providers())
+        session._ortwatch.update(asked=_asked(providers, provider_options), got=_got(session))
 
     def _ran(self, session: Any, *arguments: Any, **keywords: Any) -> None:
         given = dict(zip(("output_names", "input_feed", "run_options"), arguments), **keywords)
@@ -220,9 +221,13 @@ def _asked(providers: Any, options: Any) -> dict[str, dict[str, str]]:
     pairs = zip(providers, options) if options else providers or ()
     asked = dict((each, {}) if isinstance(each, str) else each for each in pairs)
     return {
-        name: {str(key): str(value) for key, value in chosen.items() if not str(key).startswith(_ADDRESSES)}
+        usual_name(name): {str(key): str(value) for key, value in chosen.items() if not str(key).startswith(_ADDRESSES)}
         for name, chosen in asked.items()
     }
+
+
+def _got(session: Any) -> list[str]:
+    return [usual_name(provider) for provider in session.get_providers()]
 
 
 def _keep_model(source: Any, folder: str) -> dict[str, str | None]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ortwatch.compare.engines import Pairs, decide_with_engines
 from ortwatch.compare.rounds import Round, Rounds, slower_operators
-from ortwatch.compare.setup import PAUSES, Setup, confirm_growth
+from ortwatch.compare.setup import PAUSES, Setup, confirm_growth, measure_longer
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Growth
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import Finding, MeasureError, TargetError
@@ -34,7 +34,6 @@ from ortwatch.verdicts.throttling import slowest_throttled, throttles_more
 
 EXCLUSIVE = "The GPU is in exclusive-process mode."
 _THROTTLES = "This build throttles the GPU further than its reference does"
-_HOST_SECONDS = 0.5
 _REPEATS_OF_THE_REFERENCE = 2
 _UNDECIDED = Estimate("inconclusive", reason="it wasn't timed")
 
@@ -102,7 +101,7 @@ class Pair:
         return self._with_host_confirmed(untimed | timed)
 
     def _with_host_confirmed(self, compared: Mapping[Job, Measurement]) -> dict[Job, Measurement]:
-        """Time the reference again where the host seems slower, for long enough to meet a quiet moment."""
+        """Time the reference again where the host seems slower."""
         done = dict(compared)
         for pause in PAUSES:
             ratios = {
@@ -112,12 +111,10 @@ class Pair:
                 break
             self._setup.progress(f"Measuring again what seems slower ({len(ratios)})", 0, 0)
             time.sleep(pause)
-            theirs = {job: self.their_jobs[job] for job in ratios}
-            longer = {job: replace(own, model=replace(own.model, seconds=_HOST_SECONDS)) for job, own in theirs.items()}
-            again = self._their_runner.measure(longer.values())
+            again = measure_longer(self._their_runner.measure, (self.their_jobs[job] for job in ratios))
             self._theirs.agent.end_child()
             for job, ratio in ratios.items():
-                if (result := again[longer[job]].result).status == "ok":
+                if (result := again[self.their_jobs[job]].result).status == "ok":
                     done[job] = _updated(done[job], host_ratio=min(self._host_ratio(job, result) or 0, ratio) or None)
         return done
 

@@ -142,10 +142,10 @@ class Session:
         return self._ask_within(self._patience * self.job.model.timeout + extra, op, stage, blob, pause, **fields)
 
     def _ask_within(
-        self, seconds: float, op: str, stage: Stage, blob: Blob, pause: bool = False, **fields: object
+        self, timeout: float, op: str, stage: Stage, blob: Blob, pause: bool = False, **fields: object
     ) -> tuple[Message, bytearray]:
         try:
-            return self.agent.ask(op, stage, seconds, blob, pause, case=self._key, **fields)
+            return self.agent.ask(op, stage, timeout, blob, pause, case=self._key, **fields)
         except ChildFailed as error:
             raise self._failed(error.failure) from None
 
