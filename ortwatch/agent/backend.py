@@ -51,6 +51,8 @@ class Settings(NamedTuple):
     """A file for ONNX Runtime's detailed log of the load, which names the optimisers that ran."""
     engines: str | None = None
     """The folder in which TensorRT caches this session's engines."""
+    shipped: bool = False
+    """Whether that folder starts with the engines in the target's own cache."""
     rebuild: bool = False
     """Whether that folder is emptied first."""
 

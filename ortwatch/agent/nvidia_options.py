@@ -8,8 +8,10 @@ there the variables are turned into those.
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
+from functools import partial
 from typing import Iterator, Mapping, NamedTuple
 
 from .backend import CUDA, TENSORRT, Settings
@@ -23,6 +25,7 @@ class _Names(NamedTuple):
     cache: str
     cache_paths: tuple[str, ...]
     """The first that is set counts."""
+    timing_path: str
     calibration_table: str
 
 
@@ -31,6 +34,7 @@ _OPTIONS = _Names(
     "trt_cuda_graph_enable",
     "trt_engine_cache_enable",
     ("trt_engine_cache_path",),
+    "trt_timing_cache_path",
     "trt_int8_calibration_table_name",
 )
 _VARIABLES = _Names(
@@ -38,6 +42,7 @@ _VARIABLES = _Names(
     "ORT_TENSORRT_CUDA_GRAPH_ENABLE",
     "ORT_TENSORRT_ENGINE_CACHE_ENABLE",
     ("ORT_TENSORRT_CACHE_PATH", "ORT_TENSORRT_ENGINE_CACHE_PATH"),
+    "ORT_TENSORRT_GLOBAL_CACHE_PATH",
     "ORT_TENSORRT_INT8_CALIBRATION_TABLE_NAME",
 )
 
@@ -107,7 +112,21 @@ def _added(settings: Settings, names: _Names, own: Mapping[str, str]) -> dict[st
     if settings.engines:
         # This replaces the target's own cache, which names an engine by neither the weights nor the batch size.
         added.update({names.cache: names.on, names.cache_paths[0]: settings.engines})
+        folder = next(filter(None, map(own.get, names.cache_paths)), "")
         if table := own.get(names.calibration_table):  # It is looked for in the cache's folder.
-            folder = next(filter(None, map(own.get, names.cache_paths)), "")
             added[names.calibration_table] = os.path.abspath(os.path.join(folder, table))
+        if own.get(names.timing_path):
+            added[names.timing_path] = settings.engines
+        _copy_missing(own.get(names.timing_path) or folder, "*.timing", settings.engines)
+        if settings.shipped and own.get(names.cache, "0").lower() not in ("", "0", "false"):
+            for pattern in ("*.engine", "*.profile"):
+                _copy_missing(folder, pattern, settings.engines)
     return added
+
+
+def _copy_missing(source: str, pattern: str, folder: str) -> None:
+    """Start a private cache with files of the target's own, which TensorRT would otherwise write to."""
+    for path in glob.glob(os.path.join(glob.escape(source), pattern)):
+        if not os.path.exists(copy := os.path.join(folder, os.path.basename(path))):
+            with open(path, "rb") as original, open(copy, "wb") as file:
+                file.writelines(iter(partial(original.read, 1 << 20), b""))

@@ -67,7 +67,9 @@ def _not_in_build(subject: Subject) -> Finding:
     name, has = next(iter(subject.wheels), "ONNX Runtime"), ", ".join(subject.environment.providers)
     message = f"{name} {subject.environment.onnxruntime} was built without {subject.provider}. It has: {has}."
     case = Case("", "", subject.provider, 1)
-    if subject.needs_nvidia:
+    if subject.provider == "tensorrt" and subject.environment.machine == "aarch64" and not subject.evidence.tegra:
+        fix = "No wheel for Arm servers has TensorRT's provider. Build ONNX Runtime with --use_tensorrt, or use cuda."
+    elif subject.needs_nvidia:
         fix = compatible_install(subject)
     elif not subject.wheels:
         fix = f"Use a build of ONNX Runtime that has {case.ort_provider}."

@@ -73,7 +73,8 @@ class _Trial:
         self.last_step = ""
 
     def run(self) -> Trial:
-        self._session = Session(self._agent, self._job.with_settings(mode="host"))
+        # An engine that an earlier trial had widened would hide what a new shape costs.
+        self._session = Session(self._agent, self._job.with_settings(mode="host"), engine="untimed-rebuilt")
         self._seen = replace(self._seen, threads=self._session.threads)
         self._deadline = time.monotonic() + self._effort * (self._seconds + GRACE_SECONDS)
         feeds = self._send_feeds()

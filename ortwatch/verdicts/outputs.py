@@ -24,7 +24,7 @@ TEN_BITS = 2e-2, 1e-3
 _ABOVE_ROUNDING = 4
 """Two builds may round in opposite directions, and the other build may round worse."""
 _NARROWEST = 0.1
-"""Of `TEN_BITS`. A build may start to use TF32 where its reference didn't, and that alone moves outputs this far."""
+"""Of `TEN_BITS`. It allows for the usual error of a kernel that starts to use TF32, about 0.1%, and not the worst."""
 _SATURATION = 1e-4
 _BLOCK = 1 << 20
 """Values that are worked on at once. A language model's outputs are too large to copy whole."""

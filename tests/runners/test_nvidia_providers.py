@@ -73,6 +73,16 @@ def test_an_engine_may_take_longer_than_the_timeout_to_build_and_that_time_is_re
     assert result.status == "ok" and result.first_ms > 2000
 
 
+def test_an_engine_that_ships_in_the_build_must_load_and_its_cache_is_left_alone(build, tmp_path, monkeypatch):
+    (cache := tmp_path / "cache").mkdir()
+    (cache / "stale.engine").write_text("from another TensorRT")
+    monkeypatch.setenv("ORT_TENSORRT_ENGINE_CACHE_ENABLE", "1")
+    monkeypatch.setenv("ORT_TENSORRT_CACHE_PATH", str(cache))
+    run = measure(suite_of(tmp_path, ON_TENSORRT + "causes.budget = 0", stale=DOUBLE, new=DOUBLE), python=build("new"))
+    assert (run.exit_code, [result.status for result in run.results]) == (1, ["failed", "ok"])
+    assert [path.name for path in cache.iterdir()] == ["stale.engine"]
+
+
 @pytest.mark.slow
 def test_a_case_has_one_engine_in_each_build_though_both_were_given_one_cache(build, notes, tmp_path):
     settings = ON_TENSORRT.replace("batches = 1", "batches = [1, 2]") + "speed.threshold = 0.5\n"

@@ -64,7 +64,7 @@ def _place(agent: Agent, environment: Environment, job: Job) -> Placement | Fail
             "absent", "load", f"ONNX Runtime {environment.onnxruntime} has no {case.ort_provider}, only {has}."
         )
     try:
-        session = Session(agent, replace(job, case=replace(case, mode="host")), profile=True)
+        session = Session(agent, replace(job, case=replace(case, mode="host")), profile=True, engine="shipped")
         session.run(job.feeds.first(case.batch).inputs)
         placement = place(case, *session.end_profile())
         session.close()

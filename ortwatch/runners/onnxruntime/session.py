@@ -27,8 +27,10 @@ _NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 _numbers = count()
 ENGINE_PATIENCE = 6
 """TensorRT may build an engine in a load, or in any call with a new shape, so each gets this many timeouts."""
-Engine = Literal["untimed", "timed", "rebuilt"]
-"""Which of a case's TensorRT engines a session uses. A `rebuilt` one is built anew, and becomes the `timed` one."""
+Engine = Literal["shipped", "untimed", "untimed-rebuilt", "timed", "rebuilt"]
+"""Which of a case's TensorRT engines a session uses. A `rebuilt` one is built anew, and becomes the `timed` one.
+
+`shipped` is the one in the target's own cache, if there is one."""
 
 
 class Session:
@@ -66,7 +68,8 @@ class Session:
             containers=[value.name for value in readable_outputs(job.file) if value.kind != "tensor"],
             has_optional=any(value.kind == "optional" for value in job.file.outputs),
             engines=_engine_folder(agent, job, engine, more) if builds_engines(job) else None,
-            rebuild=engine == "rebuilt",
+            shipped=engine == "shipped",
+            rebuild=engine.endswith("rebuilt"),
             **session_fields(case) | more,
         )
         reply, _ = self._ask("open", "load", settings=settings._asdict())
@@ -167,11 +170,13 @@ def builds_engines(job: Job) -> bool:
 def _engine_folder(agent: Agent, job: Job, engine: Engine, more: Mapping[str, Any]) -> str:
     """Return a folder that only one build, model file and choice of settings and shapes ever uses.
 
-    Any new shape widens a cached engine's range and moves its optimum, so the timed engine is kept apart too.
+    Any new shape widens a cached engine's range and moves its optimum, so the timed engine is kept apart too. The
+    copy of the target's own cache is shared, as the original is.
     """
     case = job.settings
     shaping = replace(case, mode="alternating" if case.mode == "alternating" else "host", concurrency=1)
-    identity = job.file.hash, agent.models[job.file.hash].path, shaping.key, more, agent.variables, engine == "untimed"
+    own = job.file.hash, agent.models[job.file.hash].path, shaping.key, more, engine.startswith("untimed")
+    identity = (case.options if engine == "shipped" else own), agent.variables
     return f"{agent.scratch}/engines/{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}"
 
 
