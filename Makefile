@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest
 
 export ORTWATCH_TEST_DATA ?= $(abspath $(wildcard ../shared))
 
-.PHONY: run install cuda test test-gate test-faults test-slow test-gpu test-full lint bench calibrate constraints
+.PHONY: run install cuda test test-gate test-faults test-slow test-gpu test-full gpu-bundle lint bench calibrate constraints
 
 run: cuda
 	@$(BIN)/ortwatch run $(ARGS)
@@ -46,6 +46,9 @@ test-gpu: cuda
 
 test-full: install
 	$(PYTEST) -m full $(ARGS)
+
+gpu-bundle: install
+	$(BIN)/python -m gpu_bundle.build $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from benchmarks.calibration_report import report
+from benchmarks.calibration_report import report, report_bundle
 from benchmarks.data import constant_suite
 from benchmarks.hog import hogs
 from tests.support.builds import patched_python, slower_by, with_more_threads
@@ -73,7 +73,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, help="make this many of each kind, whatever the plan")
     parser.add_argument("--at-once", type=int, default=1, help="make this many runs with one thread at a time")
     parser.add_argument("--report", action="store_true", help="make no runs")
+    parser.add_argument("--bundle", type=Path, metavar="FILE", help="make no runs, and report on a GPU bundle's JSON")
     arguments = parser.parse_args()
+    if arguments.bundle:
+        sys.exit(0 if report_bundle(read_bundle(arguments.bundle)) else 1)
     done = Counter(tuple(record["kind"]) for record in read(arguments.file))
     kinds = [] if arguments.report else list(map(tuple, arguments.only or PLAN))
     # The kinds take turns, so that a calibration that is stopped has some of each.
@@ -93,6 +96,16 @@ def main() -> None:
 
 def read(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def read_bundle(path: Path) -> dict:
+    try:
+        document = json.loads(path.read_text())
+    except (OSError, ValueError) as error:
+        sys.exit(f"Can't read {path}: {error}. Name the JSON file that check.pyz wrote.")
+    if not isinstance(document, dict) or "pairs" not in document.get("checks", ()):
+        sys.exit(f"{path} has no results of a GPU bundle. Name the JSON file that check.pyz wrote.")
+    return document
 
 
 def make_runs(home: Path, condition: str, threads: str, builds: list[str], at_once: int) -> Iterator[dict]:

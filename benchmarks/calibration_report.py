@@ -1,9 +1,11 @@
 """What the calibration's runs add up to, and what today's rule makes of their pairs."""
 
+import math
 import random
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 from types import SimpleNamespace
 
 from ortwatch.compare.looks import decide_in_pairs
@@ -15,10 +17,12 @@ from ortwatch.records.run import Result
 from ortwatch.records.suite import SpeedSettings
 from ortwatch.runners.protocol import Job
 from ortwatch.verdicts.series import judge_series
+from ortwatch.verdicts.speed import FEWEST_FOR_AN_ALARM
 
 RESAMPLED_RUNS = 1000
 """For each kind of run."""
 _NIGHTS = 5
+_SPEEDS = "same", "slower", "faster", "inconclusive"
 _CASE = Case("suite", "model", "cpu", 1)
 
 
@@ -30,7 +34,7 @@ def report(records: list[dict], plan: dict[tuple, int]) -> bool:
     print("\n                       runs  exit 0   1   3    same slower faster incon.  ratio  pairs  seconds    load")
     for kind, runs in kinds.items():
         exits = Counter(run["exit"] for run in runs)
-        shares = " ".join(f"{_share(runs, speed):6.1%}" for speed in ("same", "slower", "faster", "inconclusive"))
+        shares = " ".join(f"{_share(runs, speed):6.1%}" for speed in _SPEEDS)
         results = [result for run in runs for result in run["results"]]
         pairs = fmean(len(result["pairs"]) for result in results)
         print(
@@ -78,8 +82,46 @@ def _share(runs: list[dict], speed: str) -> float:
     return speeds[speed] / max(speeds.total(), 1)
 
 
+def report_bundle(document: dict) -> bool:
+    """Prints what today's rule makes of the pairs in a GPU bundle's JSON, and returns whether they are enough."""
+    checks = document["checks"]
+    records = (checks["pairs"].get("figures") or {}).get("records", [])
+    gpus = ((checks["doctor"].get("figures") or {}).get("environment") or {}).get("gpus") or []
+    hardware = gpus[0]["name"] if gpus and document["provider"] == "cuda" else "no known GPU"
+    print(f"{document['provider']} on {hardware}. The bundle's verdict is {document['verdict']}.")
+    if checks["pairs"]["status"] != "measured":
+        print(f"The pairs: {checks['pairs']['status']}. {checks['pairs']['reason'] or ''}")
+    counts = [min(len(result["pairs"]) for result in record["results"]) for record in records]
+    if any(counts):
+        print("\n                  pairs  ratio  spread  s a round    same slower faster incon.  alarms")
+    for record, count in zip(records, counts, strict=True):
+        if count:
+            _report_pairs(record, count)
+    return checks["pairs"]["status"] == "measured" and min(counts) >= FEWEST_FOR_AN_ALARM
+
+
+def _report_pairs(record: dict, count: int) -> None:
+    """The spread is the standard deviation of the median case's log ratios. The shares are of resampled runs."""
+    logs = [[pair[0] for pair in result["pairs"]] for result in record["results"]]
+    ratio, spread = math.exp(median(map(median, logs))), f"{median(map(stdev, logs)):.1%}" if count > 1 else ""
+    seen = f"{' '.join(record['kind']):17} {count:5} {ratio:6.3f} {spread:>7} {median(record['round_seconds']):10.1f}"
+    if count < FEWEST_FOR_AN_ALARM:
+        print(f"{seen}    too few to resample")
+        return
+    runs = list(_resampled([record]))
+    speeds = Counter(speed for run in runs for speed in run)
+    shares = " ".join(f"{speeds[speed] / speeds.total():6.1%}" for speed in _SPEEDS)
+    print(f"{seen}  {shares}  {fmean('slower' in run for run in runs):6.1%}")
+
+
 def _resampled_alarms(kind: tuple, runs: list[dict]) -> float:
-    """Draws each case's pairs from all that these runs have of it, and decides as a run with no budget would."""
+    alarms = sum("slower" in speeds for speeds in _resampled(runs))
+    print(f"{' '.join(kind)}, resampled: an alarm in {alarms} of {RESAMPLED_RUNS} runs")
+    return alarms / RESAMPLED_RUNS
+
+
+def _resampled(runs: list[dict]) -> Iterator[list[str]]:
+    """Draws each case's pairs from all that these runs have of it, and yields the verdicts of runs with no budget."""
     pools, times, chance = {}, {}, random.Random(0)
     for results in zip(*(run["results"] for run in runs), strict=True):
         job = Job(_CASE, *[SimpleNamespace()] * 3)
@@ -90,10 +132,9 @@ def _resampled_alarms(kind: tuple, runs: list[dict]) -> float:
     def next_pairs(jobs, number):
         return {job: chance.choice(pools[job]) for job in jobs}, 0
 
-    decided = (decide_in_pairs(next_pairs, times, (), SpeedSettings(), len(pools)) for _ in range(RESAMPLED_RUNS))
-    alarms = sum(any(estimate.speed == "slower" for estimate, _ in run.values()) for run in decided)
-    print(f"{' '.join(kind)}, resampled: an alarm in {alarms} of {RESAMPLED_RUNS} runs")
-    return alarms / RESAMPLED_RUNS
+    for _ in range(RESAMPLED_RUNS):
+        decided = decide_in_pairs(next_pairs, times, (), SpeedSettings(), len(pools))
+        yield [estimate.speed for estimate, _ in decided.values()]
 
 
 def _report_history(kinds: dict[tuple, list[dict]]) -> None:

@@ -43,6 +43,7 @@ def test_cuda_answers_for_each_new_feed_and_takes_the_nodes(worker, square, mode
     assert providers_that_ran(worker) == {CUDA}
 
 
+@pytest.mark.downloads
 @pytest.mark.parametrize("mode", MODES)
 def test_tensorrt_answers_for_each_new_feed_and_takes_the_nodes(tmp_path, mode):
     python = make_environment("onnxruntime-gpu[cuda,cudnn]==1.22.0", "tensorrt-cu12-libs==10.9.*")

@@ -30,10 +30,12 @@ def smi(*fields: str) -> list[list[str]]:
     return [line.split(", ") for line in subprocess.check_output(command, text=True).splitlines()]
 
 
+@pytest.mark.driver
 def test_the_driver_is_the_one_that_nvidia_smi_reports():
     assert answer(DESCRIBE)["driver"] == smi("driver_version")[0][0]
 
 
+@pytest.mark.driver
 def test_each_gpu_is_one_that_nvidia_smi_lists():
     gpus = [Gpu(**gpu) for gpu in answer(DESCRIBE)["gpus"]]
     listing = subprocess.check_output(["nvidia-smi", "-L"], text=True)  # the one form that has MIG instances
@@ -48,6 +50,7 @@ def test_each_gpu_is_one_that_nvidia_smi_lists():
             assert not memory.isdecimal() or gpu.memory_mb == pytest.approx(int(memory), rel=0.1)
 
 
+@pytest.mark.driver
 def test_cuda_visible_devices_chooses_and_hides_gpus():
     last = answer(DESCRIBE)["gpus"][-1]
     assert answer(DESCRIBE, CUDA_VISIBLE_DEVICES=last["uuid"])["gpus"] == [last]
@@ -55,16 +58,19 @@ def test_cuda_visible_devices_chooses_and_hides_gpus():
     assert (hidden["gpus"], hidden["no_gpu_reason"]) == ([], "CUDA_VISIBLE_DEVICES is empty")
 
 
+@pytest.mark.driver
 def test_nvml_alone_describes_the_gpus_as_nvidia_smi_does():
     code = "from ortwatch.agent.nvml import Nvml\nnvml = Nvml()\nresult = [nvml.describe(gpu) for gpu in nvml.gpus()]"
     assert [[gpu["uuid"], gpu["name"], gpu["capability"]] for gpu in answer(code)] == smi("uuid", "name", "compute_cap")
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("first", ["", "os.getpid = lambda: -1"], ids=["as it is", "pid not listed"])
 def test_an_allocation_shows_in_this_processs_gpu_memory(first):
     assert answer(ALLOCATE.format(first=first)) == pytest.approx(512, abs=32)
 
 
+@pytest.mark.driver
 def test_reading_gpu_memory_makes_no_cuda_context():
     code = """
 import ctypes

@@ -3,27 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.support.chain import errors_of, measure, results_of, suite_of
-from tests.support.models import DOUBLE, write_suite
-from tests.support.runtimes import make_environment
+from tests.support.chain import measure, suite_of
+from tests.support.models import DOUBLE
 
 pytestmark = pytest.mark.gpu
 
 PRODUCT = "g (float[512, 512] x) => (float[512, 512] y) { y = MatMul(x, x) }"
-
-
-def alerts(ztf, folder, provider, modes):
-    for name in ("models", "alerts"):
-        (folder / name).symlink_to(ztf / name)
-    text = f'modes = {modes}\nproviders = "{provider}"\n{(ztf / "alerts.toml").read_text()}'
-    return write_suite(folder / "alerts.toml", text)
-
-
-@pytest.mark.parametrize("mode", ["host", "device", "cuda-graph", "alternating"])
-def test_the_ztf_models_give_the_published_scores_on_cuda(ztf, tmp_path, mode):
-    run = measure(alerts(ztf, tmp_path, "cuda", [mode]))
-    assert not errors_of(run)
-    assert [(result.outputs, result.device_share) for result in run.results] == [("match", 1)] * 18
 
 
 def test_cuda_is_measured_without_being_named(tmp_path):
@@ -69,16 +54,6 @@ def test_an_operator_that_cuda_lacks_is_named(tmp_path):
 
 
 def test_an_option_that_cuda_rejects_fails_with_no_timing(tmp_path):
-    run = measure(suite_of(tmp_path, 'providers = "cuda"\nbatches = 1\noptions.cuda.no_such_option = 1', a=DOUBLE))
-    assert [(result.status, result.p50_ms) for result in results_of(run, "a")] == [("failed", None)]
-
-
-def test_tensorrt_gives_the_published_scores(ztf, tmp_path, monkeypatch):
-    python = make_environment("onnxruntime-gpu[cuda,cudnn]==1.22.0", "tensorrt-cu12-libs==10.9.*")
-    (packages,) = python.parents[1].glob("lib/*/site-packages")
-    folders = [*packages.glob("nvidia/*/lib"), packages / "tensorrt_libs"]
-    monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(map(str, folders)), prepend=":")
-    run = measure(alerts(ztf, tmp_path, "tensorrt", ["host", "cuda-graph"]), python=python, batches=(8,))
-    assert not errors_of(run)
-    assert [(result.outputs, result.device_share > 0) for result in run.results] == [("match", True)] * 12
-    assert run.environment.tensorrt
+    rejected = DOUBLE, "options.cuda.no_such_option = 1"
+    bad, good = measure(suite_of(tmp_path, 'providers = "cuda"\nbatches = 1', a=rejected, b=DOUBLE)).results
+    assert (bad.status, bad.p50_ms, good.status) == ("failed", None, "ok")

@@ -11,7 +11,7 @@ from ortwatch.runners.trtexec.log import logs_of
 from tests.support.chain import errors_of
 from tests.support.models import write_model
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.downloads]
 
 PRODUCT = "g (float[N, 512, 512] x) => (float[N, 512, 512] y) { y = MatMul(x, x) }"
 DETERMINANT = "g (float[N, 4, 4] x) => (float[N] y) { y = Det(x) }"

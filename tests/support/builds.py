@@ -8,7 +8,7 @@ from tests.support.cache import output_of
 
 _SLOWER = """
 import time as _time
-def _run(self, *arguments, _real=InferenceSession.run, _clock=_time.thread_time):
+def _run(self, *arguments, _real=InferenceSession.run, _clock=_time.{clock}):
     started = _clock()
     outputs = _real(self, *arguments)
     self.calls = vars(self).get("calls", 0) + 1
@@ -69,9 +69,9 @@ SLOW_ON_NEW_SHAPE = after_each_call(
 )
 
 
-def slower_by(share, every=1):
+def slower_by(share, every=1, clock="thread_time"):
     """Each inference, or one in `every`, keeps the processor busy for that much longer."""
-    return _SLOWER.format(factor=1 + share, every=every)
+    return _SLOWER.format(factor=1 + share, every=every, clock=clock)
 
 
 def wrong_by(share):
