@@ -75,7 +75,14 @@ def _pack(folder: Path, name: str, python: str, contents: Contents) -> dict[str,
             packages.fetch(python, contents.pins, Path(staging), "--only-binary=:all:")
         # The scripts there name this machine's Python, and uv's large program is of no use offline.
         shutil.rmtree(Path(staging, "bin"), ignore_errors=True)
-        with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=6) as tar:
+        if name == "driver":
+            for library in Path(staging).glob("onnxruntime/capi/libonnxruntime*"):
+                library.unlink()
+        # xz fits the driver's archive into one part, and would take many minutes over the other.
+        compression: dict[str, Any] = (
+            {"mode": "w:xz", "preset": 2} if name == "driver" else {"mode": "w:gz", "compresslevel": 6}
+        )
+        with tarfile.open(fileobj=archive, **compression) as tar:
             tar.add(staging, ".")
         archive.seek(0)
         return parts.split(archive, folder, name)

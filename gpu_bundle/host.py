@@ -22,7 +22,7 @@ from gpu_bundle.workers import run_checks
 
 MANIFEST = "manifest.json"
 SHARE_FOR_PAIRS = 0.2
-_CLEAN_UP_SECONDS = 5
+_CLEAN_UP_SECONDS = 10
 _SCORES = "tests/gpu/test_scores.py"
 _PAIRS = "pairs"
 
@@ -122,7 +122,7 @@ def _install(bundle: Path, manifest: Mapping[str, Any], folder: Path, results: R
     figures = None
     if unpacked := [archive for name, archive in manifest["archives"].items() if name not in left]:
         borrowed = install.borrow([name for archive in unpacked for name in archive["borrowed"]], installed, packages)
-        figures = {"carried": [pin for archive in unpacked for pin in archive["pins"]], "borrowed": borrowed}
+        figures = {"carried": sorted({pin for archive in unpacked for pin in archive["pins"]}), "borrowed": borrowed}
     results.update("install", NOT_RUN if reason else PASSED, reason or None, figures=figures)
     print(reason or "Installed.", flush=True)
     return dict.fromkeys(left, reason)

@@ -14,8 +14,10 @@ from uv import find_uv_bin
 from gpu_bundle import BundleError
 
 ROOT = Path(__file__).parents[1]
+RUNTIME = "onnxruntime-gpu"
+"""`doctor` needs this package, so the driver's archive has it too, without its large libraries."""
 _FOR_TESTS = ("hypothesis", "jsonschema-rs", "psycopg[binary]", "pytest")
-_NOT_FOR_THE_DRIVER = {"apprise", "babel", "onnx", "onnxruntime-gpu", "pandas", "plotly", "prefect", "scipy"}
+_NOT_FOR_THE_DRIVER = {"apprise", "babel", "onnx", "pandas", "plotly", "prefect", "scipy"}
 """The large dependencies that the tests with the marker `driver` do without."""
 
 
@@ -47,10 +49,9 @@ def choose(python: str, host_has: Mapping[str, str | None], extra: Sequence[str]
     preferred = read_packages(ROOT / "constraints.txt") | {name: pin for name, pin in host_has.items() if pin}
     everything = _resolve(python, [*needs, *extra], preferred)
     driver = _resolve(python, [each for each in needs if Requirement(each).name not in _NOT_FOR_THE_DRIVER], everything)
-    return {
-        "driver": divide({name: pin for name, pin in everything.items() if name in driver}, host_has),
-        "runtime": divide({name: pin for name, pin in everything.items() if name not in driver}, host_has),
-    }
+    first = {name: pin for name, pin in everything.items() if name in driver}
+    rest = {name: pin for name, pin in everything.items() if name not in driver or name == RUNTIME}
+    return {"driver": divide(first, host_has), "runtime": divide(rest, host_has)}
 
 
 def divide(needed: Mapping[str, str | None], host_has: Mapping[str, str | None]) -> Contents:

@@ -9,6 +9,7 @@ import pytest
 
 from gpu_bundle.packages import ROOT
 from tests.support.cache import CACHE
+from tests.support.driver import build_driver
 from tests.support.images import bare_image, debian_image, podman
 from tests.support.runtimes import make_conda_prefix, make_environment, require_linux_x86
 
@@ -54,14 +55,15 @@ def test_the_parts_are_small_enough_to_carry(bundle):
     assert [path.name for path in bundle.glob("driver-*")] == ["driver-1.part"]
 
 
-def test_the_first_part_has_all_that_the_drivers_checks_import(check, bundle, tmp_path):
+def test_the_first_part_is_enough_for_the_drivers_checks(check, bundle, tmp_path):
+    """A stand-in driver answers `doctor`. It has no nvidia-smi and no memory, which the probe's checks ask for."""
     (first := tmp_path / "first").mkdir()
     for name in ("check.pyz", "driver-1.part"):
         shutil.copy(bundle / name, first)
-    _, document = check(folder=first)
-    failed = with_status(document, "failed")
-    assert {name.partition("::")[0] for name in failed} >= {"tests/gpu/test_probe.py", "tests/gpu/test_doctor.py"}
-    assert not [name for name in failed if "No module named" in document["checks"][name]["reason"]]
+    _, document = check(folder=first, variables=[f"--env=LD_LIBRARY_PATH={build_driver(first / 'stand-in')}"])
+    passed, failed = with_status(document, "passed"), with_status(document, "failed")
+    assert {name.partition("::")[0] for name in passed} >= {"tests/gpu/test_probe.py", "tests/gpu/test_doctor.py"}
+    assert not [name for name in failed if "doctor" in name or "No module named" in document["checks"][name]["reason"]]
     assert "runtime-1.part is missing" in document["checks"]["pairs"]["reason"]
 
 
