@@ -11,6 +11,7 @@ import time
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import chdir, suppress
+from ctypes.util import find_library
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,6 +26,8 @@ SHARE_FOR_PAIRS = 0.2
 _CLEAN_UP_SECONDS = 10
 _SCORES = "tests/gpu/test_scores.py"
 _PAIRS = "pairs"
+_TENSORRT = "tensorrt"
+"""A check with this in its name needs that library."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ def main() -> None:
         tempfile.TemporaryDirectory(prefix="ortwatch-gpu-", ignore_cleanup_errors=True) as folder,
     ):
         errors = _install(bundle, manifest, Path(folder), results)
+        if not (find_library("nvinfer") or any(install.packages_in(Path(folder, "venv")).glob("tensorrt_libs"))):
+            errors[_TENSORRT] = "The host has no TensorRT. Fix: install it, or build the bundle --with its libraries."
         stages = [_runnable(stage, manifest["checks"], errors, arguments, results) for stage in stages]
         if any(stage.names for stage in stages):
             _run(stages, Path(folder), arguments.provider, results, started + arguments.seconds - _CLEAN_UP_SECONDS)
@@ -144,6 +149,8 @@ def _runnable(
             results.update(name, NOT_RUN, "It needs --provider cuda.")
         elif stage.archive in errors:
             results.update(name, NOT_RUN, errors[stage.archive])
+        elif _TENSORRT in name and _TENSORRT in errors:
+            results.update(name, NOT_RUN, errors[_TENSORRT])
         else:
             names.append(name)
     return Stage(stage.worker, names, stage.archive)

@@ -81,7 +81,7 @@ def bare_loop(provider: str) -> Progress:
     """Set ortwatch's p50 beside that of a plain loop. Each pair is two fresh processes that take turns on one CPU."""
     with closing(_start(sys.executable)) as agent:
         jobs, cpu = _timed_jobs(agent, provider), max(os.sched_getaffinity(0))
-        cases = [_named(job) | {"p50_ms": [], "bare_p50_ms": []} for job in jobs]
+        cases = [_named(job) | {"p50_ms": [], "bare_p50_ms": [], "ratios": []} for job in jobs]
         command = [sys.executable, "-m", "gpu_bundle.bare_loop", jobs[0].case.ort_provider, str(cpu)]
         variables = os.environ | {"LD_LIBRARY_PATH": ":".join([*pip_folders(), *loader_path()])}
         for _ in range(_BARE_PAIRS):
@@ -93,7 +93,7 @@ def bare_loop(provider: str) -> Progress:
                     turns = [_turn_with(bare, session) for _ in range(_BARE_TURNS + 1)][1:]  # The first warms up.
                     case["p50_ms"].append(median(ours for ours, _ in turns))
                     case["bare_p50_ms"].append(median(theirs for _, theirs in turns))
-                    case["ratio"] = float(np.median(np.divide(case["p50_ms"], case["bare_p50_ms"])))
+                    case["ratios"].append(median(ours / theirs for ours, theirs in turns))
             yield UNFINISHED, {"cases": cases}
     yield MEASURED, {"cases": cases}
 

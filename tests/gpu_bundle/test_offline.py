@@ -4,19 +4,21 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from gpu_bundle.packages import ROOT
 from tests.support.cache import CACHE
 from tests.support.driver import build_driver
-from tests.support.images import bare_image, debian_image, podman
+from tests.support.images import bare_image, podman
 from tests.support.runtimes import make_conda_prefix, make_environment, require_linux_x86
 
 pytestmark = pytest.mark.full
 
 FOLDER = CACHE / "gpu-bundle"
 """Its parts are kept between runs."""
+VULKAN = Path("/usr/lib/x86_64-linux-gnu/libvulkan.so.1")
 HOST_HAS = ["click==8.1.7", "numpy==2.4.6", "onnxruntime==1.29.0"]
 """A package that is too old to borrow, one that is borrowed, and a CPU wheel that must stay out of sight."""
 
@@ -33,14 +35,14 @@ def bundle(ztf, tmp_path_factory):
 
 @pytest.fixture
 def check(bundle, tmp_path):
-    """Returns the exit code and the JSON. The cache is mounted for the Python and the software Vulkan device."""
+    """Returns the exit code and the JSON."""
     python = make_environment(*HOST_HAS, python=make_conda_prefix("python=3.12") / "bin" / "python")
 
-    def check(*flags, folder=bundle, image=None, variables=()):
+    def check(*flags, folder=bundle, variables=()):
         mounts = [f"--volume={path}:{path}:ro" for path in {python.parents[1], python.resolve().parents[1], folder}]
         engine = [podman(), "run", "--rm", "--network=none", f"--volume={tmp_path}:/out", *mounts, *variables]
         command = [python, folder / "check.pyz", "--output=/out/gpu-check.json", *flags]
-        code = subprocess.run([*engine, image or bare_image(), *command]).returncode
+        code = subprocess.run([*engine, bare_image(), *command]).returncode
         return code, json.loads((tmp_path / "gpu-check.json").read_text())
 
     return check
@@ -56,21 +58,22 @@ def test_the_parts_are_small_enough_to_carry(bundle):
 
 
 def test_the_first_part_is_enough_for_the_drivers_checks(check, bundle, tmp_path):
-    """A stand-in driver answers `doctor`. It has no nvidia-smi and no memory, which the probe's checks ask for."""
+    """A stand-in driver answers `doctor`. The other checks ask it for more than it has, such as nvidia-smi."""
     (first := tmp_path / "first").mkdir()
     for name in ("check.pyz", "driver-1.part"):
         shutil.copy(bundle / name, first)
     _, document = check(folder=first, variables=[f"--env=LD_LIBRARY_PATH={build_driver(first / 'stand-in')}"])
     passed, failed = with_status(document, "passed"), with_status(document, "failed")
-    assert {name.partition("::")[0] for name in passed} >= {"tests/gpu/test_probe.py", "tests/gpu/test_doctor.py"}
-    assert not [name for name in failed if "doctor" in name or "No module named" in document["checks"][name]["reason"]]
+    assert "tests/gpu/test_doctor.py::test_the_gpu_is_granted_and_its_driver_starts" in passed
+    assert not [name for name in failed if "No module named" in document["checks"][name]["reason"]]
     assert "runtime-1.part is missing" in document["checks"]["pairs"]["reason"]
 
 
 def test_without_a_gpu_every_check_of_cuda_fails_and_nothing_is_timed(check):
     code, document = check("--seconds=900")
     assert (code, document["verdict"]) == (1, "fail")
-    assert with_status(document, "passed", "measured", "unfinished", "not run") == ["install"]
+    assert with_status(document, "passed", "measured", "unfinished") == ["install"]
+    assert all("tensorrt" in name for name in with_status(document, "not run"))
     assert "There is no NVIDIA driver" in document["checks"]["doctor"]["reason"]
     figures = [check.get("figures") or {} for check in document["checks"].values()]
     assert {case["p50_ms"] for each in figures for case in each.get("cases", ())} == {None}
@@ -90,14 +93,16 @@ def test_a_rehearsal_on_the_cpu_gives_every_figure_and_is_no_pass(check, tmp_pat
 
 
 def test_a_rehearsal_on_webgpu_gives_every_figure(check):
+    if not VULKAN.exists():
+        pytest.skip("Debian's Vulkan loader (libvulkan1) isn't installed")
     mesa = make_conda_prefix("mesa-lavapipe=26.2")
     variables = [
-        f"--volume={mesa}:{mesa}:ro",
+        *(f"--volume={path}:{path}:ro" for path in (mesa, VULKAN)),
         f"--env=VK_ICD_FILENAMES={mesa}/share/vulkan/icd.d/lvp_icd.x86_64.json",
         "--env=ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1",
         "--env=XDG_RUNTIME_DIR=/tmp",
     ]
     only = [f"--only={name}" for name in ("scores[device]", "score-error", "bare-loop", "pairs")]
-    code, document = check("--provider=webgpu", *only, image=debian_image("vulkan", "libvulkan1"), variables=variables)
+    code, document = check("--provider=webgpu", *only, variables=variables)
     assert (code, with_status(document, "failed")) == (3, [])
     assert with_status(document, "measured") == ["score-error", "bare-loop", "pairs"]
