@@ -81,7 +81,7 @@ def bare_loop(provider: str) -> Progress:
     """Set ortwatch's p50 beside that of a plain loop. Each pair is two fresh processes that take turns on one CPU."""
     with closing(_start(sys.executable)) as agent:
         jobs, cpu = _timed_jobs(agent, provider), max(os.sched_getaffinity(0))
-        cases = [_named(job) | {"p50_ms": [], "bare_p50_ms": [], "ratios": []} for job in jobs]
+        cases: list[dict[str, Any]] = [_named(job) | {"p50_ms": [], "bare_p50_ms": [], "ratios": []} for job in jobs]
         command = [sys.executable, "-m", "gpu_bundle.bare_loop", jobs[0].case.ort_provider, str(cpu)]
         variables = os.environ | {"LD_LIBRARY_PATH": ":".join([*pip_folders(), *loader_path()])}
         for _ in range(_BARE_PAIRS):
@@ -171,7 +171,9 @@ def _placed_jobs(agent: Agent, provider: str, suite: str, batches: tuple[int, ..
 
 
 def _timed_jobs(agent: Agent, provider: str) -> list[Job]:
-    return _placed_jobs(agent, provider, "constant.toml", _TIMED_BATCHES, *_TIMED_MODELS)
+    # A rehearsal's WebGPU device is software, and takes seconds over each call of BTSbot.
+    models = _TIMED_MODELS[:1] if provider == "webgpu" else _TIMED_MODELS
+    return _placed_jobs(agent, provider, "constant.toml", _TIMED_BATCHES, *models)
 
 
 def _warm_session(agent: Agent, job: Job) -> Session:

@@ -66,9 +66,10 @@ def _run_worker(command: Sequence[str], results: Results, deadline: float, patie
         timed_out, started = False, dict[str, float]()
         try:
             for fields in _reports(reading, deadline, patience):
-                seconds = time.monotonic() - started.setdefault(fields["name"], time.monotonic())
-                results.update(**fields, seconds=round(seconds, 1))
-                if fields["status"] != UNFINISHED:
+                now, has_result = time.monotonic(), fields["status"] != UNFINISHED
+                seconds = now - started.setdefault(fields["name"], now)
+                results.update(**fields, seconds=round(seconds, 1) if has_result else None)
+                if has_result:
                     print(f"{fields['status']:9}{seconds:6.1f} s  {fields['name']}", flush=True)
         except TimeoutError:
             timed_out = True

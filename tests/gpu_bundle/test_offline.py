@@ -92,7 +92,8 @@ def test_a_rehearsal_on_the_cpu_gives_every_figure_and_is_no_pass(check, tmp_pat
     assert "cpu one 10%" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
 
 
-def test_a_rehearsal_on_webgpu_gives_every_figure(check):
+def test_a_rehearsal_on_webgpu_gives_the_timings(check):
+    """The device is software, and would need many minutes for the ZTF suites."""
     if not VULKAN.exists():
         pytest.skip("Debian's Vulkan loader (libvulkan1) isn't installed")
     mesa = make_conda_prefix("mesa-lavapipe=26.2")
@@ -102,7 +103,7 @@ def test_a_rehearsal_on_webgpu_gives_every_figure(check):
         "--env=ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1",
         "--env=XDG_RUNTIME_DIR=/tmp",
     ]
-    only = [f"--only={name}" for name in ("scores[device]", "score-error", "bare-loop", "pairs")]
+    only = [f"--only={name}" for name in ("doctor", "bare-loop", "pairs")]
     code, document = check("--provider=webgpu", *only, variables=variables)
     assert (code, with_status(document, "failed")) == (3, [])
-    assert with_status(document, "measured") == ["score-error", "bare-loop", "pairs"]
+    assert with_status(document, "measured") == ["bare-loop", "pairs"]
