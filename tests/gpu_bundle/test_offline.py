@@ -19,8 +19,8 @@ pytestmark = pytest.mark.full
 FOLDER = CACHE / "gpu-bundle"
 """Its parts are kept between runs."""
 VULKAN = Path("/usr/lib/x86_64-linux-gnu/libvulkan.so.1")
-HOST_HAS = ["click==8.1.7", "numpy==2.4.6", "onnxruntime==1.29.0"]
-"""A package that is too old to borrow, one that is borrowed, and a CPU wheel that must stay out of sight."""
+HOST_HAS = ["click==8.1.7", "numpy==2.4.6", "onnxruntime==1.29.0", "nvidia-cuda-runtime==13.0.96"]
+"""A package that is too old, one that is borrowed, a CPU wheel that must stay out of sight, and a library of CUDA."""
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_a_rehearsal_on_the_cpu_gives_every_figure_and_is_no_pass(check, tmp_pat
     assert with_status(document, "measured") == ["score-error", "bare-loop", "pairs"]
     packages = document["checks"]["doctor"]["figures"]["environment"]["packages"]
     assert "onnxruntime-gpu" in packages and "onnxruntime" not in packages
-    assert document["checks"]["install"]["figures"]["borrowed"] == {"numpy": "2.4.6"}
+    assert document["checks"]["install"]["figures"]["borrowed"] == {"numpy": "2.4.6", "nvidia-cuda-runtime": "13.0.96"}
     assert max(case["max_abs_error"] for case in document["checks"]["score-error"]["figures"]["cases"]) < 1e-5
     command = [sys.executable, "-m", "benchmarks.calibrate", "--bundle", tmp_path / "gpu-check.json"]
     assert "cpu one 10%" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
