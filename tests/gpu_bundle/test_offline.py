@@ -92,8 +92,8 @@ def test_a_rehearsal_on_the_cpu_gives_every_figure_and_is_no_pass(check, tmp_pat
     assert "cpu one 10%" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
 
 
-def test_a_rehearsal_on_webgpu_gives_the_timings(check):
-    """The device is software, and would need many minutes for the ZTF suites."""
+def test_a_rehearsal_on_webgpu_gives_the_published_scores(check):
+    """The device is software, and would need many minutes for the timed checks."""
     if not VULKAN.exists():
         pytest.skip("Debian's Vulkan loader (libvulkan1) isn't installed")
     mesa = make_conda_prefix("mesa-lavapipe=26.2")
@@ -103,7 +103,8 @@ def test_a_rehearsal_on_webgpu_gives_the_timings(check):
         "--env=ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1",
         "--env=XDG_RUNTIME_DIR=/tmp",
     ]
-    only = [f"--only={name}" for name in ("doctor", "bare-loop", "pairs")]
+    only = [f"--only={name}" for name in ("doctor", "score-error")]
     code, document = check("--provider=webgpu", *only, variables=variables)
     assert (code, with_status(document, "failed")) == (3, [])
-    assert with_status(document, "measured") == ["bare-loop", "pairs"]
+    assert with_status(document, "passed", "measured") == ["install", "doctor", "score-error"]
+    assert max(case["max_abs_error"] for case in document["checks"]["score-error"]["figures"]["cases"]) < 1e-5
