@@ -150,6 +150,13 @@ def ort_image() -> str:
     return image_made_once("ort", (dockerfile, requirement), make)
 
 
+def patched_image(image: str, code: str) -> str:
+    """The ONNX Runtime image, with `code` at the end of its onnxruntime package, and a command."""
+    package = f"/opt/venv/lib/python{DEBIAN_PYTHON}/site-packages/onnxruntime/__init__.py"
+    dockerfile = f'FROM {image}\nCOPY code /\nRUN cat /code >> {package}\nCMD ["python3", "-m", "app"]'
+    return derived_image("patched", dockerfile, {"code": code})
+
+
 def library_image() -> str:
     """Like boom's: no Python, and the newest libonnxruntime.so named by ORT_DYLIB_PATH."""
     dockerfile = f"""

@@ -27,8 +27,9 @@ def postgres_prefix() -> Path:
 
 
 class Postgres:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, address: str = "127.0.0.1") -> None:
+        """Another address is for a test's own network namespace."""
+        self._folder, self._address = folder, address
         self._prefix = postgres_prefix()
         self._how = {"cwd": folder, "env": {"TZ": "GMT"}, "stdin": subprocess.DEVNULL}
         (folder / "password").write_text(PASSWORD)
@@ -36,6 +37,8 @@ class Postgres:
             self._leave_root()
         options = ["--username=ortwatch", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale"]
         subprocess.run([self._prefix / "bin/initdb", *options, "--no-sync", "data"], check=True, **self._how)
+        with (folder / "data" / "pg_hba.conf").open("a") as rules:
+            rules.write("host all all all scram-sha-256\n")
         self.port = free_port()
 
     def _leave_root(self) -> None:
@@ -46,7 +49,7 @@ class Postgres:
         self._how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
     def url(self, database: str) -> str:
-        return f"postgresql://ortwatch:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://ortwatch:{PASSWORD}@{self._address}:{self.port}/{database}"
 
     def new_database(self) -> str:
         """Its URL."""
@@ -56,7 +59,8 @@ class Postgres:
         return self.url(name)
 
     def start(self) -> None:
-        settings = ["--listen_addresses=127.0.0.1", f"--port={self.port}", "--unix_socket_directories=", "--fsync=off"]
+        listening = [f"--listen_addresses={self._address}", f"--port={self.port}"]
+        settings = [*listening, "--unix_socket_directories=", "--fsync=off"]
         with (self._folder / "log").open("a") as log:
             command = [self._prefix / "bin/postgres", "-D", "data", *settings]
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._how)
