@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest
 
 export ORTWATCH_TEST_DATA ?= $(abspath $(wildcard ../shared))
 
-.PHONY: run install cuda test test-gate test-faults test-slow test-gpu test-full gpu-bundle lint bench calibrate constraints
+.PHONY: run install cuda test test-gate test-faults test-slow test-cluster test-gpu test-full gpu-bundle lint bench calibrate constraints
 
 run: cuda
 	@$(BIN)/ortwatch run $(ARGS)
@@ -39,6 +39,9 @@ test-faults: install
 
 test-slow: install
 	$(PYTEST) -n 2 --dist loadgroup -m "slow and not full" $(ARGS)
+
+test-cluster: install
+	$(PYTEST) -m cluster tests/cluster $(ARGS)
 
 test-gpu: cuda
 	@nvidia-smi -L || { echo "These checks need an NVIDIA GPU, and nvidia-smi found none." >&2; exit 1; }

@@ -41,7 +41,7 @@ NEED_A_SERVER = {
     "trigger": "it needs a server and an image; flows/test_serve.py runs it",
 }
 ON_THIS_MACHINE = re.compile(r"local|(python|venv|pip):.*")
-ELSEWHERE = re.compile(r"\b(docker|podman|trtexec|exec):|://|\bztf\b")
+ELSEWHERE = re.compile(r"\b(docker|podman|k8s|trtexec|exec):|://|\bztf\b")
 A_COMMAND = re.compile(rf"\bortwatch +(?:{'|'.join(cli.commands)})\b.*")
 READERS = {"toml": tomllib.loads, "yaml": yaml.safe_load, "json": checked}
 FOR_THE_EYE = ("", "csv")

@@ -1,5 +1,7 @@
 """Define the `init` command, which writes a project's first files."""
 
+import os
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -7,7 +9,7 @@ import click
 from ortwatch.cli.command import Command, json_option, print_json
 from ortwatch.cli.options import app_option, refuse_stored_secrets, target_option, target_options
 from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.records.request import TargetOptions
+from ortwatch.records.request import TargetOptions, is_pod
 
 
 @click.command(cls=Command)
@@ -16,7 +18,10 @@ from ortwatch.records.request import TargetOptions
 @target_options
 @json_option
 def init(target: str, app: str | None, options: TargetOptions, as_json: bool) -> None:
-    """Write a suite for this folder's models or for --app, and Prefect's files to run it. It overwrites nothing."""
+    """Write a suite for this folder's models or for --app, and Prefect's files to run it. It overwrites nothing.
+
+    For a k8s: target it also writes the manifests and the Dockerfile of a worker in the cluster.
+    """
     from ortwatch.data import project
     from ortwatch.doctor.examination import working_providers
     from ortwatch.report.console import showing_progress
@@ -24,6 +29,7 @@ def init(target: str, app: str | None, options: TargetOptions, as_json: bool) ->
 
     parsed, texts = parse_target(target, options), {}
     refuse_stored_secrets(target, [])
+    template = options.pod_template and _in_this_folder(options.pod_template)
     if app and not Path(project.SUITE).exists():
         from ortwatch.runners.onnxruntime.recording import sessions_of
 
@@ -36,9 +42,13 @@ def init(target: str, app: str | None, options: TargetOptions, as_json: bool) ->
             )
         with showing_progress() as progress:
             texts[project.SUITE] = project.suite_text(models, working_providers(parsed, progress))
-    texts["prefect.yaml"] = project.deployments_text(
-        str(Path.cwd()), project.SUITE, parsed.name, project.local_time_zone()
-    )
+    folder, parameters = str(Path.cwd()), {}
+    if is_pod(target):
+        folder, parameters = project.WORKER_FOLDER, asdict(options) | {"pod_template": template}
+        needed = [Path(name) for name in (project.SUITE, template) if name]
+        texts |= project.worker_texts([*needed, *([] if app else project.find_models(Path()))])
+    zone = project.local_time_zone()
+    texts["prefect.yaml"] = project.deployments_text(folder, project.SUITE, parsed.name, zone, **parameters)
     texts["automations.yaml"] = project.from_template("automations.yaml")
     written = [name for name, text in texts.items() if _create(name, text)]
     kept = [name for name in dict.fromkeys([project.SUITE, *texts]) if name not in written]
@@ -47,7 +57,18 @@ def init(target: str, app: str | None, options: TargetOptions, as_json: bool) ->
         return
     for line in [*(f"Wrote {name}." for name in written), *(f"Kept your {name}." for name in kept)]:
         click.echo(line)
-    click.echo(f"Try it with `ortwatch run {project.SUITE}`. `ortwatch serve {project.SUITE}` runs it every night.")
+    if is_pod(target):
+        click.echo("docs/kubernetes.md says how to start the worker, which then runs the suite every night.")
+    else:
+        click.echo(f"Try it with `ortwatch run {project.SUITE}`. `ortwatch serve {project.SUITE}` runs it every night.")
+
+
+def _in_this_folder(template: str) -> str:
+    path = Path(os.path.relpath(os.path.expanduser(template)))
+    if ".." in path.parts:
+        message = f"The pod template {template} is outside this folder, from which the worker's image is built."
+        raise InputError("bad-flag", message, "Copy it here.")
+    return path.as_posix()
 
 
 def _create(name: str, text: str) -> bool:

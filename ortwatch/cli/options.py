@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 
 _TARGET_HELP = (
-    "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or "
-    "trtexec:VERSION|IMAGE."
+    "local (default), python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, k8s:IMAGE, lib:PATH, exec:COMMAND "
+    "or trtexec:VERSION|IMAGE."
 )
 
 target_option = click.option("--target", default="local", metavar="T", help=_TARGET_HELP)
@@ -90,6 +90,13 @@ _image_flags = stacked(
     click.option("--python", metavar="PATH", help="The image's Python that has ONNX Runtime. Default: look for it."),
     click.option("--keep-entry-point", is_flag=True, help="Start the image's Python through its entry point."),
     click.option("--engine-arg", "engine_args", multiple=True, metavar="ARG", help="A flag for the engine's `run`."),
+    click.option("--namespace", metavar="N", help="For k8s: pods. Default: the template's, else kubectl's."),
+    click.option(
+        "--pod-template",
+        metavar="FILE",
+        shell_complete=complete_path,
+        help="A Pod or Deployment whose limits, variables and placement k8s: pods get.",
+    ),
 )
 
 

@@ -1,5 +1,6 @@
 """Define `ortwatch run`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -59,7 +60,8 @@ def run(direct: bool, log: bool, reports: tuple[Path, ...], as_json: bool, **fie
 
             read_models(request, skipping=True)  # A mistyped path shouldn't have to wait for a server.
             flow = "ortwatch.flows.run:check_build"
-            finished = call_flow(flow, parameters_of(request), progress, lambda: _check_input(request))
+            check = partial(_check_input, request)
+            finished = call_flow(flow, parameters_of(request), progress, check, [request.target])
     if log:
         from ortwatch.runners.trtexec.log import show_logs
 

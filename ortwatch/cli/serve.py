@@ -75,4 +75,6 @@ def _parameters(request: Request) -> dict[str, Any]:
     named = request.suites or ([] if request.app else [default_suite()])
     suites = [os.path.abspath(name) if os.path.exists(name) else name for name in named]
     parameters = parameters_of(replace(request, suites=tuple(suites)))
+    if template := request.options.pod_template:
+        parameters["pod_template"] = os.path.abspath(os.path.expanduser(template))
     return {name: list(value) if isinstance(value, tuple) else value for name, value in parameters.items() if value}

@@ -106,7 +106,8 @@ def _run(sweep: Sweep, work: Callable[[Sweep, "Pipeline"], T], check: Callable[[
             return work(sweep, Pipeline(Context(progress)))
         from ortwatch.orchestration.launch import call_flow
 
-        return cast(T, call_flow(f"ortwatch.flows.sweeps:{flow}", {"sweep": sweep}, progress, lambda: check(sweep)))
+        name = f"ortwatch.flows.sweeps:{flow}"
+        return cast(T, call_flow(name, {"sweep": sweep}, progress, lambda: check(sweep), sweep.targets))
 
 
 def _show(

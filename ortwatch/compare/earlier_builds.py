@@ -23,6 +23,8 @@ from ortwatch.verdicts.builds import Side, is_same_build
 def find_earlier(target: Target, ours: Side, baseline: Baseline) -> list[Target]:
     """Return the targets that may start a baseline's build, best first. Raise if there is none."""
     build = baseline.build
+    if target.node and not build.image:
+        raise _unavailable("It is no image, so it can't be started on this run's node.")
     # Where only the application's settings have changed, this very runtime can be given the old ones.
     is_ours = is_same_build((build, replace(baseline.environment, sessions={})), ours)
     if build.image and build.id == ours[0].id and not is_ours:

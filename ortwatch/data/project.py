@@ -15,6 +15,7 @@ from ortwatch.records.app import AppSession
 from ortwatch.verdicts.app import described
 
 SUITE = "ortwatch.toml"
+WORKER_FOLDER = "/project"
 _NOT_OURS = ("node_modules", "site-packages")
 
 
@@ -47,9 +48,22 @@ def app_suite_text(command: str, sessions: Mapping[str, AppSession]) -> str:
     return from_template("app.toml", APP=_quoted(command), SESSIONS=comments)
 
 
-def deployments_text(folder: str, suite: str, target: str, zone: str) -> str:
+def deployments_text(folder: str, suite: str, target: str, zone: str, **options: object) -> str:
+    """Return prefect.yaml. Those `options` that are set become parameters of the flow."""
     values = {"FOLDER": folder, "SUITES": [suite], "TARGET": target, "ZONE": zone}
-    return from_template("prefect.yaml", **{name: _quoted(value) for name, value in values.items()})
+    lines = "".join(f"\n    {name}: {_quoted(value)}" for name, value in options.items() if value)
+    return from_template("prefect.yaml", OPTIONS=lines, **{name: _quoted(value) for name, value in values.items()})
+
+
+def worker_texts(paths: Sequence[Path]) -> dict[str, str]:
+    """Return the files for a worker in a cluster, whose image holds these files of the project."""
+    copies = (
+        f"COPY --chown=10001 {_quoted([path.as_posix(), f'{WORKER_FOLDER}/{path.as_posix()}'])}" for path in paths
+    )
+    return {
+        "ortwatch-worker.yaml": from_template("ortwatch-worker.yaml"),
+        "ortwatch-worker.Dockerfile": from_template("ortwatch-worker.Dockerfile", COPIES="\n".join(copies)),
+    }
 
 
 def local_time_zone() -> str:

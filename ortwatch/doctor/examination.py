@@ -77,6 +77,7 @@ def _try_convolution(agent: Agent, environment: Environment, import_failure: Fai
 def examine_target(target: Target, provider: str | None, preload: Preload | None, progress: Progress) -> Diagnosis:
     """Diagnose a target for `doctor`. The default is CUDA, which must work only where a GPU was granted."""
     name = provider_name(provider or "cuda", "--provider")
+    target.needs_gpu = bool(provider) and name in NVIDIA_PROVIDERS
     with closing(target.start(progress)) as agent:
         agent.preload = preload
         environment, failure = probe(agent)

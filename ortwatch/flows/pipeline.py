@@ -1,7 +1,7 @@
 """The one pipeline, which `run`, `matrix` and `bisect` share, with Prefect and with `--direct`."""
 
 import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar, TypeVarTuple
@@ -46,7 +46,8 @@ class Pipeline:
         draft = draft_of(request)
         with self.context:
             try:
-                self.context.enter_context(host_lock(self.context.progress, lambda: read_input(draft)))
+                lock = host_lock(self.context.progress, lambda: read_input(draft), [request.target])
+                self.context.enter_context(lock)
                 target_run = self.step(plan, self.context, draft)
                 target_run = self.compare(self.measure(target_run))
                 draft, run = target_run.plan, self.judge(target_run)
@@ -65,9 +66,9 @@ class Pipeline:
         return self.step(publish, self.context, draft, run)
 
     @contextmanager
-    def locked(self, check_input: Callable[[], object]) -> Iterator[None]:
+    def locked(self, check_input: Callable[[], object], targets: Sequence[str]) -> Iterator[None]:
         """Hold the host's lock for a sweep, and close its targets at the end."""
-        with host_lock(self.context.progress, check_input), self.context:
+        with host_lock(self.context.progress, check_input, targets), self.context:
             yield
 
     def plan(self, request: Request, policy: Policy) -> TargetRun:

@@ -47,6 +47,8 @@ def check_build(
     trtexec_args: Sequence[str] = (),
     app: str | None = None,
     reproduce: str | None = None,
+    namespace: str | None = None,
+    pod_template: str | None = None,
 ) -> dict[str, Any]:
     """Check that a build runs its ONNX models on the right device, with the same answers, as fast, and save the run.
 
@@ -72,6 +74,8 @@ def check_build(
         trtexec_args: Flags for the trtexec of a `trtexec:` target, such as `--fp16`.
         app: A command to run in the target. The sessions that it opens are measured, on its own inputs.
         reproduce: A folder in which to write a small model and a script that show what got worse.
+        namespace: The namespace for the pods of a `k8s:` target.
+        pod_template: A file with the application's Pod or Deployment, whose settings those pods get.
 
     Returns:
         The document that `ortwatch run --json` prints, when the run passes.

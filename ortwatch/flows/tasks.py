@@ -317,7 +317,7 @@ def plan(suites: Sequence[str | Path] = (), target: str = "local", **options: An
     opened = _OpenCheck(draft)
     with opened.context:
         with _errors_hidden():
-            opened.context.enter_context(host_lock(opened.context.progress, lambda: read_input(draft)))
+            opened.context.enter_context(host_lock(opened.context.progress, lambda: read_input(draft), [target]))
             check = opened.advance(_plan, None)
         _OPEN[check.uuid] = opened
         opened.context.callback(_OPEN.pop, check.uuid)

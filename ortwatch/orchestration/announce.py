@@ -23,7 +23,7 @@ from ortwatch.records.home import home
 from ortwatch.records.request import Progress
 from ortwatch.records.run import Run
 from ortwatch.records.serial import load_run
-from ortwatch.targets.container.engine import Engine
+from ortwatch.targets.container.engine import ENGINES, Engine
 from ortwatch.targets.container.stored_image import REPOSITORY, inspect
 
 CONFIRM_SECONDS = 120
@@ -192,7 +192,10 @@ def look_once(client: SyncPrefectClient) -> Iterator[str]:
 
     Watching is done by polling, since Docker forgets events while a watcher is down.
     """
-    allow_lists = [listener.allowed for listener in listeners(client)]
+    allow_lists = [listener.allowed for listener in listeners(client) if listener.allowed.engine in ENGINES]
+    if not allow_lists:
+        message = "Every deployment measures in a cluster, which doesn't have the images of this machine's engine."
+        raise MeasureError("no-deployment", message, "Push each image, and announce it with `ortwatch trigger`.")
     for engine in dict.fromkeys(allowed.engine for allowed in allow_lists):
         images, seen = _images(Engine(engine)), _read_seen(engine)
         if seen is None:

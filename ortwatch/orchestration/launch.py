@@ -5,7 +5,7 @@ Prefect is imported late, so that the embedded server starts up while this proce
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -28,13 +28,15 @@ def parameters_of(request: Request) -> dict[str, Any]:
     return parameters | options
 
 
-def call_flow(flow: str, parameters: dict[str, Any], progress: Progress, check: Callable[[], object]) -> Any:
+def call_flow(
+    flow: str, parameters: dict[str, Any], progress: Progress, check: Callable[[], object], targets: Sequence[str]
+) -> Any:
     """Run the flow `module:name` with Prefect's own output hidden, and return its run, matrix or bisection.
 
-    `check` refuses wrong input before a wait for the host's lock.
+    `check` refuses wrong input before a wait for the host's lock, which the `targets` may not need.
     """
     # The lock comes first, or Prefect's start-up could fall into another run's timing.
-    with host_lock(progress, check), _variables(NO_TELEMETRY), _no_logging():
+    with host_lock(progress, check, targets), _variables(NO_TELEMETRY), _no_logging():
         if (variables := _running_server()) is not None:
             with _variables(variables):
                 from ortwatch.orchestration.client import run_on_running_server

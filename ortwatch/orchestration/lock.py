@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache
@@ -11,22 +11,27 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.records.request import Progress
+from ortwatch.records.finding import MeasureError
+from ortwatch.records.request import Progress, is_pod
+from ortwatch.targets.timeouts import lock_timeout
 
-DEFAULT_TIMEOUT = 6 * 3600
-"""Seconds. A night's queue of runs fits in it, and a stuck host is still reported before the next night."""
 _NOTE = re.compile(rb"process (\d+), started at ([\d:]+), tick (\d*)")
 _NOTE_BYTES = 200
 
 
 @contextmanager
-def host_lock(progress: Progress, before_waiting: Callable[[], object] = lambda: None) -> Iterator[None]:
+def host_lock(
+    progress: Progress, before_waiting: Callable[[], object] = lambda: None, targets: Sequence[str] = ()
+) -> Iterator[None]:
     """Hold the host's lock. A thread that holds it may take it again.
 
     `before_waiting` is called only if another process has the lock, so that wrong input can be refused at once.
+    If the `targets` are pods, the lock isn't taken: they queue for their node.
     """
-    lock, timeout = _lock_at(os.environ.get("ORTWATCH_LOCK") or "/tmp/ortwatch.lock"), _timeout()
+    if targets and all(map(is_pod, targets)):
+        yield
+        return
+    lock, timeout = _lock_at(os.environ.get("ORTWATCH_LOCK") or "/tmp/ortwatch.lock"), lock_timeout()
     if not _take(lock, 0):
         before_waiting()
         _wait(lock, timeout, progress)
@@ -46,15 +51,6 @@ def _write_note(fd: int) -> None:
     note = f"process {os.getpid()}, started at {datetime.now():%H:%M:%S}, tick {_status(os.getpid())[1]}"
     with suppress(OSError):  # The note is a courtesy; a full disk doesn't stop the lock from working.
         os.pwrite(fd, note.ljust(_NOTE_BYTES).encode(), 0)
-
-
-def _timeout() -> float:
-    text = os.environ.get("ORTWATCH_LOCK_TIMEOUT") or str(DEFAULT_TIMEOUT)
-    with suppress(ValueError):
-        if (seconds := float(text)) >= 0:
-            return seconds
-    message = f"ORTWATCH_LOCK_TIMEOUT is {text!r}, which is not a number of seconds."
-    raise InputError("bad-flag", message, "Set it to a number such as 3600, or to inf for no limit.")
 
 
 def _take(lock: FileLock, seconds: float) -> bool:

@@ -11,7 +11,7 @@ from uuid import NAMESPACE_URL, UUID, uuid5
 from pydantic import TypeAdapter, ValidationError
 
 from ortwatch.records.finding import InputError, MeasureError
-from ortwatch.records.request import Request
+from ortwatch.records.request import KUBERNETES, Request, is_pod
 from ortwatch.secrets.forms import redact
 from ortwatch.targets.container import stored_image
 from ortwatch.targets.container.engine import ENGINES, Engine
@@ -47,12 +47,13 @@ class AllowList:
     """The repositories that an event may name."""
 
     engine: str
+    """The kind of target that measures the image: an engine's name, or `k8s`."""
     patterns: tuple[str, ...]
 
     @classmethod
     def of(cls, target: str, patterns: Sequence[str]) -> Self:
         """Return a deployment's list, which has the repository of its own target and its patterns."""
-        engine = engine_of(target)
+        engine = KUBERNETES if is_pod(target) else engine_of(target)
         own = stored_image.parse(target.partition(":")[2]) if engine else None
         for pattern in patterns:
             if ":" in pattern.rpartition("/")[2] or "@" in pattern:
@@ -86,7 +87,7 @@ class AllowList:
         first, slash, rest = repository.partition("/")
         is_host = slash and (first == "localhost" or first != first.lower() or any(mark in first for mark in ".:"))
         registry, path = (first.lower(), rest) if is_host else ("", repository)
-        if self.engine == "docker" and registry in ("", *_HUB):
+        if self.engine in ("docker", KUBERNETES) and registry in ("", *_HUB):
             return "", path.removeprefix("library/")
         return registry, path
 
@@ -146,13 +147,15 @@ def read_event(event: str) -> Rebuild:
 
 def _pinned(allowed: AllowList, name: Reference, rebuild: Rebuild) -> str:
     """Return the very build that was announced, though its tag may have moved on."""
-    if rebuild.id and (image := inspect(Engine(allowed.engine), rebuild.id)):
+    # A cluster can't say which repository an id belongs to, so it never runs one that an event names.
+    if rebuild.id and allowed.engine in ENGINES and (image := inspect(Engine(allowed.engine), rebuild.id)):
         _require_name(image, name, allowed.engine)
         return rebuild.id
     if digest := rebuild.digest or name.digest:
         return f"{name.repository}@{digest}"
     if rebuild.id:
-        message = f"The worker's {allowed.engine} doesn't have {name.text} with the id {rebuild.id}."
+        place = f"The worker's {allowed.engine}" if allowed.engine in ENGINES else "The cluster"
+        message = f"{place} doesn't have {name.text} with the id {rebuild.id}."
         raise MeasureError("image-missing", message, "Push the image, and announce it as NAME@DIGEST.")
     return name.text
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+KUBERNETES = "k8s"
 Pull = Literal["always", "missing", "never"]
 Progress = Callable[[str, int, int], None]
 """Takes what is about to happen, and how many of how many parts are done. It is never called during timing."""
@@ -19,6 +20,8 @@ class TargetOptions:
     python: str | None = None
     keep_entry_point: bool = False
     engine_args: tuple[str, ...] = ()
+    namespace: str | None = None
+    pod_template: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Request:
     """A command of the application's, whose sessions are recorded and measured."""
     reproduce: str | None = None
     """The folder in which to write reproducers."""
+
+
+def is_pod(target: str) -> bool:
+    return target.partition(":")[0] == KUBERNETES
 
 
 def silent(text: str, done: int, total: int) -> None:

@@ -92,7 +92,7 @@ def _is_under_half(result: Result, last: Result) -> bool:
 
 def run_bisect(sweep: Sweep, pipeline: "Pipeline") -> Bisection:
     """Find the first bad target. Each target's run is saved as soon as it is judged."""
-    with pipeline.locked(lambda: check_bisection(sweep)):
+    with pipeline.locked(lambda: check_bisection(sweep), sweep.targets):
         entries = pipeline.step(list_targets, sweep)
         _require_bisectable(entries)
         return _Search(entries, pipeline).run()

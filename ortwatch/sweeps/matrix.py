@@ -26,7 +26,7 @@ _ALL_RULED_OUT = Finding(
 
 def run_matrix(sweep: Sweep, pipeline: "Pipeline") -> Matrix:
     """Measure, compare and rank the targets. Wrong input raises `InputError`, and any other error is a run."""
-    with pipeline.locked(lambda: check_sweep(sweep)):
+    with pipeline.locked(lambda: check_sweep(sweep), sweep.targets):
         listed = pipeline.step(list_targets, sweep)
         if not (entries := [entry for entry in listed if not entry.ruled_out]):
             return Matrix(tuple(map(Row, listed)), "error", findings=(_ALL_RULED_OUT,))

@@ -10,18 +10,23 @@ from dataclasses import fields, replace
 from ortwatch.data.text_files import replacing
 from ortwatch.records.finding import InputError, MeasureError, OrtwatchError
 from ortwatch.records.home import home
-from ortwatch.records.request import Request, TargetOptions
+from ortwatch.records.request import KUBERNETES, Request, TargetOptions, is_pod
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.known import learn_arguments, learn_names, learn_text, learn_variables
 from ortwatch.targets import python
 from ortwatch.targets.container.engine import ENGINES
 from ortwatch.targets.container.image import ImageTarget
 from ortwatch.targets.container.trtexec import TrtexecTarget, is_trtexec
+from ortwatch.targets.kubernetes.pod_target import PodTarget
 from ortwatch.targets.pip import PipTarget
 from ortwatch.targets.python import CommandTarget, LibraryTarget
 from ortwatch.targets.target import Target, split_words
 
-_KINDS = "local, python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, lib:PATH, exec:COMMAND or trtexec:VERSION"
+_KINDS = (
+    "local, python:PATH, pip:REQUIREMENTS, docker:IMAGE, podman:IMAGE, k8s:IMAGE, lib:PATH, exec:COMMAND or "
+    "trtexec:VERSION"
+)
+_ONLY_FOR_PODS = ("namespace", "pod_template")
 
 
 def parse_target(text: str, options: TargetOptions) -> Target:
@@ -31,6 +36,14 @@ def parse_target(text: str, options: TargetOptions) -> Target:
     learn_names([redact(text)])
     learn_arguments(options.engine_args)
     kind, _, rest = text.partition(":")
+    if kind == KUBERNETES and rest.strip():
+        if options.engine_args:
+            fix = "Give the pod its limits and variables with --pod-template."
+            raise InputError("bad-target", "--engine-arg is for docker: and podman: targets, and not for k8s:.", fix)
+        return PodTarget(rest.strip(), options)
+    if given := [name for name in _ONLY_FOR_PODS if getattr(options, name) is not None]:
+        message = f"--{given[0].replace('_', '-')} is for k8s:IMAGE targets, and {redact(text)} is none."
+        raise InputError("bad-target", message, "Leave it out.")
     if kind in ENGINES and rest.strip():
         return ImageTarget(kind, rest.strip(), options)
     if is_trtexec(text):
@@ -38,7 +51,7 @@ def parse_target(text: str, options: TargetOptions) -> Target:
     target = _without_image(text, kind, rest.strip())
     if given := [field.name for field in fields(options) if getattr(options, field.name)]:
         flag = "--" + given[0].replace("_", "-").replace("args", "arg")
-        message = f"{flag} is for docker: and podman: targets, and {target.name} is neither."
+        message = f"{flag} is for docker: and podman: targets and other images, and {target.name} is none."
         raise InputError("bad-target", message, "Leave it out.")
     return target
 
@@ -78,12 +91,14 @@ def targets_of(request: Request) -> list[Target]:
     if request.trtexec_args and not is_trtexec(request.target):
         message = f"What follows -- is for trtexec: targets, and {redact(request.target)} is none."
         raise InputError("bad-flag", message, "Leave it out. Name models before the --.")
+    _require_one_machine(texts)
     images = [text for text in texts if engine_of(text)] or texts
     return [parse_target(text, request.options if text in images else TargetOptions()) for text in texts]
 
 
 def requests_for(requests: Sequence[Request]) -> list[Request]:
     """Keep in each request only the flags for its kind of target. Flags that fit none stay, and are refused."""
+    _require_one_machine([request.target for request in requests])
     by_trtexec = [request for request in requests if is_trtexec(request.target)]
     images = [request for request in requests if is_trtexec(request.target) or engine_of(request.target)]
     return [
@@ -94,6 +109,12 @@ def requests_for(requests: Sequence[Request]) -> list[Request]:
         )
         for request in requests
     ]
+
+
+def _require_one_machine(texts: Sequence[str]) -> None:
+    if len(set(map(is_pod, texts))) > 1:
+        message = "A k8s: target runs on another machine than a target of any other kind, so they can't be compared."
+        raise InputError("bad-flag", message, "Name every target as k8s:IMAGE, or none.")
 
 
 def place_of(target: Target) -> str | None:

@@ -2,6 +2,7 @@
 
 import shlex
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 
 from ortwatch.records.environment import Build, Image
 from ortwatch.records.finding import InputError
@@ -20,6 +21,10 @@ class Target(ABC):
     """For an environment on this machine, a target that starts it again from any folder and any installation."""
     last_agent: Agent | None = None
     """For an environment on this machine, the agent that `start` returned, which knows where the build's files are."""
+    node: str | None = None
+    """The node of a cluster on which `start` has put it."""
+    needs_gpu = False
+    """Whether it will be asked for a provider of NVIDIA's. A kind that must ask for a GPU reads this in `start`."""
 
     def __init__(self, text: str) -> None:
         self.name = redact(text)
@@ -27,6 +32,10 @@ class Target(ABC):
 
     def prepare(self, progress: Progress) -> None:  # noqa: B027 (Most kinds need nothing.)
         """Install or pull now what `start` would otherwise wait for. Several targets may do this at once."""
+
+    def queued(self, progress: Progress) -> AbstractContextManager[object]:
+        """Wait for its turn on a machine that the host's lock doesn't cover, and keep that turn."""
+        return nullcontext()
 
     @abstractmethod
     def start(self, progress: Progress) -> Agent:

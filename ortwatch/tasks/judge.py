@@ -33,6 +33,7 @@ def judge(context: Context, run: TargetRun) -> Run:
     """Turn the measurements and comparisons into findings, and the findings into a verdict."""
     plan, measurements = run.plan, list(run.measurements.values())
     bare = replace(unmeasured_run(plan), build=run.build, environment=run.environment)
+    bare = replace(bare, host=plan.target.node or bare.host)
     if not run.jobs.keys() <= run.measurements.keys() or not measurements:
         return replace(bare, verdict=verdict((), run.findings, run.errors), findings=merge(run.findings + run.errors))
     signatures = load_signatures() if any(measurement.failure for measurement in measurements) else ()

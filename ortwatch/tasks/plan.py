@@ -12,6 +12,7 @@ from ortwatch.data.suites import APP_SUITE, name_of
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.database import Database, HistoryDown, retried, url_of
 from ortwatch.db.writes import save_waiting, waiting_folder
+from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.pipeline import CANDIDATE, TRACKED, Context, Draft, Plan, Policy, TargetRun
@@ -27,6 +28,8 @@ from ortwatch.verdicts.growth import GROWTH_CODES
 def plan(context: Context, draft: Draft) -> TargetRun:
     """Read the suite, the target and the track's baselines."""
     run = TargetRun(read_input(draft), build=Build(label=draft.request.label))
+    if draft.policy.uses_baselines:  # The run ahead may make them.
+        context.enter_context(run.plan.target.queued(context.progress))
     try:
         return retried(lambda: _with_history(run))
     except HistoryDown as error:
@@ -59,6 +62,8 @@ def read_input(draft: Draft) -> Plan:
     learn_names(name for model in suite.models for name in (model.name, model.path))
     learn_arguments(suite.app.command.split() if suite.app else ())
     suite = suite if policy.gates_cost else _without_cost_gates(suite)
+    models = [*suite.models, *([suite.app.model] if suite.app else [])]
+    target.needs_gpu = any(provider in NVIDIA_PROVIDERS for model in models for provider in model.providers)
     named = replace(draft, suite_name=suite.name)
     return Plan(**vars(named), suite=suite, files=files, target=target, against=next(iter(against), None))
 

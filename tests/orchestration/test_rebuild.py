@@ -38,12 +38,20 @@ def applied(payload, target="docker:registry.example/team/app:nightly", allow=()
         ("docker:app", None, "app:2 docker.io/library/app", "team/app r.example/app"),
         ("podman:team/app", None, "team/app:2 localhost/team/app", "docker.io/team/app"),
         ("podman:localhost/app", None, "app localhost/app:2", "docker.io/library/app"),
+        ("k8s:app", None, "app:2 docker.io/library/app", "team/app r.example/app"),
         ("local", None, "", "app"),
     ],
 )
 def test_the_allow_list_matches_the_parsed_registry_and_repository(target, pattern, allowed, refused):
     allow_list = AllowList.of(target, [pattern] if pattern else [])
     assert [name for name in [*allowed.split(), *refused.split()] if allow_list.admit(name)] == allowed.split()
+
+
+def test_a_cluster_runs_an_announced_digest_and_never_an_id():
+    image, target = "r.example/app:2", "k8s:r.example/app"
+    assert applied({"image": image, "digest": DIGEST}, target).target == f"k8s:r.example/app@{DIGEST}"
+    with pytest.raises(MeasureError, match="Push the image"):
+        applied({"image": image, "id": DIGEST}, target)
 
 
 def test_a_short_name_that_is_allowed_as_local_can_never_be_pulled():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from ortwatch.records.environment import Environment
+from ortwatch.records.environment import Build, Environment
 from ortwatch.records.measurement import Failure
 from ortwatch.records.request import TargetOptions, silent
 from ortwatch.targets.kinds import parse_target
@@ -23,6 +23,10 @@ class Started:
     agent: Agent
     environment: Environment
     failure: Failure | None
+
+    @property
+    def build(self):
+        return Build(self.target.build_id, image=self.target.image)
 
     def read(self, path):
         return b"".join(self.agent.download(path)).decode()

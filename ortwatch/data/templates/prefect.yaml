@@ -16,7 +16,7 @@ definitions:
   parameters: &parameters
     suites: @SUITES@
     # For an image, docker:NAME or podman:NAME.
-    target: @TARGET@
+    target: @TARGET@@OPTIONS@
 
 deployments:
   - name: nightly

@@ -27,8 +27,10 @@ class EntryPoint:
     """A description that is stored with the run. It names only programs, since their arguments may be secret."""
 
 
-def decide(words: list[str], read: Callable[[str], str]) -> EntryPoint:
+def decide(words: list[str], read: Callable[[str], str], keep_all: bool = False) -> EntryPoint:
     """Keep the leading wrappers. `read` returns the text of a script in the image."""
+    if words and keep_all:
+        return EntryPoint(words, [], "kept: --keep-entry-point")
     kept: list[str] = []
     reasons = []
     while words and (wrapper := _wrapper(words, read)):

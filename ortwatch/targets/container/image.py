@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from tenacity import wait_exponential
 
 from ortwatch.records.environment import Build
-from ortwatch.records.finding import Finding, InputError, MeasureError
+from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.request import Progress, Pull, TargetOptions
-from ortwatch.secrets.forms import redact
 from ortwatch.targets.container import stored_image
 from ortwatch.targets.container.engine import (
     PULL_SECONDS,
@@ -29,7 +28,7 @@ from ortwatch.targets.transport.connection import Stopped, Unreachable
 from ortwatch.targets.transport.probe import agent_for
 
 # Both engines pass on the words of Go's network library. A host that doesn't exist is a mistake, and isn't among these.
-_NETWORK = re.compile(
+NETWORK_FAULT = re.compile(
     r"i/o timeout|handshake timeout|Timeout exceeded|deadline exceeded|connection (refused|reset|timed out)|\bEOF\b"
     r"|broken pipe|no route to host|network is unreachable|server misbehaving|temporary failure in name resolution"
     r"|Bad Gateway|Service Unavailable|Gateway Time-?out|Internal Server Error",
@@ -102,7 +101,7 @@ class Puller:
 
 
 def _is_network_fault(answer: Answer) -> bool:
-    return not answer.ok and bool(_NETWORK.search(answer.complaint.rpartition("\n")[2]))
+    return not answer.ok and bool(NETWORK_FAULT.search(answer.complaint.rpartition("\n")[2]))
 
 
 def _in_full(name: Reference, image: StoredImage) -> Reference:
@@ -126,9 +125,7 @@ def _digests(name: Reference, image: StoredImage) -> list[str]:
 class ImageTarget(Target):
     def __init__(self, engine: str, name: str, options: TargetOptions) -> None:
         super().__init__(f"{engine}:{name}")
-        if not (parsed := stored_image.parse(name)):
-            fix = "Write it as [REGISTRY/]NAME[:TAG][@DIGEST], with the name in lower case, or give its id."
-            raise InputError("bad-target", f"{redact(name)!r} is not the name of an image.", fix)
+        parsed = stored_image.reference(name)
         self.track = parsed.short_repository or name
         self._engine, self._reference, self._options = Engine(engine), parsed, options
         self._flags = read_engine_args(options.engine_args)

@@ -23,6 +23,7 @@ from ortwatch.records.request import Progress
 from ortwatch.targets.container import portable
 from ortwatch.targets.container.engine import Engine, Grant, value_of
 from ortwatch.targets.container.entry_point import EntryPoint, decide
+from ortwatch.targets.container.pythons import with_own_python
 from ortwatch.targets.container.stored_image import StoredImage
 from ortwatch.targets.transport.connection import ARGUMENTS, Connection, Stopped, Unreachable
 
@@ -42,29 +43,17 @@ _MEMORY_FIX = (
 )
 
 SCRATCH = "/.ortwatch-scratch"
-# Any complete Python will do for the supervisor, which then looks for the one that has ONNX Runtime.
-_ANY_PYTHON = f"""
-for python in "$@" python3 python "$VIRTUAL_ENV/bin/python" /opt/*/bin/python3 /*/bin/python3 /*/.venv/bin/python3; do
-    "$python" -c 'import sys, ctypes, json; sys.exit(sys.version_info < (3, 8))' </dev/null >/dev/null 2>&1 &&
-        exec "$python" {" ".join(ARGUMENTS)}
-    [ $? = 137 ] && exit 137
-done
-echo "ortwatch found no Python" >&2
-exit 127
-"""
 _READ_SCRIPT = 'head -c 65536 "$(command -v "$1" || echo "$1")"'
-_NO_PYTHON = re.compile(r"ortwatch found no Python|ortwatch needs 3\.8")
-_NO_PROGRAM = re.compile(r"not found|no such file", re.IGNORECASE)
 _HOST_VARIABLES = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
 _LOCAL_SOCKET = re.compile(r"(unix://.*)?")
 
 
 class Watcher:
-    """A process that removes a container when it is closed, or when the controller is killed."""
+    """A process that runs a command to clean up when it is closed, or when the controller is killed."""
 
-    def __init__(self, engine: Engine, name: str) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCH, "sh", engine.name, *_REMOVE, name],
+            ["/bin/sh", "-c", _WATCH, "sh", *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -77,6 +66,10 @@ class Watcher:
                 self._process.communicate(b"\n", timeout=60)
 
 
+def removal(engine: Engine, container: str) -> list[str]:
+    return [engine.name, *_REMOVE, container]
+
+
 class Container(Connection):
     """A connection to an agent in a container. It has a watcher, since a hung entry point ignores a closed stdin."""
 
@@ -86,7 +79,7 @@ class Container(Connection):
         """`weighted` says that the user has set its CPU weight, which is then left alone."""
         self._engine, self._container, self.engine_name = engine, name, engine.name
         self._weighted, self._is_high = weighted, False
-        self._watcher = Watcher(engine, name)
+        self._watcher = Watcher(removal(engine, name))
         super().__init__(target, [engine.name, *arguments])
 
     def close(self) -> None:
@@ -165,9 +158,7 @@ class Launch:
         words = self.image.entry_point
         if (given := value_of(self.engine_args, "--entrypoint")) is not None:
             return EntryPoint([given] if given else [], words, "overridden: --entrypoint was passed to the engine")
-        if words and keep:
-            return EntryPoint(words, [], "kept: --keep-entry-point")
-        return decide(words, self._read_script)
+        return decide(words, self._read_script, keep)
 
     def _read_script(self, path: str) -> str:
         """Return the start of a script in the image. An image with no shell gives an empty string."""
@@ -178,18 +169,12 @@ class Launch:
 
     def with_any_python(self, wrappers: list[str], command: list[str], progress: Progress) -> Container:
         named = [word for word in command if PYTHON.fullmatch(basename(word))]
-        for words in (["sh", "-c", _ANY_PYTHON, "sh", *named], [*(named or ["python3"])[:1], *ARGUMENTS]):
-            try:
-                return self._start([], [*wrappers, *words])
-            except Unreachable as error:
-                if _NO_PYTHON.search(error.printed):
-                    break
-                if not _lacks(words[0], error.printed):
-                    raise
+        if container := with_own_python(lambda words: self._start([], [*wrappers, *words]), named):
+            return container
         return self._with_portable(wrappers, portable.portable_python(self.image.architecture, progress))
 
     def _with_portable(self, wrappers: list[str], python: portable.Portable) -> Container:
-        command = [*wrappers, portable.EXECUTABLE, "-I", "-S", *ARGUMENTS]
+        command = [*wrappers, *portable.COMMAND]
         try:
             if _LOCAL_SOCKET.fullmatch(os.environ.get(_HOST_VARIABLES[self.engine.name], "")):
                 try:
@@ -202,9 +187,7 @@ class Launch:
         except Stopped:
             raise
         except Unreachable as error:
-            message = f"{self.target} has no Python 3.8 or newer, and the one that ortwatch brought doesn't run in it."
-            fix = f"It must fit the image's architecture ({self.image.architecture}) and C library. {portable.FIX}"
-            raise MeasureError("target-unreachable", message, fix, error.printed or None) from None
+            raise portable.does_not_run(self.target, self.image.architecture, error.printed) from None
 
     def _start(self, flags: list[str], command: list[str], python: portable.Portable | None = None) -> Container:
         """Start a container and connect to its agent. A portable `python` is copied in first."""
@@ -251,8 +234,3 @@ class Launch:
         ]
         fixed = ["--pull=never", f"--name={name}", f"--label={LABEL}=1", f"--entrypoint={command[0]}"]
         return [*defaults, *flags, *self.engine_args, *fixed, self.image.id, *command[1:]]
-
-
-def _lacks(program: str, printed: str) -> bool:
-    named = re.compile(rf"(?<![\w./-]){re.escape(program)}(?![\w./-])")
-    return any(_NO_PROGRAM.search(line) and named.search(line) for line in printed.splitlines())

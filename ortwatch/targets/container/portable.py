@@ -19,9 +19,11 @@ from ortwatch.records.finding import MeasureError
 from ortwatch.records.home import home
 from ortwatch.records.request import Progress
 from ortwatch.targets.programs import UvFailed, fill_once, run_program, uv
+from ortwatch.targets.transport.connection import ARGUMENTS
 
 FOLDER = "/.ortwatch-python"
 EXECUTABLE = f"{FOLDER}/apart/bin/python3"
+COMMAND = (EXECUTABLE, "-I", "-S", *ARGUMENTS)
 VARIABLE = "ORTWATCH_PORTABLE_PYTHON"
 FIX = f"Set {VARIABLE} to the folder of a Python 3.8+ that runs from anywhere, such as one from uv or conda-forge."
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -58,6 +60,12 @@ def portable_python(architecture: str, progress: Progress) -> Portable:
     shared = [path for path in folder.glob("lib/libpython3.*.so.*") if path.name.encode() in program]
     files = {"lib": (folder / "lib").resolve(), "apart/bin/python3": executable}
     return Portable(files | {f"apart/lib/{path.name}": path.resolve() for path in shared})
+
+
+def does_not_run(target: str, architecture: str, printed: str) -> MeasureError:
+    message = f"{target} has no Python 3.8 or newer, and the one that ortwatch brought doesn't run in it."
+    fix = f"It must fit the image's architecture ({architecture}) and C library. {FIX}"
+    return MeasureError("target-unreachable", message, fix, printed or None)
 
 
 def _fetched(architecture: str, progress: Progress) -> Path:

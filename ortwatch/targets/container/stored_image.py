@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ortwatch.records.environment import Build, Image
-from ortwatch.records.finding import MeasureError
+from ortwatch.records.finding import InputError, MeasureError
 from ortwatch.records.home import home
 from ortwatch.secrets.forms import redact
 from ortwatch.secrets.known import learn_arguments, learn_variables
@@ -58,6 +58,14 @@ def parse(text: str) -> Reference | None:
         return None
     repository, tag, digest = match.groups()
     return Reference(text, repository, tag or (None if digest else "latest"), digest)
+
+
+def reference(text: str) -> Reference:
+    """Parse the image of a target, or refuse it."""
+    if not (parsed := parse(text)):
+        fix = "Write it as [REGISTRY/]NAME[:TAG][@DIGEST], with the name in lower case, or give its id."
+        raise InputError("bad-target", f"{redact(text)!r} is not the name of an image.", fix)
+    return parsed
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from ortwatch.secrets.hiding import hidden_output
 from ortwatch.targets.container import stored_image
 from ortwatch.targets.container.engine import ENGINES, Engine, Grant, read_engine_args, value_of
 from ortwatch.targets.container.image import Puller
-from ortwatch.targets.container.launch import SCRATCH, Launch, Watcher, new_name, sweep
+from ortwatch.targets.container.launch import SCRATCH, Launch, Watcher, new_name, removal, sweep
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.agent import Agent
 
@@ -250,7 +250,7 @@ class TrtexecTarget(Target):
         while True:
             name = new_name()
             arguments = launch.arguments(name, [*flags, *launch.grant.flags], command)
-            with closing(Watcher(launch.engine, name)):
+            with closing(Watcher(removal(launch.engine, name))):
                 printed, in_time = _capture_output([launch.engine.name, "run", *arguments], begun.encode(), seconds)
             _, has_begun, rest = printed.partition(begun)
             if has_begun:

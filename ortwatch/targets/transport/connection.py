@@ -100,6 +100,8 @@ class Connection:
     """How long to wait for Python's prompt before writing to it."""
     engine_name: str | None = None
     """The container engine that schedules the target, if any."""
+    setting_a_variable = "--engine-arg=--env={}"
+    """How advice tells the user to set the `NAME=VALUE` that is filled in."""
 
     def __init__(self, name: str, command: Sequence[str], variables: Mapping[str, str] = os.environ) -> None:
         """Start the supervisor. `command` must start a Python, and must already end in `ARGUMENTS`."""

@@ -26,8 +26,8 @@ _REFUSALS = {
         "ort-ambiguous",
         "{name} has more than one ONNX Runtime or NumPy, and ortwatch can't tell which its command uses, because "
         "{doubt}. They are in {others}.",
-        "Name the application's Python with --python, and give it any PYTHONPATH with "
-        "--engine-arg=--env=PYTHONPATH=FOLDER. For a library, pass --engine-arg=--env=ORT_DYLIB_PATH=FILE.",
+        "Name the application's Python with --python, and give it any PYTHONPATH with {python_path}. "
+        "For a library, pass {library_path}.",
     ),
     "installs": (
         "ort-ambiguous",
@@ -75,7 +75,7 @@ def agent_for(connection: Connection, command: Sequence[str] | None) -> Agent:
     agent = Agent(connection, Runtime())
     try:
         found = agent.parse(_Found, connection.ask("find", command=command)[0])
-        _require_runtime(agent.name, found)
+        _require_runtime(connection, found)
     except BaseException:
         agent.close()
         raise
@@ -91,15 +91,18 @@ def agent_for(connection: Connection, command: Sequence[str] | None) -> Agent:
             f"The start script of {agent.name} sets {', '.join(found.unknown)} from the result of a program that "
             "ortwatch doesn't run, so the application may have other values than were measured."
         )
-        fix = "Pass the values with --engine-arg=--env=NAME=VALUE, or set them with ENV in the image."
+        how = connection.setting_a_variable.format("NAME=VALUE")
+        fix = f"Pass the values with {how}, or set them with ENV in the image."
         agent.notes.append(Finding("variable-unknown", "info", message, fix))
     return agent
 
 
-def _require_runtime(name: str, found: _Found) -> None:
+def _require_runtime(connection: Connection, found: _Found) -> None:
+    name, setting = connection.name, connection.setting_a_variable.format
     if found.refused:
         code, message, fix = _REFUSALS[found.refused]
         message = message.format(path=found.path, name=name, doubt=found.doubt, others=" and ".join(found.others))
+        fix = fix.format(python_path=setting("PYTHONPATH=FOLDER"), library_path=setting("ORT_DYLIB_PATH=FILE"))
         raise MeasureError(code, message, fix)
     if not found.python and not found.library:
         places = "".join(f"\n{place}" for place in found.looked)

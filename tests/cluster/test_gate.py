@@ -1,0 +1,64 @@
+"""Whole commands on images in a cluster. Slowdowns here are large, so that no load on the machine can hide them."""
+
+import re
+
+import pytest
+
+from tests.flows.test_regressions import suite_in
+from tests.support.builds import slower_by, wrong_by
+from tests.support.cluster import NODE, REGISTRY
+from tests.support.command import ortwatch, run
+from tests.support.images import patched_image
+from tests.support.models import write_suite
+
+pytestmark = pytest.mark.cluster
+
+
+def test_rebuilds_under_one_tag_are_compared_with_the_baselines_digest_on_a_node_with_one_gpu(
+    cluster, namespace, ort_image, one_gpu, tmp_path
+):
+    def night(code, settings=""):
+        suite = suite_in(tmp_path, settings=f"causes = {{ budget = 0 }}\n{settings}")
+        image = cluster.push(patched_image(ort_image, code), "rebuilt:latest")
+        return run(suite, f"--target=k8s:{image}", namespace.flag)
+
+    first = night("# The baseline.")
+    assert (first.code, first.json["host"], first.json["track"]) == (0, NODE, f"{REGISTRY}/rebuilt"), first.findings()
+    assert first.json["build"]["image"]["digest"] == f"{REGISTRY}/rebuilt@{first.json['build']['id']}"
+
+    slower = night(slower_by(1))
+    (result,) = slower.results
+    assert (slower.code, result["speed"], result["compared_by"]) == (1, "slower", "pairs"), slower.findings()
+
+    wrong = night(wrong_by(0.1), "speed = { budget = 1 }\n")
+    assert wrong.code == 1 and "outputs-differ" in wrong.codes("error")
+
+    again = night("# The baseline.")
+    assert (again.code, again.results[0]["compared_by"], again.json["build"]) == (0, "identity", first.json["build"])
+    namespace.wait_until_empty()
+
+
+def test_an_image_with_no_python_gives_the_published_scores(cluster, namespace, library_image, portable, ztf, tmp_path):
+    text = re.sub(r'"(models|alerts)/', rf'"{ztf}/\1/', (ztf / "alerts.toml").read_text())
+    image = cluster.push(library_image, "library:1")
+    outcome = run(write_suite(tmp_path / "alerts.toml", text), f"--target=k8s:{image}", namespace.flag)
+    assert (outcome.code, outcome.json["environment"]["python"]) == (0, None), outcome.findings()
+    assert [(result["status"], result["outputs"]) for result in outcome.results] == [("ok", "match")] * 18
+    assert max(result["max_abs_error"] for result in outcome.results) < 1e-5
+
+
+def test_bisect_finds_the_image_with_other_numbers(cluster, namespace, ort_image, good, suite):
+    wrong = cluster.push(patched_image(ort_image, wrong_by(0.1)), "app:wrong")
+    suite.write_text(f"causes = {{ budget = 0 }}\n{suite.read_text()}")
+    outcome = ortwatch("bisect", suite, "--direct", f"--target=k8s:{good}", f"--target=k8s:{wrong}", namespace.flag)
+    assert outcome.code == 1 and f"First bad: k8s:{wrong}" in outcome.stdout, outcome.stdout
+
+
+def test_doctor_says_that_a_template_has_no_gpu_limit(namespace, good):
+    template = namespace.template(resources={"limits": {"memory": "1Gi"}})
+    flags = f"--target=k8s:{good}", namespace.flag, f"--pod-template={template}"
+    outcome = ortwatch("doctor", *flags, "--provider=cuda", "--json")
+    finding = outcome.findings("error")[0]
+    assert outcome.code == 1
+    assert f"the container app in {template} has no nvidia.com/gpu limit" in finding["message"]
+    assert "resources: {limits: {nvidia.com/gpu: 1}}" in finding["fix"]
