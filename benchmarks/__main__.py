@@ -12,6 +12,7 @@ MODULES = (
     "server",
     "targets",
     "pairs",
+    "kept",
     "doctor",
     "trigger",
     "change_points",

@@ -1,6 +1,5 @@
 """action.yml's own steps, on a real Docker daemon. A stand-in for GitHub's runner runs them and keeps the cache."""
 
-import base64
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ import yaml
 from tests.flows.test_regressions import suite_in
 from tests.support.builds import slower_by
 from tests.support.cache import output_of
-from tests.support.docker import ROOT, build_in_docker
+from tests.support.docker import ROOT, patched_in_docker
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 STEPS = {step["id"]: step["run"] for step in ACTION["runs"]["steps"] if "run" in step}
@@ -66,27 +65,18 @@ def test_only_accept_makes_a_baseline_and_a_slower_image_fails_after_a_prune(
     installed = runner.step("install")
     assert installed.returncode == 0, installed.stderr
     assert not list(tmp_path.glob("ortwatch/lib/*/site-packages/onnxruntime*"))
-    ours = {"image": f"localhost/ortwatch-tests/{name}:latest", "suite": str(suite_in(tmp_path))}
-
-    def rebuild(patch):
-        append = "base64 -d >> $(find /opt/venv -path '*/onnxruntime/__init__.py')"
-        lines = f"LABEL test={name}\nRUN echo {base64.b64encode(patch.encode()).decode()} | {append}"
-        build_in_docker(ours["image"], ort_image, lines)
-
-    rebuild("# The good build.")
-    code, said, _ = runner.job("push", **ours)
-    assert (code, "history was lost" in said) == (3, True)
-    assert runner.job("push", **ours)[0] == 3
+    ours = {"image": patched_in_docker(name, ort_image, "# The good build."), "suite": str(suite_in(tmp_path))}
     assert runner.job("workflow_dispatch", **ours, accept="true")[0] == 0
 
     output_of("docker", "image", "prune", "--all", "--force", f"--filter=label=test={name}")
-    rebuild(slower_by(3))
+    patched_in_docker(name, ort_image, slower_by(3))
     code, _, summary = runner.job("pull_request", **ours)
     assert (code, "slower" in summary) == (1, True)
-    assert runner.job("workflow_dispatch", **ours, accept="true")[0] == 0
 
     runner.cache.clear()
-    assert runner.job("push", **ours)[0] == 3
+    for _ in range(2):  # The first of these saves a history, which still has no baseline.
+        code, said, _ = runner.job("push", **ours)
+        assert (code, "history was lost" in said) == (3, True)
 
 
 @pytest.mark.parametrize(

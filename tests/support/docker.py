@@ -1,5 +1,6 @@
 """A real Docker daemon from Debian's packages, in folders and namespaces of its own, so the host stays as it was."""
 
+import base64
 import json
 import os
 import secrets
@@ -98,10 +99,12 @@ def load(tag: str) -> str:
     return tag
 
 
-def build_in_docker(tag: str, base: str, lines: str) -> str:
-    """Builds on an image of Podman's, with no network and no context."""
+def patched_in_docker(name: str, base: str, code: str) -> str:
+    """Builds on an image of Podman's, with `code` at the end of its onnxruntime package and the label test=NAME."""
+    tag, package = f"localhost/ortwatch-tests/{name}:latest", "$(find /opt/venv -path '*/onnxruntime/__init__.py')"
+    append = f"echo {base64.b64encode(code.encode()).decode()} | base64 -d >> {package}"
     build = ["docker", "build", "--quiet", "--network=none", f"--tag={tag}", "-"]
-    subprocess.run(build, input=f"FROM {load(base)}\n{lines}", text=True, check=True)
+    subprocess.run(build, input=f"FROM {load(base)}\nLABEL test={name}\nRUN {append}", text=True, check=True)
     return tag
 
 
