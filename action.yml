@@ -48,7 +48,7 @@ runs:
       shell: bash
       env: {INPUTS: "${{ toJSON(inputs) }}"}
       run: '"$RUNNER_TEMP/ortwatch/bin/python" "$GITHUB_ACTION_PATH/scripts/action.py" gate'
-    - if: ${{ !cancelled() && steps.history.outputs.save == 'true' }}
+    - if: ${{ !cancelled() && steps.gate.outputs.save == 'true' }}
       uses: actions/cache/save@v4
       with:
         path: ${{ steps.history.outputs.folder }}

@@ -21,7 +21,7 @@ from ortwatch.tasks.plan import draft_of
 
 _NO_BASELINE = (
     "::error title=ortwatch has no baseline::This is the first run, or the history was lost. "
-    "Start the workflow on a good build with `accept`."
+    "Run the job again, or start the workflow on a good build with `accept`."
 )
 
 
@@ -81,17 +81,28 @@ def is_unmerged() -> bool:
 
 def history(inputs: Inputs) -> int:
     if not (inputs.trigger or os.environ.get("ORTWATCH_DB")):
-        print(f"key={inputs.key}\nfolder={inputs.folder}\nsave={json.dumps(not is_unmerged())}")
+        print(f"key={inputs.key}\nfolder={inputs.folder}")
     return 0
 
 
 def gate(inputs: Inputs) -> int:
-    label, candidate = os.environ["GITHUB_SHA"], ["--candidate"] * is_unmerged()
     if inputs.trigger:
-        return _reported("trigger", f"--label={label}", *candidate, *inputs.flags, "--", inputs.image)
-    if not os.environ.get("ORTWATCH_DB"):
-        inputs.folder.mkdir(exist_ok=True)
-        os.environ["ORTWATCH_DB"] = str(inputs.folder / "history.db")
+        label = f"--label={os.environ['GITHUB_SHA']}"
+        return _reported("trigger", label, *["--candidate"] * is_unmerged(), *inputs.flags, "--", inputs.image)
+    if os.environ.get("ORTWATCH_DB"):
+        return _measure(inputs)
+    inputs.folder.mkdir(exist_ok=True)
+    os.environ["ORTWATCH_DB"] = str(inputs.folder / "history.db")
+    code = _measure(inputs)
+    # A cache that failed to restore may still be there, and a newer one without baselines would hide it.
+    if not is_unmerged() and _has_baseline(inputs.track):
+        with open(os.environ["GITHUB_OUTPUT"], "a") as outputs:
+            print("save=true", file=outputs)
+    return code
+
+
+def _measure(inputs: Inputs) -> int:
+    label, candidate = os.environ["GITHUB_SHA"], ["--candidate"] * is_unmerged()
     what = filter(None, [inputs.suite, inputs.app and f"--app={inputs.app}"])
     run = ["run", *what, "--direct", f"--target={inputs.target}", f"--label={label}", *inputs.flags]
     if inputs.accept:

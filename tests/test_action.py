@@ -52,7 +52,7 @@ class StandInRunner:
             shutil.copytree(self.cache[outputs["key"]], outputs["folder"])
         done = self.step("gate", event, **inputs)
         saved = shutil.move(outputs["folder"], tempfile.mkdtemp(dir=self.folder))
-        if outputs["save"] == "true":
+        if "save=true" in (self.folder / "output").read_text():
             self.cache[outputs["key"]] = saved
         return done.returncode, done.stdout + done.stderr, (self.folder / "summary").read_text()
 
@@ -74,9 +74,8 @@ def test_only_accept_makes_a_baseline_and_a_slower_image_fails_after_a_prune(
     assert (code, "slower" in summary) == (1, True)
 
     runner.cache.clear()
-    for _ in range(2):  # The first of these saves a history, which still has no baseline.
-        code, said, _ = runner.job("push", **ours)
-        assert (code, "history was lost" in said) == (3, True)
+    code, said, _ = runner.job("push", **ours)
+    assert (code, "history was lost" in said, runner.cache) == (3, True, {})
 
 
 @pytest.mark.parametrize(

@@ -227,4 +227,6 @@ def _unavailable(baseline: Baseline, error: OrtwatchError) -> Finding:
         f"it. {error.finding.message}"
     )
     fix = "Keep its image or environment, or name a build to compare with by --against."
+    if error.finding.code in ("gpu-not-shared", "quota-exceeded", "pod-not-schedulable") and error.finding.fix:
+        fix = error.finding.fix  # The image is there.
     return Finding("baseline-unavailable", "warning", message, fix, evidence=error.finding.evidence)

@@ -23,8 +23,10 @@ class Target(ABC):
     """For an environment on this machine, the agent that `start` returned, which knows where the build's files are."""
     node: str | None = None
     """The node of a cluster on which `start` has put it."""
+    asks_for_gpu = False
+    """Whether this kind must ask for a GPU when it starts, and so reads `needs_gpu`."""
     needs_gpu = False
-    """Whether it will be asked for a provider of NVIDIA's. A kind that must ask for a GPU reads this in `start`."""
+    """Whether it will be asked for a provider of NVIDIA's."""
 
     def __init__(self, text: str) -> None:
         self.name = redact(text)

@@ -12,12 +12,13 @@ from ortwatch.data.suites import APP_SUITE, name_of
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.database import Database, HistoryDown, retried, url_of
 from ortwatch.db.writes import save_waiting, waiting_folder
+from ortwatch.records.baseline import Baseline
 from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.pipeline import CANDIDATE, TRACKED, Context, Draft, Plan, Policy, TargetRun
 from ortwatch.records.request import Request
-from ortwatch.records.suite import JOINED_BY, Suite
+from ortwatch.records.suite import JOINED_BY, Model, Suite
 from ortwatch.runners.registry import runner_for
 from ortwatch.secrets.forms import redact, redact_credentials
 from ortwatch.secrets.known import learn_arguments, learn_names
@@ -29,7 +30,12 @@ def plan(context: Context, draft: Draft) -> TargetRun:
     """Read the suite, the target and the track's baselines."""
     run = TargetRun(read_input(draft), build=Build(label=draft.request.label))
     if draft.policy.uses_baselines:  # The run ahead may make them.
-        context.enter_context(run.plan.target.queued(context.progress))
+        target = run.plan.target
+        if target.asks_for_gpu and not (target.needs_gpu or draft.request.providers):
+            with suppress(HistoryDown):
+                _, earlier = retried(lambda: _baselines(run.plan, Database(draft.request.db)))
+                target.needs_gpu = any(each.result.case.provider in NVIDIA_PROVIDERS for each in earlier.values())
+        context.enter_context(target.queued(context.progress))
     try:
         return retried(lambda: _with_history(run))
     except HistoryDown as error:
@@ -79,12 +85,20 @@ def _with_history(run: TargetRun) -> TargetRun:
     planned = replace(planned, notes=tuple(save_waiting(waiting_folder(planned.request.db), database)))
     if not planned.policy.uses_baselines:
         return replace(run, plan=planned)
-    models = [*planned.suite.models, *(model for model, _ in planned.suite.skipped)]
-    track = _track_of(planned, database)
-    suites = {model.suite for model in models} | ({planned.suite.app.model.suite} if planned.suite.app else set())
-    baselines = read_baselines(database, track, suites, {model.name for model in models})
-    missing = () if planned.against else tuple(missing_files(database, track, models, baselines))
+    track, baselines = _baselines(planned, database)
+    missing = () if planned.against else tuple(missing_files(database, track, _models(planned.suite), baselines))
     return replace(run, plan=replace(planned, track=track, baselines=baselines), missing_models=missing)
+
+
+def _baselines(planned: Plan, database: Database) -> tuple[str, dict[str, Baseline]]:
+    """Return the run's track, and the baselines there of its suites and models."""
+    models, track = _models(planned.suite), _track_of(planned, database)
+    suites = {model.suite for model in models} | ({planned.suite.app.model.suite} if planned.suite.app else set())
+    return track, read_baselines(database, track, suites, {model.name for model in models})
+
+
+def _models(suite: Suite) -> list[Model]:
+    return [*suite.models, *(model for model, _ in suite.skipped)]
 
 
 def _track_of(planned: Plan, database: Database) -> str:

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from ortwatch.db.database import Database
+from ortwatch.db.writes import save_run
+from ortwatch.records.case import Case
 from ortwatch.records.finding import OrtwatchError
 from ortwatch.records.request import TargetOptions, silent
 from ortwatch.targets.kinds import parse_target
@@ -17,6 +20,7 @@ from tests.support.cluster import REGISTRY
 from tests.support.command import ORTWATCH, run
 from tests.support.images import patched_image
 from tests.support.processes import eventually, running
+from tests.support.records import a_result, a_run
 
 pytestmark = pytest.mark.cluster
 
@@ -59,11 +63,29 @@ def test_a_nodes_old_copy_is_not_measured_when_the_pull_fails(cluster, start_pod
         start_pod(image)
 
 
-def test_a_digest_from_the_history_is_pulled_only_from_the_targets_own_repository(cluster, start, start_pod, good):
+def test_a_digest_from_the_history_is_pulled_only_from_the_targets_own_repository(cluster, namespace, start, start_pod, good):
     first = start_pod(good)
     image = replace(first.target.image, digest=f"{REGISTRY}/elsewhere@{first.target.build_id}")
     assert start(first.target.earlier(replace(first.build, image=image))).target.build_id == first.target.build_id
     assert "/v2/elsewhere/" not in (cluster.folder / "docker-registry.log").read_text()
+    assert "elsewhere" not in namespace.kubectl("get", "pods", "--output=json")
+    by_id = replace(image, digest=None, id=f"sha256:{'1' * 64}")
+    assert first.target.earlier(replace(first.build, image=by_id)) is None
+
+
+def test_a_track_that_had_cuda_asks_for_a_gpu_where_no_node_offers_one(namespace, good, suite, impatient):
+    save_run(Database(None), a_run(replace(a_result(), case=Case("double", "double", "cuda", 1)), track="app"))
+    outcome = run(suite, f"--target=k8s:{good}", namespace.flag, "--track=app")
+    assert (outcome.code, outcome.codes()) == (3, ["gpu-not-schedulable"])
+
+
+def test_a_build_with_cuda_is_not_run_on_the_cpu_because_the_first_pod_lost_the_gpu(
+    cluster, start_pod, good, ort_image, one_gpu
+):
+    with_cuda = "get_available_providers = lambda: ['CUDAExecutionProvider', 'CPUExecutionProvider']"  # A stand-in.
+    start_pod(good)
+    with failing("gpu-not-shared"):
+        start_pod(cluster.push(patched_image(ort_image, with_cuda), "app:cuda"))
 
 
 def test_a_secret_that_is_missing(namespace, start_pod, good):

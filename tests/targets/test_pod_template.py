@@ -21,7 +21,7 @@ spec:
     metadata:
       creationTimestamp: null
       labels: {app: app}
-      annotations: {prometheus.io/scrape: "true", gke-gcsfuse/volumes: "true"}
+      annotations: {prometheus.io/scrape: "true", vault.hashicorp.com/agent-inject: "true", gke-gcsfuse/volumes: "true"}
     spec:
       runtimeClassName: nvidia
       priorityClassName: critical

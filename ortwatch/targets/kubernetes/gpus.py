@@ -50,8 +50,15 @@ class GpuRequest:
                 f"{agent.name} can't share the run's GPU: its pod sees {', '.join(seen) or 'none'}, and the first pod "
                 f"{', '.join(self.uuids) or 'none'}. Two GPUs are never compared as one."
             )
-            fix = f"Sharing needs NVIDIA's container runtime, set to honour {VISIBLE}. See docs/kubernetes.md."
+            fix = (
+                f"Sharing needs NVIDIA's container runtime, set to honour {VISIBLE}. Where that isn't the default, "
+                "give --pod-template `runtimeClassName: nvidia`. See docs/kubernetes.md."
+            )
             raise MeasureError("gpu-not-shared", message, fix)
+        if not self.no_gpu_reason and self.visible == "void":
+            message = f"The run's first pod can't see the GPU that it was given, so {agent.name} can't share it."
+            fix = "Run `ortwatch doctor` on the first target, or pass --gpus none to compare on the CPU alone."
+            agent.if_it_has_cuda = MeasureError("gpu-not-shared", message, fix)
 
 
 def request_gpu(kubectl: Kubectl, template: PodTemplate, choice: str | None, is_needed: bool) -> GpuRequest:

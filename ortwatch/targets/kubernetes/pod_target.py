@@ -35,6 +35,8 @@ _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 class PodTarget(Target):
+    asks_for_gpu = True
+
     def __init__(self, name: str, options: TargetOptions) -> None:
         super().__init__(f"{KUBERNETES}:{name}")
         self._reference, self._options = stored_image.reference(name), options
@@ -96,7 +98,11 @@ class PodTarget(Target):
         return agent
 
     def earlier(self, build: Build) -> Target | None:
-        if not (build.image and (exact := self._exactly(build.image.digest or build.image.id))):
+        """The pod gets production's Secrets, so the history may choose only among the target's own builds."""
+        stored = (build.image.digest or build.image.id) if build.image else ""
+        if not (self._exact and _LOADED.fullmatch(self._exact[0]) and _LOADED.fullmatch(stored)):
+            stored = f"{self._reference.repository}@{stored.partition('@')[2]}" if self._reference.repository else ""
+        if not (exact := self._exactly(stored)):
             return None
         target = copy.copy(self)
         target.name, target._exact, target._first = f"{KUBERNETES}:{exact[0]}", exact, None
@@ -108,7 +114,7 @@ class PodTarget(Target):
         return "IfNotPresent" if self._options.pull == "missing" or self._reference.digest else "Always"
 
     def _exactly(self, text: str) -> tuple[str, PullPolicy] | None:
-        """Return how to start a digest or an id. The history may name it, so only the target's repository is pulled."""
+        """Return how to start a digest or an id. Only the target's own repository is ever pulled from."""
         name = stored_image.parse(text)
         if not name or not (name.digest or HASH.fullmatch(text)):
             return None

@@ -27,7 +27,11 @@ _NOT_OF_THE_CONTAINER = {
     *("command", "args", "ports", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"),
     *("tty", "stdinOnce", "restartPolicy", "restartPolicyRules"),
 }
-_OTHERS_ANNOTATION = re.compile(r"(kubectl\.kubernetes\.io|prometheus\.io|container\.apparmor\.[\w.]+)/.*")
+# Those of other tools, and those that ask a webhook for a sidecar or a second network.
+_OTHERS_ANNOTATION = re.compile(
+    r"(kubectl\.kubernetes\.io|prometheus\.io|container\.apparmor\.[\w.]+|k8s\.v1\.cni\.cncf\.io"
+    r"|(vault|consul)\.hashicorp\.com|dapr\.io|kuma\.io|sidecar\.(opentelemetry|jaegertracing)\.io)/.*"
+)
 _read_once = cache(Path.read_bytes)  # A command reads its target several times.
 _EXPORT_FIX = "Give it a Pod or a Deployment, as `kubectl get deployment NAME -o yaml` prints one."
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from ortwatch.agent.frames import Message
+from ortwatch.records.case import PROVIDERS
 from ortwatch.records.environment import Build, Environment, GpuUse
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.measurement import Failure
@@ -132,7 +133,10 @@ def probe(agent: Agent) -> tuple[Environment, Failure | None]:
         agent.end_child()  # It lacks the runtime, or has initialised CUDA, which a measuring child must do for itself.
     if agent.no_gpu_reason and not facts.get("gpus"):
         facts["no_gpu_reason"] = agent.no_gpu_reason
-    return agent.parse(Environment, facts), failure
+    environment = agent.parse(Environment, facts)
+    if agent.if_it_has_cuda and PROVIDERS["cuda"] in environment.providers:
+        raise agent.if_it_has_cuda
+    return environment, failure
 
 
 def gpu_use(agent: Agent) -> list[GpuUse]:
