@@ -25,6 +25,8 @@ MANIFEST = "manifest.json"
 SHARE_FOR_PAIRS = 0.2
 _CLEAN_UP_SECONDS = 10
 _SCORES = "tests/gpu/test_scores.py"
+_FAULTS = "tests/gpu/test_faults.py"
+"""Its checks compare two builds, and so take the longest."""
 _PAIRS = "pairs"
 _TENSORRT = "tensorrt"
 """A check with this in its name needs that library."""
@@ -43,12 +45,13 @@ def stages_of(checks: Mapping[str, Sequence[str]]) -> list[Stage]:
     offline = [name for name in checks if "downloads" not in checks[name]]
     driver = [name for name in offline if "driver" in checks[name]]
     scores = [name for name in offline if name.startswith(_SCORES)]
+    others = [name for name in offline if name not in driver + scores]
     return [
         Stage("checks", driver, "driver"),
-        Stage("measurements", ["doctor"]),
+        Stage("measurements", ["doctor", "score-error"]),
         Stage("checks", scores),
-        Stage("measurements", ["score-error", "bare-loop"]),
-        Stage("checks", [name for name in offline if name not in driver + scores]),
+        Stage("measurements", ["bare-loop"]),
+        Stage("checks", sorted(others, key=lambda name: name.startswith(_FAULTS))),
         Stage("measurements", [_PAIRS]),
     ]
 

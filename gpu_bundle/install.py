@@ -44,7 +44,8 @@ def unpack(parts_folder: Path, checksums: Mapping[str, str], packages: Path) -> 
         join(parts_folder, checksums, archive)
         archive.seek(0)
         with tarfile.open(fileobj=archive) as tar:
-            tar.extractall(packages, filter="data")
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python has no filters.
+            tar.extractall(packages)
 
 
 def host_packages() -> dict[str, Distribution]:

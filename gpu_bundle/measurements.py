@@ -83,7 +83,7 @@ def bare_loop(provider: str) -> Progress:
         jobs, cpu = _timed_jobs(agent, provider), max(os.sched_getaffinity(0))
         cases: list[dict[str, Any]] = [_named(job) | {"p50_ms": [], "bare_p50_ms": [], "ratios": []} for job in jobs]
         command = [sys.executable, "-m", "gpu_bundle.bare_loop", jobs[0].case.ort_provider, str(cpu)]
-        variables = os.environ | {"LD_LIBRARY_PATH": ":".join([*pip_folders(), *loader_path()])}
+        variables = os.environ | {"LD_LIBRARY_PATH": ":".join([*loader_path(), *pip_folders()])}
         for _ in range(_BARE_PAIRS):
             agent.fresh_child((cpu,))
             pipe = subprocess.PIPE

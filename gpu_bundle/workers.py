@@ -33,7 +33,7 @@ def run_checks(
 ) -> None:
     """Run checks until `time.monotonic` reaches the deadline. When a worker is lost, a new one takes the rest."""
     while (waiting := results.having(NOT_RUN, names)) and time.monotonic() < deadline:
-        timed_out, output = _run_worker([*command, *waiting], results, deadline, patience)
+        timed_out, died, output = _run_worker([*command, *waiting], results, deadline, patience)
         lost = results.having(UNFINISHED, waiting)
         if timed_out and time.monotonic() >= deadline:
             status, reason = UNFINISHED, "Its time was up."
@@ -43,14 +43,14 @@ def run_checks(
             reason = f"Its process {ending} without a result.\n{output}"
             if results.having(NOT_RUN, waiting) == waiting:  # Another worker wouldn't begin either.
                 lost = waiting
-            elif timed_out:  # A measurement that goes on until the deadline may hang after its first figures.
+            elif timed_out or died:  # A measurement that goes on until the deadline may fail after its first figures.
                 lost = lost or results.having(MEASURED, waiting[-1:])
         for name in lost:
             results.update(name, status, reason)
 
 
-def _run_worker(command: Sequence[str], results: Results, deadline: float, patience: float) -> tuple[bool, str]:
-    """Save a worker's reports. Return whether it had to be stopped, and the end of what it printed."""
+def _run_worker(command: Sequence[str], results: Results, deadline: float, patience: float) -> tuple[bool, bool, str]:
+    """Save a worker's reports. Return whether it had to be stopped, whether it died, and the end of what it printed."""
     reading, writing = os.pipe()
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         worker = subprocess.Popen(
@@ -63,7 +63,7 @@ def _run_worker(command: Sequence[str], results: Results, deadline: float, patie
             start_new_session=True,
         )
         os.close(writing)
-        timed_out, started = False, dict[str, float]()
+        timed_out, died, started = False, False, dict[str, float]()
         try:
             for fields in _reports(reading, deadline, patience):
                 now, has_result = time.monotonic(), fields["status"] != UNFINISHED
@@ -71,6 +71,8 @@ def _run_worker(command: Sequence[str], results: Results, deadline: float, patie
                 results.update(**fields, seconds=round(seconds, 1) if has_result else None)
                 if has_result:
                     print(f"{fields['status']:9}{seconds:6.1f} s  {fields['name']}", flush=True)
+            with suppress(subprocess.TimeoutExpired):
+                died = worker.wait(2) != 0
         except TimeoutError:
             timed_out = True
         finally:
@@ -79,7 +81,7 @@ def _run_worker(command: Sequence[str], results: Results, deadline: float, patie
             worker.wait()
             os.close(reading)
         log.seek(0)
-        return timed_out, log.read()[-REASON_LENGTH:]
+        return timed_out, died, log.read()[-REASON_LENGTH:]
 
 
 def _reports(pipe: int, deadline: float, patience: float) -> Iterator[dict[str, Any]]:
