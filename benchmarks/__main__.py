@@ -20,6 +20,7 @@ MODULES = (
     "matrix",
     "models",
     "reduce",
+    "cluster",
 )
 
 os.environ.update(NO_TELEMETRY)
