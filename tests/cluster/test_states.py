@@ -63,7 +63,9 @@ def test_a_nodes_old_copy_is_not_measured_when_the_pull_fails(cluster, start_pod
         start_pod(image)
 
 
-def test_a_digest_from_the_history_is_pulled_only_from_the_targets_own_repository(cluster, namespace, start, start_pod, good):
+def test_a_digest_from_the_history_is_pulled_only_from_the_targets_own_repository(
+    cluster, namespace, start, start_pod, good
+):
     first = start_pod(good)
     image = replace(first.target.image, digest=f"{REGISTRY}/elsewhere@{first.target.build_id}")
     assert start(first.target.earlier(replace(first.build, image=image))).target.build_id == first.target.build_id

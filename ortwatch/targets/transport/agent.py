@@ -83,7 +83,7 @@ class Agent:
         self.no_gpu_reason: str | None = None
         """Why the container's engine granted no GPU."""
         self.if_it_has_cuda: MeasureError | None = None
-        """To raise if its runtime has CUDA, because a GPU that it could use was withheld through no fault of its own."""
+        """To raise if its runtime has CUDA, since the GPU was withheld through no fault of its own."""
         self.all_variables: str | None = None
         """A hash of the target's variables, but for those that name a host or a revision."""
         self.keeps_child = False
