@@ -8,8 +8,8 @@ from tests.flows.test_regressions import suite_in
 from tests.support.builds import slower_by, wrong_by
 from tests.support.cluster import NODE, REGISTRY
 from tests.support.command import ortwatch, run
-from tests.support.images import patched_image
-from tests.support.models import write_suite
+from tests.support.images import derived_image, patched_image
+from tests.support.models import write_model, write_suite
 
 pytestmark = pytest.mark.cluster
 
@@ -62,3 +62,16 @@ def test_doctor_says_that_a_template_has_no_gpu_limit(namespace, good):
     assert outcome.code == 1
     assert f"the container app in {template} has no nvidia.com/gpu limit" in finding["message"]
     assert "resources: {limits: {nvidia.com/gpu: 1}}" in finding["fix"]
+
+
+def test_an_application_is_recorded_in_both_pods_of_a_comparison(cluster, namespace, ort_image, tmp_path):
+    service = (
+        "import numpy, onnxruntime\n"
+        'onnxruntime.InferenceSession("/scorer.onnx").run(None, dict(x=numpy.ones((2, 4), "f")))'
+    )
+    files = {"scorer.onnx": write_model(tmp_path / "scorer.onnx").read_bytes(), "service.py": service}
+    base = derived_image("service", f"FROM {ort_image}\nCOPY scorer.onnx service.py /", files)
+    old, new = (cluster.push(patched_image(base, wrong_by(share)), f"service:{share}") for share in (0, 0.1))
+    suite = write_suite(tmp_path / "app.toml", "causes = { budget = 0 }\nspeed = { budget = 1 }")
+    outcome = run(suite, "--app=python3 /service.py", f"--target=k8s:{new}", f"--against=k8s:{old}", namespace.flag)
+    assert (outcome.code, [(each["model"], each["outputs"]) for each in outcome.results]) == (1, [("scorer", "differ")])
