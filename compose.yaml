@@ -2,6 +2,8 @@
 #
 #   export PREFECT_API_AUTH_STRING=admin:PASSWORD POSTGRES_PASSWORD=ANOTHER
 #   docker compose up --detach --build
+#
+# To have the dashboard too, see docs/dashboard.md.
 name: ortwatch
 
 x-no-telemetry: &no-telemetry
@@ -58,6 +60,7 @@ services:
       # Apart from the URL, where some characters would need escaping.
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the history}
       ORTWATCH_NOTIFY: ${ORTWATCH_NOTIFY:-}
+      ORTWATCH_DASHBOARD_URL: ${ORTWATCH_DASHBOARD_URL:-}
       PWD: /app  # prefect.yaml reads it, and only a shell would set it.
     volumes:
       - worker:/var/lib/ortwatch
@@ -66,6 +69,21 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
       server: {condition: service_healthy}
+    restart: unless-stopped
+
+  dashboard:
+    profiles: [dashboard]
+    build: .
+    entrypoint: [ortwatch, dashboard, --host, 0.0.0.0]
+    init: true
+    environment:
+      ORTWATCH_DB: postgresql://ortwatch@postgres/ortwatch
+      PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the history}
+      # The command refuses to start without it. Compose would ask for a required one even without the profile.
+      ORTWATCH_DASHBOARD_PASSWORD: ${ORTWATCH_DASHBOARD_PASSWORD:-}
+    ports: ["127.0.0.1:4300:4300"]
+    depends_on:
+      postgres: {condition: service_healthy}
     restart: unless-stopped
 
 volumes:

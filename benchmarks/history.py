@@ -3,6 +3,7 @@
 import tempfile
 import time
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
 from uuid import uuid4
@@ -13,7 +14,9 @@ from ortwatch.db.queries import find_run
 from ortwatch.db.writes import save_run
 from tests.support.browser import chromium, opened
 from tests.support.command import ortwatch
+from tests.support.dashboard import chromium_on_loopback, dashboard
 from tests.support.histories import simulate_history
+from tests.support.processes import eventually
 
 ONE_SERIES = ("--track=team/broker", "--model=btsbot", "--provider=cuda", "--batch=1")
 SAVES = 60
@@ -33,6 +36,7 @@ def measure() -> list[Figure]:
                 "the report's size", page.stat().st_size / 1e6, 15, "MB", f"from {path.stat().st_size / 1e6:.0f} MB"
             ),
             _opening(page),
+            *_dashboard(large, Path(name)),
             _saving(small, large),
         ]
 
@@ -55,6 +59,35 @@ def _opening(page: Path) -> Figure:
             with opened(browser, page):
                 seconds.append(time.perf_counter() - started)
     return _figure("the report's first view in a new tab", seconds, 3)
+
+
+def _dashboard(database: Database, folder: Path) -> list[Figure]:
+    """Each round saves a run, so that no page is ready, and opens the dashboard. It opens it again once all is read."""
+    after_a_run, until_whole, unchanged = [], [], []
+    last = find_run(database, "last")
+    with dashboard(folder, f"--db={database.name}") as served, chromium_on_loopback() as browser:
+
+        def first_view(text: str) -> float:
+            started = time.perf_counter()
+            with browser.contexts[0].new_page() as page:
+                page.goto(served.url)
+                page.wait_for_selector("body[data-ready]")
+                seconds = time.perf_counter() - started
+                assert text in page.inner_text("main")
+            return seconds
+
+        for _ in range(3):
+            now, started = datetime.now(UTC), time.perf_counter()
+            run = save_run(database, replace(last, uuid=str(uuid4()), started=now, finished=now))
+            after_a_run.append(first_view(f"Run {run.number}"))
+            eventually(lambda: served.get("status").json()["made"])
+            until_whole.append(time.perf_counter() - started)
+            unchanged.append(first_view(f"{run.number:,} runs"))
+    return [
+        _figure("the dashboard's first view just after a new run", after_a_run, 3),
+        _figure("from a new run to the dashboard's whole history", until_whole, 30),
+        _figure("the dashboard's first view of the whole history", unchanged, 3),
+    ]
 
 
 def _figure(name: str, seconds: list[float], limit: float) -> Figure:

@@ -15,6 +15,11 @@ from tests.support.runtimes import make_conda_prefix
 
 ROOT = Path(__file__).parents[1]
 PASSWORDS = {"PREFECT_API_AUTH_STRING": "admin:hunter2", "POSTGRES_PASSWORD": "p@ss/word"}
+DASHBOARD = {
+    "COMPOSE_PROFILES": "dashboard",
+    "ORTWATCH_DASHBOARD_PASSWORD": "third",
+    "ORTWATCH_DASHBOARD_URL": "http://a",
+}
 START_POSTGRES = """#!/bin/sh
 set -e
 cd /var/lib/postgresql/data
@@ -37,7 +42,7 @@ def read(variables):
 
 @pytest.fixture(scope="module")
 def services():
-    done = read(PASSWORDS)
+    done = read(PASSWORDS | DASHBOARD)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)["services"]
 
@@ -50,13 +55,21 @@ def test_no_password_has_a_default(name):
 
 def test_ports_are_published_on_loopback_only(services):
     ports = {(port["host_ip"], port["target"]) for service in services.values() for port in service.get("ports", [])}
-    assert ports == {("127.0.0.1", 4200), ("127.0.0.1", 5432)}
+    assert ports == {("127.0.0.1", 4200), ("127.0.0.1", 4300), ("127.0.0.1", 5432)}
 
 
 def test_the_worker_has_the_passwords_that_the_servers_ask_for(services):
     postgres, server, worker = (services[name]["environment"] for name in ("postgres", "server", "worker"))
     assert server["PREFECT_SERVER_API_AUTH_STRING"] == worker["PREFECT_API_AUTH_STRING"] == "admin:hunter2"
     assert postgres["POSTGRES_PASSWORD"] == worker["PGPASSWORD"] == "p@ss/word"
+
+
+def test_the_dashboard_reads_the_workers_history_and_is_started_only_on_request(services):
+    dashboard, worker = (services[name]["environment"] for name in ("dashboard", "worker"))
+    shared = {name: worker[name] for name in ("ORTWATCH_DB", "PGPASSWORD")}
+    assert dashboard == shared | {"ORTWATCH_DASHBOARD_PASSWORD": "third"}
+    assert worker["ORTWATCH_DASHBOARD_URL"] == "http://a"
+    assert set(json.loads(read(PASSWORDS).stdout)["services"]) == {"postgres", "server", "worker"}
 
 
 def test_nothing_phones_home_or_installs_packages(services):

@@ -37,6 +37,7 @@ OTHER_PROGRAMS = {
 }
 NEED_A_SERVER = {
     "serve": "it never ends; flows/test_serve.py runs it",
+    "dashboard": "it never ends; overview/test_dashboard.py runs it",
     "watch": "it never ends, and needs an engine; flows/test_serve.py runs it",
     "trigger": "it needs a server and an image; flows/test_serve.py runs it",
 }

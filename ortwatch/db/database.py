@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import sleep
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
@@ -97,18 +97,22 @@ class HistoryDown(MeasureError):
 
 
 class Database:
-    def __init__(self, location: str | None, create: bool = True) -> None:
+    def __init__(self, location: str | None, create: bool = True, read_only: bool = False) -> None:
         """Open the history at a path or a URL. The default is `ORTWATCH_DB`, else the file in ortwatch's home.
 
-        With `create` the caller means to write, so a read-only file is refused at once.
+        With `create` the caller means to write, so a read-only file is refused at once. With `read_only` the
+        history is never created or upgraded, and the database itself refuses every write.
         """
-        url = url_of(location)
+        url, create = url_of(location), create and not read_only
+        self._read_only = read_only
         self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         self.name = name_of(url)
         with self._explained():
             if self._file and not create and not self._file.exists():
-                raise NoHistory("history-missing", f"There is no history at {self.name}.", "`ortwatch run` starts one.")
-            if self._file:
+                raise self._missing()
+            if self._file and read_only:  # This mode doesn't make the file again if it is removed meanwhile.
+                url = url.set(database=self._file.as_uri()).update_query_dict({"uri": "true", "mode": "rw"})
+            elif self._file:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
             # No pool: a connection that waits through an hour of timing would be dead when the run is saved.
             defaults = {"timeout": BUSY_SECONDS} if self._file else _POSTGRES_DEFAULTS
@@ -116,6 +120,8 @@ class Database:
             self._engine = create_engine(url, poolclass=NullPool, connect_args=arguments)
         if self._file:
             event.listen(self._engine, "connect", _configure_sqlite)
+        if read_only:
+            event.listen(self._engine, "connect", _forbid_writes)
         self._bring_up_to_date()
         if create:
             self._require_writable()
@@ -154,6 +160,9 @@ class Database:
                 message = f"{self.name} changed while it was read, since a reader who can't write there has no lock."
                 raise MeasureError("history-unreachable", message, "Try again.")
 
+    def _missing(self) -> NoHistory:
+        return NoHistory("history-missing", f"There is no history at {self.name}.", "`ortwatch run` starts one.")
+
     def _require_writable(self) -> None:
         if self._file and sqlite_file.is_read_only(self._file):
             raise MeasureError("history-unreachable", f"The history {self.name} can only be read.", _ELSEWHERE)
@@ -162,6 +171,11 @@ class Database:
         with self.reading() as connection:
             if (revision := stored_revision(connection, self.name)) == REVISION:
                 return
+        if self._read_only and not revision:
+            raise self._missing()
+        if self._read_only:
+            message = f"{self.name} has format {revision} and must be upgraded to {REVISION}. This command only reads."
+            raise MeasureError("history-unreachable", message, "Run `ortwatch history` on it once, which upgrades it.")
         if revision and self._file and sqlite_file.is_read_only(self._file):
             message = f"{self.name} has format {revision} and must be upgraded to {REVISION}, but can only be read."
             raise MeasureError("history-unreachable", message, "Copy it to a writable folder, and name that with --db.")
@@ -225,6 +239,14 @@ def _when_unlocked(connection: Connection, statement: str) -> None:
 def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.isolation_level = None  # We begin transactions ourselves; the driver would leave DDL outside them.
     connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _forbid_writes(connection: Any, record: object) -> None:
+    """SQLite's `mode=ro` would do too, but it leaves the log's files behind when it is the last to close."""
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA query_only = ON")
+    else:
+        connection.read_only = True
 
 
 def retried(action: Callable[[], T]) -> T:

@@ -11,6 +11,7 @@ from prefect.artifacts import create_markdown_artifact
 from ortwatch.flows.pipeline import Pipeline
 from ortwatch.flows.tasks import BuildFailed, PrefectSteps, attach_table, shown
 from ortwatch.orchestration.caller import RunPage, named_flow
+from ortwatch.overview.dashboard.links import markdown_links
 from ortwatch.records.pipeline import Context
 from ortwatch.records.run import EXIT_CODES
 from ortwatch.report.markdown import runs_markdown
@@ -56,7 +57,8 @@ def _as_flow(
     page.log(line(outcome), logging.INFO if outcome.verdict == "pass" else logging.ERROR)
     page.send()
     with suppress(Exception):  # A server that has gone is reported when the flow run ends.
-        create_markdown_artifact(runs_markdown(outcome.runs, line(outcome)), key=f"ortwatch-{command}-report")
+        report = runs_markdown(outcome.runs, line(outcome)) + markdown_links(outcome.runs)
+        create_markdown_artifact(report, key=f"ortwatch-{command}-report")
     if outcome.verdict == "pass":
         return document(outcome)
     return page.fail(BuildFailed(line(outcome), document(outcome), EXIT_CODES[outcome.verdict]))

@@ -28,6 +28,7 @@ from ortwatch.causes.suspects import worse_results
 from ortwatch.orchestration.caller import RunPage, describe
 from ortwatch.orchestration.deployed import emit_notice, work_pool
 from ortwatch.orchestration.lock import host_lock
+from ortwatch.overview.dashboard.links import markdown_links
 from ortwatch.records.environment import Build
 from ortwatch.records.finding import InputError, OrtwatchError
 from ortwatch.records.pipeline import Context, Draft, TargetRun
@@ -173,7 +174,8 @@ class PrefectSteps:
         self.page.log(f"{self.name_and_tags(run)[0]}\n{wording.closing_line(run)}", level)
 
     def _attach_report(self, run: Run) -> None:
-        create_markdown_artifact(run_markdown(run), key="ortwatch-report", description=self.name_and_tags(run)[0])
+        report = run_markdown(run) + markdown_links([run])
+        create_markdown_artifact(report, key="ortwatch-report", description=self.name_and_tags(run)[0])
 
 
 def shown(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ortwatch.overview.dashboard.links import run_link
 from ortwatch.overview.records import Kind, Notice
 from ortwatch.overview.state import INCONCLUSIVE_NIGHTS
 from ortwatch.records.finding import Finding
@@ -45,7 +46,8 @@ def body(notice: Notice) -> str:
     for finding in _worst(notice):
         lines += ["", *_finding(finding)]
     lines += ["", *_ending(run)]
-    return "\n".join(map(_line, lines)).strip()
+    text = "\n".join(map(_line, lines)).strip()
+    return f"{text}\n{link}" if (link := run_link(run)) else text  # Added last, since a link must not be shortened.
 
 
 def _worst(notice: Notice) -> list[Finding]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ortwatch.notify.channels import notify
+from ortwatch.overview.dashboard.links import address_warnings
 from ortwatch.records.finding import Finding
 from ortwatch.records.pipeline import Context, Draft
 from ortwatch.records.run import Run
@@ -11,7 +12,7 @@ from ortwatch.secrets.hiding import hidden, hidden_for_history
 
 def publish(context: Context, plan: Draft, run: Run) -> Run:
     """Send notifications and artifacts. One that fails adds a warning, and leaves the verdict alone."""
-    warnings: list[Finding] = []
+    warnings = list(address_warnings())
     if plan.policy.updates_track:
         warnings += notify(plan.request.db, hidden_for_history(run), context.work_pool, context.messengers)
     for outlet in context.outlets:

@@ -137,7 +137,11 @@ def test_a_pass_returns_the_report_to_the_users_own_flow(server: Server, ztf: Pa
     assert row["p50_ms"] == float(f"{report['results'][0]['p50_ms']:.3g}")
 
 
-def test_a_failed_build_is_saved_then_fails_the_flow_run_and_raises(server: Server, ztf: Path, tmp_path: Path) -> None:
+def test_a_failed_build_is_saved_then_fails_the_flow_run_and_raises(
+    server: Server, ztf: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("ORTWATCH_DASHBOARD_URL", "https://ortwatch.example")
+
     @flow
     def release() -> BuildFailed:
         with pytest.raises(BuildFailed) as raised:
@@ -154,6 +158,7 @@ def test_a_failed_build_is_saved_then_fails_the_flow_run_and_raises(server: Serv
     searching = {("compare_builds", "find_causes"), ("judge", "find_causes"), ("find_causes", "persist_results")}
     assert edges(finished_tasks(flow_run)) == set(pairwise(STEPS)) - {("judge", "persist_results")} | searching
     lines, page = logs(flow_run), artifact(flow_run, "markdown")
+    assert page.endswith("\n\nIn the dashboard: [run 1](https://ortwatch.example/#run/1).\n")
     assert any(text.startswith("Starting local") for _, text in lines)
     assert not any("Traceback" in text for _, text in lines)
     for finding in failure.report["findings"]:

@@ -1,3 +1,5 @@
+import pytest
+
 from ortwatch.notify.message import body, title
 from ortwatch.overview.records import Notice, TrackState
 from ortwatch.records.environment import Build, Change
@@ -47,3 +49,10 @@ def test_an_unjudged_track_is_told_why():
     why = Finding("speed-inconclusive", "warning", "The host is noisy.", "Raise `budget`.", ("cpu m batch 1",))
     text = body(Notice("unjudged", a_run(findings=(Finding("cuda-skipped", "warning", ""), why))))
     assert text.endswith("\n\nspeed-inconclusive: The host is noisy.\nCases: cpu m batch 1\nFix: Raise `budget`.")
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:4300", "https://ci.example/" + "long/" * 60, "http://[::1]:80/"])
+def test_a_message_ends_with_a_whole_link_to_its_run_unless_that_was_not_saved(address, monkeypatch):
+    monkeypatch.setenv("ORTWATCH_DASHBOARD_URL", address)
+    assert body(Notice("recovered", a_run(number=12))).splitlines()[-1] == f"{address.rstrip('/')}/#run/12"
+    assert "://" not in body(Notice("unmeasured", a_run(verdict="error")))

@@ -121,3 +121,11 @@ def test_a_target_inherits_neither_the_urls_nor_the_historys_password(cpu_python
         "target", ["sh", "-c", 'env > "$0"; exec "$@"', str(seen), str(cpu_python), *connection.ARGUMENTS]
     ).close()
     assert "PATH=" in seen.read_text() and "hunter2" not in seen.read_text()
+
+
+@pytest.mark.parametrize("address", ["ci.example", "https://me:hunter2@ci.example", "https://ci.example/?key=hunter2"])
+def test_a_dashboards_address_that_cannot_be_linked_to_is_a_warning_and_is_never_sent(address, receiver, monkeypatch):
+    monkeypatch.setenv("ORTWATCH_DASHBOARD_URL", address)
+    (warning,) = publish_failure()
+    assert (warning.code, warning.severity) == ("dashboard-bad-url", "warning")
+    assert "ci.example" not in receiver.messages[0]["message"] + str(warning)

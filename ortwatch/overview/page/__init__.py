@@ -24,13 +24,16 @@ _COMPRESSION = 4
 """Higher levels take several times as long on noise, and save little."""
 
 
-def overview_html(overview: Overview, opens_on: int | None = None) -> str:
-    """Render the page. `opens_on` is the number of the run to show first."""
+def overview_html(overview: Overview, opens_on: int | None = None, live_script: str = "") -> str:
+    """Render the page. `opens_on` is the number of the run to show first.
+
+    `live_script` runs after the page's own. Only a page that has one may send requests, and only to its own server.
+    """
     document, columns = payload(overview)
-    script = "\n".join(_asset(f"script/{name}.js") for name in _SCRIPTS)
+    script = "\n".join(_asset(f"script/{name}.js") for name in _SCRIPTS) + live_script
     plotly, plotly_hash = _plotly()
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(_asset("page.html.jinja"))
-    return template.render(
+    html = template.render(
         style="\n".join(_asset(f"style/{name}.css") for name in _STYLES),
         script=script,
         script_hashes=[_hash(script.encode()), plotly_hash],
@@ -41,6 +44,7 @@ def overview_html(overview: Overview, opens_on: int | None = None) -> str:
         },
         opens_on=opens_on,
     )
+    return html.replace("default-src 'none';", "default-src 'none'; connect-src 'self';", 1) if live_script else html
 
 
 def _asset(name: str) -> str:

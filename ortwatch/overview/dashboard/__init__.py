@@ -1,0 +1,1 @@
+"""Serve the HTML report from a live history, and link to its runs."""
