@@ -25,7 +25,7 @@ jobs:
         env: {URL: "${{ vars.ORTWATCH_TEST_DATA_URL }}"}
         run: |
           if [ -z "$URL" ]; then
-            echo "::error::Set the repository's variable ORTWATCH_TEST_DATA_URL to a .tar.gz of ztf/, regressions/ and failures/. See CONTRIBUTING.md."
+            echo "::error::Set the repository's variable ORTWATCH_TEST_DATA_URL to a .tar.gz of ztf/, regressions/, failures/ and imports/. See CONTRIBUTING.md."
             exit 1
           fi
           mkdir "$ORTWATCH_TEST_DATA"

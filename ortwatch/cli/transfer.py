@@ -1,5 +1,6 @@
 """Define the commands that move a history: `export` and `import`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -83,8 +84,8 @@ def export(out: Path, selection: "Selection", db: str | None, as_json: bool) -> 
 def import_(file: Path, track: str | None, encoding: str, db: str | None, as_json: bool) -> None:
     """Add an export, or a CSV of older measurements, to the history.
 
-    That CSV has the columns time, build, model, provider, batch and p50_ms. An import is all or nothing, and adds only
-    what the history lacks.
+    That CSV has the columns time, build, model, provider, batch and p50_ms, and may have hardware. A time with no zone
+    is local. An import is all or nothing, and adds only what the history lacks.
     """
     from ortwatch.db.database import name_of, url_of
     from ortwatch.transfer.imports import imported_document, show_imported
@@ -106,16 +107,17 @@ def _import(file: Path, track: str | None, encoding: str, db: str | None) -> "Im
     from ortwatch.transfer.export_lines import looks_like_json, read_lines
     from ortwatch.transfer.export_table import is_export, read_table
     from ortwatch.transfer.imports import import_entries
-    from ortwatch.transfer.older import import_older, read_older
+    from ortwatch.transfer.older import import_older
     from ortwatch.transfer.sheet import Sheet
 
     if not file.is_file():
         raise Refused(None, "it is a pipe or a device, which can be read only once", "Save it as a file first.")
     sheet = None if looks_like_json(file, encoding) else Sheet(file, encoding)
     if sheet and not is_export(sheet):
-        groups = read_older(sheet)
-        return import_older(Database(db), groups, track)
-    if track:
+        imported = import_older(db, sheet, track)
+    elif track:
         raise InputError("bad-flag", f"{file} is an export, whose runs keep their own tracks.", "Leave out --track.")
-    entries = read_table(sheet) if sheet else read_lines(file, encoding)
-    return import_entries(Database(db), ((line, hidden(entry)) for line, entry in entries))
+    else:
+        entries = read_table(sheet) if sheet else read_lines(file, encoding)
+        imported = import_entries(Database(db), ((line, hidden(entry)) for line, entry in entries))
+    return replace(imported, findings=(*sheet.findings(), *imported.findings)) if sheet else imported

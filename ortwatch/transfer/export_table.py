@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, TextIO, TypeVar
 
@@ -16,7 +16,7 @@ from ortwatch.records.metric import METRICS, TIMES_FIRST
 from ortwatch.records.run import EXCLUSIONS, Decision, Result, Run
 from ortwatch.records.serial import dump, record_of
 from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun
-from ortwatch.transfer.sheet import Sheet, read_cell, sorted_on_disk
+from ortwatch.transfer.sheet import Sheet, read_cell, read_time, sorted_on_disk
 
 T = TypeVar("T")
 _FIGURES = (
@@ -43,6 +43,7 @@ _COUNT = "rows"
 """The last column, so that a file that was cut anywhere is known for it."""
 _OPTIONAL = dict.fromkeys(list(METRICS)[9:], "") | _LATER_OF_CASE
 """The columns that the first release's exports lack, with the cells that stand in for them."""
+_KEYWORDS = ("status", "outputs", "speed", "compared_by", "mode", "optimisation", "purpose", "verdict")
 _REQUIRED = {"run", "time", "finished", "batch", "status", "passed", "together", "excluded", "options", "dims"}
 
 # A spreadsheet that expects another separator starts a cell after a semicolon or a tab too, quoted or not.
@@ -110,16 +111,26 @@ def read_table(sheet: Sheet) -> Iterator[tuple[int, PortableEntry]]:
     """Yield each entry with its line. The rows may have been sorted in any order."""
     notation = _survey(sheet)
     columns = [name for name in _COLUMNS if name not in _OPTIONAL or sheet.has(name)]
-    rows = sheet.rows(columns)
+    rows = _results_rows(sheet, columns)
     by_run = sorted_on_disk((read_cell(line, "run", cells[0], _number), (line, cells)) for line, cells in rows)
     return _entries(by_run, columns, _readers(notation))
+
+
+def _results_rows(sheet: Sheet, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Yield the rows, except notes, units and totals. `columns` start with the run's number and its time."""
+    for line, cells in sheet.rows(columns):
+        if re.search(r"\d", cells[0] + cells[1]):
+            yield line, cells
+        else:
+            sheet.skip(line, "no run's number and no time")
 
 
 def _survey(sheet: Sheet) -> Notation:
     """Learn the notation, and check that all the rows are there."""
     notation, count, last = Notation(sheet.separator), 0, 0
     totals: dict[str, None] = {}
-    for line, (moment, p50_ms, *total) in sheet.rows(["time", "p50_ms", *[_COUNT] * sheet.has(_COUNT)]):
+    counted = [_COUNT] if sheet.has(_COUNT) else []
+    for line, (_, moment, p50_ms, *total) in _results_rows(sheet, ["run", "time", "p50_ms", *counted]):
         notation.learn(p50_ms, moment)
         totals.update(dict.fromkeys(total))
         count, last = count + 1, line
@@ -140,10 +151,11 @@ def _number(text: str) -> int:
 def _readers(notation: Notation) -> dict[str, Callable[[str], Any]]:
     return {
         **dict.fromkeys(_COLUMNS, _text),
+        **dict.fromkeys(_KEYWORDS, lambda text: _text(text).strip().lower()),
         **dict.fromkeys(_FIGURES, notation.number),
         **dict.fromkeys(["batch", "threads", "concurrency"], notation.whole),
         **dict.fromkeys(["run", "baseline_run"], _number),
-        **dict.fromkeys(["time", "finished"], notation.time),
+        **dict.fromkeys(["time", "finished"], lambda text: read_time(notation, text).astimezone(UTC)),
         **dict.fromkeys(["passed", "together", "excluded", "imported"], _yes),
         **dict.fromkeys(["options", "dims", "session", "details"], _json),
     }

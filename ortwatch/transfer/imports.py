@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from rich.console import Console
@@ -211,8 +211,8 @@ def show_imported(console: Console, imported: Imported, history: str) -> None:
     added = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     say(console, f"Added {added or 'nothing'} to {history}.")
     if imported.span:  # It shows how the file's dates were read.
-        first, last = (f"{time.astimezone(UTC):%-d %b %Y %H:%M}" for time in imported.span)
-        say(console, f"From {first} to {last} UTC." if first != last else f"From {first} UTC.")
+        first, last = (f"{time.astimezone():%-d %b %Y %H:%M %Z}" for time in imported.span)
+        say(console, f"From {first} to {last}." if first != last else f"From {first}.")
     if imported.known:
         say(console, f"It had {imported.known} of the file's results already.")
     show_findings(console, imported.findings)

@@ -1,63 +1,69 @@
-"""Import a CSV of measurements that were made before ortwatch."""
+"""Add measurements that were made before ortwatch to a history, and recognise those that it has already."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID, uuid5
 
 from sqlalchemy import Connection, select, update
 
-from ortwatch.data.notation import BadCell, Notation
-from ortwatch.data.suite_file import provider_name
 from ortwatch.db.baselines import excluded_runs
 from ortwatch.db.database import Database
 from ortwatch.db.queries import read_cases
 from ortwatch.db.schema import cases, results, runs
 from ortwatch.db.writes import Writer
-from ortwatch.records.case import PROVIDERS, Case
+from ortwatch.records.case import Case
 from ortwatch.records.environment import Build
-from ortwatch.records.finding import Finding, InputError, Refused
+from ortwatch.records.finding import Finding, Refused
 from ortwatch.records.run import Result, Run
+from ortwatch.report.wording import counted
 from ortwatch.transfer.imports import Importer
-from ortwatch.transfer.records import Imported, OlderMeasurement, PortableRun
-from ortwatch.transfer.sheet import COLUMNS, Sheet, read_cell, sorted_on_disk
+from ortwatch.transfer.older_table import Row, read_older
+from ortwatch.transfer.records import Imported, PortableRun
+from ortwatch.transfer.sheet import Sheet
 
 IMPORTED = "imported"
 """The suite and target of these runs, and their track when none is named."""
 _NAMESPACE = UUID("6f727477-6174-4368-8000-6f6c64657221")
 """UUIDs are derived, so that two histories that imported the same file can be merged."""
-_EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
-_FASTEST_MS, _SLOWEST_MS = 1e-4, 86_400_000
-_LARGEST_BATCH = 100_000_000
-_LONGEST_NAME = 500
-_CORRECT = "Correct it, or delete the row."
+_OFFSET, _HARDWARE = "utc_offset_seconds", "hardware"
+"""Keys of a run's settings: the offset that a time with no zone was given, and the file's name for the hardware."""
+_AS_CP1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
 _Subject = tuple[str, str, int]
 _Series = tuple[Case, str | None]
 
 
-def import_older(database: Database, groups: Iterable[Sequence[OlderMeasurement]], track: str | None) -> Imported:
-    """Import groups of measurements, each of one build at one time, as runs."""
-    with database.writing() as connection:
-        importer = Importer(connection)
-        earlier, placer = _Earlier(connection, track or IMPORTED), _Placer(connection, track or IMPORTED)
-        known = 0
+def import_older(db: str | None, sheet: Sheet, track: str | None) -> Imported:
+    """Import a table's measurements, with a run for each time, build and hardware."""
+    groups = read_older(sheet)  # A wrong file is refused before a history is made.
+    with Database(db).writing() as connection:
+        importer, placer = Importer(connection), _Placer(connection, track or IMPORTED)
+        earlier = _Earlier(connection, track or IMPORTED, sheet.encoding)
+        known = mended = 0
         for group in groups:
-            made = {row.subject: placer.result(row) for row in group}
-            new = earlier.lacking(group)
-            known += len(group) - len(new)
-            if new:
-                run = _run(new[0], track or IMPORTED, [made[row.subject] for row in new])
-                importer.take(new[0].line, PortableRun(run, (None,) * len(new), {}))
+            new: dict[str | None, list[Row]] = {}
+            for row, stored in earlier.match(group):
+                result = placer.result(row)
+                if stored:
+                    known += 1
+                    mended += earlier.mend(stored, row, result)
+                else:
+                    new.setdefault(row.hardware, []).append(row)
+            for rows in new.values():
+                run = _run(rows[0], track or IMPORTED, [placer.result(row) for row in rows])
+                importer.take(rows[0].line, PortableRun(run, (None,) * len(rows), {}))
         imported = importer.finish()
-    findings = placer.findings() if track else [_NO_TRACK]
-    return replace(imported, known=imported.known + known, findings=(*imported.findings, *findings))
+    findings = [*imported.findings, *(placer.findings() if track else [_NO_TRACK])]
+    if mended:
+        message = f"The file's hardware and names were given to {counted(mended, 'result')} of an earlier import."
+        findings.append(Finding("series-joined", "info", message))
+    return replace(imported, known=imported.known + known, findings=tuple(findings))
 
 
 _NO_TRACK = Finding(
@@ -68,11 +74,14 @@ _NO_TRACK = Finding(
 )
 
 
-def _run(first: OlderMeasurement, track: str, made: Sequence[Result]) -> Run:
+def _run(first: Row, track: str, made: Sequence[Result]) -> Run:
+    started = first.time.astimezone(UTC)
+    identity = [track, first.written_time.isoformat(), first.build, *filter(None, [first.hardware])]
+    settings = {_OFFSET: round((first.written_time - started).total_seconds()), _HARDWARE: first.hardware}
     return Run(
-        uuid=str(uuid5(_NAMESPACE, ascii([track, first.time.isoformat(), first.build]))),
-        started=first.time,
-        finished=first.time,
+        uuid=str(uuid5(_NAMESPACE, ascii(identity))),
+        started=started,
+        finished=started,
         purpose="imported",
         suite=IMPORTED,
         target=IMPORTED,
@@ -81,43 +90,111 @@ def _run(first: OlderMeasurement, track: str, made: Sequence[Result]) -> Run:
         verdict="pass",
         build=Build(label=first.build),
         results=tuple(made),
+        settings={key: value for key, value in settings.items() if value},
     )
+
+
+class _StoredRun(NamedTuple):
+    number: int
+    label: str
+    settings: dict[str, Any]
+
+
+class _StoredResult(NamedTuple):
+    id: int
+    run: _StoredRun
+    subject: _Subject
+    p50_ms: float
+
+    @property
+    def hardware_key(self) -> str:
+        """Return the key of the run's settings that holds the hardware, if a later import named it."""
+        return f"{_HARDWARE} of {Case(IMPORTED, *self.subject).title}"
+
+    @property
+    def hardware(self) -> str:
+        """Return the hardware that a file named, in lower case. The result's own may be its track's instead."""
+        return str(self.run.settings.get(_HARDWARE) or self.run.settings.get(self.hardware_key, "")).casefold()
+
+
+_ByMinute = dict[tuple[str, datetime], list[tuple[datetime, _StoredRun]]]
 
 
 class _Earlier:
     """The measurements that earlier imports put on the track.
 
-    A spreadsheet that saves a file again may drop seconds and digits.
+    A spreadsheet that saves a file again may drop seconds and digits. ortwatch 0.1 took a time with no zone for UTC,
+    dropped the hardware, and read as cp1252 whatever wasn't UTF-8.
     """
 
-    def __init__(self, connection: Connection, track: str) -> None:
-        self._connection = connection
-        self._by_minute: dict[tuple[str, datetime], list[tuple[int, datetime]]] = {}
-        query = select(runs.c.number, runs.c.label, runs.c.started).filter_by(track=track, purpose="imported")
-        for number, label, time in connection.execute(query):
-            self._by_minute.setdefault((label, _minute(time)), []).append((number, time))
+    def __init__(self, connection: Connection, track: str, encoding: str) -> None:
+        self._connection, self._encoding = connection, encoding
+        self._started: _ByMinute = {}
+        self._written: _ByMinute = {}
+        query = select(runs.c.started, runs.c.number, runs.c.label, runs.c.settings)
+        for started, number, label, settings in connection.execute(query.filter_by(track=track, purpose="imported")):
+            written = started + timedelta(seconds=settings.get(_OFFSET, 0))
+            for index, time in ((self._started, started), (self._written, written)):
+                index.setdefault((label, _minute(time)), []).append((time, _StoredRun(number, label, settings)))
 
-    def lacking(self, group: Sequence[OlderMeasurement]) -> list[OlderMeasurement]:
-        time = group[0].time
-        near = self._by_minute.get((group[0].build, _minute(time)), [])
-        if not (times := {number: other for number, other in near if _is_same_moment(time, other)}):
-            return list(group)
-        stored: dict[_Subject, dict[int, float]] = {}
-        query = select(cases.c.model, cases.c.provider, cases.c.batch, results.c.run, results.c.p50_ms)
-        query = query.join_from(results, cases).where(results.c.run.in_(times), results.c.status == "ok")
-        for model, provider, batch, number, p50_ms in self._connection.execute(query):
-            stored.setdefault((model, provider, batch), {})[number] = p50_ms
-        new = []
+    def match(self, group: Sequence[Row]) -> Iterator[tuple[Row, _StoredResult | None]]:
+        """Pair each row of one time and build with the result that an earlier import made of it, if there is one."""
+        stored = self._results_near(group[0])
+        in_file = {(row.subject, (row.hardware or "").casefold()) for row in group}
         for row in group:
-            twins = stored.get(row.subject, {})
-            if any(_is_same_figure(row.p50_ms, p50_ms) for p50_ms in twins.values()):
-                continue
-            if twins:
-                number, p50_ms = next(iter(twins.items()))
-                problem = f"p50_ms is {row.p50_ms:g}, but was {p50_ms:g} for this time, build and case in run {number}"
-                raise Refused(row.line, problem, "Correct the row, or give other hardware's file another --track.")
-            new.append(row)
-        return new
+            twins = stored.get(row.subject) or stored.get((self._garbled(row.model), *row.subject[1:]), [])
+            own = [twin for twin in twins if twin.hardware == (row.hardware or "").casefold()]
+            # Where only one side names its hardware, the figure shows whether they are one measurement.
+            unclaimed = [twin for twin in twins if (row.subject, twin.hardware) not in in_file]
+            possible = own or [twin for twin in unclaimed if not (row.hardware and twin.hardware)]
+            possible.sort(key=lambda twin: abs(twin.p50_ms - row.p50_ms))
+            if found := next((twin for twin in possible if _is_same_figure(row.p50_ms, twin.p50_ms)), None):
+                twins.remove(found)
+            elif rivals := own if row.hardware else own or twins:
+                was = f"was {rivals[0].p50_ms:g} for this time, build and case in run {rivals[0].run.number}"
+                fix = "Correct the row. If it is from other hardware, name that in a column called hardware."
+                raise Refused(row.line, f"p50_ms is {row.p50_ms:g}, but {was}", fix)
+            yield row, found
+
+    def mend(self, stored: _StoredResult, row: Row, result: Result) -> bool:
+        """Give a stored result the hardware and the names that its import lost, and return whether it lacked any."""
+        lacks_hardware = bool(row.hardware and not stored.hardware)
+        if not lacks_hardware and (stored.run.label, stored.subject) == (row.build, row.subject):
+            return False
+        if row.hardware:
+            stored.run.settings[stored._replace(subject=row.subject).hardware_key] = row.hardware
+        run = update(runs).where(runs.c.number == stored.run.number)
+        self._connection.execute(run.values(label=row.build, settings=stored.run.settings))
+        (case_id,) = Writer(self._connection).case_ids([result.case])
+        moved = update(results).where(results.c.id == stored.id)
+        self._connection.execute(moved.values(case_id=case_id, hardware=result.hardware))
+        return True
+
+    def _results_near(self, row: Row) -> dict[_Subject, list[_StoredResult]]:
+        stored: dict[_Subject, list[_StoredResult]] = {}
+        if near := self._runs_near(row, row.build) or self._runs_near(row, self._garbled(row.build)):
+            query = select(
+                results.c.id, results.c.run, results.c.p50_ms, cases.c.model, cases.c.provider, cases.c.batch
+            )
+            query = query.join_from(results, cases).where(results.c.run.in_(near), results.c.status == "ok")
+            for id, number, p50_ms, model, provider, batch in self._connection.execute(query.order_by(results.c.id)):
+                subject = model, provider, batch
+                stored.setdefault(subject, []).append(_StoredResult(id, near[number], subject, p50_ms))
+        return stored
+
+    def _runs_near(self, row: Row, label: str) -> dict[int, _StoredRun]:
+        for index in (self._started, self._written) if row.time.tzinfo else (self._written,):
+            in_minute = index.get((label, _minute(row.written_time)), [])
+            if near := {run.number: run for time, run in in_minute if _is_same_moment(row.written_time, time)}:
+                return near
+        return {}
+
+    def _garbled(self, name: str) -> str:
+        """Return a name as 0.1 stored it from a file in this encoding."""
+        if name.isascii():
+            return name
+        misread = name.encode(self._encoding, "replace").decode("utf-8", "surrogateescape").translate(_AS_CP1252)
+        return unicodedata.normalize("NFC", misread.strip()).replace("\xa0", " ")
 
 
 def _minute(time: datetime) -> datetime:
@@ -138,12 +215,12 @@ def _is_same_figure(one: float, other: float) -> bool:
 class _Placer:
     """Puts measurements in a track's series where that is unambiguous.
 
-    A file names a model, a provider and a batch. A series also has a suite, settings and hardware.
+    A file names a model, a provider, a batch and perhaps the hardware. A series also has a suite and settings.
     """
 
     def __init__(self, connection: Connection, track: str) -> None:
         self._connection, self._track = connection, track
-        self._placed: dict[_Subject, _Series] = {}
+        self._placed: dict[tuple[_Subject, str | None], _Series] = {}
         self._own: dict[_Subject, list[_Series]] = {}
         known = read_cases(connection)
         query = select(results.c.case_id, results.c.hardware).join_from(results, runs, results.c.run == runs.c.number)
@@ -152,118 +229,59 @@ class _Placer:
             case = known[case_id]
             self._own.setdefault((case.model, case.provider, case.batch), []).append((case, hardware))
 
-    def result(self, measurement: OlderMeasurement) -> Result:
-        subject = measurement.subject
-        if subject not in self._placed:
-            own = self._own.get(subject, [])
-            self._placed[subject] = self._join(subject, own[0]) if len(own) == 1 else (Case(IMPORTED, *subject), None)
-        case, hardware = self._placed[subject]
-        return Result(case, "ok", hardware, p50_ms=measurement.p50_ms, passed=True)
+    def result(self, row: Row) -> Result:
+        if (key := (row.subject, row.hardware)) not in self._placed:
+            apart, fitting = (Case(IMPORTED, *row.subject), row.hardware), self._fitting(*key)
+            self._placed[key] = self._join(apart, fitting[0]) if len(fitting) == 1 else apart
+        case, hardware = self._placed[key]
+        return Result(case, "ok", hardware, p50_ms=row.p50_ms, passed=True)
 
-    def _join(self, subject: _Subject, series: _Series) -> _Series:
+    def _fitting(self, subject: _Subject, hardware: str | None) -> list[_Series]:
+        """Return the track's series that a row may belong to. `T4` fits a Tesla T4, and `A10` doesn't fit an A100."""
+        own = self._own.get(subject, [])
+        if not hardware:
+            return own
+        words = re.compile(rf"(?<!\w){re.escape(hardware)}(?!\w)", re.IGNORECASE)
+        fitting = [series for series in own if words.search(series[1] or "")]
+        return [series for series in fitting if words.fullmatch(series[1] or "")] or fitting
+
+    def _join(self, apart: _Series, series: _Series) -> _Series:
         """Join a series, and move into it the measurements that were imported before the track had it."""
-        apart = select(cases.c.id).where(cases.c.key == Case(IMPORTED, *subject).key).scalar_subquery()
+        case = select(cases.c.id).where(cases.c.key == apart[0].key).scalar_subquery()
         older = results.c.run.in_(select(runs.c.number).filter_by(track=self._track, purpose="imported"))
-        moved = update(results).where(results.c.track == self._track, results.c.case_id == apart, older)
+        moved = update(results).where(results.c.track == self._track, results.c.case_id == case, older)
         (case_id,) = Writer(self._connection).case_ids([series[0]])
-        self._connection.execute(moved.where(results.c.hardware.is_(None)).values(case_id=case_id, hardware=series[1]))
+        self._connection.execute(moved.filter_by(hardware=apart[1]).values(case_id=case_id, hardware=series[1]))
         return series
 
     def findings(self) -> Iterator[Finding]:
-        by_series: list[list[str]] = [[], [], []]
-        for subject, (case, _) in self._placed.items():
-            by_series[min(len(self._own.get(subject, [])), 2)].append(case.title)
-        without, joined, several = map(tuple, by_series)
+        by_fits: list[list[_Series]] = [[], [], []]
+        for key, series in self._placed.items():
+            by_fits[min(len(self._fitting(*key)), 2)].append(series)
+        without, joined, several = by_fits
         if joined:
-            kinds = ", ".join(dict.fromkeys(hardware for _, hardware in self._placed.values() if hardware))
-            message = f"They joined the series of the track {self._track}" + (f", on {kinds}." if kinds else ".")
-            yield Finding("series-joined", "info", message, cases=joined)
+            message = f"They joined the series of the track {self._track}{_on(joined)}."
+            yield Finding("series-joined", "info", message, cases=_titles(joined))
         if without:
-            message = f"The track {self._track} hasn't timed that model, provider and batch, so they stand apart."
+            message = (
+                f"The track {self._track} hasn't timed that model, provider and batch{_on(without)}, "
+                "so they stand apart."
+            )
             fix = "Check the names against `ortwatch trend`, or import the file again after the track's first run."
-            yield Finding("series-apart", "warning", message, fix, without)
+            yield Finding("series-apart", "warning", message, fix, _titles(without))
         if several:
             message = (
                 f"The track {self._track} has several series of that model, provider and batch, on other hardware or "
                 "with other settings. The file doesn't say which it means, so they stand apart."
             )
-            yield Finding("series-apart", "warning", message, cases=several)
+            fix = "If the hardware differs, name it in a column called hardware, as `ortwatch trend` shows it."
+            yield Finding("series-apart", "warning", message, fix, _titles(several))
 
 
-def read_older(sheet: Sheet) -> Iterator[list[OlderMeasurement]]:
-    """Return the measurements of each build at each time, oldest first. Every cell is checked before this returns."""
-    notation, count = Notation(sheet.separator), 0
-    for _, (moment, *_, p50_ms) in sheet.rows(COLUMNS):
-        notation.learn(_without_unit(p50_ms), moment)
-        count += 1
-    if not count:
-        raise Refused(None, "it has column names and no rows", "Check that the whole table was saved.")
-    readers = _readers(notation)
-    measurements = (_measurement(line, cells, readers) for line, cells in sheet.rows(COLUMNS))
-    return _groups(sorted_on_disk(((row.time - _EARLIEST) // timedelta.resolution, row) for row in measurements))
+def _on(series: Iterable[_Series]) -> str:
+    kinds = ", ".join(dict.fromkeys(hardware for _, hardware in series if hardware))
+    return f" on {kinds}" if kinds else ""
 
 
-def _groups(measurements: Iterator[OlderMeasurement]) -> Iterator[list[OlderMeasurement]]:
-    for _, at_once in groupby(measurements, lambda row: row.time):
-        builds: dict[str, dict[tuple[str, str, int], OlderMeasurement]] = {}
-        for row in at_once:
-            first = builds.setdefault(row.build, {}).setdefault(row.subject, row)
-            if first.p50_ms != row.p50_ms:
-                problem = (
-                    f"p50_ms is {row.p50_ms}, but {first.p50_ms} for this time, build and case on line {first.line}"
-                )
-                raise Refused(row.line, problem, "Delete one of the two rows, or give each its own time of day.")
-        yield from (list(group.values()) for group in builds.values())
-
-
-def _measurement(line: int, cells: Sequence[str], readers: Sequence[Callable[[str], Any]]) -> OlderMeasurement:
-    columns = zip(COLUMNS, cells, readers, strict=True)
-    return OlderMeasurement(line, *(read_cell(line, column, text.strip(), read) for column, text, read in columns))
-
-
-def _readers(notation: Notation) -> list[Callable[[str], Any]]:
-    tomorrow = datetime.now(UTC) + timedelta(days=1)
-    spellings: dict[str, str] = {}
-
-    def time(text: str) -> datetime:
-        if not _EARLIEST <= (found := notation.time(text)) <= tomorrow:
-            raise BadCell(f"is {found:%Y-%m-%d}, {'in the future' if found > tomorrow else 'too long ago'}", _CORRECT)
-        return found
-
-    def batch(text: str) -> int:
-        if not 1 <= (found := notation.whole(text)) <= _LARGEST_BATCH:
-            raise BadCell(f"isn't between 1 and {_LARGEST_BATCH:,}", _CORRECT)
-        return found
-
-    def p50_ms(text: str) -> float:
-        if not _FASTEST_MS <= (found := notation.number(_without_unit(text))) <= _SLOWEST_MS:
-            raise BadCell(f"isn't between {_FASTEST_MS:g} ms and a day", "Give it in milliseconds, or delete the row.")
-        return found
-
-    def model(text: str) -> str:
-        name = _name(text)
-        if (first := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
-            raise BadCell(f"is spelt {first!r} above, and would get a series of its own", "Spell it in one way.")
-        return name
-
-    return [time, _name, model, _provider, batch, p50_ms]
-
-
-def _without_unit(text: str) -> str:
-    return text.strip().lower().removesuffix("ms")
-
-
-def _name(text: str) -> str:
-    if len(text) > _LONGEST_NAME or re.search(r"[\0-\x1f]", text):
-        raise BadCell(f"isn't a name of one line and at most {_LONGEST_NAME} characters", _CORRECT)
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
-
-
-def _provider(text: str) -> str:
-    short = re.sub(r"(executionprovider|provider|ep)$", "", re.sub(r"[\W_]", "", text).lower())
-    if (short := {"trt": "tensorrt"}.get(short, short)) in PROVIDERS:
-        return short
-    try:
-        return provider_name(text, "")
-    except InputError as error:
-        raise BadCell("isn't a provider", error.finding.fix or "") from None
+def _titles(series: Iterable[_Series]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(case.title for case, _ in series))

@@ -122,6 +122,15 @@ def test_a_csv_that_a_spreadsheet_sorted_and_saved_its_own_way_gives_the_same_tr
     assert series(tmp_path / "copy.db") == [each | {"baseline_run": None} for each in trends]
 
 
+def test_a_csv_with_a_title_a_note_and_a_retyped_word_is_read_and_its_other_rows_are_listed(source, tmp_path):
+    save(source)
+    command("export", "--db", source.name, "--out", file := tmp_path / "h.csv")
+    file.write_text("Our timings\n" + file.read_text("utf-8-sig").replace(",ok,", ",OK ,") + "Checked by Ada\n")
+    done = command("import", file, "--db", tmp_path / "copy.db")
+    assert done["added"]["results"] == 1
+    assert [line.partition(":")[0] for line in done["findings"][0]["evidence"].splitlines()] == ["line 1", "line 4"]
+
+
 def test_every_field_of_a_run_travels(source, jsonl, tmp_path):
     names = [field.name for field in fields(Result) if field.name in METRICS or field.type == float | None]
     numbers = {name: 1 / place for place, name in enumerate(names, 1)}

@@ -1,5 +1,9 @@
 """Runs `export`, `import` and `trend` in this process, which spares each the start of Python."""
 
+import time
+from contextlib import contextmanager
+
+import pytest
 from click.testing import CliRunner
 
 from ortwatch.cli.group import cli
@@ -29,3 +33,18 @@ def series(db):
 
 def codes(document):
     return [finding["code"] for finding in document["findings"]]
+
+
+NEW_YORK, TOKYO = "EST5EDT,M3.2.0,M11.1.0", "JST-9"
+
+
+@contextmanager
+def in_zone(zone):
+    """Make `zone` this process's local time zone."""
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            yield
+    finally:
+        time.tzset()
