@@ -1,4 +1,4 @@
-"""Define the commands that record what people decide: `accept` and `exclude`."""
+"""Define the commands that record what people decide: `accept`, `exclude` and `retire`."""
 
 import os
 from typing import TYPE_CHECKING
@@ -84,6 +84,25 @@ def exclude(run: str, undo: bool, reason: str | None, db: str | None, as_json: b
             click.echo(f"Run {number} is now the baseline of {counted(count, 'case')}.")
         else:
             click.echo(f"That leaves {counted(count, 'case')} with no baseline: the next pass becomes it, unchecked.")
+
+
+@click.command("retire", cls=Command)
+@click.argument("track")
+@_reason_option
+@db_option
+@json_option
+def put_away(track: str, reason: str | None, db: str | None, as_json: bool) -> None:
+    """Put away a track that no longer runs. It keeps its runs and baselines, and a new run brings it back."""
+    from ortwatch.db.database import Database
+    from ortwatch.db.decisions import retire_track
+    from ortwatch.report.wording import printable
+
+    last = hidden(retire_track(Database(db, create=False), track, reason))
+    if as_json:
+        print_json({"track": last.track, "run": last.number})
+        return
+    click.echo(printable(f"The track {last.track} is retired after run {last.number}, and needs no more attention."))
+    click.echo("A new run brings it back, and is compared with the baselines that it has now.")
 
 
 def _keep_baselines(database: "Database", run: "Run") -> None:

@@ -1,4 +1,4 @@
-"""Record what people decide about runs. A decision is added, and never changed."""
+"""Record what people decide about runs and tracks. A decision is added, and never changed."""
 
 import getpass
 import heapq
@@ -12,9 +12,11 @@ from sqlalchemy import Connection, delete, insert, select
 
 from ortwatch.db.baselines import baseline_runs, excluded_runs
 from ortwatch.db.database import Database
-from ortwatch.db.schema import cases, decisions
+from ortwatch.db.queries import RETIRES_A_TRACK, read_runs, shown_tracks
+from ortwatch.db.schema import cases, decisions, runs
 from ortwatch.records.finding import InputError
-from ortwatch.records.run import Action, Run
+from ortwatch.records.run import Action, Decision, Retirement, Run
+from ortwatch.secrets.forms import redact
 
 
 class DecisionRow(NamedTuple):
@@ -77,6 +79,32 @@ def exclude_run(database: Database, run: Run, undo: bool, reason: str | None) ->
         _add(connection, "include" if undo else "exclude", run, [None], reason)
         after = dict(baseline_runs(connection, run.track))
     return Counter(after.get(case) for case in before | after if before.get(case) != after.get(case))
+
+
+def retire_track(database: Database, name: str, reason: str | None) -> Run:
+    """Put a track away until it runs again, and return its last run. `name` is as it is stored or as it is shown."""
+    with database.writing() as connection:
+        shown = shown_tracks(connection)
+        track = name if name in shown else next((track for track in shown if shown[track] == redact(name)), name)
+        tracked = select(runs.c.number).where(runs.c.purpose == "tracked")
+        newest = tracked.where(runs.c.track == track).order_by(runs.c.finished.desc(), runs.c.number.desc())
+        if not (last := connection.scalar(newest.limit(1))):
+            known = sorted(
+                map(shown.__getitem__, connection.scalars(tracked.with_only_columns(runs.c.track).distinct()))
+            )
+            fix = f"Name one of these tracks: {', '.join(known)}." if known else "Only a track that has run can retire."
+            raise InputError("run-not-found", f"{database.name} has no tracked run on {redact(name)!r}.", fix)
+        (run,) = read_runs(connection, [last])
+        _add(connection, "retire", run, [None], reason)
+    return run
+
+
+def read_retirement(connection: Connection, track: str, until: datetime | None) -> Retirement | None:
+    """Return the latest decision to retire a track, among those made before `until`."""
+    query = select(decisions, runs.c.finished).join(runs).where(runs.c.track == track, RETIRES_A_TRACK)
+    query = query.where(decisions.c.time < until) if until else query
+    row = connection.execute(query.order_by(decisions.c.id.desc())).first()
+    return Retirement(Decision(row.action, row.time, row.author, row.reason), row.finished) if row else None
 
 
 def merge_decisions(connection: Connection, theirs: Sequence[DecisionRow]) -> int:

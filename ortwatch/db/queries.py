@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from datetime import datetime, timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +27,9 @@ Condition = ColumnElement[bool]
 T = TypeVar("T", bound="DataclassInstance")
 ROWS_AT_ONCE = 250
 """Larger batches outlive the garbage collector's youngest generation, and take several times as long."""
+RETIRES_A_TRACK = (decisions.c.action == "retire") & decisions.c.case_id.is_(None)
+"""Such a decision is stored with the track's last run, but says nothing about that run or any baseline."""
+_CONTEXT_DAYS, _CONTEXT_RUNS = 120, 20
 
 
 def run_conditions(selection: Selection) -> list[Condition]:
@@ -66,6 +70,18 @@ def results_of_runs(selection: Selection) -> list[Condition]:
     if not (of_runs := run_conditions(selection)):
         return result_conditions(selection)
     return [*result_conditions(selection), results.c.run.in_(select(runs.c.number).where(*of_runs))]
+
+
+def start_of_context(connection: Connection, selection: Selection) -> datetime | None:
+    """Return how far back to read to make sense of a period: some months, or some runs of a track that seldom runs."""
+    if not selection.since:
+        return None
+    tracks = select(runs.c.track).where(*run_conditions(selection)).correlate(None)
+    age = func.row_number().over(partition_by=runs.c.track, order_by=runs.c.started.desc())
+    query = select(runs.c.started, age.label("age")).where(runs.c.track.in_(tracks), runs.c.started < selection.since)
+    earlier = query.where(runs.c.purpose.in_(["tracked", "imported"])).subquery()
+    by_runs = connection.scalar(select(func.min(earlier.c.started)).where(earlier.c.age <= _CONTEXT_RUNS))
+    return min(by_runs, selection.since - timedelta(days=_CONTEXT_DAYS)) if by_runs else selection.since
 
 
 def _each_of(*alternatives: Sequence[Condition]) -> list[Condition]:
@@ -184,7 +200,8 @@ def read_runs(connection: Connection, numbers: Sequence[int], whole: bool = Fals
 
 def read_decisions(connection: Connection, numbers: Sequence[int] | Select[int]) -> dict[int, dict[Decision, None]]:
     decided: dict[int, dict[Decision, None]] = defaultdict(dict)  # One has a row for each case.
-    for row in connection.execute(select(decisions).where(decisions.c.run.in_(numbers)).order_by(decisions.c.id)):
+    query = select(decisions).where(decisions.c.run.in_(numbers), ~RETIRES_A_TRACK)
+    for row in connection.execute(query.order_by(decisions.c.id)):
         decided[row.run][Decision(row.action, row.time, row.author, row.reason)] = None
     return decided
 

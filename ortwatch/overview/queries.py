@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from itertools import count
 
 import numpy as np
@@ -13,23 +13,34 @@ from sqlalchemy import Connection, Select, Text, bindparam, cast, select
 
 from ortwatch.db.baselines import excluded_runs
 from ortwatch.db.database import Database
+from ortwatch.db.decisions import read_retirement
 from ortwatch.db.queries import (
     ROWS_AT_ONCE,
+    Condition,
     environment_of,
     read_cases,
     read_decisions,
     read_runs,
     results_of_runs,
     run_conditions,
+    start_of_context,
     titles_and_keys,
 )
 from ortwatch.db.schema import decisions, environments, findings, results, runs
 from ortwatch.overview.records import Outcome, Overview, ResultTable, RunSummary, TrackStatus
 from ortwatch.overview.state import Assessment, assess, last_faults, last_nights, results_of
-from ortwatch.overview.status import as_verdict, judge_line, lines_of, overnight_changes
+from ortwatch.overview.status import (
+    as_verdict,
+    changes_since,
+    first_alike,
+    last_good,
+    lines_of,
+    missed_interval,
+    standing_errors,
+)
 from ortwatch.records.case import Case
 from ortwatch.records.environment import Change
-from ortwatch.records.finding import Finding
+from ortwatch.records.finding import Finding, InputError
 from ortwatch.records.metric import METRICS
 from ortwatch.records.request import Selection
 from ortwatch.records.run import CaseDecision, Cause, Result, Run, explained
@@ -40,10 +51,10 @@ _FIELDS = ("status", "passed", "outputs", "speed", "baseline_run", "model_hash")
 _FIGURES = (*(name for name, metric in METRICS.items() if metric.page_digits), "ratio", "baseline_run")
 
 
-def read_assessment(connection: Connection, line: Sequence[RunSummary]) -> Assessment:
-    """Assess a line of runs. Results are many, so only those that can matter are read."""
+def read_assessment(connection: Connection, line: Sequence[RunSummary], until: datetime | None = None) -> Assessment:
+    """Assess a line of runs, by the decisions made before `until`. Only the results that can matter are read."""
     cases = read_cases(connection)
-    decided = _read_case_decisions(connection, line[-1].head.track, cases)
+    decided = _read_case_decisions(connection, line[-1].head.track, cases, until)
     faults = [fault for _, fault in last_faults(line)]
     deciding = [*last_nights(line), *(fault.run for fault in faults)]
     known = _read_case_results(connection, {run.head.number for run in deciding}, cases)
@@ -80,7 +91,9 @@ def _read_case_results(
     return found
 
 
-def _read_case_decisions(connection: Connection, track: str, cases: Mapping[int, Case]) -> list[CaseDecision]:
+def _read_case_decisions(
+    connection: Connection, track: str, cases: Mapping[int, Case], until: datetime | None
+) -> list[CaseDecision]:
     """Return each case's latest decision on the track, which outranks its earlier ones."""
     its_result = (results.c.run == decisions.c.run) & (results.c.case_id == decisions.c.case_id)
     query = (
@@ -89,6 +102,7 @@ def _read_case_decisions(connection: Connection, track: str, cases: Mapping[int,
         .select_from(decisions.join(runs).outerjoin(results, its_result))
         .where(runs.c.track == track, decisions.c.case_id.is_not(None), decisions.c.run.not_in(excluded_runs()))
     )
+    query = query.where(decisions.c.time < until) if until else query
     latest = {case_id: row for case_id, *row in connection.execute(query.order_by(decisions.c.id))}
     return [CaseDecision(cases[case_id], *row) for case_id, row in latest.items()]
 
@@ -97,9 +111,9 @@ def read_overview(database: Database, selection: Selection) -> Overview:
     now = datetime.now(UTC)
     trends = read_trends(database, selection)  # First, so that a run saved meanwhile can't be in a trend alone.
     with database.reading() as connection:
-        summaries = _with_causes(connection, selection, read_summaries(connection, selection))
+        known = _with_causes(connection, selection, _read_with_earlier(connection, selection))
+        summaries, lines = _in_period(known, selection), _lines_in_period(known, selection)
         table = _read_results(connection, selection)
-        lines = list(lines_of(summaries))
         if selection.narrows_results:
             # A failed run may have no result to select, so a line is kept whole or not at all.
             kept = set(table.run.tolist())
@@ -110,22 +124,89 @@ def read_overview(database: Database, selection: Selection) -> Overview:
     return Overview(now, selection, tuple(summaries), table, statuses, tuple(trends))
 
 
+def _read_with_earlier(connection: Connection, selection: Selection) -> list[RunSummary]:
+    """Read the selected runs, and the earlier ones that their tracks' states depend on.
+
+    The recent runs and all the failed ones are enough to show that a track is good. Any other track is read whole.
+    """
+    if not (start := start_of_context(connection, selection)):
+        return read_summaries(connection, selection)
+    from_start = replace(selection, since=None)
+    known = read_summaries(connection, from_start, (runs.c.started >= start) | (runs.c.verdict == "fail"))
+    troubled = {
+        line[-1].head.track
+        for _, line in _lines_in_period(known, selection)
+        if read_assessment(connection, line, selection.until).state.health != "good"
+    }
+    if troubled:
+        known += read_summaries(
+            connection, from_start, runs.c.track.in_(troubled), runs.c.started < start, runs.c.verdict != "fail"
+        )
+    return sorted(known, key=lambda run: (run.head.started, run.head.number))
+
+
+def _in_period(summaries: Sequence[RunSummary], selection: Selection) -> list[RunSummary]:
+    return [run for run in summaries if not selection.since or run.head.started >= selection.since]
+
+
+def _lines_in_period(
+    summaries: Sequence[RunSummary], selection: Selection
+) -> list[tuple[str | None, list[RunSummary]]]:
+    """Return the lines that ran in the period. They keep their earlier runs, since a fault may be older than it."""
+    return [(gpu, line) for gpu, line in lines_of(summaries) if _in_period(line, selection)]
+
+
 def read_status(
     connection: Connection, gpu: str | None, line: Sequence[RunSummary], selection: Selection
 ) -> TrackStatus:
+    """Return a line's status as it was at the end of the selected period."""
+    assess_line = partial(read_assessment, connection, until=selection.until)
+    assessment, since, changes = assess_line(line), first_alike(line), None
+    if assessment.is_broken:
+        good = last_good(line, assessment, assess_line)
+        since = next(run for run in line[0 if good is None else good + 1 :] if run.head.verdict == "fail")
+        changes = None if good is None else _read_changes(connection, line[: good + 1], assessment)
+    retirement = read_retirement(connection, line[-1].head.track, selection.until)
+    retired = retirement is not None and line[-1].finished <= retirement.last_finished
     now = datetime.now(UTC)
-    # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
-    judged_at = None if selection.builds else min(now, selection.until or now)
-    status = judge_line(gpu, line, read_assessment(connection, line), judged_at)
-    start = status.runs.index(status.since)
-    if status.health != "broken" or not start:
-        return status
-    before, after = read_runs(connection, status.runs[start - 1 : start + 1])
-    return replace(status, changes=overnight_changes(before, after) if before.build.id and after.build.id else None)
+    missed = missed_interval([run.head.started for run in line], min(now, selection.until or now))
+    return TrackStatus(
+        gpu=gpu,
+        runs=tuple(run.head.number for run in _in_period(line, selection)),
+        health="retired" if retired else assessment.state.health,
+        cause=assessment.cause.head.number,
+        errors=standing_errors(assessment),
+        since=since.head.number,
+        changes=changes,
+        # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
+        missed_interval=None if retired or selection.builds else missed,
+    )
 
 
-def read_summaries(connection: Connection, selection: Selection) -> list[RunSummary]:
-    chosen = select(runs.c.number).where(*run_conditions(selection))
+def _read_changes(
+    connection: Connection, until_good: Sequence[RunSummary], assessment: Assessment
+) -> tuple[Change, ...] | None:
+    """Return what changed from the last good run to the latest one with an open fault.
+
+    A slowdown within the margin can pass as inconclusive before it is proved, so such a pass isn't compared with.
+    """
+    slower = {fault.title for fault in assessment.faults if fault.finding.code == "slower"}
+    case_ids = [case_id for case_id, case in read_cases(connection).items() if case.title in slower]
+    inconclusive = select(results.c.run).filter_by(track=until_good[-1].head.track, speed="inconclusive")
+    skipped = set(connection.scalars(inconclusive.where(results.c.case_id.in_(case_ids))))
+    proved = (
+        run
+        for run in reversed(until_good)
+        if run.decisions or (run.head.verdict == "pass" and run.head.number not in skipped)
+    )
+    good = next(proved, until_good[-1])
+    failed = assessment.faults[-1].run if assessment.faults else assessment.cause
+    before, after = read_runs(connection, [good.head.number, failed.head.number])
+    return changes_since(before, after) if before.build.id and after.build.id else None
+
+
+def read_summaries(connection: Connection, selection: Selection, *which: Condition) -> list[RunSummary]:
+    chosen = select(runs.c.number).where(*run_conditions(selection), *which)
     used = select(environments).where(environments.c.digest.in_(chosen.with_only_columns(runs.c.environment)))
     known = {digest: environment_of(document) for digest, document in connection.execute(used)}
     # Most nights repeat their changes and findings, so JSON is read as text and each one is made once.
@@ -135,7 +216,7 @@ def read_summaries(connection: Connection, selection: Selection) -> list[RunSumm
     rows = {number: row for number, *row in connection.execute(chosen.add_columns(*columns))}
     found, decided = _read_findings(connection, chosen), read_decisions(connection, chosen)
     summaries = []
-    for head in read_heads(connection, selection):
+    for head in read_heads(connection, selection, *which):
         digest, text, finished, margin = rows[head.number]
         said = tuple(found[head.number]), tuple(decided[head.number])
         summaries.append(RunSummary(head, known[digest], changes(text), *said, finished, margin))
@@ -145,7 +226,11 @@ def read_summaries(connection: Connection, selection: Selection) -> list[RunSumm
 def _with_causes(connection: Connection, selection: Selection, summaries: list[RunSummary]) -> list[RunSummary]:
     cases, causes = read_cases(connection), defaultdict(list)
     query = select(results.c.run, results.c.case_id, results.c.cause).where(results.c.cause.is_not(None))
-    for number, case_id, cause in connection.execute(query.where(*results_of_runs(selection))):
+    query = query.where(*results_of_runs(replace(selection, since=None)))
+    if selection.since:  # An earlier run that failed may still explain a state.
+        wanted = (runs.c.started >= selection.since) | (runs.c.verdict == "fail")
+        query = query.where(results.c.run.in_(select(runs.c.number).where(wanted)))
+    for number, case_id, cause in connection.execute(query):
         causes[number].append((cases[case_id], record_of(Cause, cause)))
     return [
         replace(run, findings=explained(run.findings, causes[run.head.number])) if run.head.number in causes else run
@@ -193,9 +278,14 @@ def _read_results(connection: Connection, selection: Selection) -> ResultTable:
 def latest_runs(database: Database, selection: Selection) -> list[Run]:
     """Return the runs that explain each track's status, or each target's latest if no tracked run is selected."""
     with database.reading() as connection:
-        summaries = read_summaries(connection, selection)
-        if statuses := [read_status(connection, gpu, line, selection) for gpu, line in lines_of(summaries)]:
-            return list(map(as_verdict, statuses, read_runs(connection, [status.cause for status in statuses])))
+        known = _read_with_earlier(connection, selection)
+        statuses = [read_status(connection, gpu, line, selection) for gpu, line in _lines_in_period(known, selection)]
+        if active := [status for status in statuses if status.health != "retired"]:
+            return list(map(as_verdict, active, read_runs(connection, [status.cause for status in active])))
+        if statuses:
+            message = f"Every selected track in {database.name} is retired, so there is no state to report."
+            raise InputError("run-not-found", message, "Select another track, or write .html to see its runs.")
+        summaries = _in_period(known, selection)
         heads = [run.head for run in summaries if not run.head.excluded and run.head.purpose != "imported"]
         return read_runs(
             connection, list({(head.target, head.suite, head.host): head.number for head in heads}.values())

@@ -100,16 +100,16 @@ class TrackStatus:
 
     gpu: str | None
     runs: tuple[int, ...]
-    """Oldest first."""
-    health: Health
+    """Those in the selected period, oldest first. `cause` and `since` may be earlier."""
+    health: Health | Literal["retired"]
     cause: int
     """The run whose findings explain the health."""
     errors: tuple[Finding, ...]
     """The errors of `cause` that still stand, each with only the cases that it still stands for."""
     since: int
-    """The first of the runs in a row that ended as `cause` did."""
+    """While a fault is open, the first run to fail after the last good one. Else the first that ended like the last."""
     changes: tuple[Change, ...] | None
-    """From the run before `since` to that one. None when there was none before, or nothing is wrong."""
+    """From the last good run to the latest with an open fault. None when either is missing."""
     missed_interval: timedelta | None
     """How often it used to run, if it has stopped."""
 

@@ -230,6 +230,15 @@ class Assessment:
     errors: tuple[Fault, ...]
     """Those that still stand, from any run."""
 
+    @property
+    def faults(self) -> list[Fault]:
+        """The errors that show something wrong with a build. They outlast a run that couldn't measure."""
+        return [fault for fault in self.errors if fault.run.head.verdict == "fail" and not _is_doubt(fault)]
+
+    @property
+    def is_broken(self) -> bool:
+        return self.state.health == "broken" or bool(self.faults)
+
 
 def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[CaseDecision]) -> Assessment:
     """Return the state after a line of runs, oldest first. Notifications and every kind of report use this one."""

@@ -1,17 +1,18 @@
 """Work out each track's current status, as the reports show it."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise, takewhile
+from itertools import groupby, pairwise
 
 from ortwatch.overview.records import RunSummary, TrackStatus
-from ortwatch.overview.state import INCONCLUSIVE_NIGHTS, Assessment
+from ortwatch.overview.state import INCONCLUSIVE_NIGHTS, Assessment, is_unmeasured
 from ortwatch.records.environment import Change
 from ortwatch.records.finding import Finding
 from ortwatch.records.run import Run, Verdict
 from ortwatch.records.suite import JOINED_BY
-from ortwatch.verdicts.builds import changes_between_runs
+from ortwatch.verdicts.builds import changed_files, changes_between_runs
 
 _DAYS_REMEMBERED = 15
 _FEWEST_DAYS = 4
@@ -61,32 +62,37 @@ def _gpu(run: RunSummary) -> str | None:
     return run.environment.gpus[0].name if run.environment.gpus else None
 
 
-def judge_line(
-    gpu: str | None, line: Sequence[RunSummary], assessment: Assessment, now: datetime | None
-) -> TrackStatus:
-    """Return a line's status. Whether it has stopped running is checked only if `now` is given."""
-    cause = [run.head.number for run in line].index(assessment.cause.head.number)
+def standing_errors(assessment: Assessment) -> tuple[Finding, ...]:
+    """Return the errors of the run that explains a state, each with only the cases that it still stands for."""
     faults = [fault for fault in assessment.errors if fault.run is assessment.cause]
-    errors = [
+    return tuple(
         finding.with_subjects(subject for subject in finding.subjects if subject in own)
         for finding in assessment.cause.findings
         if (own := {(fault.title, fault.key) for fault in faults if fault.finding == finding})
-    ]
-    alike = takewhile(lambda index: _ending(line[index]) == _ending(line[cause]), range(cause, -1, -1))
-    return TrackStatus(
-        gpu=gpu,
-        runs=tuple(run.head.number for run in line),
-        health=assessment.state.health,
-        cause=line[cause].head.number,
-        errors=tuple(errors),
-        since=line[min(alike)].head.number,
-        changes=None,
-        missed_interval=missed_interval([run.head.started for run in line], now) if now else None,
     )
 
 
-def _ending(run: RunSummary) -> tuple[str, set[str]]:
-    return run.head.verdict, {finding.code for finding in run.findings if finding.severity == "error"}
+def last_good(
+    line: Sequence[RunSummary], assessment: Assessment, assess: Callable[[Sequence[RunSummary]], Assessment]
+) -> int | None:
+    """Return the place of the last run that passed or was accepted and left a broken line with no open fault."""
+    places = {run.head.number: place for place, run in enumerate(line)}
+    place = len(line) - 1
+    while assessment.is_broken:
+        # The line has been broken at least since its oldest open fault was last seen.
+        place = min((places[fault.run.head.number] for fault in assessment.faults), default=place) - 1
+        while place >= 0 and line[place].head.verdict != "pass" and not line[place].decisions:
+            place -= 1
+        if place < 0:
+            return None
+        assessment = assess(line[: place + 1])
+    return place
+
+
+def first_alike(line: Sequence[RunSummary]) -> RunSummary:
+    """Return the first of the runs in a row that have the last one's verdict, whatever their findings."""
+    endings = groupby(reversed(line), lambda run: (run.head.verdict, is_unmeasured(run)))
+    return list(next(endings)[1])[-1]
 
 
 def as_verdict(status: TrackStatus, cause: Run) -> Run:
@@ -95,7 +101,8 @@ def as_verdict(status: TrackStatus, cause: Run) -> Run:
         return cause
     if status.missed_interval:
         message = f"The track {cause.track} has stopped running. Its last run passed, on {cause.started:%Y-%m-%d}."
-        finding = Finding("track-stopped", "error", message, "Check its schedule, or leave it out with --since.")
+        fix = f"Check its schedule. If it was stopped on purpose: ortwatch retire {shlex.quote(cause.track)}"
+        finding = Finding("track-stopped", "error", message, fix)
     elif status.health == "unjudged":
         message = f"The track {cause.track} has had no verdict on speed for {INCONCLUSIVE_NIGHTS} nights."
         finding = Finding("unjudged", "error", message, "The run's warnings say what is missing.")
@@ -126,10 +133,20 @@ def _after_decisions(status: TrackStatus, cause: Run) -> Run:
     return replace(cause, verdict=verdict, results=tuple(results), findings=(*status.errors, *ended, *others))
 
 
-def overnight_changes(before: Run, after: Run) -> tuple[Change, ...]:
-    earlier = {result.case.key: result for result in before.results}
-    pairs = [(earlier[result.case.key], result) for result in after.results if result.case.key in earlier]
-    return changes_between_runs(before, after, pairs)
+def changes_since(before: Run, after: Run) -> tuple[Change, ...]:
+    """List what changed between two runs, starting with models' files and inputs."""
+    hashed = [result for result in before.results if result.model_hash]
+    by_case = {result.case.key: result for result in hashed}
+    # A new file may come with other dimensions, settings or a new suite, and so as another case. Inputs go by case.
+    models = [replace(result, inputs_hash=None) for result in hashed]
+    by_model = {result.case.model: result for result in models}
+    by_suite = {(result.case.suite, result.case.model): result for result in models}
+    pairs = []
+    for result in after.results:
+        case = result.case
+        if earlier := by_case.get(case.key) or by_suite.get((case.suite, case.model)) or by_model.get(case.model):
+            pairs.append((earlier, result))
+    return changed_files(pairs) + changes_between_runs(before, after, ())
 
 
 def missed_interval(times: Sequence[datetime], now: datetime) -> timedelta | None:

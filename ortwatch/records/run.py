@@ -12,7 +12,7 @@ from ortwatch.records.metric import Figures
 
 Action = Literal["accept", "retire", "exclude", "include"]
 EXCLUSIONS: tuple[Action, ...] = ("exclude", "include")
-"""The actions that are about a whole run. The others are about a case's baseline."""
+"""The actions that are about a whole run. The others are about a case's baseline, or retire a whole track."""
 Purpose = Literal["tracked", "candidate", "matrix", "imported"]
 Verdict = Literal["pass", "fail", "error"]
 Status = Literal["ok", "failed", "skipped"]
@@ -44,6 +44,15 @@ class CaseDecision:
     model_hash: str | None
     passed: bool | None
     """None when the run has no result for the case."""
+
+
+@dataclass(frozen=True)
+class Retirement:
+    """A decision to put a track away. It changes no baseline."""
+
+    decision: Decision
+    last_finished: datetime
+    """When the track's last run until then finished. A run that finishes later isn't covered."""
 
 
 @dataclass(frozen=True)

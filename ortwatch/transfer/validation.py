@@ -124,7 +124,8 @@ def _of_run(portable: PortableRun) -> Iterator[str]:
 def _of_decision(portable: PortableDecision) -> Iterator[str]:
     action = portable.decision.action
     yield from _violations(_Decision, portable.decision)
-    if (portable.case is None) != (action in ("exclude", "include")):
+    # A `retire` without a case is about the run's track.
+    if action != "retire" and (portable.case is None) != (action in ("exclude", "include")):
         yield f"a decision to {action} is about {'a whole run' if portable.case else 'a case, and names none'}"
     if portable.case:
         yield from _violations(_Case, portable.case)

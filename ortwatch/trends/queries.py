@@ -1,7 +1,10 @@
 """Read series as columns, and find their change points."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from datetime import datetime
 from functools import cache
 
 import numpy as np
@@ -10,21 +13,33 @@ from sqlalchemy import Connection, case, select
 
 from ortwatch.db.baselines import baseline_runs, excluded_runs
 from ortwatch.db.database import Database
-from ortwatch.db.queries import ROWS_AT_ONCE, build_of, environment_of, read_cases, results_of_runs, run_conditions
+from ortwatch.db.queries import (
+    ROWS_AT_ONCE,
+    Condition,
+    build_of,
+    environment_of,
+    read_cases,
+    results_of_runs,
+    run_conditions,
+    start_of_context,
+)
 from ortwatch.db.schema import cases, environments, results, runs
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Change
 from ortwatch.records.request import Selection
 from ortwatch.records.run import Result
-from ortwatch.trends.change_points import find_steps, possible_places, settle
+from ortwatch.trends.change_points import find_steps
+from ortwatch.trends.placing import Paired, likeliest_place, narrowed_by_pairs, neighbourhood, places_by_timings
 from ortwatch.trends.records import ChangePoint, RunHead, Trend
 from ortwatch.verdicts.builds import Side, changed_files, changes_between
 
 _PAIRED_RATIO = case((results.c.compared_by == "pairs", results.c.ratio))
+_SIGN_OF_TIME = {"p50_ms": 1, "p99_ms": 1, "items_per_s": -1}
+"""The metrics that pairs say something about: 1 if it rises with the time of a call, and -1 if it falls."""
 
 
 class SeriesChanges:
-    """Looks up what changed at a series' steps. A track's series tend to step on the same runs, so it caches."""
+    """Places a series' steps and looks up what changed. A track's series tend to step together, so it caches."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -32,29 +47,48 @@ class SeriesChanges:
         self._between = cache(lambda old, new, on_cuda: changes_between(self._side(old), self._side(new), on_cuda))
 
     def change_points(
-        self, case_id: int, case: Case, points: Sequence[RunHead], values: NDArray[np.float64]
+        self, case_id: int, case: Case, points: Sequence[RunHead], metric: str, values: NDArray[np.float64]
     ) -> tuple[ChangePoint, ...]:
         if not (steps := find_steps(values)):
             return ()
-        places = [possible_places(values, steps, which) for which in range(len(steps))]
-        numbers = {points[index - back].number for some in places for index in some for back in (0, 1)}
-        query = select(results.c.run, results.c.model_hash, results.c.inputs_hash).where(
-            results.c.track == points[0].track, results.c.case_id == case_id, results.c.run.in_(numbers)
-        )
-        files = {run: Result(case, "ok", None, model, inputs) for run, model, inputs in self._connection.execute(query)}
+        reaches = [neighbourhood(steps, which, len(points)) for which in range(len(steps))]
+        nearby = [{place: points[place].number for place in range(near.start - 1, near.stop)} for near in reaches]
+        wanted = {number for numbers in nearby for number in numbers.values()}
+        files, verdicts = self._read_results(points[0].track, case_id, case, wanted)
 
-        def changes_at(index: int) -> tuple[Change, ...]:
-            before, after = points[index - 1], points[index]
+        def changes_over(first: int, last: int) -> tuple[Change, ...]:
+            before, after = points[first - 1], points[last]
             if "imported" in (before.purpose, after.purpose):  # Older measurements have a label and nothing else.
                 return _changed("build", before.label, after.label)
             software = self._between(before.number, after.number, case.provider in NVIDIA_PROVIDERS)
             hosts = _changed("host", before.host, after.host)
             return changed_files([(files[before.number], files[after.number])]) + software + hosts
 
-        settled = [
-            settle(step, {index: changes_at(index) for index in some}) for step, some in zip(steps, places, strict=True)
-        ]
-        return tuple(ChangePoint(step, points[step.index], changes_at(step.index)) for step in settled)
+        found = []
+        for which, step in enumerate(steps):
+            places = places_by_timings(values, steps, which)
+            if sign := _SIGN_OF_TIME.get(metric):
+                places = narrowed_by_pairs(places, sign * math.log(step.ratio), nearby[which], verdicts)
+            changes = {place: changes_over(place, place) for place in places}
+            span = [place for place in places if changes[place]] or places
+            first, last, index = min(span), max(span), likeliest_place(changes)
+            # A change that was undone within the span is listed only if nothing else changed.
+            listed = changes_over(first, last) or changes[index]
+            found.append(ChangePoint(replace(step, index=index), points[index], listed, points[first], points[last]))
+        return tuple(found)
+
+    def _read_results(
+        self, track: str, case_id: int, case: Case, numbers: Collection[int]
+    ) -> tuple[dict[int, Result], dict[int, Paired]]:
+        """Return the hashes of a case's files in each of those runs, and the verdicts by pairs or identity."""
+        names = "run", "model_hash", "inputs_hash", "compared_by", "speed", "ratio", "baseline_run"
+        query = select(*(results.c[name] for name in names)).filter_by(track=track, case_id=case_id)
+        files, verdicts = {}, {}
+        for row in self._connection.execute(query.where(results.c.run.in_(numbers))):
+            files[row.run] = Result(case, "ok", None, row.model_hash, row.inputs_hash)
+            if row.baseline_run and row.compared_by in ("pairs", "identity") and row.speed != "inconclusive":
+                verdicts[row.run] = Paired(row.baseline_run, row.ratio or 1.0)
+        return files, verdicts
 
     def _read_side(self, number: int) -> Side:
         query = select(runs, environments.c.document).join(environments).where(runs.c.number == number)
@@ -66,19 +100,21 @@ def _changed(component: str, before: str | None, after: str | None) -> tuple[Cha
     return () if before == after else (Change(component, before, after),)
 
 
-def read_heads(connection: Connection, selection: Selection) -> list[RunHead]:
+def read_heads(connection: Connection, selection: Selection, *which: Condition) -> list[RunHead]:
     """Read the heads of the selected runs of every purpose, oldest first."""
     columns = [runs.c[field.name] for field in fields(RunHead) if field.name != "excluded"]
-    query = select(*columns, runs.c.number.in_(excluded_runs())).where(*run_conditions(selection))
+    query = select(*columns, runs.c.number.in_(excluded_runs())).where(*run_conditions(selection), *which)
     return [RunHead(*tuple(row)) for row in connection.execute(query.order_by(runs.c.started, runs.c.number))]
 
 
 def read_trends(database: Database, selection: Selection, metric: str = "p50_ms") -> list[Trend]:
     """Read the selected series, sorted by track, hardware and case. `metric` names a result's field."""
     with database.reading() as connection:
-        heads = [head for head in read_heads(connection, selection) if head.in_trends]
+        # A step near either end of the period shows only against the runs beyond that end.
+        wider = replace(selection, since=start_of_context(connection, selection), until=None)
+        heads = [head for head in read_heads(connection, wider) if head.in_trends]
         known = read_cases(connection)
-        found = list(_read_series(connection, selection, heads, metric))
+        found = [series for series in _read_series(connection, wider, heads, metric) if _period(series[0], selection)]
         wanted = cases.c.id.in_({case_id for _, case_id, _, _ in found})
         tracks = {points[0].track for points, *_ in found}
         baselines = {track: dict(baseline_runs(connection, track, wanted)) for track in tracks}
@@ -91,12 +127,28 @@ def read_trends(database: Database, selection: Selection, metric: str = "p50_ms"
                 metric=metric,
                 runs=points,
                 figures=figures,
-                change_points=changes.change_points(case_id, known[case_id], points, figures[metric]),
+                change_points=changes.change_points(case_id, known[case_id], points, metric, figures[metric]),
                 baseline_run=baselines[points[0].track].get(case_id),
             )
             for points, case_id, hardware, figures in found
         ]
-    return sorted(trends, key=_order)
+    return sorted((_cut(trend, _period(trend.runs, selection)) for trend in trends), key=_order)
+
+
+def _period(points: Sequence[RunHead], selection: Selection) -> range:
+    """Return the indexes of the points in the selected period."""
+
+    def first_from(time: datetime | None, default: int) -> int:
+        return bisect_left(points, time, key=lambda run: run.started) if time else default
+
+    return range(first_from(selection.since, 0), first_from(selection.until, len(points)))
+
+
+def _cut(trend: Trend, period: range) -> Trend:
+    inside = [point for point in trend.change_points if point.step.index in period]
+    moved = [replace(point, step=replace(point.step, index=point.step.index - period.start)) for point in inside]
+    figures = {name: values[period.start : period.stop] for name, values in trend.figures.items()}
+    return replace(trend, runs=trend.runs[period.start : period.stop], figures=figures, change_points=tuple(moved))
 
 
 def _read_series(

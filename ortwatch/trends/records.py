@@ -50,8 +50,12 @@ class Step:
 class ChangePoint:
     step: Step
     run: RunHead
+    """The likeliest run for the step."""
     changes: tuple[Change, ...]
-    """From the series' previous run to this one, likeliest cause first."""
+    """All that changed from the series' run before `earliest` to `latest`, likeliest cause first."""
+    earliest: RunHead
+    latest: RunHead
+    """Both are `run`, unless noise leaves the step's place open."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Trend:
     metric: str
     """The one of `figures` that the change points were found in. It is known at every point."""
     runs: tuple[RunHead, ...]
-    """Oldest first, one for each point."""
+    """Oldest first, one for each point in the selected period."""
     figures: Mapping[str, NDArray[np.float64]]
     """By the name of a result's field, NaN where unknown. `paired_ratio` is `ratio` where it came from pairs."""
     change_points: tuple[ChangePoint, ...]

@@ -76,6 +76,8 @@ def _series(trend: Trend) -> Document:
                 "after": point.step.after,
                 "paired_ratio": paired[point.step.index],
                 "changes": list(map(asdict, point.changes)),
+                "earliest_run": point.earliest.number,
+                "latest_run": point.latest.number,
             }
             for point in trend.change_points
         ],
@@ -129,6 +131,9 @@ def _show_change_point(console: Console, point: ChangePoint, metric: str, paired
     if len(point.changes) > _MOST_CHANGES:
         changes.append(f"{len(point.changes) - _MOST_CHANGES} more in --json")
     notes = ["; ".join(changes) or "No change in the build, the host or the files is on record."]
+    if point.earliest.number != point.latest.number:
+        span = f"run {point.earliest.number} to run {point.latest.number}"
+        notes.append(f"The step may be anywhere from {span}, so all their changes count.")
     notes += [] if math.isnan(paired) else [f"Timed in pairs, it was {as_change(paired)} on its baseline."]
     for note in notes:
         for line in textwrap.wrap(note, max(console.width - 4, 20), break_long_words=False, break_on_hyphens=False):

@@ -13,7 +13,7 @@ from ortwatch.db.writes import save_run
 from ortwatch.notify.claims import claim_notice, settle_notice
 from ortwatch.notify.message import body, title
 from ortwatch.overview.queries import latest_runs, read_overview
-from ortwatch.records.environment import Build, Environment, Gpu
+from ortwatch.records.environment import Build, Change, Environment, Gpu
 from ortwatch.records.finding import Finding
 from ortwatch.records.request import Selection
 from ortwatch.report.junit import runs_junit
@@ -76,7 +76,7 @@ class Track:
     @property
     def health(self):
         """What the page says, which the JUnit report must agree with."""
-        selection = Selection(until=self.runs[-1].started + timedelta(seconds=1))
+        selection = Selection(builds=tuple(letter * 7 for letter in "abc"))  # So that it hasn't stopped.
         (status,) = read_overview(self.database, selection).statuses
         (suite,) = ElementTree.fromstring(runs_junit(latest_runs(self.database, selection)))
         assert (suite.get("failures") == suite.get("errors") == "0") == (status.health == "good")
@@ -139,6 +139,71 @@ STORIES = {
 def test_only_evidence_ends_a_fault(track, runs, news, health):
     heard = [(kind or "-").replace("broke-differently", "differs") for kind in track.hears(*runs)]
     assert (heard, track.health) == (news.split(), health)
+
+
+def on(version, run):
+    return replace(run, environment=Environment(version))
+
+
+CRASHED_N = failing("crashed", a_result("n", status="failed", baseline_run=1), also=[fine()])
+BREAKS = {
+    "codes vary": ([CRASHED, failing("hung", *CRASHED.results), CRASHED], 3),
+    "a run can't measure": ([SLOW, replace(UNMEASURED, build=Build()), SLOW], 3),
+    "the last run can't measure": ([SLOW, SLOW, replace(UNMEASURED, build=Build())], 3),
+    "it begins with an outage": ([replace(UNMEASURED, build=Build()), CRASHED], 4),
+    "it begins undecided": ([undecided("speed-inconclusive"), SLOW], 4),
+    "it begins within the margin": ([BOUNDED, SLOW], 4),
+    "noisy passes come between": ([SLOW, UNBOUNDED, SLOW, UNBOUNDED, SLOW], 3),
+    "passes leave the case out": ([LOST_CUDA, GOOD, LOST_CUDA, GOOD], 3),
+    "one fault follows another": ([CRASHED, CRASHED_N], 3),
+}
+
+
+@pytest.mark.parametrize(("runs", "since"), BREAKS.values(), ids=BREAKS)
+def test_a_break_is_compared_with_the_last_good_run_whatever_came_after_it(track, runs, since):
+    for run in [on("1.21", GOOD), *(on("1.22", run) for run in runs)]:
+        track.save(run)
+    for selection in (Selection(), Selection(since=track.runs[-1].started)):
+        (status,) = read_overview(track.database, selection).statuses
+        assert (status.since, status.changes) == (since, (Change("onnxruntime", "1.21", "1.22"),))
+
+
+@pytest.mark.parametrize("accepted", [False, True])
+def test_a_break_after_a_recovery_or_an_accept_is_a_new_one(track, accepted):
+    for run in (on("1.20", SLOW), on("1.21", SLOW if accepted else GOOD), on("1.22", CRASHED)):
+        track.save(run)
+    if accepted:
+        track.accept(3)
+    (status,) = read_overview(track.database, Selection()).statuses
+    assert (status.since, status.changes) == (4, (Change("onnxruntime", "1.21", "1.22"),))
+
+
+def test_a_period_that_starts_long_after_a_fault_has_it_unless_a_run_in_between_ended_it(track):
+    def status():
+        (found,) = read_overview(track.database, Selection(since=track.runs[-1].started)).statuses
+        return found.health, found.cause, found.changes
+
+    for run in [on("1.21", GOOD), on("1.22", LOST_CUDA), *[GOOD] * 22]:
+        track.save(run, hours_apart=24 * 30)
+    assert status() == ("broken", 3, (Change("onnxruntime", "1.21", "1.22"),))
+    for run in [a_run(fine(provider="cuda")), *[GOOD] * 22]:
+        track.save(run, hours_apart=24 * 30)
+    assert status() == ("good", len(track.runs), None)
+
+
+def test_a_track_that_was_never_good_has_nothing_to_be_compared_with(tmp_path):
+    track = Track(Database(str(tmp_path / "history.db")))
+    track.hears(UNMEASURED, CRASHED, CRASHED)
+    (status,) = read_overview(track.database, Selection()).statuses
+    assert (status.since, status.changes) == (2, None)
+
+
+def test_a_new_model_file_is_the_first_change_even_if_it_makes_another_case(track):
+    track.save(on("1.21", a_run(fine(model_hash="old", inputs_hash="one"))))
+    new = fine(model_hash="new", inputs_hash="two")
+    track.save(on("1.22", failing("outputs-differ", replace(new, case=replace(new.case, dims={"length": 16})))))
+    (status,) = read_overview(track.database, Selection()).statuses
+    assert [change.component for change in status.changes] == ["model m", "onnxruntime"]
 
 
 def test_nights_are_dates_and_not_runs(track):
@@ -227,10 +292,10 @@ def test_excluding_a_run_ends_its_faults_and_undoes_its_accept(track):
 
 
 def test_a_pass_on_another_gpu_is_no_recovery(track):
-    def on(gpu, run):
+    def using(gpu, run):
         return replace(run, environment=Environment(gpus=(Gpu(gpu),)))
 
-    runs = on("T4", CRASHED), on("L4", GOOD), on("T4", CRASHED), on("T4", GOOD)
+    runs = using("T4", CRASHED), using("L4", GOOD), using("T4", CRASHED), using("T4", GOOD)
     assert track.hears(*runs) == ["broke", None, None, "recovered"]
 
 

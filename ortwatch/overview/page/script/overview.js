@@ -6,6 +6,7 @@ const STATES = {
   stopped: ["warn", "stopped", "Stopped"],
   unjudged: ["warn", "inconclusive", "Inconclusive"],
   good: ["good", "pass", "Good"],
+  retired: ["muted", "none", "Retired"],
 };
 const RUNS_IN_A_STRIP = 30;
 const FEW_TRACKS = 3;
@@ -17,25 +18,56 @@ function overviewView(selection) {
   const statuses = [...selection.statuses].sort(
     (a, b) => rank(a) - rank(b) || byName(a.latest.track, b.latest.track),
   );
-  const notGood = statuses.filter((status) => stateOf(status) !== "good");
-  const good = statuses.slice(notGood.length);
-  const none =
-    "Only tracked runs give a track a state, and there is none yet. Candidate, matrix and imported runs are under Runs.";
+  const isPast = selection.query.until && !selection.inPeriod({ time: report.made });
+  const [title, tracks] = isPast ? pastTracks(statuses, selection) : currentTracks(statuses, selection);
   return [
-    heading(headline(statuses, notGood), extent(report.runs.filter(selection.hasRun))),
+    heading(title, extent(report.runs.filter(selection.hasRun))),
     el(
       "div.overview",
-      el(
-        "div",
-        notGood.length > 0 && section("Needs attention", stripKey(), trackList("attention", notGood)),
-        good.length > 0 &&
-          section(notGood.length ? "Good" : "Tracks", !notGood.length && stripKey(), trackList("good", good)),
-        !statuses.length && section("Tracks", null, nothing(selection, "track matches", none)),
-      ),
+      el("div", tracks),
       section("Changes in speed", null, speedEventList(selection)),
       statuses.length <= FEW_TRACKS && firstCharts(selection),
     ),
   ];
+}
+
+function currentTracks(statuses, selection) {
+  const [good, retired] = ["good", "retired"].map((state) => statuses.filter((each) => stateOf(each) === state));
+  const active = statuses.slice(0, statuses.length - retired.length);
+  const notGood = active.slice(0, active.length - good.length);
+  const none =
+    "Only tracked runs give a track a state, and there is none yet. Candidate, matrix and imported runs are under Runs.";
+  return [
+    headline(active, notGood),
+    [
+      notGood.length > 0 && section("Needs attention", stripKey(), trackList("attention", notGood)),
+      good.length > 0 &&
+        section(notGood.length ? "Good" : "Tracks", !notGood.length && stripKey(), trackList("good", good)),
+      retired.length > 0 &&
+        section(
+          "Retired",
+          "A new run brings a track back.",
+          el("details", el("summary", counted(trackCount(retired), "track")), trackList("retired", retired)),
+        ),
+      !statuses.length && section("Tracks", null, nothing(selection, "track matches", none)),
+    ],
+  ];
+}
+
+/** The page knows only the latest states, so a period that is over shows its runs' own verdicts instead. */
+function pastTracks(statuses, selection) {
+  const lines = statuses
+    .map(({ gpu, runs }) => ({ gpu, runs: runs.filter(selection.inPeriod) }))
+    .filter(({ runs }) => runs.length)
+    .sort((a, b) => byName(a.runs[0].track, b.runs[0].track));
+  const row = (line) => lineRow(line, verdictBadge(line.runs.at(-1)));
+  const hint = el(
+    "p.muted",
+    "A track's state is shown only for a period that is still going on. ",
+    el("a", { href: hrefHere({ since: null, until: null }) }, "Show the latest states"),
+  );
+  const list = lines.length ? trackList("past", lines, row) : nothing(selection, "tracked run matches");
+  return ["A past period", [section("How each track's last run ended", stripKey(), list), hint]];
 }
 
 /** A few tracks leave room for the two models that changed last. */
@@ -52,8 +84,10 @@ function firstCharts(selection) {
   return cards.length > 0 && section("Latency", all, el("div.charts.pair", cards));
 }
 
+const trackCount = (statuses) => distinct(statuses.map((each) => each.latest.track)).length;
+
 function headline(statuses, notGood) {
-  const [all, bad] = [statuses, notGood].map((list) => distinct(list.map((each) => each.latest.track)).length);
+  const [all, bad] = [statuses, notGood].map(trackCount);
   if (!all) return "Overview";
   if (all === 1) return `${statuses[0].latest.track} ${bad ? "needs attention" : "is good"}`;
   return bad ? `${bad} of ${all} tracks ${bad === 1 ? "needs" : "need"} attention` : `All ${all} tracks are good`;
@@ -64,25 +98,30 @@ function extent(runs) {
   return `${counted(runs.length, "run")}, ${distinct([runs[0], runs.at(-1)].map((run) => day(run.time))).join(" to ")}`;
 }
 
-function trackList(name, statuses) {
+function trackList(name, statuses, row = trackRow) {
   const list = el("ul.card.rows");
-  return [list, paged(name, list, statuses, 20, trackRow)];
+  return [list, paged(name, list, statuses, 20, row)];
 }
 
 function trackRow(status) {
-  const { latest } = status;
+  const why = status.health !== "retired" && [status.missedDays !== null && whyStopped(status), whyNotGood(status)];
+  return lineRow(status, badge(...STATES[stateOf(status)]), why);
+}
+
+function lineRow({ gpu, runs }, state, why) {
+  const latest = runs.at(-1);
   const runtime = latest.environment.onnxruntime && `ORT ${latest.environment.onnxruntime}`;
   return el(
     "li.track-status",
-    el("div.state", badge(...STATES[stateOf(status)])),
+    el("div.state", state),
     el(
       "div.name",
       el("a.subject", { href: hrefWithFilters("latency", { track: latest.track }) }, latest.track),
-      el("p.muted", dotted(latest.suite, status.gpu, runtime)),
+      el("p.muted", dotted(latest.suite, gpu, runtime)),
     ),
-    runStrip(status.runs.slice(-RUNS_IN_A_STRIP)),
+    runStrip(runs.slice(-RUNS_IN_A_STRIP)),
     el("div.last", runLink(latest, `Run ${latest.number}`), el("p.muted", ago(latest.time))),
-    el("div.why", status.missedDays !== null && whyStopped(status), whyNotGood(status)),
+    el("div.why", why),
   );
 }
 
@@ -108,21 +147,25 @@ function runStrip(runs) {
 
 function whyStopped({ latest, missedDays }) {
   const usually = missedDays === 1 ? "every day" : `every ${missedDays} days`;
-  return el(
-    "p",
-    `No run for ${duration(report.made - latest.time)}. It used to run ${usually}, last on ${latest.host}.`,
-  );
+  return [
+    el("p", `No run for ${duration(report.made - latest.time)}. It used to run ${usually}, last on ${latest.host}.`),
+    el("p.muted", "If that is on purpose: ", el("code", `ortwatch retire ${shellWord(latest.track)}`)),
+  ];
 }
 
+const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
+
+/** `cause` and `since` are missing when they are older than the report's first run. */
 function whyNotGood({ health, cause, errors: said, since, changes, runs, latest }) {
+  const explaining = cause ?? latest;
   const codes = (label, findings) => {
     const shown = findingCodes(findings);
-    return [label, shown.length > 0 && el("a.codes", { href: runHref(cause) }, shown)];
+    return [label, shown.length > 0 && el("a.codes", { href: runHref(explaining) }, shown)];
   };
   if (health === "good") {
     const rows = [
-      codes("Accepted", cause.findings.filter((each) => each.severity === "error")),
-      codes("Warnings", cause.findings.filter((each) => each.severity !== "error")),
+      codes("Accepted", explaining.findings.filter((each) => each.severity === "error")),
+      codes("Warnings", explaining.findings.filter((each) => each.severity !== "error")),
     ];
     return rows.some(([, shown]) => shown) && facts(rows);
   }
@@ -130,17 +173,21 @@ function whyNotGood({ health, cause, errors: said, since, changes, runs, latest 
   if (health === "unjudged" && !said.length)
     return [
       el("p", "Its cases run, but none has had a verdict on speed for three nights."),
-      errorsFirst(cause.findings).slice(0, 1).map(brief),
+      errorsFirst(explaining.findings).slice(0, 1).map(brief),
     ];
   const retire = `If its cases were dropped on purpose: ortwatch accept ${latest.number} --retire`;
   const count = runs.length - runs.indexOf(since);
+  const began = since
+    ? [runLink(since), `, ${day(since.time)}`, count > 1 && el("span.muted", ` · ${counted(count, "run")}`)]
+    : "Before this report's period";
+  const staysBroken = health === "unmeasured" && (changes || since?.verdict === "fail");
   return [
     said.slice(0, 1).map(brief),
     facts([
       ["Fix", said[0] && fixText(said[0])],
       codes("Also", said.slice(1)),
       ["Still open", cause !== latest && `No later run has shown that this is mended. ${retire}`],
-      ["Since", [runLink(since), `, ${day(since.time)}`, count > 1 && el("span.muted", ` · ${counted(count, "run")}`)]],
+      [staysBroken ? "Broken since" : "Since", began],
       ["Changed", changes && briefChanges(changes, 2)],
     ]),
   ];
