@@ -10,20 +10,17 @@ from playwright.sync_api import expect
 from ortwatch.db.database import Database
 from ortwatch.db.decisions import accept_run
 from ortwatch.db.writes import save_run
-from ortwatch.overview.page import overview_html
-from ortwatch.overview.queries import read_overview
 from ortwatch.records.environment import Build, Change, Environment, Gpu
 from ortwatch.records.finding import Finding
 from ortwatch.records.request import Selection
-from tests.support.browser import DESKTOP, PHONE, chromium, opened, visit
+from tests.support.browser import DESKTOP, PHONE, chromium, drawn, opened, visit, write_page
 from tests.support.records import a_result, a_run, save_nights
 
-VIEWS = ["#overview", "#latency", "#throughput", "#gpu", "#builds", "#runs"]
+VIEWS = ["#overview", "#latency", "#throughput", "#gpu", "#builds", "#compare", "#runs"]
 NIGHTS, UPGRADE = 24, 12
 TODAY = datetime.now(UTC) - timedelta(hours=1)
 WITHOUT_GPU = Environment("1.22.0", cpu="EPYC")
 HOSTILE = "</script><!--<img src=x onerror=alert(1)><a href='#x'><b>%{y}</b></a>&amp;{{7*7}}" + "W" * 60
-expect.set_options(timeout=60_000)
 
 
 def when(night):
@@ -55,11 +52,6 @@ def nightly(night, **fields):
         "environment": Environment("1.22.0" if upgraded else "1.21.1", cpu="EPYC", gpus=(Gpu("Tesla T4"),)),
     } | fields
     return a_run(*(timed(*case, night, upgraded) for case in cases), **fields)
-
-
-def write_page(database, file, selection=None, opens_on=None):
-    file.write_text(overview_html(read_overview(database, selection or Selection()), opens_on), encoding="utf-8")
-    return file
 
 
 @pytest.fixture(scope="module")
@@ -103,13 +95,6 @@ def page(shared_page):
     return shared_page
 
 
-def drawn(page):
-    chart = page.locator("div.chart").first
-    chart.scroll_into_view_if_needed()
-    expect(chart).to_have_attribute("data-drawn", "")
-    return chart
-
-
 def sideways_scroll(page):
     return page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")
 
@@ -137,7 +122,7 @@ def test_one_look_tells_when_a_model_got_slower_on_a_gpu_and_what_changed(page):
 def test_a_chart_draws_the_series_its_spread_baseline_step_and_failure(page):
     visit(page, "#latency?model=btsbot&provider=cuda&batch=1")
     chart = drawn(page)
-    low, high, median, baseline, failures = chart.evaluate("node => node.data.map(trace => trace.y)")
+    low, high, median, baseline, failures, _ = chart.evaluate("node => node.data.map(trace => trace.y)")
     times = [timed("btsbot", "cuda", 1, night, night >= UPGRADE).p50_ms for night in range(NIGHTS)]
     assert median == pytest.approx(times, rel=1e-4)
     assert (low[0], high[0]) == pytest.approx((times[0] * 0.98, times[0] * 1.02))
@@ -204,12 +189,25 @@ def test_runs_are_found_by_a_finding_and_candidates_are_marked(page):
 
 
 def test_throughput_and_the_gpus_gain_come_from_the_latest_tracked_run(page):
-    visit(page, "#throughput?model=btsbot")
+    until = f"until={TODAY + timedelta(minutes=5):%Y-%m-%dT%H:%MZ}"
+    visit(page, f"#throughput?model=btsbot&{until}")
     lines = drawn(page).evaluate("node => node.data.map(trace => [trace.x, trace.y])")
     assert lines == [[[1, 8], [125, 125]], [[1, 8], [79.8, 639]]]
-    visit(page, "#gpu")
+    visit(page, f"#gpu?{until}")
     gains = ["1.3× slower", "6.4× faster", "1.6× slower", "5.1× faster"]  # noqa: RUF001
     expect(page.locator(".speedup a")).to_have_text(gains)
+
+
+def test_a_case_that_now_fails_on_the_gpu_has_no_latest_throughput_or_gain(page):
+    visit(page, "#throughput?model=btsbot&provider=cuda")
+    assert drawn(page).evaluate("node => node.data.map(trace => trace.x)") == [[8]]
+    expect(page.locator(".lines li")).to_contain_text([f"peak 639/s on {day(NIGHTS - 1)}", "batch 1Failed"])
+    visit(page, "#gpu?model=btsbot&hardware=t4")
+    failed, not_run_again = page.locator(".speedup").all_text_contents()
+    assert failed == f"FailedLast timed {day(NIGHTS - 1)}"
+    assert not_run_again.endswith(f"12.5 vs 64.1 msLast timed {day(NIGHTS - 1)}")
+    page.get_by_role("link", name="Failed").click()
+    expect(page.locator("h1")).to_have_text("Run 25 Fail")
 
 
 def test_the_grid_has_each_builds_worst_case_for_each_model(page):
@@ -250,7 +248,7 @@ def test_a_run_has_its_findings_changes_and_figures(page):
     visit(page, "#run/25")
     expect(page.locator(".finding")).to_contain_text(re.compile("cudnn-missing.*dlopen failed.*pip install cudnn"))
     expect(page.locator(".difference tbody :is(th, td)")).to_have_text(["cudnn", "9.1", "none"])
-    figures = ["Failedbtsbot", "Same +0%", "Match", "8.00", "1,230", "4%", "125", "0.0123"]
+    figures = ["Failedbtsbot", "8.00", "Same +0%", "Match", "1,234", "4%", "125", "0.0123"]
     expect(page.locator(".results td")).to_have_text(figures)
     page.get_by_role("link", name="Earlier").click()
     expect(page.locator("h1")).to_have_text("Run 24 Pass")

@@ -9,7 +9,7 @@ from ortwatch.db.database import Database
 from ortwatch.db.decisions import exclude_run
 from ortwatch.db.writes import save_run
 from ortwatch.overview.page import overview_html
-from ortwatch.overview.page.payload import quantised
+from ortwatch.overview.page.columns import Scale
 from ortwatch.overview.queries import read_overview
 from ortwatch.overview.status import missed_interval
 from ortwatch.records.environment import Change, Environment, Gpu
@@ -138,7 +138,7 @@ def test_a_track_has_stopped_when_it_breaks_its_own_rhythm(days, silent, usual):
 
 
 def test_what_is_no_figure_is_packed_as_unknown():
-    assert not quantised(np.array([np.nan, np.inf, 0, -1]), 3).any()
+    assert not Scale(3, is_share=False).ranks(np.array([np.nan, np.inf, -1])).any()
 
 
 def test_postgresql_gives_the_same_overview(postgres_url, tmp_path):

@@ -6,10 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+
+from ortwatch.db.database import Database
+from ortwatch.overview.page import overview_html
+from ortwatch.overview.queries import read_overview
+from ortwatch.records.request import EVERYTHING, Selection
 
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 740}
 _SETTINGS = {"offline": True, "viewport": DESKTOP, "timezone_id": "UTC"}
+expect.set_options(timeout=60_000)
+
+
+def write_page(database: Database, file: Path, selection: Selection = EVERYTHING, opens_on: int | None = None) -> Path:
+    file.write_text(overview_html(read_overview(database, selection), opens_on), encoding="utf-8")
+    return file
 
 
 @contextmanager
@@ -50,3 +61,11 @@ def visit(page: Page, fragment: str) -> None:
         })""",
         fragment,
     )
+
+
+def drawn(page: Page) -> Locator:
+    """The page's first chart, once it is drawn."""
+    chart = page.locator("div.chart").first
+    chart.scroll_into_view_if_needed()
+    expect(chart).to_have_attribute("data-drawn", "")
+    return chart

@@ -11,39 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.data.selection import Filters
+from ortwatch.overview.page.columns import Scale, packed
 from ortwatch.overview.records import Overview, RunSummary, TrackStatus
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
-from ortwatch.records.environment import Change, Environment
+from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.finding import Finding
-from ortwatch.records.metric import METRICS
+from ortwatch.records.metric import TIMES_FIRST, Metric
 from ortwatch.records.request import Selection
 from ortwatch.report import wording
+from ortwatch.secrets.forms import redact
 from ortwatch.trends.records import Trend
-from ortwatch.verdicts.builds import hardware
+from ortwatch.verdicts.builds import changes_between, hardware
 
-_DECADES = 20
-"""On each side of 1."""
 _ON_A_CPU = Case("", "", "cpu", 1)
-_DIGITS = {name: metric.page_digits for name, metric in METRICS.items() if metric.page_digits} | {"ratio": 4}
-
-
-def quantised(values: NDArray[np.float64], digits: int) -> NDArray[np.int64]:
-    """Return each value's rank among the numbers of so many significant digits, or 0 if unknown or not positive."""
-    known = (values > 10.0**-_DECADES) & (values < 10.0**_DECADES)
-    values = np.where(known, values, 1)
-    decade, least = np.floor(np.log10(values)), 10 ** (digits - 1)
-    ranks = (decade + _DECADES) * 9 * least + np.rint(values / 10**decade * least) - least + 1
-    return np.where(known, ranks, 0).astype(np.int64)
-
-
-def packed(column: NDArray[np.int64]) -> bytes:
-    """Encode a column as bytes that compress well, for script/unpack.js.
-
-    They are the differences of neighbours, with the sign in the lowest bit: all first bytes, then all second ones.
-    """
-    steps = np.diff(column, prepend=0)
-    unsigned = ((steps << 1) ^ (steps >> 63)).astype("<u4")
-    return unsigned.view(np.uint8).reshape(-1, 4).T.tobytes()
+_SCALES = {metric.field: Scale(metric.page_digits, not metric.unit) for metric in TIMES_FIRST if metric.page_digits}
+_SCALES["ratio"] = Scale(4, is_share=True)
 
 
 @dataclass(frozen=True)
@@ -102,7 +84,7 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
         "run": run_places,
         "outcome": table.outcome[order],
         "baseline_run": np.nan_to_num(table.figures["baseline_run"][order]).astype(np.int64),
-        **{name: quantised(table.figures[name][order], digits) for name, digits in _DIGITS.items()},
+        **{name: scale.ranks(table.figures[name][order]) for name, scale in _SCALES.items()},
     }
     writer = _Writer()
     trends = {(trend.track, trend.case.key, trend.hardware): trend for trend in overview.trends}
@@ -113,7 +95,8 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
         "statuses": [writer.status(status) for status in overview.statuses],
         "groups": [writer.group(group, trends.get((group.track, group.case.key, group.hardware))) for group in groups],
         "outcomes": [outcome._asdict() for outcome in table.outcomes],
-        "columns": [[name, _DIGITS.get(name)] for name in columns],
+        "columns": [[name, _SCALES[name].decades() if name in _SCALES else None] for name in columns],
+        "metrics": [_metric(metric) for metric in TIMES_FIRST if metric.page_digits],
         **writer.tables(),
     }
     return document, b"".join(map(packed, columns.values()))
@@ -130,7 +113,9 @@ class _Writer:
         self._changes: dict[Change, int] = defaultdict(count().__next__)
         self._titles: dict[tuple[str, ...], int] = defaultdict(count().__next__)
         self._findings: dict[Finding, int] = defaultdict(count().__next__)
-        self._environments: dict[tuple[str | None, ...], int] = defaultdict(count().__next__)
+        self._components: dict[tuple[str, str | None], int] = defaultdict(count().__next__)
+        self._environments: dict[int, tuple[int, Environment]] = {}
+        """By identity, since runs with the same environment share one record."""
         self._changed = cache(lambda changes: [self._changes[change] for change in changes])
 
     def tables(self) -> dict[str, object]:
@@ -139,7 +124,8 @@ class _Writer:
             "changes": list(map(_change, self._changes)),
             "findings": list(map(self._finding, self._findings)),
             "titles": [[self._texts[title] for title in titles] for titles in self._titles],
-            "environments": [[self._texts[fact] for fact in facts] for facts in self._environments],
+            "environments": [self._environment(environment) for _, environment in self._environments.values()],
+            "components": [_component(name, value) for name, value in self._components],
             "texts": list(map(_shown, self._texts)),
         }
 
@@ -154,7 +140,7 @@ class _Writer:
             _shown(head.label),
             _shown(head.build_id and wording.version(head.build_id)),
             [int(flag) for flag in (head.in_trends, head.imported, head.excluded)],
-            self._environments[_facts(run.environment)],
+            self._environments.setdefault(id(run.environment), (len(self._environments), run.environment))[0],
             self._changed(run.changes),
             [self._findings[finding] for finding in run.findings],
             [[each.action, each.time.timestamp(), _shown(each.author), _shown(each.reason)] for each in run.decisions],
@@ -175,7 +161,7 @@ class _Writer:
     def group(self, group: Group, trend: Trend | None) -> dict[str, object]:
         case = group.case
         names = {"track": group.track, "hardware": group.hardware, "settings": ", ".join(_settings(case))}
-        names |= {"suite": case.suite, "model": case.model, "provider": case.provider}
+        names |= {"suite": case.suite, "model": case.model, "provider": case.provider, "title": case.title}
         return {
             **{key: _shown(name) for key, name in names.items()},
             "batch": case.batch,
@@ -194,6 +180,10 @@ class _Writer:
                 "changes": self._changed(point.changes),
             }
 
+    def _environment(self, environment: Environment) -> list[list[int]]:
+        facts = [self._texts[fact] for fact in _facts(environment)]
+        return [facts, [self._components[component] for component in _components(environment)]]
+
     def _finding(self, finding: Finding) -> list[int]:
         words = finding.code, finding.severity, finding.message, finding.fix, finding.evidence, finding.cause
         return [self._titles[finding.cases], *(self._texts[word] for word in words)]
@@ -205,6 +195,23 @@ def _shown(text: str | None) -> str | None:
 
 def _change(change: Change) -> list[str | None]:
     return [_shown(text) for text in (change.component, wording.version(change.before), wording.version(change.after))]
+
+
+def _metric(metric: Metric) -> dict[str, object]:
+    names = {"field": metric.field, "trend": metric.trend, "title": metric.trend or metric.field}
+    return {**names, "unit": metric.unit, "code": metric.limit and metric.limit.code}
+
+
+def _components(environment: Environment) -> list[tuple[str, str | None]]:
+    """Return every name and value that `compare` looks at in an environment, the likeliest cause of a change first."""
+    bare = Environment(environment.onnxruntime, sessions={model: {} for model in environment.sessions})
+    changes = changes_between((Build(), bare), (Build(), environment), both_asked_for_cuda=True)
+    return [("onnxruntime", environment.onnxruntime), *((change.component, change.after) for change in changes)]
+
+
+def _component(name: str, value: str | None) -> list[str | None]:
+    """Encode a component. Its value is redacted as that of a change is, which is stricter than for an environment."""
+    return [_shown(name), _shown(wording.version(value and redact(value)))]
 
 
 def _facts(environment: Environment) -> tuple[str | None, ...]:

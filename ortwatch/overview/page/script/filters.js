@@ -9,29 +9,46 @@ const PERIODS = [
   ["365d", "Last year"],
 ];
 
-/** `30d` counts back from when the report was made, so that a link means the same next week. */
-function timeOf(text) {
-  const days = /^(\d+)d$/.exec(text ?? "");
-  return days ? report.made - days[1] * DAY : Date.parse(text) || null;
+const HOURS = { h: 1, d: 24, w: 7 * 24, y: 365 * 24 };
+
+/**
+ * One end of a period, read as the command line reads it, or null.
+ * A date is that whole day in the reader's time zone, so an end is `daysLater`. `30d` counts back from when the report
+ * was made, so that a link means the same next week.
+ */
+function timeOf(text = "", daysLater = 0) {
+  const age = /^(\d+)([hdwy])$/.exec(text);
+  if (age) return report.made - age[1] * HOURS[age[2]] * 3_600_000;
+  if (!/^\d{4}-\d\d-\d\d$/.test(text)) return Date.parse(text) || null;
+  const midnight = new Date(`${text}T00:00`);
+  return midnight.setDate(midnight.getDate() + daysLater) || null;
+}
+
+/** As on the command line, `T4` finds Tesla T4, unless something has that very name. */
+function matcher(name, wanted) {
+  if (!wanted) return () => true;
+  const byPart = ["model", "hardware"].includes(name) && !report.groups.some((group) => group[name] === wanted);
+  return (item) => (byPart ? item[name]?.toLowerCase().includes(wanted.toLowerCase()) : String(item[name]) === wanted);
 }
 
 function selectionOf(query) {
-  const passes = (name, value) => !query[name] || String(value) === query[name];
-  const [since, until] = [timeOf(query.since), timeOf(query.until)];
-  const groups = report.groups.filter((group) => Object.keys(CHOICES).every((name) => passes(name, group[name])));
-  const inPeriod = (run) => run.time >= (since ?? -Infinity) && run.time <= (until ?? Infinity);
+  const matchers = Object.fromEntries(Object.keys(CHOICES).map((name) => [name, matcher(name, query[name])]));
+  const [since, until] = [timeOf(query.since), timeOf(query.until, 1)];
+  const groups = report.groups.filter((group) => Object.values(matchers).every((matches) => matches(group)));
+  const inPeriod = (run) => run.time >= (since ?? -Infinity) && run.time < (until ?? Infinity);
   const narrowsCases = Object.keys(CASE_FILTERS).some((name) => query[name]);
   const withResults = new Uint8Array(report.runs.length);
   for (const group of narrowsCases ? groups : []) {
     for (let row = group.start; row < group.end; row++) withResults[report.column.run(row)] = 1;
   }
-  const hasCases = (run) => passes("track", run.track) && (!narrowsCases || withResults[run.place] === 1);
+  const hasCases = (run) => matchers.track(run) && (!narrowsCases || withResults[run.place] === 1);
   const statuses = report.statuses.filter((status) => status.runs.some(hasCases));
   // A run that couldn't measure has no cases, and is what someone who looks at its track most needs to see.
   const measuredNothing = (run) =>
     run.verdict !== "pass" && statuses.includes(run.trackStatus) && !resultsOf(run).length;
   const hasRun = (run) => inPeriod(run) && (hasCases(run) || measuredNothing(run));
-  return { query, groups, statuses, inPeriod, hasRun, isFiltered: FILTERS.some((name) => query[name]) };
+  const isPast = until !== null && until < report.made;
+  return { query, groups, statuses, inPeriod, hasRun, isPast, isFiltered: FILTERS.some((name) => query[name]) };
 }
 
 function buildFilters() {
@@ -67,10 +84,10 @@ function showFilters({ path, query }) {
 }
 
 function periodOf({ since, until }) {
-  const [start, end] = [timeOf(since), timeOf(until)];
+  const [start, end] = [timeOf(since), timeOf(until, 1)];
   if (!start && !end) return null;
   const named = !end && PERIODS.find(([value]) => value === since);
-  return named || ["custom", `${start ? day(start) : "Start"} to ${end ? day(end) : "now"}`];
+  return named || ["custom", `${start ? day(start) : "Start"} to ${end ? day(end - 1) : "now"}`];
 }
 
 function offer(bar, name, choices, chosen) {

@@ -15,14 +15,17 @@ async function loadHistory() {
       const [code, severity, message, fix, evidence, cause] = words.map(text);
       return { code, severity, message, fix, evidence, cause, cases: titles[cases] };
     }),
-    environments: stored.environments.map((facts) => {
+    environments: stored.environments.map(([facts, components]) => {
       const [onnxruntime, software, os, cpu, gpus] = facts.map(text);
-      return { onnxruntime, software, os, cpu, gpus };
+      return { onnxruntime, software, os, cpu, gpus, components };
     }),
   };
   report.made = stored.made * 1000;
   report.selection = stored.selection;
   report.outcomes = stored.outcomes;
+  report.components = stored.components;
+  report.metrics = stored.metrics;
+  report.median = stored.metrics.find((metric) => metric.field === "p50_ms");
   report.column = columnReaders(stored.columns, buffer);
   report.runs = stored.runs.map((run, place) => runOf(run, place, pools));
   report.byNumber = new Map(report.runs.map((run) => [run.number, run]));
@@ -52,6 +55,7 @@ function runOf(
     imported,
     excluded,
     decisions,
+    accepted: decisions.some(([action]) => action === "accept"),
     time: started * 1000,
     environment: pools.environments[environment],
     changes: pools.changes(changes),
@@ -96,7 +100,8 @@ function groupsOf(stored, pools) {
 
 const runAt = (row) => report.runs[report.column.run(row)];
 const outcomeAt = (row) => report.outcomes[report.column.outcome(row)];
-const isPoint = (row) => runAt(row).inTrends && outcomeAt(row).status === "ok" && report.column.p50_ms(row) !== null;
+const isPoint = (row) => runAt(row).inTrends && outcomeAt(row).status === "ok" && report.column.p50_ms(row) > 0;
+const metricOf = (result, metric) => report.column[metric.field](result.row);
 
 function resultAt(group, row) {
   const { column } = report;
@@ -104,10 +109,9 @@ function resultAt(group, row) {
   return {
     ...outcome,
     group,
+    row,
     run: runAt(row),
     p50: column.p50_ms(row),
-    p99: column.p99_ms(row),
-    load: column.load_ms(row),
     spread: column.spread(row),
     items: column.items_per_s(row),
     ratio: column.ratio(row),
@@ -137,10 +141,35 @@ function rowsOf(group, keep) {
   return rows;
 }
 
-/** The last point of a group's series among the runs that `keep` likes, or null. */
-function lastPoint(group, keep) {
+/** The last point of a group's series among the runs that `keep` likes, or null. As in `trend`, zero is no point. */
+function lastPoint(group, keep, metric = report.median) {
   for (let row = group.end - 1; row >= group.start; row--) {
-    if (keep(runAt(row)) && isPoint(row)) return resultAt(group, row);
+    if (keep(runAt(row)) && isPoint(row) && report.column[metric.field](row)) return resultAt(group, row);
   }
   return null;
 }
+
+/**
+ * How a series stands at the end of a period, or null if it has nothing in it.
+ * `last` is its last point, `failedIn` the latest run that has failed it since, and `isOld` says whether its track
+ * has run since at all.
+ */
+function seriesEnd(group, inPeriod, metric = report.median) {
+  const end = report.runs.findLast(inPeriod)?.place ?? -1;
+  const timed = lastPoint(group, (run) => run.place <= end);
+  if (!timed) return null;
+  const later = (timed.run.trackStatus?.runs ?? []).filter((run) => run.place > timed.run.place && run.place <= end);
+  const failedRow = rowsOf(group, (row) => row > timed.row && outcomeAt(row).status === "failed").findLast(
+    (row) => runAt(row).inTrends && inPeriod(runAt(row)),
+  );
+  // A build that won't start fails its cases without leaving a result for them.
+  const failedWhole = (run) => inPeriod(run) && run.verdict === "fail" && !resultsOf(run).length;
+  const failedIn = failedRow === undefined ? later.findLast(failedWhole) : runAt(failedRow);
+  const last = lastPoint(group, (run) => run.place <= end, metric);
+  if (!last || !(failedIn || inPeriod(last.run))) return null;
+  return { last, failedIn, isOld: later.length > 0 || last.run !== timed.run };
+}
+
+/** Whether a finding with that code is about the result's case. */
+const hasFinding = ({ run, group }, code) =>
+  run.findings.some((finding) => finding.code === code && finding.cases.includes(group.title));

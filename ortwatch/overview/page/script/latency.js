@@ -1,62 +1,108 @@
-// Latency over time: one chart for each series, with its spread, baselines, change points and failures.
+// A metric over time: one chart for each series, with its baselines and failures. The median's also has its spread
+// and its change points.
 
 const STEPS_LISTED = 2;
 
 function latencyView(selection) {
-  const { step, show } = selection.query;
-  const paired = show === "ratio";
-  const groups = seriesOf(selection).filter(
+  const { query } = selection;
+  const metric = report.metrics.find((each) => [each.field, each.trend].includes(query.metric)) ?? report.median;
+  const isMedian = metric === report.median;
+  const [paired, step] = isMedian ? [query.show === "ratio", query.step] : [false, null];
+  const groups = seriesOf(selection, metric).filter(
     (group) => !step || group.steps.some((each) => String(each.run.number) === step),
   );
   const grid = el(groups.length === 1 ? "div.charts.single" : "div.charts");
-  const more = paged("charts", grid, groups, 12, (group) => latencyCard(group, selection, paired));
+  const more = paged("charts", grid, groups, 12, (group) => latencyCard(group, selection, paired, metric));
   const series = counted(groups.length, "series", "series");
+  const first = isMedian ? "those that changed last" : "those furthest from their baseline";
+  const isSorted = groups.length > 1 && (!isMedian || stepsOf(groups[0], selection).length > 0);
   const about = step
     ? [`${series} that changed at run ${step}. `, el("a", { href: hrefHere({ step: null }) }, "Show the others too")]
-    : `${series}${groups.length > 1 && stepsOf(groups[0], selection).length ? ", those that changed last first" : ""}.`;
+    : `${series}${isSorted ? `, ${first} first` : ""}.`;
+  const draws = [
+    ["", "Milliseconds"],
+    ["ratio", "Ratio to baseline"],
+  ];
   return [
     heading(
-      "Latency over time",
+      `${isMedian ? "Latency" : metric.title} over time`,
       about,
-      switcher("What to draw", "show", [
-        ["", "Milliseconds"],
-        ["ratio", "Ratio to baseline"],
-      ]),
+      el("div.controls", isMedian && switcher("What to draw", "show", draws), metricPicker(metric)),
     ),
     groups.length
-      ? [latencyKey(paired), grid, more]
-      : nothing(selection, "series matches", "No tracked run has timed a model yet."),
+      ? [latencyKey(paired, metric), grid, more]
+      : nothing(selection, "series matches", "No tracked run has measured this yet."),
   ];
+}
+
+function metricPicker(chosen) {
+  const nameOf = (metric) => (metric === report.median ? "" : (metric.trend ?? metric.field));
+  const change = (event) => go(hrefHere({ metric: event.target.value, show: null, step: null }));
+  const option = (metric) => el("option", { value: nameOf(metric), selected: metric === chosen }, metric.title);
+  return el(
+    "label.filter",
+    el("span", "Metric"),
+    el("select", { "aria-label": "Metric", "data-focus": "metric", change }, report.metrics.map(option)),
+  );
 }
 
 const stepsOf = (group, selection) => group.steps.filter((step) => selection.inPeriod(step.run));
 
-/** The groups that have a time in the period, those that changed last first. */
-function seriesOf(selection) {
-  const changed = (group) => stepsOf(group, selection).at(-1)?.run.place ?? -1;
+/** The groups that have that metric in the period, the most telling first. */
+function seriesOf(selection, metric = report.median) {
+  function weight(last) {
+    if (metric === report.median) return stepsOf(last.group, selection).at(-1)?.run.place ?? -1;
+    return Math.abs(Math.log(overBaseline(last, metric) ?? 1));
+  }
   return selection.groups
-    .filter((group) => lastPoint(group, selection.inPeriod))
-    .sort((a, b) => changed(b) - changed(a));
+    .flatMap((group) => lastPoint(group, selection.inPeriod, metric) ?? [])
+    .map((last) => [weight(last), last.group])
+    .sort(([a], [b]) => b - a)
+    .map(([, group]) => group);
 }
 
-function latencyKey(paired) {
+/** A series' figure in the run with that number, or null. */
+function figureIn(group, number, metric) {
+  const result = report.byNumber.has(number) && resultIn(group, report.byNumber.get(number));
+  return (result && metricOf(result, metric)) || null;
+}
+
+function overBaseline(result, metric) {
+  const baseline = figureIn(result.group, result.baseline, metric);
+  return baseline && metricOf(result, metric) / baseline;
+}
+
+/** Whether the run found fault with this figure. A slow host is a finding, and not the case's verdict on speed. */
+function judgedWorse(result, metric) {
+  if (metric.code) return hasFinding(result, metric.code);
+  return result.speed === "slower" || hasFinding(result, "host-slower");
+}
+
+function latencyKey(paired, metric) {
+  const isMedian = metric === report.median;
   const entry = (kind, words) => el("li", el(`i.key-${kind}`), words);
   return el(
     "ul.key",
-    entry("line", paired ? "Against the baseline build, timed in turns" : "Median"),
-    !paired && entry("band", "Interquartile range"),
+    entry("line", paired ? "Against the baseline build, timed in turns" : metric.title),
+    isMedian && !paired && entry("band", "Interquartile range"),
     entry("baseline", "Baseline"),
-    entry("step", "Change point"),
+    isMedian && entry("step", "Change point"),
+    el("li", el("span.bad", "▲"), metric.code ? `Reported as ${metric.code}` : "Judged slower"),
     el("li", el("b.bad", "×"), "Failed or gave other numbers"),
     canHover.matches && el("li.hint", "Drag to zoom, click to open a run"),
   );
 }
 
-function latencyCard(group, selection, paired) {
-  const steps = stepsOf(group, selection);
-  const last = lastPoint(group, selection.inPeriod);
+function latencyCard(group, selection, paired, metric = report.median) {
+  const steps = metric === report.median ? stepsOf(group, selection) : [];
+  const end = seriesEnd(group, selection.inPeriod, metric);
   const { track, model, provider, batch, hardware } = group;
-  const label = `${model}, ${caseDetails(group)}: ${figure(last.p50)} ms in the latest run, ${counted(steps.length, "change point")}`;
+  const { show, metric: named } = selection.query;
+  const label = dotted(
+    `${model}, ${caseDetails(group)}: ${withUnit(metricOf(end.last, metric), metric)} in run ${end.last.run.number}`,
+    steps.length > 0 && counted(steps.length, "change point"),
+  );
+  const describe = (width) => latencyChart(group, steps, selection.inPeriod, paired, metric, width);
   const hasPairs = () =>
     rowsOf(group, (row) => outcomeAt(row).compared_by === "pairs" && selection.inPeriod(runAt(row)) && isPoint(row))
       .length;
@@ -77,7 +123,7 @@ function latencyCard(group, selection, paired) {
           el(
             "a.subject",
             {
-              href: hrefWithFilters("latency", { track, model, provider, batch, hardware, show: selection.query.show }),
+              href: hrefWithFilters("latency", { track, model, provider, batch, hardware, show, metric: named }),
             },
             model,
           ),
@@ -89,11 +135,11 @@ function latencyCard(group, selection, paired) {
           dotted(hardware, track, report.groups.some((other) => other.suite !== group.suite) && group.suite),
         ),
       ),
-      latestOf(group, last, selection.inPeriod),
+      latestOf(end, metric),
     ),
     paired && !hasPairs()
       ? el("p.chart.empty", "No run of this series was timed in turns with its baseline build.")
-      : chart(label, (width) => latencyChart(group, steps, selection.inPeriod, paired, width), pointDetails),
+      : chart(label, describe, (result) => pointDetails(result, metric)),
     listed.length > 0 && el("ol.steps", listed.map(stepLine)),
     folded.length > 0 &&
       el(
@@ -104,24 +150,30 @@ function latencyCard(group, selection, paired) {
   );
 }
 
-/** The last time measured, unless the case has failed since. */
-function latestOf(group, last, inPeriod) {
-  const row = rowsOf(
-    group,
-    (each) => runAt(each).inTrends && inPeriod(runAt(each)) && outcomeAt(each).status !== "skipped",
-  ).at(-1);
-  const failed = outcomeAt(row).status === "failed";
-  const run = failed ? runAt(row) : last.run;
-  const link = (...words) =>
-    el("a.subject", { href: runHref(run), title: `Run ${run.number}, ${moment(run.time)}` }, words);
-  if (failed) return el("div.now", link(badge("bad", "fail", "Failed")), el("p.muted", `was ${figure(last.p50)} ms`));
-  const calm = run.number === group.baseline ? "The baseline" : last.speed === "same" && "Same as baseline";
-  const judged = calm ? el("span.muted", calm) : last.speed && speedBadge(last);
+/** The last figure measured, unless the case has failed since. */
+function latestOf({ last, failedIn, isOld }, metric) {
+  const { run } = last;
+  const value = metricOf(last, metric);
+  if (failedIn) return el("div.now", failedLink(failedIn), el("p.muted", `was ${withUnit(value, metric)}`));
+  const title = `Run ${run.number}, ${moment(run.time)}`;
   return el(
     "div.now",
-    link(figure(last.p50), el("small", " ms")),
-    el("p", last.outputs === "differ" ? badge("bad", "differ", "Other numbers") : judged),
+    el("a.subject", { href: runHref(run), title }, figureOf(value, metric), el("small", ` ${metric.unit}`)),
+    el("p", isOld ? el("span.muted", `on ${day(run.time)}`) : againstBaseline(last, metric)),
   );
+}
+
+function againstBaseline(result, metric) {
+  if (result.outputs === "differ") return badge("bad", "differ", "Other numbers");
+  if (result.run.number === result.group.baseline) return el("span.muted", "The baseline");
+  if (metric === report.median) {
+    if (result.speed !== "slower" && judgedWorse(result, metric)) return badge("bad", "slower", "Host slower");
+    return result.speed === "same" ? el("span.muted", "Same as baseline") : result.speed && speedBadge(result);
+  }
+  const ratio = overBaseline(result, metric);
+  const words = ratio && `${percent(ratio)} on baseline`;
+  const grew = metric.code && ratio > 1 && judgedWorse(result, metric);
+  return grew ? badge("bad", "slower", words) : words && el("span.muted", words);
 }
 
 function stepLine(step) {
@@ -140,21 +192,27 @@ function stepLine(step) {
   );
 }
 
-function pointDetails(result) {
-  const step = result.group.steps.find((each) => each.run === result.run);
+function pointDetails(result, metric) {
+  const step = metric === report.median && result.group.steps.find((each) => each.run === result.run);
   const ran = result.status === "ok";
+  const alongside = metric === report.median ? ["p99_ms", "spread"] : [];
+  const figures = [metric, ...report.metrics.filter((each) => alongside.includes(each.field))]
+    .filter((each) => metricOf(result, each))
+    .map((each) => [each.title, withUnit(metricOf(result, each), each)]);
+  const codes = findingCodes(result.run.findings.filter((finding) => finding.cases.includes(result.group.title)));
+  const previous = !step && lastPoint(result.group, (run) => run.place < result.run.place, metric);
+  const changes = previous ? changesBetween(previous.run, result.run).filter((each) => each.component !== "build") : [];
   return [
     el("p", el("b", moment(result.run.time))),
     facts([
-      ["Build", buildName(result.run)],
+      ["Build", [el("span", buildName(result.run)), tags(result.run)]],
       [
         "Result",
         !ran ? badge("bad", "fail", "Failed") : result.outputs === "differ" && badge("bad", "differ", "Other numbers"),
       ],
-      ["Median", result.p50 && `${figure(result.p50)} ms`],
-      ["p99", result.p99 && `${figure(result.p99)} ms`],
-      ["Spread", result.spread && `${(result.spread * 100).toFixed(1)}%`],
+      ...figures,
       ["Speed", ran && result.speed && speedBadge(result)],
+      ["Findings", codes.length > 0 && el("span.codes", codes)],
       ["Baseline", result.baseline && `run ${result.baseline}`],
     ]),
     step &&
@@ -162,6 +220,12 @@ function pointDetails(result) {
         "div.causes",
         stepBadge(step.ratio, `${stepSize([step.ratio])} from here`),
         el("ul.changes", step.changes.slice(0, 3).map(changeLine)),
+      ),
+    changes.length > 0 &&
+      el(
+        "div.causes",
+        el("p.muted", `Changed since run ${previous.run.number}`),
+        el("ul.changes", changes.slice(0, 3).map(changeLine)),
       ),
   ];
 }

@@ -9,20 +9,22 @@ const fromWallClock = (text) =>
   new Date(`${text.replace(" ", "T")}${"0000-01-01T00:00:00".slice(text.length)}`).toISOString();
 const timesOf = (results) => results.map((result) => wallClock(result.run.time));
 
-function latencyChart(group, steps, inPeriod, paired, width) {
+function latencyChart(group, steps, inPeriod, paired, metric, width) {
   const resultsWhere = (keep) =>
     rowsOf(group, (row) => inPeriod(runAt(row)) && keep(row)).map((row) => resultAt(group, row));
-  const valueOf = (result) => (paired ? result.pairedRatio : result.p50);
+  const drawn = (value) => value && value * (metric.unit ? 1 : 100);
+  const valueOf = (result) => (paired ? result.pairedRatio : drawn(metricOf(result, metric)));
   const points = resultsWhere(isPoint).filter(valueOf);
   const faults = resultsWhere(
     (row) => runAt(row).inTrends && (outcomeAt(row).status === "failed" || outcomeAt(row).outputs === "differ"),
   );
   const [x, y] = [timesOf(points), points.map(valueOf)];
   const span = timeRange([...points, ...faults].map((result) => result.run.time));
-  const baseline = paired ? { x: span.map(wallClock), y: [1, 1] } : baselineLine(group, points, span);
-  const slow = points.filter((point) => point.speed === "slower").map(valueOf);
-  const levels = paired ? y : [...slow, ...steps.flatMap((step) => [step.before, step.after])];
-  const band = paired ? [] : spreadBand(x, points);
+  const levelIn = (number) => drawn(figureIn(group, number, metric));
+  const baseline = paired ? { x: span.map(wallClock), y: [1, 1] } : baselineLine(group, points, span, levelIn);
+  const worse = points.filter((point) => judgedWorse(point, metric));
+  const levels = paired ? y : [...worse.map(valueOf), ...steps.flatMap((step) => [step.before, step.after])];
+  const band = paired || metric !== report.median ? [] : spreadBand(x, points);
   const range = valueRange([y, ...band.map((edge) => edge.y)], [...baseline.y.filter(Boolean), ...levels, y.at(-1)]);
   const dense = points.length > width / 2;
   const few = points.length <= MOST_MARKERS;
@@ -57,6 +59,13 @@ function latencyChart(group, steps, inPeriod, paired, width) {
         cliponaxis: false,
         marker: { symbol: "x-thin", size: dense ? 4 : 7, line: { color: colour("bad"), width: dense ? 1 : 1.6 } },
       },
+      {
+        name: "worse",
+        x: timesOf(worse),
+        y: worse.map(valueOf),
+        mode: "markers",
+        marker: { symbol: "triangle-up", size: few ? 10 : dense ? 5 : 7, color: colour("bad") },
+      },
     ],
     layout: {
       hovermode: "x",
@@ -72,7 +81,7 @@ function latencyChart(group, steps, inPeriod, paired, width) {
         spikecolor: colour("muted"),
         tickformatstops: DATE_FORMATS,
       }),
-      yaxis: axis({ range, fixedrange: true, ...evenTicks(range), ticksuffix: paired ? "×" : " ms" }),
+      yaxis: axis({ range, fixedrange: true, ...evenTicks(range), ticksuffix: paired ? "×" : metric.unit ? ` ${metric.unit}` : "%" }),
       shapes: steps.map(stepRule),
       annotations: stepLabels(steps, ((span[1] - span[0]) * LABEL_WIDTH) / (width - 70)),
     },
@@ -133,9 +142,8 @@ function spreadBand(x, points) {
   return [edge(-1), { ...edge(1), fill: "tonexty", fillcolor: colour("band") }];
 }
 
-/** The time of the run that each point was judged against, and then of today's baseline. One on other hardware has none. */
-function baselineLine(group, points, span) {
-  const timeIn = (number) => (report.byNumber.has(number) && resultIn(group, report.byNumber.get(number))?.p50) || null;
+/** The figure of the run that each point was judged against, then of today's baseline. One on other hardware has none. */
+function baselineLine(group, points, span, levelIn) {
   const today = report.byNumber.get(group.baseline);
   const judgedBy = points.map((point) => (today && point.run.place >= today.place ? today.number : point.baseline));
   const line = { x: [], y: [] };
@@ -143,7 +151,7 @@ function baselineLine(group, points, span) {
     if (place && number === judgedBy[place - 1]) return;
     const time = wallClock(place ? points[place].run.time : span[0]);
     line.x.push(time, time, time);
-    line.y.push(line.y.at(-1) ?? null, null, timeIn(number));
+    line.y.push(line.y.at(-1) ?? null, null, levelIn(number));
   });
   return { x: [...line.x, wallClock(span[1])], y: [...line.y, line.y.at(-1)] };
 }

@@ -1,12 +1,17 @@
 // Starts the page, and shows the view that the address names.
 
 const VIEWS = new Map([
-  ["overview", ["Overview", overviewView]],
-  ["latency", ["Latency", latencyView]],
+  ["overview", ["Overview", overviewOfToday]],
+  ["latency", ["Trends", latencyView]],
   ["throughput", ["Throughput", throughputView]],
   ["gpu", ["GPU vs CPU", speedupView]],
   ["builds", ["Builds", buildsView]],
   ["runs", ["Runs", runsView]],
+]);
+/** The views without a tab, each with the tab that it belongs under. */
+const SUBVIEWS = new Map([
+  ["run", ["Run", runView, "runs"]],
+  ["compare", ["Two builds", compareView, "builds"]],
 ]);
 const main = document.querySelector("main");
 let shownPath = null;
@@ -19,17 +24,30 @@ function emptyView() {
   ];
 }
 
+/** The tracks' states are always the newest, so a period that has ended must not seem to be theirs. */
+function overviewOfToday(selection) {
+  if (!selection.isPast) return overviewView(selection);
+  const { hasRun } = selectionOf({ ...selection.query, since: "", until: "" });
+  const notice = el(
+    "p.notice",
+    `The tracks' states are the latest ones, not those of the period ${periodOf(selection.query)[1]}. `,
+    "That period applies only to the changes in speed and the charts. ",
+    el("a", { href: hrefWithFilters("runs") }, "See its runs"),
+  );
+  return [notice, overviewView({ ...selection, hasRun })];
+}
+
 function show() {
   const address = readAddress();
-  const isRun = address.view === "run";
-  const tab = isRun ? "runs" : VIEWS.has(address.view) ? address.view : "overview";
-  const [title, view] = isRun ? [`Run ${address.run}`, runView] : VIEWS.get(tab);
+  const name = VIEWS.has(address.view) || SUBVIEWS.has(address.view) ? address.view : "overview";
+  const [title, view, tab = name] = VIEWS.get(name) ?? SUBVIEWS.get(name);
+  const isRun = name === "run";
   const focused = document.activeElement?.dataset.focus;
   forgetCharts();
   showTabs(tab);
   showFilters(address);
   document.getElementById("filters").hidden = isRun || !report.runs.length;
-  document.title = `${title} · ortwatch`;
+  document.title = `${isRun ? `${title} ${address.run}` : title} · ortwatch`;
   fill(main, report.runs.length ? view(selectionOf(address.query), address) : emptyView());
   scrollTo(0, remembered("scroll") ?? 0);
   if (shownPath !== null) restoreFocus(focused, address.path !== shownPath);

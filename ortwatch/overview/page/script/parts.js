@@ -11,10 +11,16 @@ const ago = (time) => el("time", { title: moment(time) }, `${duration(report.mad
 const verdictBadge = (run) =>
   run.purpose === "imported" ? badge("muted", "none", "Not judged") : badge(...VERDICTS[run.verdict]);
 
-function tags(run) {
-  const words = [run.purpose !== "tracked" && run.purpose, run.imported && "imported", run.excluded && "excluded"];
-  return distinct(words.filter(Boolean)).map((word) => el("span.tag", word));
+function tagWords(run) {
+  const marks = ["imported", "accepted", "excluded"].filter((mark) => run[mark]);
+  return distinct(run.purpose === "tracked" ? marks : [run.purpose, ...marks]);
 }
+
+const tags = (run) => tagWords(run).map((word) => el(word === "accepted" ? "span.tag.accepted" : "span.tag", word));
+
+/** Says in place of a figure that its case has failed since, with a link to the run that failed. */
+const failedLink = (run) =>
+  el("a", { href: runHref(run), title: `Run ${run.number}, ${moment(run.time)}` }, badge("bad", "fail", "Failed"));
 
 function heading(title, about, ...controls) {
   return el("div.heading", el("div", el("h1", { tabindex: -1 }, title), about && el("p.muted", about)), controls);
@@ -75,7 +81,7 @@ function scrolling(label, table) {
 /** Each column is its title, or its title and a class. */
 function tableHead(columns) {
   const cells = columns
-    .map((column) => [column].flat())
+    .map((column) => (Array.isArray(column) ? column : [column]))
     .map(([title, kind]) => el("th", { scope: "col", class: kind }, title));
   return el("thead", el("tr", cells));
 }

@@ -2,6 +2,7 @@
 
 const DECIDED = { accept: "Accepted", retire: "Other cases retired", exclude: "Excluded", include: "Included again" };
 const CHANGES_SHOWN = 10;
+const KEY_FIGURES = 3;
 
 function runView(selection, address) {
   const run = report.byNumber.get(Number(address.run));
@@ -27,6 +28,8 @@ function runView(selection, address) {
       closingLine(results),
       neighbours(run),
     ),
+    run.accepted && acceptance(run),
+    timed.length > 0 && keyFigures(timed),
     el(
       "div.overview",
       el(
@@ -49,10 +52,39 @@ function runView(selection, address) {
       section("About", null, el("div.card.padded", aboutRun(run))),
     ),
     results.length > 0 &&
-      section("Results", ["All its figures: ", el("code", `ortwatch show '#${run.number}'`)], resultTable(results)),
+      section("Results", ["In a terminal: ", el("code", `ortwatch show '#${run.number}'`)], resultTable(results)),
     hasBatches && section("Throughput against batch size", null, throughputCards(scaled)),
     pairs.length > 0 && section("GPU against CPU", null, speedupTables(pairs)),
   ];
+}
+
+const decidedBy = ([, time, author, reason]) => `by ${author}, ${day(time * 1000)}${reason ? `: ${reason}` : ""}`;
+
+function acceptance(run) {
+  const decision = run.decisions.findLast(([action]) => action === "accept");
+  return el("p.notice.accepted", el("b", "Accepted as a baseline "), decidedBy(decision));
+}
+
+/** On a phone the table of results is far down, so the cases that changed most come first of all. */
+function keyFigures(timed) {
+  const moved = (result) => Math.abs(Math.log(result.ratio ?? 1));
+  const first = [...timed].sort((a, b) => wentWrong(b) - wentWrong(a) || moved(b) - moved(a)).slice(0, KEY_FIGURES);
+  const line = (result) =>
+    el(
+      "li",
+      el("div", el("b", result.group.model), el("p.muted", caseDetails(result.group))),
+      el(
+        "div.now",
+        el("b", `${figure(result.p50)} ms`),
+        el("p", result.outputs === "differ" ? badge("bad", "differ", "Other numbers") : speedBadge(result)),
+      ),
+    );
+  const toAll = () => main.querySelector(".results").closest("section").scrollIntoView();
+  return el(
+    "ul.card.rows.key-figures",
+    first.map(line),
+    el("li", el("button", { type: "button", click: toAll }, "All results ↓")),
+  );
 }
 
 function closingLine(results) {
@@ -83,6 +115,7 @@ function neighbours(run) {
   return el(
     "nav.controls",
     { "aria-label": "Runs of this track" },
+    report.runs.length > 1 && el("a.button", { href: hrefWithFilters("compare", { b: run.number }) }, "Compare"),
     link(line[place - 1], "← Earlier"),
     link(line[place + 1], "Later →"),
   );
@@ -130,19 +163,19 @@ function changeTable(run, results) {
         : "It had no earlier build to be compared with.",
     );
   }
+  return differenceTable(run.changes, "Before", "After");
+}
+
+function differenceTable(changes, ...titles) {
   const body = el("tbody");
   const row = ({ component, before, after }) =>
     el("tr", el("th", { scope: "row" }, component), el("td.muted", before), el("td", el("b", after)));
-  const more = paged("changes", body, run.changes, CHANGES_SHOWN, row);
-  return [el("div.card", el("table.difference", tableHead(["Component", "Before", "After"]), body)), more];
+  const more = paged("changes", body, changes, CHANGES_SHOWN, row);
+  return [el("div.card", el("table.difference", tableHead(["Component", ...titles]), body)), more];
 }
 
 function aboutRun(run) {
   const { software, os, cpu, gpus } = run.environment;
-  const decided = ([action, time, author, reason]) => [
-    DECIDED[action],
-    `by ${author}, ${day(time * 1000)}${reason ? `: ${reason}` : ""}`,
-  ];
   return facts([
     ["Started", moment(run.time)],
     ["Track", el("a", { href: href("runs", { track: run.track }) }, run.track)],
@@ -154,64 +187,67 @@ function aboutRun(run) {
     ["CPU", cpu],
     ["System", os],
     ["Software", software],
-    ...run.decisions.map(decided),
+    ...run.decisions.map((decision) => [DECIDED[decision[0]], decidedBy(decision)]),
   ]);
 }
 
 const wentWrong = ({ status, passed, speed }) => (status !== "skipped" && !passed) || speed === "slower";
 
+/** The median comes first, and a metric that none of the results has is left out. */
+const metricsIn = (results) =>
+  distinct([report.median, ...report.metrics.filter((metric) => results.some((each) => metricOf(each, metric) !== null))]);
+const metricColumn = (metric) => [[el("span", metric.title), " ", el("span.unit", metric.unit)], "number"];
+
 function resultTable(results) {
-  const columns = [
-    "Model",
-    "Speed",
-    "Outputs",
-    ...["p50 ms", "p99 ms", "Spread", "Items/s", "Load ms"].map((title) => [title, "number"]),
-  ];
-  const blocks = groupBy(results, ({ group }) => [group.suite, caseDetails(group), group.hardware]);
-  blocks.sort((a, b) => b.some(wentWrong) - a.some(wentWrong));
-  const severalSuites = distinct(results.map(({ group }) => group.suite)).length > 1;
-  const bodies = blocks.map((block) => {
-    const [{ group }] = block;
-    const title = el(
-      "span",
-      dotted(severalSuites && group.suite, caseDetails(group)),
-      el("span.muted", group.hardware && ` · ${group.hardware}`),
-    );
-    return el(
+  const metrics = metricsIn(results);
+  const [median, ...others] = metrics.map(metricColumn);
+  const columns = ["Model", median, "Speed", "Outputs", ...others];
+  const blocks = blocksOf(results).sort((a, b) => b.some(wentWrong) - a.some(wentWrong));
+  const bodies = blocks.map((block) =>
+    el(
       "tbody",
-      el("tr.block", el("th", { scope: "rowgroup", colspan: columns.length }, title)),
-      notRun(block, "failed"),
-      block.filter((result) => result.status === "ok").map(resultRow),
-      notRun(block, "skipped"),
-    );
-  });
+      blockTitle(block[0].group, results, columns.length),
+      notRun(block, "failed", columns.length),
+      block.filter((result) => result.status === "ok").map((result) => resultRow(result, metrics)),
+      notRun(block, "skipped", columns.length),
+    ),
+  );
   return scrolling("Results", el("table.results", tableHead(columns), bodies));
 }
 
-function notRun(block, status) {
-  const models = block.filter((result) => result.status === status).map((result) => result.group.model);
-  const state = status === "failed" ? badge("bad", "fail", "Failed") : badge("muted", "none", "Skipped");
-  return models.length > 0 && el("tr.not-run", el("td", { colspan: 8 }, el("div", state, models.join(", "))));
+/** The cases that differ only in their model share a block of a table. */
+const blocksOf = (cases) => groupBy(cases, ({ group }) => [group.suite, caseDetails(group), group.hardware]);
+
+function blockTitle(group, cases, colspan) {
+  const severalSuites = cases.some((other) => other.group.suite !== group.suite);
+  const title = el(
+    "span",
+    dotted(severalSuites && group.suite, caseDetails(group)),
+    el("span.muted", group.hardware && ` · ${group.hardware}`),
+  );
+  return el("tr.block", el("th", { scope: "rowgroup", colspan }, title));
 }
 
-function resultRow(result) {
-  const { track, model, provider, batch, hardware } = result.group;
-  const name = el(
-    "th",
-    { scope: "row" },
-    el("a.subject", { href: href("latency", { track, model, provider, batch, hardware }) }, model),
-  );
+const statusBadge = (status) =>
+  status === "failed" ? badge("bad", "fail", "Failed") : badge("muted", "none", "Skipped");
+
+function notRun(block, status, colspan) {
+  const models = block.filter((result) => result.status === status).map((result) => result.group.model);
+  return models.length > 0 && el("tr.not-run", el("td", { colspan }, el("div", statusBadge(status), models.join(", "))));
+}
+
+function modelCell({ track, model, provider, batch, hardware }) {
+  const charts = href("latency", { track, model, provider, batch, hardware });
+  return el("th", { scope: "row" }, el("a.subject", { href: charts }, model));
+}
+
+function resultRow(result, metrics) {
   const outputs =
     result.outputs === "differ"
       ? badge("bad", "differ", "Differ")
       : el("span.muted", result.outputs === "match" ? "Match" : "Unchecked");
-  const spread = result.spread === null ? "–" : `${Math.round(result.spread * 100)}%`;
-  const figures = [figure(result.p50), figure(result.p99), spread, figure(result.items), figure(result.load)];
-  return el(
-    "tr",
-    name,
-    el("td", speedBadge(result)),
-    el("td", outputs),
-    figures.map((text) => el("td.number", text)),
+  const [median, ...others] = metrics.map((metric) =>
+    el("td.number", { "data-metric": metric.field }, figureOf(metricOf(result, metric), metric)),
   );
+  return el("tr", modelCell(result.group), median, el("td", speedBadge(result)), el("td", outputs), others);
 }

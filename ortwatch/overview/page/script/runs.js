@@ -6,8 +6,8 @@ function runsView(selection) {
   const choices = [["", "All"], ...Object.entries(VERDICTS).map(([value, [, , word]]) => [value, word])];
   function showFound() {
     const { verdict, find } = readAddress().query;
-    const isFound = (run) => !find || searchable(run).toLowerCase().includes(find.toLowerCase());
-    const runs = selected.filter((run) => (!verdict || run.verdict === verdict) && isFound(run));
+    const ended = selected.filter((run) => !verdict || run.verdict === verdict);
+    const runs = find ? found(ended, find) : ended;
     fill(about, extent(runs) ?? "0 runs");
     fill(verdicts, switcher("Verdict", "verdict", choices));
     fill(list, runs.length ? runTable(runs.reverse()) : nothing({ isFiltered: true }, "run matches"));
@@ -36,20 +36,31 @@ function runTable(runs) {
   return [el("div.card", el("table.runs", head, body)), more];
 }
 
+/** The runs that have the phrase, or if none does, those that have each of its words. */
+function found(runs, typed) {
+  const having = (parts) => runs.filter((run) => parts.every((part) => searchable(run).includes(part)));
+  const phrase = typed.toLowerCase();
+  const exact = having([phrase]);
+  return exact.length ? exact : having(phrase.split(/\s+/));
+}
+
+/** All that a run's row and its findings show, in lower case. It is made once. */
 function searchable(run) {
-  const { number, label, buildId, track, suite, target, host, purpose, environment, findings } = run;
-  return [
-    number,
-    label,
-    buildId,
-    track,
-    suite,
-    target,
-    host,
-    purpose,
-    environment.software,
-    ...findings.map((each) => each.code),
-  ].join("\n");
+  const { number, buildId, track, suite, target, host, purpose, environment } = run;
+  const ofFinding = ({ code, message, evidence, cause, fix, cases }) => [code, message, evidence, cause, fix, cases];
+  return (run.searchable ??= [
+    `run ${number}`,
+    purpose === "imported" ? "not judged" : run.verdict,
+    moment(run.time),
+    [track, dotted(suite, gpuOf(run)), target, host, purpose],
+    [buildName(run), buildId, tagWords(run)],
+    [environment.software, environment.onnxruntime && `ORT ${environment.onnxruntime}`],
+    run.findings.map(ofFinding),
+    run.decisions.map(([, , author, reason]) => [author, reason]),
+  ]
+    .flat(Infinity)
+    .join("\n")
+    .toLowerCase());
 }
 
 function runRow(run) {

@@ -2,27 +2,31 @@
 
 function speedupView(selection) {
   const others = selection.groups.filter((group) => group.provider !== "cpu");
-  const pairs = speedupPairs(
-    others.flatMap((group) => lastPoint(group, selection.inPeriod) ?? []),
-    selection.inPeriod,
-  );
-  const none =
-    "No model has been timed on both the CPU and another provider. Try: ortwatch run --provider cpu --provider cuda";
+  const latest = others
+    .flatMap((group) => seriesEnd(group, selection.inPeriod) ?? [])
+    .map(({ last, ...since }) => ({ ...last, ...since }));
+  const pairs = speedupPairs(latest, selection.inPeriod);
+  const none = report.selection.length
+    ? "Among the runs that this report holds, no model was timed on both the CPU and another provider."
+    : "No model has been timed on both the CPU and another provider. Try: ortwatch run --provider cpu --provider cuda";
   return [
     heading("GPU against CPU", "How much faster or slower the GPU is, by median times in each series' latest run."),
     pairs.length ? speedupTables(pairs) : nothing(selection, "model timed on both matches", none),
   ];
 }
 
-/** Each result with the CPU's from the same run, or else with its latest among the runs that `keep` likes. */
-function speedupPairs(results, keep) {
+/** Each result with the CPU's from the same run, or else with its latest in the period, if it hasn't failed since. */
+function speedupPairs(results, inPeriod) {
   const onCpu = report.groups.filter((group) => group.provider === "cpu");
   return results.flatMap((gpu) => {
     const alike = onCpu
       .filter((group) => ["track", "suite", "model", "batch"].every((key) => group[key] === gpu.group[key]))
       .sort((a, b) => (b.settings === gpu.group.settings) - (a.settings === gpu.group.settings));
     const latest = () =>
-      alike.flatMap((group) => lastPoint(group, keep) ?? []).sort((a, b) => b.run.place - a.run.place)[0];
+      alike
+        .map((group) => seriesEnd(group, inPeriod))
+        .flatMap((end) => (end && !end.failedIn ? end.last : []))
+        .sort((a, b) => b.run.place - a.run.place)[0];
     const cpu = resultsOf(gpu.run, alike).find((result) => result.p50) ?? latest();
     return cpu ? { gpu, cpu, gain: cpu.p50 / gpu.p50 } : [];
   });
@@ -30,7 +34,7 @@ function speedupPairs(results, keep) {
 
 function speedupTables(pairs) {
   // Bars are logarithmic, and all share one scale.
-  const gains = pairs.map((pair) => Math.log(pair.gain));
+  const gains = pairs.filter((pair) => !pair.gpu.failedIn).map((pair) => Math.log(pair.gain));
   const scale = { low: Math.min(-0.3, ...gains), high: Math.max(1, ...gains) };
   const tables = groupBy(pairs, ({ gpu: { group } }) => [group.track, group.suite, group.provider, group.hardware]);
   const list = el("div.stack");
@@ -65,6 +69,8 @@ function speedupTable(pairs, scale) {
 function speedupCell(pair, { low, high }) {
   if (!pair) return el("td.muted", "–");
   const { gpu, cpu, gain } = pair;
+  const lastTimed = `Last timed ${day(gpu.run.time)}`;
+  if (gpu.failedIn) return el("td", el("div.speedup", failedLink(gpu.failedIn), el("p.muted", lastTimed)));
   const times = Math.max(gain, 1 / gain);
   const words =
     times < 1.05 ? "About level" : `${times.toFixed(times < 10 ? 1 : 0)}× ${gain > 1 ? "faster" : "slower"}`;
@@ -78,6 +84,7 @@ function speedupCell(pair, { low, high }) {
       el("a.subject", { href: runHref(gpu.run), title }, words),
       el("p.muted", `${figure(gpu.p50)} vs ${figure(cpu.p50)} ms`),
       el("div.gauge", { style: `--even: ${share(-low)}` }, bar),
+      gpu.isOld && el("p.muted", lastTimed),
     ),
   );
 }

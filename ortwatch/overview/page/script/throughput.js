@@ -11,7 +11,8 @@ const lineName = ({ group }) => dotted(group.provider, group.hardware, group.set
 
 function throughputView(selection) {
   const latest = selection.groups
-    .flatMap((group) => lastPoint(group, selection.inPeriod) ?? [])
+    .flatMap((group) => seriesEnd(group, selection.inPeriod) ?? [])
+    .map(({ last, ...since }) => ({ ...last, ...since }))
     .filter((result) => result.items);
   return [
     heading(
@@ -35,7 +36,8 @@ function throughputCards(results) {
 function throughputCard(results, providers) {
   const [{ group }] = results;
   const taken = [];
-  const lines = groupBy(results, lineName).map((points) => {
+  const [failed, working] = [true, false].map((fails) => results.filter((each) => Boolean(each.failedIn) === fails));
+  const lines = groupBy(working, lineName).map((points) => {
     let style = providers.indexOf(points[0].group.provider);
     while (taken.includes(style)) style++;
     taken.push(style);
@@ -48,14 +50,25 @@ function throughputCard(results, providers) {
       "li",
       marker,
       el("span.muted.line-name", { title: lineName(best) }, lineName(best)),
-      el("span.best", el("span.muted", "peak "), runLink(best.run, `${figure(best.items)}/s`)),
+      el(
+        "span.best",
+        el("span.muted", "peak "),
+        runLink(best.run, `${figure(best.items)}/s`),
+        best.isOld && el("span.muted", ` on ${day(best.run.time)}`),
+      ),
     );
+  };
+  const failure = (points) => {
+    const name = dotted(lineName(points[0]), `batch ${points.map((result) => result.group.batch).join(", ")}`);
+    return el("li", el("span.muted.line-name", { title: name }, name), failedLink(points[0].failedIn));
   };
   return el(
     "article.card.series",
     el("header", el("div", el("h2", group.model), el("p.muted", dotted(group.track, group.suite)))),
-    chart(`Throughput of ${group.model} against batch size`, () => throughputChart(lines), throughputDetails),
-    el("ul.lines", lines.map(entry)),
+    lines.length
+      ? chart(`Throughput of ${group.model} against batch size`, () => throughputChart(lines), throughputDetails)
+      : el("p.chart.empty", "Every case of this model has failed since it was last timed."),
+    el("ul.lines", lines.map(entry), groupBy(failed, lineName).map(failure)),
   );
 }
 

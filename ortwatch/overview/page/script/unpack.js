@@ -1,7 +1,5 @@
 // Undoes the packing of __init__.py and columns.py.
 
-const DECADES = 20;
-
 function inflated(name) {
   const text = atob(document.getElementById(`packed-${name}`).textContent);
   const bytes = new Uint8Array(text.length);
@@ -19,20 +17,20 @@ function unpackColumn(bytes) {
   return column;
 }
 
-function valueOfRank(rank, digits) {
-  if (!rank) return null;
-  const least = 10 ** (digits - 1);
-  const decade = Math.floor((rank - 1) / (9 * least)) - DECADES;
-  return Number(`${least + ((rank - 1) % (9 * least))}e${decade - digits + 1}`);
+/** Rank 0 stands for an unknown value, and rank 1 for zero. */
+function valueOfRank(rank, decades) {
+  if (rank < 2) return rank ? 0 : null;
+  const [firstRank, firstMantissa, exponent] = decades.findLast(([first]) => first <= rank);
+  return Number(`${firstMantissa + rank - firstRank}e${exponent}`);
 }
 
 /** For each column, a function from a row to its value. A column is unpacked when it is first read. */
 function columnReaders(layout, buffer) {
   const length = buffer.byteLength / layout.length;
-  const readers = layout.map(([name, digits], place) => {
+  const readers = layout.map(([name, decades], place) => {
     let column;
     const integer = (row) => (column ??= unpackColumn(new Uint8Array(buffer, place * length, length)))[row];
-    return [name, digits ? (row) => valueOfRank(integer(row), digits) : integer];
+    return [name, decades ? (row) => valueOfRank(integer(row), decades) : integer];
   });
   return Object.fromEntries(readers);
 }

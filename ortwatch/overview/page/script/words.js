@@ -15,6 +15,10 @@ function figure(value) {
   return value.toFixed([100, 10, 1, 0.1].filter((limit) => value < limit).length);
 }
 
+/** A metric without a unit is a share. */
+const figureOf = (value, metric) => (metric.unit || value === null ? figure(value) : `${whole(value * 100)}%`);
+const withUnit = (value, metric) => `${figureOf(value, metric)} ${metric.unit}`.trim();
+
 function percent(ratio) {
   if (ratio >= 3) return `${ratio < 9.95 ? ratio.toFixed(1) : whole(Number(ratio.toPrecision(2)))} times`;
   const change = Math.round((ratio - 1) * 100);
