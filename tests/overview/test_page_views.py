@@ -136,14 +136,6 @@ def test_a_date_in_a_link_is_that_whole_day_in_any_time_zone(browser, file, zone
         expect(page.get_by_label("Period").locator(":checked")).to_have_text("3 Mar 2025 to 5 Mar 2025")
 
 
-def test_a_past_period_is_not_shown_as_that_of_the_tracks_states(page):
-    visit(page, "#overview?track=track&until=2025-03-05")
-    expect(page.locator(".notice")).to_contain_text("the latest ones, not those of the period Start to 5 Mar 2025")
-    expect(page.locator(".heading")).to_contain_text("9 runs, 1 Mar 2025 to 9 Mar 2025")
-    visit(page, "#overview?track=track&since=2025-03-05")
-    expect(page.locator(".notice")).to_have_count(0)
-
-
 def test_a_chart_marks_the_runs_that_found_fault_with_its_metric(page):
     visit(page, "#latency?track=track&provider=cuda")
     assert marked_days(page) == [SLOWER, HOST_SLOWER]

@@ -174,7 +174,7 @@ class _Writer:
         for point in trend.change_points:
             yield {
                 "run": point.run.number,
-                "previous": trend.runs[point.step.index - 1].number,
+                "previous": trend.runs[max(point.step.index - 1, 0)].number,
                 "before": float(point.step.before),
                 "after": float(point.step.after),
                 "changes": self._changed(point.changes),

@@ -47,8 +47,7 @@ function selectionOf(query) {
   const measuredNothing = (run) =>
     run.verdict !== "pass" && statuses.includes(run.trackStatus) && !resultsOf(run).length;
   const hasRun = (run) => inPeriod(run) && (hasCases(run) || measuredNothing(run));
-  const isPast = until !== null && until < report.made;
-  return { query, groups, statuses, inPeriod, hasRun, isPast, isFiltered: FILTERS.some((name) => query[name]) };
+  return { query, groups, statuses, inPeriod, hasRun, isFiltered: FILTERS.some((name) => query[name]) };
 }
 
 function buildFilters() {

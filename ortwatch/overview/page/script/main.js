@@ -1,7 +1,7 @@
 // Starts the page, and shows the view that the address names.
 
 const VIEWS = new Map([
-  ["overview", ["Overview", overviewOfToday]],
+  ["overview", ["Overview", overviewView]],
   ["latency", ["Trends", latencyView]],
   ["throughput", ["Throughput", throughputView]],
   ["gpu", ["GPU vs CPU", speedupView]],
@@ -22,19 +22,6 @@ function emptyView() {
     heading("No runs yet", "Measure some models, then make this report again."),
     el("pre", "ortwatch run\nortwatch report --out report.html"),
   ];
-}
-
-/** The tracks' states are always the newest, so a period that has ended must not seem to be theirs. */
-function overviewOfToday(selection) {
-  if (!selection.isPast) return overviewView(selection);
-  const { hasRun } = selectionOf({ ...selection.query, since: "", until: "" });
-  const notice = el(
-    "p.notice",
-    `The tracks' states are the latest ones, not those of the period ${periodOf(selection.query)[1]}. `,
-    "That period applies only to the changes in speed and the charts. ",
-    el("a", { href: hrefWithFilters("runs") }, "See its runs"),
-  );
-  return [notice, overviewView({ ...selection, hasRun })];
 }
 
 function show() {

@@ -62,7 +62,7 @@ const decidedBy = ([, time, author, reason]) => `by ${author}, ${day(time * 1000
 
 function acceptance(run) {
   const decision = run.decisions.findLast(([action]) => action === "accept");
-  return el("p.notice.accepted", el("b", "Accepted as a baseline "), decidedBy(decision));
+  return el("p.notice", el("b", "Accepted as a baseline "), decidedBy(decision));
 }
 
 /** On a phone the table of results is far down, so the cases that changed most come first of all. */
