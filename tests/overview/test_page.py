@@ -248,7 +248,7 @@ def test_a_run_has_its_findings_changes_and_figures(page):
     visit(page, "#run/25")
     expect(page.locator(".finding")).to_contain_text(re.compile("cudnn-missing.*dlopen failed.*pip install cudnn"))
     expect(page.locator(".difference tbody :is(th, td)")).to_have_text(["cudnn", "9.1", "none"])
-    figures = ["Failedbtsbot", "8.00", "Same +0%", "Match", "1,234", "4%", "125", "0.0123"]
+    figures = ["Failedbtsbot", "8.00", "Same +0%", "Match", "1,234", "125", "0.0123", "4%"]
     expect(page.locator(".results td")).to_have_text(figures)
     page.get_by_role("link", name="Earlier").click()
     expect(page.locator("h1")).to_have_text("Run 24 Pass")

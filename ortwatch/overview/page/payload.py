@@ -175,6 +175,7 @@ class _Writer:
             yield {
                 "run": point.run.number,
                 "previous": trend.runs[max(point.step.index - 1, 0)].number,
+                "span": [point.earliest.number, point.latest.number],
                 "before": float(point.step.before),
                 "after": float(point.step.after),
                 "changes": self._changed(point.changes),

@@ -282,7 +282,7 @@ function comparedFigures(a, b, changes, groups) {
     el("tbody", blockTitle(block[0].group, cases, columns.length), block.map(row)),
   );
   const about = judged.size
-    ? "A → B. Only the column for turns is a verdict, since times from different runs often differ by 20%."
+    ? "A → B. Times from different runs often differ by 20%, so trust the column “Timed in turns”."
     : ["A → B. Times from different runs often differ by 20%. For a verdict: ", el("code", "ortwatch run --against")];
   return section("Figures", about, scrolling("Figures", el("table.results.compared", tableHead(columns), bodies)));
 }

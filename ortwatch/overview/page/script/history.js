@@ -24,7 +24,8 @@ async function loadHistory() {
   report.selection = stored.selection;
   report.outcomes = stored.outcomes;
   report.components = stored.components;
-  report.metrics = stored.metrics;
+  // Those that `trend` follows matter most, and a wide table shows its first columns without scrolling.
+  report.metrics = stored.metrics.sort((a, b) => !a.trend - !b.trend);
   report.median = stored.metrics.find((metric) => metric.field === "p50_ms");
   report.column = columnReaders(stored.columns, buffer);
   report.runs = stored.runs.map((run, place) => runOf(run, place, pools));

@@ -177,6 +177,7 @@ function againstBaseline(result, metric) {
 }
 
 function stepLine(step) {
+  const [earliest, latest] = step.span;
   return el(
     "li",
     el(
@@ -187,6 +188,7 @@ function stepLine(step) {
     el(
       "div",
       el("p", runLink(step.run, day(step.run.time)), el("span.muted", ` · ${buildName(step.run)}`)),
+      earliest !== latest && el("p.muted", `It may have come in any run from ${earliest} to ${latest}.`),
       stepCauses([step], 2),
     ),
   );
