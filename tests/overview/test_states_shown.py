@@ -12,7 +12,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.report import wording
 from tests.support.browser import chromium, opened, visit
 from tests.support.histories import simulate_history
-from tests.support.records import a_result, a_run
+from tests.support.records import a_result, a_run, save_nights
 from tests.support.transfers import command
 
 NOW = datetime.now(UTC)
@@ -120,6 +120,19 @@ def test_a_report_of_the_last_days_keeps_an_older_break_and_a_step_on_its_first_
         assert all(words in rows(page)["broken"] for words in ("Before this report's period", "1.21 → 1.22"))
         (event,) = page.locator(".event").all_text_contents()
         assert "20% faster" in event
+
+
+def test_a_step_whose_place_is_open_names_its_span_and_all_that_changed_in_it(browser, tmp_path):
+    times = [1.0, 1.02, 0.98, 0.99] * 5 + [1.7] + [1.2, 1.22, 1.18, 1.19] * 5
+    database = Database(str(tmp_path / "history.db"))
+
+    def environment(night):
+        return Environment(packages={"a": "2" if night >= 20 else "1", "b": "2" if night >= 21 else "1"})
+
+    save_nights(database, times, environment=environment)
+    with opened(browser, report(database.name, tmp_path / "r.html")) as page:
+        causes = page.locator(".event .causes").text_content()
+    assert all(words in causes for words in ("runs from 21 to 22", "package a 1 → 2", "package b 1 → 2"))
 
 
 def test_a_report_of_a_past_period_has_the_states_of_that_time(history, tmp_path):

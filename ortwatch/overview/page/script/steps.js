@@ -43,12 +43,15 @@ function speedEvent(steps) {
       ),
     );
   });
+  const span = steps.flatMap((step) => step.span);
+  const [earliest, latest] = [Math.min(...span), Math.max(...span)];
+  const when = earliest === latest ? `Build ${buildName(run)}` : `In one of the runs from ${earliest} to ${latest}`;
   const charts = hrefWithFilters("latency", { track: run.track, step: run.number });
   return el(
     "li.event",
     el("div.event-head", stepBadge(ratio, stepSize(steps.map((step) => step.ratio))), runLink(run, day(run.time))),
     el("p", el("a.subject", { href: charts, title: models.join(", ") }, some(models, 2)), ` on ${run.track}`),
     where,
-    el("div.causes", el("p.muted", `Build ${buildName(run)}`), stepCauses(steps, 2)),
+    el("div.causes", el("p.muted", when), stepCauses(steps, 2)),
   );
 }
