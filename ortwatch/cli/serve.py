@@ -37,7 +37,7 @@ def dashboard(port: int, host: str, db: str | None) -> None:
     history = url_of(db)
     with Dashboard(db, host, port) as server, suppress(KeyboardInterrupt):
         try:
-            server.pages.html()  # The first reader then finds it ready, and a wrong --db is refused here.
+            server.pages.prepare()
         except (HistoryDown, NoHistory) as error:
             if history.drivername == "sqlite":
                 raise
@@ -116,7 +116,13 @@ def _start_dashboard(stack: ExitStack, db: str | None, port: int) -> str | None:
     except MeasureError as error:
         _warn(error)
         return None
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def answer() -> None:
+        with suppress(Exception):  # A reader's request meets the same error, and reports it.
+            server.pages.prepare()
+        server.serve_forever()
+
+    threading.Thread(target=answer, daemon=True).start()
     stack.callback(server.shutdown)
     return server.url
 

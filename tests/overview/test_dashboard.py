@@ -14,22 +14,25 @@ from ortwatch.cli.group import cli
 from ortwatch.db import schema
 from ortwatch.db.database import Database, NoHistory
 from ortwatch.db.decisions import exclude_run
-from ortwatch.db.writes import add_causes, save_run
+from ortwatch.db.writes import Writer, add_causes, save_run
 from ortwatch.notify.message import body
-from ortwatch.overview.dashboard import pages
-from ortwatch.overview.dashboard.pages import LATEST_RUNS, Pages, read_version
+from ortwatch.overview.dashboard import latest, pages
+from ortwatch.overview.dashboard.latest import LATEST_RUNS, LatestRuns
+from ortwatch.overview.dashboard.pages import Pages, read_version
+from ortwatch.overview.queries import read_overview
 from ortwatch.overview.records import Notice
 from ortwatch.records.finding import Finding, MeasureError
+from ortwatch.records.request import EVERYTHING
 from ortwatch.records.run import Cause
 from tests.support.command import ORTWATCH, ortwatch
 from tests.support.dashboard import chromium_on_loopback, dashboard, dashboard_of
 from tests.support.formats import restore
-from tests.support.histories import simulate_history
 from tests.support.models import write_model
 from tests.support.processes import eventually, running
 from tests.support.records import a_result, a_run, save_nights
 
 PASSWORD = "hunter2: größer"
+STATES = ".track-status :is(.state, .subject, .facts)"
 CHECK_NOW = "document.dispatchEvent(new Event('visibilitychange'))"
 
 
@@ -101,27 +104,52 @@ def test_an_open_page_shows_a_new_run_and_an_accept_and_says_when_its_server_has
         shows(page, "#live", "doesn't answer")
 
 
-def test_a_large_history_shows_its_latest_runs_at_once_and_then_all_of_them(page, tmp_path):
-    database = simulate_history(tmp_path / "large.db", LATEST_RUNS + 50)
-    with dashboard(tmp_path, f"--db={database.name}") as served:
+def test_a_large_history_shows_every_state_and_its_latest_runs_at_once_and_then_all_of_them(page, tmp_path):
+    save_nights(database := Database(None), [1] * 5, track="silent")
+    save_slower(database)
+    with database.writing() as connection:
+        for _ in range(LATEST_RUNS + 1):
+            Writer(connection).add_run(a_run(track="busy"))
+    with dashboard(tmp_path) as served:
         eventually(lambda: served.get("status").json()["made"])
         new = save_run(database, a_run(a_result(), track="brand-new"))
-        page.route("**/status", lambda route: None)  # Unanswered, so that the first page stays.
+        still_reading = {"version": read_version(database)}  # With this answer, the first page stays.
+        page.route("**/status", lambda route: route.fulfill(json=still_reading))
         page.goto(served.url)
-        shows(page, "#live", "latest runs")
-        assert "brand-new" in page.inner_text("main")
-        states = page.locator(".track-status").all_inner_texts()
+        shows(page, "#live", "Older runs")
+        assert "still being searched" in page.inner_text("main")
+        states = page.locator(STATES).all_inner_texts()
+        assert {"brand-new", "busy", "silent", "Broken"} <= set(states)
         page.goto(f"{served.url}#run/{new.number}")
         shows(page, "h1", f"Run {new.number}")
-        page.goto(f"{served.url}#run/1")
-        shows(page, "h1", "Looking for run 1")
+        page.goto(f"{served.url}#run/6")
+        shows(page, "h1", "Looking for run 6")
         page.unroute_all()
         page.evaluate(CHECK_NOW)
         page.locator("h1 .verdict").wait_for()
-        assert page.inner_text("h1").startswith("Run 1") and page.is_hidden("#live")
+        assert page.inner_text("h1").startswith("Run 6") and page.is_hidden("#live")
         page.goto(f"{served.url}#overview")
         shows(page, "main", f"{new.number} runs")
-        assert page.locator(".track-status").all_inner_texts() == states
+        assert page.locator(STATES).all_inner_texts() == states
+
+
+def test_the_states_beside_the_latest_runs_follow_what_is_decided_or_imported_before_them(location):
+    save_nights(database := Database(location), [1])
+    broken, reader = save_slower(database), LatestRuns()
+    since = save_run(database, a_run(a_result(), track="other")).started
+
+    def health():
+        statuses = reader.overview(database, since).statuses
+        assert [(status.health, status.cause) for status in statuses] == [
+            (status.health, status.cause) for status in read_overview(database, EVERYTHING).statuses
+        ]
+        return sorted(status.health for status in statuses)
+
+    assert health() == health() == ["broken", "good"]
+    exclude_run(database, broken, False, None)
+    assert health() == ["good", "good"]
+    save_nights(database, [1], track="older", verdict="error")
+    assert health() == ["good", "good", "unmeasured"]
 
 
 def test_a_history_that_goes_away_is_explained_and_shown_again_when_it_is_back(page, tmp_path):
@@ -248,7 +276,7 @@ def test_a_page_is_kept_until_its_ages_are_old(monkeypatch):
 
 
 def test_a_whole_history_that_cannot_be_read_is_reported_with_the_cause(monkeypatch):
-    monkeypatch.setattr(pages, "LATEST_RUNS", 1)
+    monkeypatch.setattr(latest, "LATEST_RUNS", 1)
     save_nights(database := Database(None), [1, 1])
     with closing(sqlite3.connect(database.name)) as connection, connection:
         connection.execute("UPDATE runs SET changes = '[' WHERE number = 1")

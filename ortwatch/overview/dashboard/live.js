@@ -35,7 +35,7 @@ async function askStatus() {
 function noticeOf({ version, made, problem }) {
   if (problem) return `This page may be out of date or incomplete. ${problem}`;
   if (version !== served.version) return "This page is out of date: the history has changed. It will update itself.";
-  if (!served.whole) return "These are the latest runs and their tracks. The rest of the history will appear shortly.";
+  if (!served.whole) return "Every track's state is current. Older runs and changes in speed will appear shortly.";
   return made === served.made ? null : "The ages on this page may be out of date. It will update itself.";
 }
 
@@ -44,10 +44,11 @@ function say(text) {
   if (text && text !== noticeText.textContent) noticeText.textContent = text;
 }
 
-/** The number of the run that the address names, if this page doesn't have that run. */
+/** The number of the run that the address names, if this page doesn't have that run with its results. */
 function missingRun() {
   const { view, run } = readAddress();
-  return view === "run" && !report.byNumber.has(Number(run)) ? run : null;
+  const isHere = report.byNumber.has(Number(run)) && !served.withoutResults.includes(Number(run));
+  return view === "run" && !isHere ? run : null;
 }
 
 async function check() {
@@ -74,4 +75,6 @@ function startChecking() {
   check();
 }
 
+// Steps are looked for in the whole history, so the Overview of the latest runs mustn't say that there are none.
+if (!served.whole) speedEventList = () => el("p.card.empty", "The history is still being searched for them.");
 new MutationObserver(startChecking).observe(document.body, { attributeFilter: ["data-ready"] });

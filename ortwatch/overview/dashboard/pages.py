@@ -11,18 +11,17 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
-from datetime import datetime
 
 from sqlalchemy import func, select
 
 from ortwatch.db.database import Database
 from ortwatch.db.schema import decisions, results, runs
-from ortwatch.overview.dashboard import render
-from ortwatch.overview.dashboard.render import Stamp
+from ortwatch.overview.dashboard.latest import LatestRuns, start_of_latest_runs
+from ortwatch.overview.dashboard.render import Stamp, render
+from ortwatch.overview.queries import read_overview
+from ortwatch.records.request import EVERYTHING
 from ortwatch.secrets.hiding import hidden_output
 
-LATEST_RUNS = 500
-"""A page of this many runs is made while the reader waits."""
 PAGE_SECONDS = 600
 """How long a page lasts if the history doesn't change. Its ages grow, and a silent track becomes stopped."""
 _RETRY_SECONDS = 30
@@ -45,13 +44,6 @@ def read_version(database: Database) -> str:
     return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
 
 
-def _start_of_latest_runs(database: Database) -> datetime | None:
-    """Return when the latest runs began, or None if the history has no others."""
-    query = select(runs.c.started).order_by(runs.c.started.desc()).offset(LATEST_RUNS).limit(1)
-    with database.reading() as connection:
-        return connection.scalar(query)
-
-
 @dataclass(frozen=True)
 class _Page:
     stamp: Stamp
@@ -70,7 +62,7 @@ class _Child:
         self.page: _Page | None = None
         self.failure: str | None = None
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", render.__name__, stamp.version, repr(stamp.made)],
+            [sys.executable, "-P", "-m", render.__module__, stamp.version, repr(stamp.made)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -93,20 +85,23 @@ class Pages:
     def __init__(self, location: str | None) -> None:
         self._location = location
         self._lock = threading.Lock()
+        self._latest_runs = LatestRuns()
         self._whole: _Page | None = None
-        self._latest: _Page | None = None
+        self._quick: _Page | None = None
         self._child: _Child | None = None
+
+    def prepare(self) -> None:
+        """Read what the first reader would otherwise wait for. No child is started."""
+        database = Database(self._location, read_only=True)
+        with self._lock:
+            self._quick_page(database, Stamp(read_version(database), time.time()))
 
     def html(self) -> bytes:
         """Return a current page: of the whole history if that is ready, else of its latest runs."""
         database = Database(self._location, read_only=True)
         with self._lock:
             stamp = Stamp(read_version(database), time.time())
-            if page := self._whole_page(database, stamp):
-                return page.html
-            if not (self._latest and _is_current(self._latest.stamp, stamp.version)):
-                self._latest = _Page(stamp, render.render(database, stamp, _start_of_latest_runs(database)))
-            return self._latest.html
+            return (self._whole_page(database, stamp) or self._quick_page(database, stamp)).html
 
     def status(self) -> dict[str, object]:
         """Return what an open page asks: the history's version, and when its whole page was made, if that is ready."""
@@ -125,14 +120,22 @@ class Pages:
     def _whole_page(self, database: Database, stamp: Stamp) -> _Page | None:
         """Return the current page of the whole history, or None while a child is making it."""
         if (child := self._child) and child.page:
-            self._whole, self._latest, self._child = child.page, None, None
+            self._whole, self._child = child.page, None
         if self._whole and _is_current(self._whole.stamp, stamp.version):
             return self._whole
         if child and _is_current(child.stamp, stamp.version, _RETRY_SECONDS if child.failure else PAGE_SECONDS):
             return None
         self.close()
-        if _start_of_latest_runs(database):
+        if start_of_latest_runs(database):
             self._whole, self._child = None, _Child(self._location, stamp)
         else:
-            self._whole, self._child = _Page(stamp, render.render(database, stamp)), None
+            self._whole, self._child = self._quick_page(database, stamp), None
         return self._whole
+
+    def _quick_page(self, database: Database, stamp: Stamp) -> _Page:
+        """Return the current page of the latest runs, which in a small history are all of them."""
+        if not (self._quick and _is_current(self._quick.stamp, stamp.version)):
+            since = start_of_latest_runs(database)
+            overview = self._latest_runs.overview(database, since) if since else read_overview(database, EVERYTHING)
+            self._quick = _Page(stamp, render(overview, stamp))
+        return self._quick
