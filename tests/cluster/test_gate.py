@@ -54,6 +54,14 @@ def test_bisect_finds_the_image_with_other_numbers(cluster, namespace, ort_image
     assert outcome.code == 1 and f"First bad: k8s:{wrong}" in outcome.stdout, outcome.stdout
 
 
+def test_a_matrix_tells_the_image_with_other_numbers_from_the_first(cluster, namespace, ort_image, good, suite):
+    wrong = cluster.push(patched_image(ort_image, wrong_by(0.1)), "app:wrong")
+    targets = f"--target=k8s:{good}", f"--target=k8s:{wrong}"
+    outcome = ortwatch("matrix", suite, "--direct", *targets, namespace.flag)
+    assert outcome.code == 1 and "outputs-differ" in outcome.stdout, outcome.stdout + outcome.stderr
+    namespace.wait_until_empty()
+
+
 def test_doctor_says_that_a_template_has_no_gpu_limit(namespace, good):
     template = namespace.template(resources={"limits": {"memory": "1Gi"}})
     flags = f"--target=k8s:{good}", namespace.flag, f"--pod-template={template}"

@@ -1,6 +1,8 @@
 """What is started in a pod, and what isn't."""
 
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -129,3 +131,13 @@ def test_a_second_pod_is_lent_the_first_ones_gpu_and_refused_if_it_sees_another(
     ]
     with pytest.raises(MeasureError, match="Two GPUs are never compared as one"):
         start_with(StandInGpu("another"))
+
+
+def test_a_run_keeps_to_its_cluster_when_the_context_is_switched(namespace, start_pod, good, tmp_path, monkeypatch):
+    config = Path(shutil.copy(os.environ["KUBECONFIG"], tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(config))
+        start_pod(good)
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"current-context": "another"}))
+        start_pod(good)
+    assert [pod["status"]["phase"] for pod in namespace.pods()] == ["Running"] * 2

@@ -1,14 +1,18 @@
 """Call the user's kubectl, and turn the cluster's refusals into findings.
 
-No flag but the namespace is passed: with `--request-timeout` or the like, kubectl ignores a pod's service account.
+Only the context and the namespace are passed: with `--request-timeout` or the like, kubectl ignores a pod's
+service account.
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any
 
 from tenacity import wait_exponential
@@ -32,7 +36,15 @@ class Kubectl:
     def command(self, *arguments: str) -> list[str]:
         if not shutil.which("kubectl"):
             raise MeasureError("engine-missing", "kubectl isn't installed, or isn't on the PATH.", "Install it.")
-        return ["kubectl", *([f"--namespace={self.namespace}"] if self.namespace else []), *arguments]
+        return ["kubectl", *self._context, *([f"--namespace={self.namespace}"] if self.namespace else []), *arguments]
+
+    @cached_property
+    def _context(self) -> list[str]:
+        """Keep to the context that was current at first, so that switching it can't move a run to another cluster."""
+        with suppress(OSError, subprocess.TimeoutExpired):
+            if name := run_program(["kubectl", "config", "current-context"], None, 60).stdout.strip():
+                return [f"--context={os.fsdecode(name)}"]
+        return []
 
     def ask(self, *arguments: str, seconds: float = 60, stdin: IO[bytes] | None = None) -> Answer:
         try:
