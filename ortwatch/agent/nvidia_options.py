@@ -107,6 +107,12 @@ def configured(settings: Settings, through_c_api: bool) -> Iterator[Settings]:
         os.environ.update(before)
 
 
+def has_shipped_engines(settings: Settings) -> bool:
+    """Say whether `configured` found engines in the target's own cache. Ask before TensorRT has built any."""
+    folder = settings.engines if settings.shipped else None
+    return bool(folder and any(name.endswith(".engine") for name in os.listdir(folder)))
+
+
 def _added(settings: Settings, names: _Names, own: Mapping[str, str]) -> dict[str, str]:
     added = {names.graph: names.on} if settings.mode == "cuda-graph" else {}
     if settings.engines:

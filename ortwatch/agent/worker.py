@@ -87,10 +87,12 @@ class Worker:
         if not self._sessions:
             procfs.reset_peak()
         with nvidia_options.configured(chosen, through_c_api=self._mapped_before_library is not None) as configured:
+            reply: Message = {"shipped": nvidia_options.has_shipped_engines(chosen)}
             threads, started = procfs.thread_ids(), time.perf_counter()
             session = self._sessions[case] = self._backend.open(configured)
             ms = (time.perf_counter() - started) * 1000
-        return {"ms": ms, "providers": session.providers(), "new_threads": len(procfs.thread_ids() - threads)}, b""
+        reply.update(ms=ms, providers=session.providers(), new_threads=len(procfs.thread_ids() - threads))
+        return reply, b""
 
     def close(self, blob: Blob, case: str) -> Reply:
         self._calls.pop(case, None)

@@ -97,7 +97,7 @@ def _good_sides(suspect: Suspect, ours: Side, references: References) -> Iterato
     worked_there = other is None or (other.status, other.model_hash) == ("ok", job.file.hash)
     theirs = references.side_for(ours) if may_show_it and worked_there else None
     if theirs and theirs.job.file.hash == job.file.hash:
-        yield symptom, theirs, "reference"
+        yield symptom if failure else Differs.in_job(ours.job, rounding=measurement.rounding), theirs, "reference"
     if ours.on_cpu is not ours:
         yield symptom, ours.on_cpu, "cpu"
     has_new_file = any(result and result.model_hash not in (None, job.file.hash) for result in (other, baseline))

@@ -24,7 +24,8 @@ def edge_fault(suspect: Suspect, ours: Side, theirs: Side) -> Fault | None:
 
     The gate passes over an input on which the reference is as sensitive, so the first may not be the one.
     """
-    differs, reported = Differs.in_job(ours.job), suspect.measurement.on_edge_inputs
+    differs = Differs.in_job(ours.job, rounding=suspect.measurement.rounding)
+    reported = suspect.measurement.on_edge_inputs
     assert reported
     first = None
     for bad, good, feeds in _passes(suspect, ours, theirs):

@@ -2,17 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ortwatch.causes.sides import Outcome
 from ortwatch.data.arrays import Array
-from ortwatch.records.measurement import Allowance, Failure
+from ortwatch.records.measurement import Allowance, Check, Failure
 from ortwatch.records.suite import Tolerance
 from ortwatch.runners.protocol import Job
-from ortwatch.verdicts.outputs import FLOAT32, allowance_for, compare_runs, errors_between
+from ortwatch.verdicts.outputs import FLOAT32, allowance_for, between_builds, compare_runs, errors_between
 
 Good = Callable[[], Outcome]
 """Runs the good side, which a trial may turn out not to need."""
@@ -62,9 +62,9 @@ class Differs(Symptom):
     """The least `relative_error` that counts."""
 
     @classmethod
-    def in_job(cls, job: Job, least: float = 0) -> "Differs":
-        """Return the difference that the gate refuses in a job's outputs."""
-        allowance = allowance_for(job.settings, job.model.tolerance, job.file.half)
+    def in_job(cls, job: Job, least: float = 0, rounding: Collection[Check] = ()) -> "Differs":
+        """Return the difference that the gate refuses in a job's outputs. `rounding` narrows it between two builds."""
+        allowance = between_builds(allowance_for(job.settings, job.model.tolerance, job.file.half), rounding)
         return cls(replace(allowance, generated=job.feeds.generated), least)
 
     def score(self, bad: Outcome, good: Good) -> float:

@@ -24,7 +24,8 @@ _GOOD = {"reference": "the reference's", "cpu": "the CPU's", "unoptimised": "the
 def tried_workaround(suspect: Suspect, contrast: Contrast, cure: Cure) -> str | None:
     """Return the instructions for a cure, or None unless it makes all the outputs right."""
     cured, is_overflow = cure.applied_to(contrast.bad), isinstance(contrast.symptom, NotFinite)
-    check = contrast.symptom if is_overflow else Differs.in_job(contrast.bad.job)
+    rounding = suspect.measurement.rounding if contrast.against == "reference" else ()
+    check = contrast.symptom if is_overflow else Differs.in_job(contrast.bad.job, rounding=rounding)
     deadline, tried, on_some = contrast.bad.deadline, 0, ""
     enough = deadline.left() - _SHARE_OF_BUDGET * deadline.seconds
     for feeds in in_groups(chain([contrast.inputs], suspect.inputs(of_all=True))):

@@ -9,6 +9,7 @@ from ortwatch.compare.by_pairs import Pair
 from ortwatch.compare.by_process import compare_by_process
 from ortwatch.compare.earlier_builds import find_earlier, require_providers, require_same_build
 from ortwatch.compare.from_history import compare_from_history
+from ortwatch.compare.rounding import with_stored_rounding
 from ortwatch.compare.setup import Setup
 from ortwatch.data.suites import models_inside
 from ortwatch.records.baseline import Baseline
@@ -115,6 +116,7 @@ def compare_with_baselines(setup: Setup, measured: Mapping[Job, Measurement]) ->
         rest = {job: baseline for job, baseline in chosen.items() if not results[job].comparison}
         speed = setup.plan.suite.speed
         results |= compare_from_history(ours, results, rest, speed, len(chosen), setup.ours.measure, setup.progress)
+        results |= with_stored_rounding(results, rest, setup.ours.measure)
         results |= _at_baseline_batches(setup, results)
         if chosen:
             setup.ours.rest()

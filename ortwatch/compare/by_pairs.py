@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ortwatch.compare.engines import Pairs, decide_with_engines
+from ortwatch.compare.rounding import against_cpu, against_itself
 from ortwatch.compare.rounds import Round, Rounds, slower_operators
 from ortwatch.compare.setup import PAUSES, Setup, confirm_growth, measure_longer
 from ortwatch.records.baseline import Baseline, Comparison, Estimate, Growth
@@ -34,7 +35,6 @@ from ortwatch.verdicts.throttling import slowest_throttled, throttles_more
 
 EXCLUSIVE = "The GPU is in exclusive-process mode."
 _THROTTLES = "This build throttles the GPU further than its reference does"
-_REPEATS_OF_THE_REFERENCE = 2
 _UNDECIDED = Estimate("inconclusive", reason="it wasn't timed")
 
 
@@ -135,7 +135,8 @@ class Pair:
             differs = any(each.against_reference and each.against_reference.difference for each in cases)
             if (allowance := others[job].allowance) and not differs:
                 saturated = any(each.saturated for each in cases)
-                subjects.append(Subject(variants_of(job, measurement), their_job, allowance, saturated))
+                rounding = tuple(check for case in cases for check in case.rounding)
+                subjects.append(Subject(variants_of(job, measurement), their_job, allowance, saturated, rounding))
         outcomes = compare_on_edges(self._ours.agent, self._theirs.agent, subjects, progress) if subjects else {}
         for job, outcome in outcomes.items():
             done[job] = replace(done[job], on_edge_inputs=outcome.difference)
@@ -201,23 +202,17 @@ class Pair:
         # The reference's file sets the tolerance, or a new file's float16 weights would excuse its own differences.
         if not (measurement.allowance and (allowance := other.allowance) and other.result.sketch):
             return measurement
-        own_errors: list[Check] = []
+        rounding: tuple[Check, ...] = ()
         if job.case.provider in NVIDIA_PROVIDERS and measurement.result.hardware == other.result.hardware:
             # One case's few values may lie near the CPU's by chance, so all the model's cases count.
-            own_errors = _against_cpu(each for peer, each in others.items() if subject_of(peer) == subject_of(job))
-        narrow = between_builds(allowance, own_errors)
+            rounding = against_cpu(each for peer, each in others.items() if subject_of(peer) == subject_of(job))
+        narrow = between_builds(allowance, rounding)
         check = self._check_outputs(job, other, narrow)
         sketches = measurement.result.sketch, other.result.sketch
         if check.difference and narrow != allowance and not compare_sketches(*sketches, allowance).difference:
-            own_errors += self._against_itself(job, other, allowance)
-            check = self._check_outputs(job, other, between_builds(allowance, own_errors))
-        return replace(measurement, against_reference=check)
-
-    def _against_itself(self, job: Job, other: Measurement, allowance: Allowance) -> list[Check]:
-        """Run the reference again in fresh processes, which may choose other kernels, and check those outputs."""
-        repeats = [self._measure_theirs([job])[job] for _ in range(_REPEATS_OF_THE_REFERENCE)]
-        sketches = [each.result.sketch for each in repeats if each.result.sketch]
-        return [compare_sketches(sketch, other.result.sketch, allowance) for sketch in sketches] + _against_cpu(repeats)
+            rounding += against_itself(self._measure_theirs, job, other.result.sketch, allowance)
+            check = self._check_outputs(job, other, between_builds(allowance, rounding))
+        return replace(measurement, against_reference=check, rounding=rounding)
 
     def _check_outputs(self, job: Job, other: Measurement, allowance: Allowance) -> Check:
         check = compare_sketches(self._measured[job].result.sketch, other.result.sketch, allowance)
@@ -328,10 +323,6 @@ class Pair:
 
     def _failed(self, job: Job, failure: Failure, measurement: Measurement) -> Measurement:
         return replace(failed(job, failure, self._ours.environment), comparison=measurement.comparison)
-
-
-def _against_cpu(measurements: Iterable[Measurement]) -> list[Check]:
-    return [check for measurement in measurements for check in measurement.checks if check.reference == "cpu"]
 
 
 def _is_uneven(measurement: Measurement, margin: float) -> bool:

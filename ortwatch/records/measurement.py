@@ -61,6 +61,8 @@ class Node:
 class Placement:
     device_share: float
     cpu_operators: dict[str, int] = field(default_factory=dict)
+    has_shipped_engines: bool = False
+    """Whether the target's own TensorRT cache has engines."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,10 @@ class Measurement:
     checks: tuple[Check, ...] = ()
     allowance: Allowance | None = None
     """None when the case gave no outputs."""
+    cpu_sketch: bytes | None = None
+    """For a case on an NVIDIA GPU, the sketch of the CPU's outputs that it was checked against."""
+    rounding: tuple[Check, ...] = ()
+    """On one kind of NVIDIA GPU, the reference's errors against the CPU and itself, for `between_builds`."""
     steady_mean_ms: float = 0
     throttled: GpuState | None = None
     """The GPU's slowest state, if it was throttled while the case was timed."""

@@ -1,6 +1,6 @@
 """Compare two builds' outputs on edge inputs, and where the outputs saturate, the tensors before their activation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -18,6 +18,7 @@ from ortwatch.soak.edge_inputs import ODD_SIZES, EdgeInput, Thresholds, edge_inp
 from ortwatch.soak.variants import Inputs, Variants
 from ortwatch.targets.transport.agent import Agent, ChildFailed
 from ortwatch.verdicts.edges import differences, stands_out
+from ortwatch.verdicts.outputs import between_builds, compare_runs
 
 Outputs = dict[str, Array]
 _EDGES_FOR_LOGITS = 1
@@ -34,6 +35,8 @@ class Subject:
     theirs: Job
     allowance: Allowance
     saturated: bool
+    rounding: tuple[Check, ...]
+    """The reference's own errors on the usual inputs, if both builds run on one kind of NVIDIA GPU."""
 
 
 @dataclass(frozen=True)
@@ -153,10 +156,11 @@ def _reference_outputs(agent: Agent, each: _Pass) -> Spool:
 def _compare(ours: Agent, theirs: Agent, each: _Pass, wanted: Spool) -> tuple[Check | None, bool]:
     """Return the first difference that counts, and whether any input could be compared."""
     caller, compared = _Caller(ours, each.ours, each.logits), False
+    usual = between_builds(each.subject.allowance, each.subject.rounding)
     for edge, reference in zip(each.edges(), wanted, strict=True):
         if not reference:
             continue
-        found = _differences(caller, each, edge, reference)
+        found = _differences(caller, each, edge, reference, usual)
         if found is None:
             continue
         if not found:
@@ -164,22 +168,36 @@ def _compare(ours: Agent, theirs: Agent, each: _Pass, wanted: Spool) -> tuple[Ch
             continue
         ours.end_child()
         witnesses = _witnesses(theirs, each, edge)
+        allowance = usual if usual == each.subject.allowance else _allowance_on(edge, theirs, each, reference, found)
         caller = _Caller(ours, each.ours, each.logits)
-        again = _differences(caller, each, edge, reference) if witnesses else None
+        again = _differences(caller, each, edge, reference, allowance) if witnesses else None
         for name, check in (again or {}).items():
-            if name in found and (not name or stands_out(name, check, reference, witnesses, each.subject.allowance)):
+            if name in found and (not name or stands_out(name, check, reference, witnesses, allowance)):
                 caller.close()
                 return replace(check, difference=f"{check.difference}, on {edge.kind}"), True
     caller.close()
     return None, compared
 
 
-def _differences(caller: _Caller, each: _Pass, edge: EdgeInput, reference: Outputs) -> dict[str, Check] | None:
+def _allowance_on(edge: EdgeInput, agent: Agent, each: _Pass, reference: Outputs, names: Collection[str]) -> Allowance:
+    """Return the tolerance between builds for these outputs. A GPU may round an edge input worse than usual."""
+    allowance = each.subject.allowance
+    on_cpu = _reference(agent, each, provider="cpu", options={}).run(edge.inputs)
+    agent.end_child()
+    if isinstance(on_cpu, Failure):
+        return allowance
+    checks = [compare_runs({n: reference[n]}, {n: on_cpu[n]}, allowance, "cpu") for n in names if n in on_cpu]
+    return between_builds(allowance, [*each.subject.rounding, *checks])
+
+
+def _differences(
+    caller: _Caller, each: _Pass, edge: EdgeInput, reference: Outputs, allowance: Allowance
+) -> dict[str, Check] | None:
     """Return what differs, by output, with a failure under an empty name. None means that nothing can be said."""
     outputs, subject = caller.run(edge.inputs), each.subject
     if not isinstance(outputs, Failure):
         random = {*each.ours.file.random_outputs, *each.theirs.file.random_outputs}
-        return differences(outputs, reference, subject.allowance, random)
+        return differences(outputs, reference, allowance, random)
     # Another file may rightly take other shapes, and a lack of memory is for the memory's own check to judge.
     if outputs.stage != "run" or outputs.killed or each.ours.file.hash != each.theirs.file.hash:
         return None

@@ -37,4 +37,6 @@ def growth_finding(result: Result, growth: Growth, accept: str | None) -> Findin
         fix = "Check that your service's start-up time and memory limit still allow for it."
         return Finding(limit.code, "warning", f"{message} The build isn't the cause.", fix, evidence=evidence)
     fix = f"Undo what changed, or if your service can afford it: {accept}" if accept else "Undo what changed."
+    if result.case.provider == "tensorrt" and METRICS[growth.field].unit == "ms":
+        fix = f"If the image ships TensorRT engines, check that they are there and fit this TensorRT and GPU.\n{fix}"
     return Finding(limit.code, "error", message, fix, evidence=evidence)

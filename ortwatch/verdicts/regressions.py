@@ -10,7 +10,7 @@ from ortwatch.records.finding import Finding
 from ortwatch.records.measurement import Check, Measurement
 from ortwatch.records.run import Result
 from ortwatch.verdicts.cases import operator_list
-from ortwatch.verdicts.outputs import allowance_for
+from ortwatch.verdicts.outputs import allowance_for, between_builds
 from ortwatch.verdicts.sketch import compare_sketches
 
 
@@ -80,6 +80,9 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
             was_half = bool(comparison.baseline and comparison.baseline.half_weights)
             of_old_file = allowance_for(result.case, allowance.tolerance, was_half)
             allowance = replace(of_old_file, generated=allowance.generated)
+        # Beside a running reference, the stored outputs of the same file can show only what a new driver has moved.
+        if (new_file or not other) and stored.hardware == ours.hardware:
+            allowance = between_builds(allowance, measurement.rounding)
         old = compare_sketches(ours.sketch, stored.sketch, allowance)
         old = replace(old, reference="old-file") if new_file else old
     of_files = [check for check in (live, old) if check and check.reference == "old-file"]

@@ -87,6 +87,19 @@ def test_tensorrt_in_a_cuda_graph_keeps_the_images_fp16_and_caches_its_engine(tm
     assert written[0] == written[1] != written[2]
 
 
+def test_tensorrt_starts_from_the_engines_that_the_target_ships(tmp_path, monkeypatch):
+    suite, cache = suite_of(tmp_path, ON_CUDA.replace("cuda", "tensorrt"), a=PRODUCT), tmp_path / "cache"
+    with Worker(sys.executable) as worker:
+        worker.start()
+        worker.open(tmp_path / "a.onnx", TENSORRT, engines=str(cache))
+        worker.run(x=np.ones((512, 512), np.float32))
+    (building,) = measure(suite).results
+    monkeypatch.setenv("ORT_TENSORRT_ENGINE_CACHE_ENABLE", "1")
+    monkeypatch.setenv("ORT_TENSORRT_CACHE_PATH", str(cache))
+    (shipped,) = measure(suite).results
+    assert 2 * (shipped.load_ms + shipped.first_ms) < building.load_ms + building.first_ms
+
+
 def test_tensorrt_gets_a_verdict_on_a_harmless_rebuild(build, tmp_path):
     suite = suite_of(tmp_path, ON_CUDA.replace("cuda", "tensorrt"), a=PRODUCT)
     run = measure(suite, python=build("new", "REBUILT = True"), against=f"python:{build('old')}")

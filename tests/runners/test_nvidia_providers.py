@@ -1,7 +1,11 @@
 """Whole runs on a stand-in driver and stand-in providers. tests/gpu/test_faults.py asks the same of real ones."""
 
+import shutil
+
 import pytest
 
+from ortwatch.flows.pipeline import Pipeline
+from ortwatch.records.request import Request
 from tests.support.builds import patched_python, with_each_session
 from tests.support.chain import errors_of, findings_of, measure, results_of, suite_of
 from tests.support.command import ortwatch
@@ -84,6 +88,24 @@ def test_an_engine_that_ships_in_the_build_must_load_and_its_cache_is_left_alone
 
 
 @pytest.mark.slow
+def test_a_build_that_has_lost_its_shipped_engines_starts_slower_and_one_that_has_them_passes(build, tmp_path):
+    building = "time.sleep(0.05 + 0.8 * (session.calls == 1 and session.engine['id'] != 'shipped'))"
+
+    def shipping(name, engine):
+        (cache := tmp_path / f"{name} cache").mkdir()
+        (cache / f"{engine}.engine").write_text('{"id": "shipped"}')
+        variables = f"ORT_TENSORRT_ENGINE_CACHE_ENABLE='1', ORT_TENSORRT_CACHE_PATH={str(cache)!r}"
+        return build(name, building, f"__import__('os').environ.update({variables})\n")
+
+    suite = suite_of(tmp_path, ON_TENSORRT + BRIEF_PAIRS, a=DOUBLE)
+    against = f"python:{shipping('old', 'a')}"
+    kept, lost = (measure(suite, python=shipping(name, name), against=against) for name in ("a", "other"))
+    assert not errors_of(kept) and kept.results[0].first_ms < lost.results[0].first_ms
+    (error,) = errors_of(lost)
+    assert (lost.exit_code, error.code) == (1, "first-inference-slower") and "TensorRT engines" in error.fix
+
+
+@pytest.mark.slow
 def test_a_case_has_one_engine_in_each_build_though_both_were_given_one_cache(build, notes, tmp_path):
     settings = ON_TENSORRT.replace("batches = 1", "batches = [1, 2]") + "speed.threshold = 0.5\n"
     settings += f'options.tensorrt = {{ trt_engine_cache_enable = true, trt_engine_cache_path = "{tmp_path}" }}'
@@ -116,6 +138,31 @@ def test_two_builds_on_one_gpu_may_differ_only_as_far_as_the_references_own_roun
     run = measure(suite, python=new, against=f"python:{build('old', f'{old}; {SLOW_CALLS}')}")
     assert [result.outputs for result in run.results] == ["differ", "match", "match"]
     assert [error.code for error in errors_of(run)] == ["outputs-differ"]
+
+
+@pytest.mark.slow
+def test_edge_inputs_are_held_as_close_unless_the_reference_rounds_them_as_badly(build, tmp_path):
+    on_edges = "outputs[0] *= {} if (outputs[0] < 0).any() else 1; " + SLOW_CALLS
+    old = build("old", on_edges.format("{'exact': 1, 'rounds': 0.995}[session.name]"))
+    suite = suite_of(tmp_path, ON_CUDA + "soak = 0.1\n" + BRIEF_PAIRS, exact=DOUBLE, rounds=DOUBLE)
+    run = measure(suite, python=build("new", on_edges.format(1.01)), against=f"python:{old}")
+    assert [result.outputs for result in run.results] == ["differ", "match"]
+
+
+@pytest.mark.slow
+def test_stored_outputs_are_held_as_close_when_their_build_is_gone(build, tmp_path):
+    suite = suite_of(tmp_path, ON_CUDA + BRIEF_PAIRS, exact=DOUBLE, rounds=DOUBLE, same=DOUBLE)
+
+    def run(name, factors):
+        python = build(name, f"outputs[0] *= {factors}.get(session.name, 1)")
+        done = Pipeline().run(Request((str(suite),), f"python:{python}", db=str(tmp_path / "history.db"), track="app"))
+        shutil.rmtree(python.parent)
+        return done
+
+    assert run("old", {"rounds": 0.995}).exit_code == 0
+    rebuilt = run("new", {"exact": 1.01, "rounds": 1.01})
+    assert "baseline-unavailable" in [finding.code for finding in rebuilt.findings]
+    assert (rebuilt.exit_code, [result.outputs for result in rebuilt.results]) == (1, ["differ", "match", "match"])
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def _place(agent: Agent, environment: Environment, job: Job) -> Placement | Fail
     try:
         session = Session(agent, replace(job, case=replace(case, mode="host")), profile=True, engine="shipped")
         session.run(job.feeds.first(case.batch).inputs)
-        placement = place(case, *session.end_profile())
+        placement = replace(place(case, *session.end_profile()), has_shipped_engines=session.has_shipped_engines)
         session.close()
     except ChildFailed as error:
         return error.failure
@@ -121,7 +121,7 @@ def _measure_group(
         try:
             sessions = {}
             for current in to_load:
-                # Building an engine is part of a service's start, so it counts in the load or the first inference.
+                # Unless engines are shipped, building one is part of a service's load or first inference.
                 sessions[current] = Session(agent, current, engine="rebuilt" if current in waiting else "timed")
             for current in waiting:
                 announce(current)
@@ -137,7 +137,28 @@ def _measure_group(
             measured[current] = failed(current, error.failure, environment)
     for job in list(collected):
         measured[job] = _with_output_checks(agent, environment, measured[job], collected.pop(job))
-    return {job: measured[job] for job in group}
+    shipping = {job: measured[job] for job in group if group[job].has_shipped_engines and not measured[job].failure}
+    return {job: measured[job] for job in group} | _with_shipped_starts(agent, environment, shipping)
+
+
+def _with_shipped_starts(
+    agent: Agent, environment: Environment, measured: Mapping[Job, Measurement]
+) -> dict[Job, Measurement]:
+    """Take the start-up times from the engines that the target ships, so that losing them shows as a slower start."""
+    done = {}
+    if measured:
+        agent.end_child()
+    for job, measurement in measured.items():
+        try:
+            session = Session(agent, job, engine="shipped")
+            first_ms, _ = session.run(job.feeds.first(job.case.batch).inputs)
+            session.close()
+        except ChildFailed as error:
+            done[job] = failed(job, error.failure, environment)
+        else:
+            result = replace(measurement.result, load_ms=session.load_ms, first_ms=first_ms)
+            done[job] = replace(measurement, result=result)
+    return done
 
 
 def _with_output_checks(

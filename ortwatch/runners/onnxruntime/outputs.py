@@ -14,6 +14,7 @@ from ortwatch.agent import tensors
 from ortwatch.data.arrays import Array, from_wire, to_wire
 from ortwatch.data.feeds import Feed
 from ortwatch.data.inputs import unreadable_outputs
+from ortwatch.records.case import NVIDIA_PROVIDERS
 from ortwatch.records.finding import Finding, MeasureError
 from ortwatch.records.measurement import Allowance, Check, Measurement
 from ortwatch.records.model_file import LAYOUT, output_of
@@ -155,7 +156,7 @@ def check_outputs(measurement: Measurement, collected: CaseOutputs) -> Measureme
         measurement.result,
         inputs_hash=inputs_hash(job),
         first_values={} if job.model.recorded else outputs.first_values(first),
-        sketch=make_sketch(collected.inferences, collected.random, unread, job.model.recorded),
+        sketch=_sketch_of(collected),
     )
     return replace(
         measurement,
@@ -184,8 +185,15 @@ def check_against_cpu(agent: Agent, measurement: Measurement, collected: CaseOut
         with suppress(ChildFailed):
             plain = _run_alone(agent, on_cpu.with_settings(optimisation="none"))
             again = _compare(collected, plain, allowance_of(job), "cpu")
-            check = check if again.difference else again
+            check, wanted = (check, wanted) if again.difference else (again, plain)
+    if job.case.provider in NVIDIA_PROVIDERS:
+        measurement = replace(measurement, cpu_sketch=_sketch_of(wanted))
     return replace(measurement, checks=(*measurement.checks, check))
+
+
+def _sketch_of(collected: CaseOutputs) -> bytes:
+    job = collected.job
+    return make_sketch(collected.inferences, collected.random, unreadable_outputs(job.file), job.model.recorded)
 
 
 def compare_values(ours: Agent, job: Job, theirs: Agent, their_job: Job, allowance: Allowance) -> Check:

@@ -30,7 +30,7 @@ ENGINE_PATIENCE = 6
 Engine = Literal["shipped", "untimed", "untimed-rebuilt", "timed", "rebuilt"]
 """Which of a case's TensorRT engines a session uses. A `rebuilt` one is built anew, and becomes the `timed` one.
 
-`shipped` is the one in the target's own cache, if there is one."""
+`shipped` starts from a fresh copy of the target's own cache, as the application would."""
 
 
 class Session:
@@ -69,12 +69,13 @@ class Session:
             has_optional=any(value.kind == "optional" for value in job.file.outputs),
             engines=_engine_folder(agent, job, engine, more) if builds_engines(job) else None,
             shipped=engine == "shipped",
-            rebuild=engine.endswith("rebuilt"),
+            rebuild=engine not in ("untimed", "timed"),
             **session_fields(case) | more,
         )
         reply, _ = self._ask("open", "load", settings=settings._asdict())
         self._check_provider(reply, "load")
         self.load_ms = agent.parse(float, reply.get("ms"))
+        self.has_shipped_engines = bool(reply.get("shipped"))
         self.threads = 1 + agent.parse(int, reply.get("new_threads"))
         """The threads that it started, and its caller's."""
 
