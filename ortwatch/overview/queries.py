@@ -167,9 +167,10 @@ def read_status(
         since = next(run for run in line[0 if good is None else good + 1 :] if run.head.verdict == "fail")
         changes = None if good is None else _read_changes(connection, line[: good + 1], assessment)
     retirement = read_retirement(connection, line[-1].head.track, selection.until)
-    retired = retirement is not None and line[-1].finished <= retirement.last_finished
+    retired = retirement.decision if retirement and line[-1].finished <= retirement.last_finished else None
     now = datetime.now(UTC)
-    missed = missed_interval([run.head.started for run in line], min(now, selection.until or now))
+    as_of = selection.until if selection.until and selection.until < now else None
+    missed = missed_interval([run.head.started for run in line], as_of or now)
     return TrackStatus(
         gpu=gpu,
         runs=tuple(run.head.number for run in _in_period(line, selection)),
@@ -177,9 +178,13 @@ def read_status(
         cause=assessment.cause.head.number,
         errors=standing_errors(assessment),
         since=since.head.number,
+        since_started=since.head.started,
+        runs_since=len(line) - [run.head.number for run in line].index(since.head.number),
         changes=changes,
         # One build's runs end when the next build comes, which doesn't mean that the track has stopped.
         missed_interval=None if retired or selection.builds else missed,
+        retirement=retired,
+        as_of=as_of,
     )
 
 

@@ -108,10 +108,16 @@ class TrackStatus:
     """The errors of `cause` that still stand, each with only the cases that it still stands for."""
     since: int
     """While a fault is open, the first run to fail after the last good one. Else the first that ended like the last."""
+    since_started: datetime
+    runs_since: int
+    """How many runs the line has had from `since` on, that one included."""
     changes: tuple[Change, ...] | None
     """From the last good run to the latest with an open fault. None when either is missing."""
     missed_interval: timedelta | None
     """How often it used to run, if it has stopped."""
+    retirement: Decision | None
+    as_of: datetime | None
+    """The end of the selected period, if that is in the past."""
 
 
 @dataclass(frozen=True)

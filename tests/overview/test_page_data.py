@@ -44,14 +44,14 @@ def statuses(database, **selection):
     return {each.gpu: each for each in read_overview(database, Selection(**selection)).statuses}
 
 
-def test_a_broken_track_says_since_when_and_what_changed_that_night(database):
+def test_a_broken_track_says_since_when_and_what_changed_after_its_last_good_run(database):
     night(database, 4)
-    night(database, 3, "slower", speed="slower")
-    first = night(database, 2, "crashed", runtime="1.22")
+    first = night(database, 3, "slower", speed="slower")
+    night(database, 2, "crashed", runtime="1.22")
     last = night(database, 1, "crashed", runtime="1.23")
     status = statuses(database)["T4"]
     assert (status.health, status.since, status.cause) == ("broken", first.number, last.number)
-    assert status.changes == (Change("onnxruntime", "1.21", "1.22"),)
+    assert status.changes == (Change("onnxruntime", "1.21", "1.23"),)
 
 
 def test_a_suite_that_is_now_run_with_another_has_no_state_of_its_own(database):

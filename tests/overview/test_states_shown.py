@@ -106,6 +106,7 @@ def test_a_retired_track_is_folded_away_and_needs_no_attention(page):
     assert not row.is_visible()
     page.get_by_text("1 track", exact=True).click()
     assert row.is_visible() and row.locator(".state").text_content() == "Retired"
+    assert "It was replaced." in row.text_content()
 
 
 def test_a_link_to_a_past_period_shows_its_runs_and_not_todays_states(page):
@@ -117,7 +118,7 @@ def test_a_link_to_a_past_period_shows_its_runs_and_not_todays_states(page):
 
 def test_a_report_of_the_last_days_keeps_an_older_break_and_a_step_on_its_first_night(browser, history, tmp_path):
     with opened(browser, report(history, tmp_path / "r.html", "--since=3d")) as page:
-        assert all(words in rows(page)["broken"] for words in ("Before this report's period", "1.21 → 1.22"))
+        assert all(words in rows(page)["broken"] for words in ("Sincerun 2,", "5 runs", "1.21 → 1.22"))
         (event,) = page.locator(".event").all_text_contents()
         assert "20% faster" in event
 
@@ -135,7 +136,11 @@ def test_a_step_whose_place_is_open_names_its_span_and_all_that_changed_in_it(br
     assert all(words in causes for words in ("runs from 21 to 22", "package a 1 → 2", "package b 1 → 2"))
 
 
-def test_a_report_of_a_past_period_has_the_states_of_that_time(history, tmp_path):
+def test_a_report_of_a_past_period_has_the_states_of_that_time(browser, history, tmp_path):
+    with opened(browser, report(history, tmp_path / "r.html", "--until", until(1))) as page:
+        assert page.locator("h1").text_content().startswith("As of ")
+        assert rows(page)["accepted"].startswith("Broken")
+        assert "No run for 25 days" in rows(page)["retired"]
     before_the_break = report(history, tmp_path / "r.md", "--track=broken", "--until", until(5)).read_text()
     before_the_accept = report(history, tmp_path / "r.md", "--track=accepted", "--until", until(1)).read_text()
     assert before_the_break.startswith("### ortwatch pass")

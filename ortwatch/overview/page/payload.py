@@ -18,6 +18,7 @@ from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.finding import Finding
 from ortwatch.records.metric import TIMES_FIRST, Metric
 from ortwatch.records.request import Selection
+from ortwatch.records.run import Decision
 from ortwatch.report import wording
 from ortwatch.secrets.forms import redact
 from ortwatch.trends.records import Trend
@@ -143,7 +144,7 @@ class _Writer:
             self._environments.setdefault(id(run.environment), (len(self._environments), run.environment))[0],
             self._changed(run.changes),
             [self._findings[finding] for finding in run.findings],
-            [[each.action, each.time.timestamp(), _shown(each.author), _shown(each.reason)] for each in run.decisions],
+            list(map(_decision, run.decisions)),
         ]
 
     def status(self, status: TrackStatus) -> dict[str, object]:
@@ -153,9 +154,11 @@ class _Writer:
             "health": status.health,
             "cause": status.cause,
             "errors": [self._findings[finding] for finding in status.errors],
-            "since": status.since,
+            "since": {"number": status.since, "time": status.since_started.timestamp(), "runs": status.runs_since},
             "changes": None if status.changes is None else self._changed(status.changes),
             "missedDays": status.missed_interval and status.missed_interval.days,
+            "retirement": status.retirement and _decision(status.retirement),
+            "asOf": status.as_of and status.as_of.timestamp(),
         }
 
     def group(self, group: Group, trend: Trend | None) -> dict[str, object]:
@@ -192,6 +195,10 @@ class _Writer:
 
 def _shown(text: str | None) -> str | None:
     return text and wording.printable(text)
+
+
+def _decision(decision: Decision) -> list[object]:
+    return [decision.action, decision.time.timestamp(), _shown(decision.author), _shown(decision.reason)]
 
 
 def _change(change: Change) -> list[str | None]:

@@ -73,7 +73,8 @@ function trackStatusOf(stored, pools) {
     latest: runs.at(-1),
     cause: report.byNumber.get(stored.cause),
     errors: stored.errors.map((finding) => pools.findings[finding]),
-    since: report.byNumber.get(stored.since),
+    since: { ...stored.since, time: stored.since.time * 1000 },
+    asOf: stored.asOf && stored.asOf * 1000,
     changes: stored.changes && pools.changes(stored.changes),
   };
   for (const run of runs) run.trackStatus = status;

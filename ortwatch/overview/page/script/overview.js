@@ -37,8 +37,9 @@ function currentTracks(statuses, selection) {
   const notGood = active.slice(0, active.length - good.length);
   const none =
     "Only tracked runs give a track a state, and there is none yet. Candidate, matrix and imported runs are under Runs.";
+  const asOf = statuses[0]?.asOf;
   return [
-    headline(active, notGood),
+    asOf ? `As of ${moment(asOf)}: ${headline(active, notGood)}` : headline(active, notGood),
     [
       notGood.length > 0 && section("Needs attention", stripKey(), trackList("attention", notGood)),
       good.length > 0 &&
@@ -104,7 +105,9 @@ function trackList(name, statuses, row = trackRow) {
 }
 
 function trackRow(status) {
-  const why = status.health !== "retired" && [status.missedDays !== null && whyStopped(status), whyNotGood(status)];
+  const why = status.retirement
+    ? el("p.muted", `Retired ${decidedBy(status.retirement)}`)
+    : [status.missedDays !== null && whyStopped(status), whyNotGood(status)];
   return lineRow(status, badge(...STATES[stateOf(status)]), why);
 }
 
@@ -145,18 +148,19 @@ function runStrip(runs) {
   );
 }
 
-function whyStopped({ latest, missedDays }) {
+function whyStopped({ latest, missedDays, asOf }) {
+  const silence = duration((asOf ?? report.made) - latest.time);
   const usually = missedDays === 1 ? "every day" : `every ${missedDays} days`;
   return [
-    el("p", `No run for ${duration(report.made - latest.time)}. It used to run ${usually}, last on ${latest.host}.`),
+    el("p", `No run for ${silence}. It used to run ${usually}, last on ${latest.host}.`),
     el("p.muted", "If that is on purpose: ", el("code", `ortwatch retire ${shellWord(latest.track)}`)),
   ];
 }
 
 const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
 
-/** `cause` and `since` are missing when they are older than the report's first run. */
-function whyNotGood({ health, cause, errors: said, since, changes, runs, latest }) {
+/** The runs that explain a state may be older than the report's period, and then get no link. */
+function whyNotGood({ health, cause, errors: said, since, changes, latest }) {
   const explaining = cause ?? latest;
   const codes = (label, findings) => {
     const shown = findingCodes(findings);
@@ -176,11 +180,13 @@ function whyNotGood({ health, cause, errors: said, since, changes, runs, latest 
       errorsFirst(explaining.findings).slice(0, 1).map(brief),
     ];
   const retire = `If its cases were dropped on purpose: ortwatch accept ${latest.number} --retire`;
-  const count = runs.length - runs.indexOf(since);
-  const began = since
-    ? [runLink(since), `, ${day(since.time)}`, count > 1 && el("span.muted", ` · ${counted(count, "run")}`)]
-    : "Before this report's period";
-  const staysBroken = health === "unmeasured" && (changes || since?.verdict === "fail");
+  const first = report.byNumber.get(since.number);
+  const began = [
+    first ? runLink(first) : `run ${since.number}`,
+    `, ${day(since.time)}`,
+    since.runs > 1 && el("span.muted", ` · ${counted(since.runs, "run")}`),
+  ];
+  const staysBroken = health === "unmeasured" && (changes || first?.verdict === "fail");
   return [
     said.slice(0, 1).map(brief),
     facts([
