@@ -27,6 +27,8 @@ def keep_state_in(folder: Path, patch: pytest.MonkeyPatch) -> None:
     patch.setenv("ORTWATCH_KEEP_GB", "0")  # or each first baseline would copy its runtime; see `keeping`
     patch.delenv("ORTWATCH_DB", raising=False)
     patch.delenv("ORTWATCH_NOTIFY", raising=False)
+    patch.delenv("ORTWATCH_DASHBOARD_URL", raising=False)
+    patch.delenv("ORTWATCH_DASHBOARD_PASSWORD", raising=False)
     patch.delenv("PREFECT_API_URL", raising=False)
 
 

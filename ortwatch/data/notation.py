@@ -26,7 +26,7 @@ _ORDERS = ("day", "month", "year")
 _FIRST_YEAR = 2016
 """ONNX is younger than this, which is why 13/01/25 can't be in 2013."""
 _DATE_WORDS = parser.parserinfo()
-_AS_ISO = "Write the year first, as in 2025-12-31 or 2025-12-31 14:30. Add an offset such as +02:00 unless it is UTC."
+_AS_ISO = "Write the year first, as in 2025-12-31 or 2025-12-31 14:30. Add an offset such as +02:00 unless it is local."
 
 
 class BadCell(Exception):

@@ -27,6 +27,7 @@ from ortwatch.db.queries import (
     titles_and_keys,
 )
 from ortwatch.db.schema import decisions, environments, findings, results, runs
+from ortwatch.overview.counterparts import with_cpu_counterparts
 from ortwatch.overview.records import Outcome, Overview, ResultTable, RunSummary, TrackStatus
 from ortwatch.overview.state import Assessment, assess, last_faults, last_nights, results_of
 from ortwatch.overview.status import (
@@ -48,7 +49,7 @@ from ortwatch.records.serial import record_of
 from ortwatch.trends.queries import read_heads, read_trends
 
 _FIELDS = ("status", "passed", "outputs", "speed", "baseline_run", "model_hash")
-_FIGURES = (*(name for name, metric in METRICS.items() if metric.page_digits), "ratio", "baseline_run")
+_FIGURES = (*METRICS, "ratio", "baseline_run")
 
 
 def read_assessment(connection: Connection, line: Sequence[RunSummary], until: datetime | None = None) -> Assessment:
@@ -111,9 +112,9 @@ def read_overview(database: Database, selection: Selection) -> Overview:
     now = datetime.now(UTC)
     trends = read_trends(database, selection)  # First, so that a run saved meanwhile can't be in a trend alone.
     with database.reading() as connection:
-        known = _with_causes(connection, selection, _read_with_earlier(connection, selection))
+        known = with_causes(connection, selection, _read_with_earlier(connection, selection))
         summaries, lines = _in_period(known, selection), _lines_in_period(known, selection)
-        table = _read_results(connection, selection)
+        table = read_results(connection, selection)
         if selection.narrows_results:
             # A failed run may have no result to select, so a line is kept whole or not at all.
             kept = set(table.run.tolist())
@@ -228,7 +229,7 @@ def read_summaries(connection: Connection, selection: Selection, *which: Conditi
     return summaries
 
 
-def _with_causes(connection: Connection, selection: Selection, summaries: list[RunSummary]) -> list[RunSummary]:
+def with_causes(connection: Connection, selection: Selection, summaries: list[RunSummary]) -> list[RunSummary]:
     cases, causes = read_cases(connection), defaultdict(list)
     query = select(results.c.run, results.c.case_id, results.c.cause).where(results.c.cause.is_not(None))
     query = query.where(*results_of_runs(replace(selection, since=None)))
@@ -255,9 +256,9 @@ def _read_findings(connection: Connection, chosen: Select[int]) -> dict[int, lis
     return found
 
 
-def _read_results(connection: Connection, selection: Selection) -> ResultTable:
+def read_results(connection: Connection, selection: Selection) -> ResultTable:
     query = select(*(results.c[name] for name in ("hardware", *Outcome._fields, "run", "case_id", *_FIGURES)))
-    query = query.where(*results_of_runs(selection))
+    query = query.where(*with_cpu_counterparts(selection))
     kinds: dict[str | None, int] = defaultdict(count().__next__)
     outcomes: dict[tuple[object, ...], int] = defaultdict(count().__next__)
     blocks = [np.empty((4 + len(_FIGURES), 0))]

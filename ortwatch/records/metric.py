@@ -21,6 +21,8 @@ class GrowthLimit:
 
 @dataclass(frozen=True)
 class Metric:
+    title: str
+    """Its name on the HTML page."""
     unit: str
     more: str = "slower"
     less: str = "faster"
@@ -29,8 +31,8 @@ class Metric:
     may_be_zero: bool = False
     trend: str | None = None
     """Its name in `trend --metric`, if it has one."""
-    page_digits: int | None = None
-    """The significant digits that the HTML report keeps, if it shows this metric."""
+    page_digits: int = 3
+    """The fewest significant digits that the HTML page keeps."""
     limit: GrowthLimit | None = None
     field: str = ""
     """Its name in a result, in the history, in the JSON and in exports. `METRICS` fills this in."""
@@ -49,27 +51,27 @@ _GPU = GrowthLimit(1.3, 100, "memory-grew", "needs much more GPU memory")
 class Figures:
     """The table of metrics, and the part of a result that holds their values. A new metric goes at the end."""
 
-    load_ms: Annotated[float | None, Metric("ms", may_be_zero=True, trend="load", page_digits=3, limit=_LOAD)] = None
-    first_ms: Annotated[float | None, Metric("ms", may_be_zero=True, limit=_FIRST)] = None
-    p50_ms: Annotated[float | None, Metric("ms", from_samples=True, trend="p50", page_digits=5)] = None
-    p90_ms: Annotated[float | None, Metric("ms", from_samples=True)] = None
-    p99_ms: Annotated[float | None, Metric("ms", from_samples=True, trend="p99", page_digits=3)] = None
+    load_ms: Annotated[float | None, Metric("Load time", "ms", may_be_zero=True, trend="load", limit=_LOAD)] = None
+    first_ms: Annotated[float | None, Metric("First call", "ms", may_be_zero=True, limit=_FIRST)] = None
+    p50_ms: Annotated[float | None, Metric("Median", "ms", from_samples=True, trend="p50", page_digits=5)] = None
+    p90_ms: Annotated[float | None, Metric("p90", "ms", from_samples=True)] = None
+    p99_ms: Annotated[float | None, Metric("p99", "ms", from_samples=True, trend="p99")] = None
     spread: Annotated[
-        float | None, Metric("", "larger", "smaller", from_samples=True, may_be_zero=True, page_digits=2)
+        float | None, Metric("Spread", "", "larger", "smaller", from_samples=True, may_be_zero=True, page_digits=2)
     ] = None
     """The interquartile range, as a share of the median."""
     items_per_s: Annotated[
-        float | None, Metric("items/s", "faster", "slower", from_samples=True, trend="throughput", page_digits=3)
+        float | None, Metric("Throughput", "items/s", "faster", "slower", from_samples=True, trend="throughput")
     ] = None
     host_mb: Annotated[
-        float | None, Metric("MB", "larger", "smaller", may_be_zero=True, trend="memory", limit=_HOST)
+        float | None, Metric("Host memory", "MB", "larger", "smaller", may_be_zero=True, trend="memory", limit=_HOST)
     ] = None
     gpu_mb: Annotated[
-        float | None, Metric("MB", "larger", "smaller", may_be_zero=True, trend="gpu-memory", limit=_GPU)
+        float | None, Metric("GPU memory", "MB", "larger", "smaller", may_be_zero=True, trend="gpu-memory", limit=_GPU)
     ] = None
-    steady_ms: Annotated[float | None, Metric("ms", from_samples=True)] = None
+    steady_ms: Annotated[float | None, Metric("Steady median", "ms", from_samples=True)] = None
     """The median call, less the time that it waited for a CPU because of other work."""
-    cpu_ms: Annotated[float | None, Metric("ms", from_samples=True, may_be_zero=True)] = None
+    cpu_ms: Annotated[float | None, Metric("CPU time", "ms", from_samples=True, may_be_zero=True)] = None
     """The CPU time of the mean call, in all threads."""
 
 

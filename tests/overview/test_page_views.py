@@ -17,12 +17,11 @@ from ortwatch.db.decisions import accept_run
 from ortwatch.db.writes import save_run
 from ortwatch.records.environment import Build, Change, Environment, Gpu
 from ortwatch.records.finding import Finding
-from ortwatch.records.metric import METRICS
+from ortwatch.records.metric import METRICS, TREND_METRICS
 from ortwatch.report.wording import figure
 from tests.support.browser import DESKTOP, PHONE, chromium, drawn, opened, visit, write_page
 from tests.support.records import a_result, a_run
 
-SHOWN = [metric for metric in METRICS.values() if metric.page_digits]
 SLOWER, HOST_SLOWER, GREW = 4, 6, 8
 CASE = "cuda net batch 1"
 FINDINGS = {
@@ -129,6 +128,14 @@ def test_a_build_that_wont_start_leaves_no_old_figure_as_the_latest(page, view):
     expect(page.locator(".gauge, .best, .now .subject")).to_have_count(0)
 
 
+def test_a_report_of_one_gpu_compares_it_with_the_cpu_and_has_no_other_series(browser, history, tmp_path):
+    command(history, "report", "--hardware=T4", "--out", tmp_path / "t4.html")
+    with opened(browser, tmp_path / "t4.html", "#gpu?track=track") as page:
+        expect(page.locator(".speedup")).to_contain_text(["5.06 vs 20.0 ms"])
+        visit(page, "#run/9")
+        expect(page.locator(".results .block")).to_have_text(["cuda · batch 1 · Tesla T4"])
+
+
 @pytest.mark.parametrize("zone", ["America/Los_Angeles", "Asia/Tokyo"])
 def test_a_date_in_a_link_is_that_whole_day_in_any_time_zone(browser, file, zone):
     with opened(browser, file, "#runs?since=2025-03-03&until=2025-03-05", timezone_id=zone) as page:
@@ -144,9 +151,12 @@ def test_a_chart_marks_the_runs_that_found_fault_with_its_metric(page):
     page.get_by_label("Metric").select_option("load")
     expect(page.locator(".key")).to_contain_text("load-slower")
     assert marked_days(page) == [GREW]
+    page.get_by_label("Metric").select_option(label="Host memory")
+    expect(page.locator("h1")).to_have_text("Host memory over time")
+    assert marked_days(page) == [GREW]
 
 
-@pytest.mark.parametrize("metric", [metric for metric in SHOWN if metric.trend], ids=lambda metric: metric.trend)
+@pytest.mark.parametrize("metric", TREND_METRICS.values(), ids=TREND_METRICS)
 def test_a_metrics_chart_has_the_points_of_trend(page, history, metric):
     trend = command(history, "trend", "--json", "--track=track", "--provider=cuda", f"--metric={metric.trend}")
     values = [point["value"] for point in trend["series"][0]["points"]]
@@ -159,7 +169,7 @@ def test_a_metrics_chart_has_the_points_of_trend(page, history, metric):
 def test_a_runs_figures_are_those_of_show(page, history):
     results = command(history, "show", "#10", "--json")["results"]
     visit(page, "#run/10")
-    for metric in SHOWN:
+    for metric in METRICS.values():
         values = [result[metric.field] for result in results]
         shown = page.locator(f".results [data-metric={metric.field}]").all_text_contents()
         assert shown == [figure(value) if metric.unit else f"{value:.0%}" for value in values], metric.field

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from ortwatch.db.database import Database
 from ortwatch.db.schema import decisions, runs
-from ortwatch.overview.queries import _read_results, _with_causes, read_status, read_summaries
+from ortwatch.overview.queries import read_results, read_status, read_summaries, with_causes
 from ortwatch.overview.records import Overview, RunSummary
 from ortwatch.overview.status import lines_of
 from ortwatch.records.request import EVERYTHING, Selection
@@ -36,7 +36,7 @@ class LatestRuns:
         with database.reading() as connection:
             summaries = self._summaries(connection, since)
             statuses = [read_status(connection, gpu, line, EVERYTHING) for gpu, line in lines_of(summaries)]
-            results = _read_results(connection, period)
+            results = read_results(connection, period)
         shown = {run.head.number for run in summaries if run.head.started >= since}
         for status in statuses:  # A track that has stopped, or has long been broken, is explained by older runs.
             shown.update(status.runs[min(status.runs.index(status.since), status.runs.index(status.cause)) :])
@@ -49,7 +49,7 @@ class LatestRuns:
         if self._older_than and _version_before(connection, self._older_than) != self._older_version:
             self._older, self._older_than = [], None
         newer = Selection(since=self._older_than)
-        summaries = self._older + _with_causes(connection, newer, read_summaries(connection, newer))
+        summaries = self._older + with_causes(connection, newer, read_summaries(connection, newer))
         self._older_version = _version_before(connection, since)
         self._older, self._older_than = [run for run in summaries if run.head.started < since], since
         return summaries

@@ -17,7 +17,8 @@ from ortwatch.overview.records import Overview
 _STYLES = ("theme", "frame", "parts", "views")
 _SCRIPTS = (
     *("dom", "words", "unpack", "history", "address", "filters", "parts", "theme", "plot"),
-    *("steps", "overview", "latency", "latency_chart", "throughput", "speedup", "builds", "runs", "run", "main"),
+    *("steps", "overview", "latency", "latency_chart", "throughput", "speedup"),
+    *("builds", "compare", "runs", "run", "main"),
 )
 """They share one module's scope, in this order."""
 _COMPRESSION = 4

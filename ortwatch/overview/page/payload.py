@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortwatch.data.selection import Filters
+from ortwatch.overview.counterparts import is_only_a_counterpart
 from ortwatch.overview.page.columns import Scale, packed
 from ortwatch.overview.records import Overview, RunSummary, TrackStatus
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
@@ -25,7 +26,7 @@ from ortwatch.trends.records import Trend
 from ortwatch.verdicts.builds import changes_between, hardware
 
 _ON_A_CPU = Case("", "", "cpu", 1)
-_SCALES = {metric.field: Scale(metric.page_digits, not metric.unit) for metric in TIMES_FIRST if metric.page_digits}
+_SCALES = {metric.field: Scale(metric.page_digits, not metric.unit) for metric in TIMES_FIRST}
 _SCALES["ratio"] = Scale(4, is_share=True)
 
 
@@ -87,7 +88,7 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
         "baseline_run": np.nan_to_num(table.figures["baseline_run"][order]).astype(np.int64),
         **{name: scale.ranks(table.figures[name][order]) for name, scale in _SCALES.items()},
     }
-    writer = _Writer()
+    writer = _Writer(overview.selection)
     trends = {(trend.track, trend.case.key, trend.hardware): trend for trend in overview.trends}
     document = {
         "made": overview.made.timestamp(),
@@ -97,7 +98,7 @@ def payload(overview: Overview) -> tuple[dict[str, object], bytes]:
         "groups": [writer.group(group, trends.get((group.track, group.case.key, group.hardware))) for group in groups],
         "outcomes": [outcome._asdict() for outcome in table.outcomes],
         "columns": [[name, _SCALES[name].decades() if name in _SCALES else None] for name in columns],
-        "metrics": [_metric(metric) for metric in TIMES_FIRST if metric.page_digits],
+        "metrics": list(map(_metric, TIMES_FIRST)),
         **writer.tables(),
     }
     return document, b"".join(map(packed, columns.values()))
@@ -109,7 +110,8 @@ class _Writer:
     Most values repeat from night to night, so a record holds their indexes in tables that have each value once.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
         self._texts: dict[str | None, int] = defaultdict(count().__next__)
         self._changes: dict[Change, int] = defaultdict(count().__next__)
         self._titles: dict[tuple[str, ...], int] = defaultdict(count().__next__)
@@ -169,6 +171,7 @@ class _Writer:
             **{key: _shown(name) for key, name in names.items()},
             "batch": case.batch,
             "size": group.size,
+            "onlyCounterpart": is_only_a_counterpart(self._selection, case.provider, group.hardware),
             "baseline": trend and trend.baseline_run,
             "steps": list(self._steps(trend)) if trend else [],
         }
@@ -206,7 +209,7 @@ def _change(change: Change) -> list[str | None]:
 
 
 def _metric(metric: Metric) -> dict[str, object]:
-    names = {"field": metric.field, "trend": metric.trend, "title": metric.trend or metric.field}
+    names = {"field": metric.field, "trend": metric.trend, "title": metric.title}
     return {**names, "unit": metric.unit, "code": metric.limit and metric.limit.code}
 
 

@@ -53,7 +53,14 @@ SILENCE_SECONDS = 90
 REPLY_SECONDS = 1800
 """The time allowed beyond a request's own limit. It ends a target that keeps talking and never answers."""
 MAX_BANNER = 4 << 20
-_NOT_INHERITED = ("PREFECT_", "ORTWATCH_DB", "ORTWATCH_NOTIFY", "PGPASSWORD", "PYTHONSTARTUP")
+_NOT_INHERITED = (
+    "PREFECT_",
+    "ORTWATCH_DASHBOARD_PASSWORD",
+    "ORTWATCH_DB",
+    "ORTWATCH_NOTIFY",
+    "PGPASSWORD",
+    "PYTHONSTARTUP",
+)
 _ROOM_FIX = "Give it room in TMPDIR, or set TMPDIR in the target."
 _PIPE_FIX = "The target must give Python 3.8 or newer, with stdin and stdout passed through untouched."
 _GARBLED_FIX = "Check that nothing else in the target writes to the agent's stdout."

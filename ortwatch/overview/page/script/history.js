@@ -31,7 +31,9 @@ async function loadHistory() {
   report.runs = stored.runs.map((run, place) => runOf(run, place, pools));
   report.byNumber = new Map(report.runs.map((run) => [run.number, run]));
   report.statuses = stored.statuses.map((status) => trackStatusOf(status, pools));
-  report.groups = groupsOf(stored.groups, pools);
+  const groups = groupsOf(stored.groups, pools);
+  report.groups = groups.filter((group) => !group.onlyCounterpart);
+  report.cpuGroups = groups.filter((group) => group.provider === "cpu");
 }
 
 function runOf(

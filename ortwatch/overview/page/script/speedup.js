@@ -17,9 +17,8 @@ function speedupView(selection) {
 
 /** Each result with the CPU's from the same run, or else with its latest in the period, if it hasn't failed since. */
 function speedupPairs(results, inPeriod) {
-  const onCpu = report.groups.filter((group) => group.provider === "cpu");
   return results.flatMap((gpu) => {
-    const alike = onCpu
+    const alike = report.cpuGroups
       .filter((group) => ["track", "suite", "model", "batch"].every((key) => group[key] === gpu.group[key]))
       .sort((a, b) => (b.settings === gpu.group.settings) - (a.settings === gpu.group.settings));
     const latest = () =>
