@@ -19,7 +19,8 @@ def start_of_latest_runs(database: Database) -> datetime | None:
     """Return when the latest runs began, or None if the history has no others."""
     query = select(runs.c.started).order_by(runs.c.started.desc()).offset(LATEST_RUNS).limit(1)
     with database.reading() as connection:
-        return connection.scalar(query)
+        start: datetime | None = connection.scalar(query)
+        return start
 
 
 class LatestRuns:
