@@ -29,7 +29,9 @@ def test_the_share_counts_the_compute_that_the_provider_left(nodes, share):
 
 def test_a_model_with_any_compute_on_the_cpu_is_never_said_to_be_wholly_taken():
     placement = placed(1000, ("Fused", "tensorrt", True), ("Det", "cpu", True), ("Det", "cpu", True))
-    (finding,) = placement_findings(Result(CASE, "ok", **vars(placement)))
+    (finding,) = placement_findings(
+        Result(CASE, "ok", device_share=placement.device_share, cpu_operators=placement.cpu_operators)
+    )
     assert finding.message == "tensorrt took 99% of the compute nodes of model. Left on the CPU: Det (2)."
 
 
