@@ -34,7 +34,7 @@ def test_a_sound_build_shows_nothing(judged, kind, fixture, request):
 
 
 def test_the_oldest_python_shows_the_leak_of_strings_that_its_runtime_has(judged, python38):
-    assert severities(judged(MIXED, target=f"python:{python38}", soak=0.3))["memory-leak"] == "warning"
+    assert severities(judged(MIXED, target=f"python:{python38}", soak=1.5))["memory-leak"] == "warning"
 
 
 @pytest.mark.slow
