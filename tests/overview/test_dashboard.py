@@ -1,10 +1,12 @@
 """`ortwatch dashboard`: the real command, read by Chromium and over plain HTTP."""
 
+import os
 import signal
 import socket
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import pytest
 from click.testing import CliRunner
@@ -32,6 +34,7 @@ from tests.support.processes import eventually, running
 from tests.support.records import a_result, a_run, save_nights
 
 PASSWORD = "hunter2: größer"
+NOBODY = 65534
 STATES = ".track-status :is(.state, .subject, .facts)"
 CHECK_NOW = "document.dispatchEvent(new Event('visibilitychange'))"
 
@@ -198,6 +201,28 @@ def test_without_a_password_only_loopbacks_names_are_answered_and_nothing_can_be
             assert [served.get(path, headers={"Host": name}).status_code for path in ("", "status")] == [403, 403]
         assert [served.get(method=method).status_code for method in ("HEAD", "POST", "DELETE")] == [200, 405, 405]
         assert served.get("history.db").status_code == 404
+
+
+def status_line_for(user, url, client_address):
+    """Ask for the page from a socket that belongs to that user. Linux notes the owner when a socket is made."""
+    os.seteuid(user)
+    try:
+        client = socket.socket(socket.AF_INET6 if ":" in client_address else socket.AF_INET)
+    finally:
+        os.seteuid(0)
+    with client, client.makefile("rb") as answer:
+        client.connect((client_address, urlsplit(url).port))
+        client.sendall(b"GET / HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        return answer.readline().decode().strip()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+def test_without_a_password_other_users_of_the_machine_are_refused(tmp_path):
+    Database(None)
+    with dashboard(tmp_path) as served:
+        for client in ("127.0.0.1", "::ffff:127.0.0.1"):
+            assert status_line_for(0, served.url, client) == "HTTP/1.0 200 OK"
+            assert status_line_for(NOBODY, served.url, client) == "HTTP/1.0 403 Forbidden"
 
 
 def test_a_password_is_needed_for_every_request_and_is_never_shown(page, tmp_path):

@@ -20,6 +20,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from ortwatch.overview.dashboard.pages import Pages
+from ortwatch.overview.dashboard.peers import user_of
 from ortwatch.overview.dashboard.render import asset
 from ortwatch.records.finding import Finding, InputError, MeasureError, OrtwatchError
 from ortwatch.secrets.hiding import hidden_error, hidden_output
@@ -94,6 +95,10 @@ class _Handler(BaseHTTPRequestHandler):
             # Another site can point its own name at 127.0.0.1, and its scripts could then read this page.
             advice = f"Open the dashboard as localhost or 127.0.0.1. Under another name it needs {PASSWORD_VARIABLE}.\n"
             self._send(HTTPStatus.FORBIDDEN, _TEXT, advice.encode())
+        elif not self.server.password and not self._is_from_owner():
+            # Every user of the machine can reach loopback, also those who may not read the history.
+            advice = f"Only the user who started the dashboard can open it. To share it, set {PASSWORD_VARIABLE}.\n"
+            self._send(HTTPStatus.FORBIDDEN, _TEXT, advice.encode())
         elif self.command not in ("GET", "HEAD"):
             self._send(HTTPStatus.METHOD_NOT_ALLOWED, _TEXT, b"The dashboard is read-only.\n")
         elif path in ("/", "/status"):
@@ -102,6 +107,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.NOT_FOUND, _TEXT, b"There is no such page. The dashboard is at /.\n")
 
     do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
+
+    def _is_from_owner(self) -> bool:
+        return user_of(self.client_address[:2], self.connection.getsockname()[:2]) in (os.geteuid(), 0)
 
     def _has_password(self) -> bool:
         scheme, _, encoded = self.headers.get("Authorization", "").partition(" ")

@@ -34,7 +34,7 @@ def overview_html(overview: Overview, opens_on: int | None = None, live_script: 
     script = "\n".join(_asset(f"script/{name}.js") for name in _SCRIPTS) + live_script
     plotly, plotly_hash = _plotly()
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(_asset("page.html.jinja"))
-    html = template.render(
+    return template.render(
         style="\n".join(_asset(f"style/{name}.css") for name in _STYLES),
         script=script,
         script_hashes=[_hash(script.encode()), plotly_hash],
@@ -44,8 +44,8 @@ def overview_html(overview: Overview, opens_on: int | None = None, live_script: 
             "plotly": plotly,
         },
         opens_on=opens_on,
+        is_live=bool(live_script),
     )
-    return html.replace("default-src 'none';", "default-src 'none'; connect-src 'self';", 1) if live_script else html
 
 
 def _asset(name: str) -> str:
