@@ -10,7 +10,8 @@ cli = click.Group(
     "ortwatch",
     commands=[value for module in _MODULES for value in vars(module).values() if isinstance(value, click.Command)],
     help="Say whether a build still runs its ONNX models on the GPU, with the same answers, as fast.",
-    epilog="Exit codes: 0 nothing wrong; 1 the target has a problem; 2 wrong input; 3 couldn't measure or save.",
+    epilog="Exit codes: 0 nothing got worse; 1 something did; 2 wrong input; "
+    "3 couldn't measure, save, or rule out a regression.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 click.version_option(package_name="ortwatch")(cli)

@@ -1,6 +1,7 @@
 """Define the `init` command, which writes a project's first files."""
 
 import os
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def init(target: str, app: str | None, options: TargetOptions, as_json: bool) ->
     from ortwatch.targets.kinds import parse_target
 
     parsed, texts = parse_target(target, options), {}
-    refuse_stored_secrets(target, [])
+    refuse_stored_secrets(target, options.engine_args)
     template = options.pod_template and _in_this_folder(options.pod_template)
     if app and not Path(project.SUITE).exists():
         from ortwatch.runners.onnxruntime.recording import sessions_of
@@ -37,14 +38,13 @@ def init(target: str, app: str | None, options: TargetOptions, as_json: bool) ->
             texts[project.SUITE] = project.app_suite_text(app, sessions_of(parsed, app, progress))
     elif not Path(project.SUITE).exists():
         if not (models := project.find_models(Path())):
-            raise InputError(
-                "model-missing", f"There is no .onnx file in {Path.cwd()}.", "Run it where your models are."
-            )
+            fix = "Run it where your models are. For models that are only inside an image, see docs/gate.md."
+            raise InputError("model-missing", f"There is no .onnx file in {Path.cwd()}.", fix)
         with showing_progress() as progress:
             texts[project.SUITE] = project.suite_text(models, working_providers(parsed, progress))
-    folder, parameters = str(Path.cwd()), {}
+    folder, parameters = str(Path.cwd()), asdict(options) | {"pod_template": template}
     if is_pod(target):
-        folder, parameters = project.WORKER_FOLDER, asdict(options) | {"pod_template": template}
+        folder = project.WORKER_FOLDER
         needed = [Path(name) for name in (project.SUITE, template) if name]
         texts |= project.worker_texts([*needed, *([] if app else project.find_models(Path()))])
     zone = project.local_time_zone()
@@ -60,7 +60,24 @@ def init(target: str, app: str | None, options: TargetOptions, as_json: bool) ->
     if is_pod(target):
         click.echo("docs/kubernetes.md says how to start the worker, which then runs the suite every night.")
     else:
-        click.echo(f"Try it with `ortwatch run {project.SUITE}`. `ortwatch serve {project.SUITE}` runs it every night.")
+        arguments = shlex.join([project.SUITE, *_flags(target, options)])
+        click.echo(f"To try it:             ortwatch run {arguments}")
+        click.echo(f"To run it every night: ortwatch serve {arguments}")
+
+
+def _flags(target: str, options: TargetOptions) -> list[str]:
+    """Return the flags that name a target again, since a suite doesn't hold it."""
+    values = {
+        "target": target != "local" and target,
+        "pull": options.pull,
+        "gpus": options.gpus,
+        "python": options.python,
+    }
+    return [
+        *(f"--{name}={value}" for name, value in values.items() if value),
+        *(["--keep-entry-point"] if options.keep_entry_point else []),
+        *(f"--engine-arg={argument}" for argument in options.engine_args),
+    ]
 
 
 def _in_this_folder(template: str) -> str:
