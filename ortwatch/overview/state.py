@@ -14,7 +14,7 @@ from ortwatch.records.run import CaseDecision, Result
 from ortwatch.records.suite import JOINED_BY
 
 Results = Mapping[int, Mapping[str, Sequence[Result]]]
-"""By the run's number, then by the case's title. A run that is left out is no evidence about any case."""
+"""Results by their run's number, and then by their case's title. A missing run is no evidence about any case."""
 INCONCLUSIVE_NIGHTS = 3
 _KINDS: dict[Health, Kind] = {
     "good": "recovered",
@@ -71,7 +71,10 @@ def is_unmeasured(run: RunSummary) -> bool:
 
 
 def has_speed_verdict(run: RunSummary, result: Result) -> bool:
-    """An inconclusive case passes only under the margin. Release 0.1 had no margin, and passed them all."""
+    """Return whether a case was judged on speed.
+
+    An inconclusive case counts if it passed within the margin. Release 0.1 had no margin, and passed every such case.
+    """
     is_bounded = result.speed == "inconclusive" and result.passed and run.margin is not None
     return is_bounded or result.speed in ("same", "slower", "faster")
 
@@ -182,7 +185,7 @@ def _successors(fault: Fault, results: Results, later: RunSummary) -> list[Resul
 
 
 def _belongs_to_another_line(fault: Fault, results: Results, last: RunSummary) -> bool:
-    """Suites that were run together, and are now run apart, each keep only their own faults."""
+    """Return whether the fault is of a suite that was once run together with this line's, and is now run apart."""
     parted = set(fault.run.head.suite.split(JOINED_BY)) - set(last.head.suite.split(JOINED_BY))
     own = _own(fault, results)
     return bool(own) and all(result.case.suite in parted for result in own)
@@ -228,11 +231,11 @@ class Assessment:
     cause: RunSummary
     """The latest run whose findings explain the state."""
     errors: tuple[Fault, ...]
-    """Those that still stand, from any run."""
+    """The errors that are still open, from any run."""
 
     @property
     def faults(self) -> list[Fault]:
-        """The errors that show something wrong with a build. They outlast a run that couldn't measure."""
+        """Return the errors that show something wrong with a build. They outlast a run that couldn't measure."""
         return [fault for fault in self.errors if fault.run.head.verdict == "fail" and not _is_doubt(fault)]
 
     @property
@@ -251,9 +254,8 @@ def assess(line: Sequence[RunSummary], results: Results, decisions: Sequence[Cas
     host_slower = any(doubt.finding.code == "host-slower" for doubt in doubts)
     if faults:
         return Assessment(TrackState("broken", names, host_slower), faults[-1].run, (*faults, *doubts))
-    if last.head.verdict == "fail" and not last_faults(
-        [last]
-    ):  # A case failed, and the suite made its error a warning.
+    if last.head.verdict == "fail" and not last_faults([last]):
+        # A case failed, and the suite made its error a warning.
         return Assessment(TrackState("broken", (), host_slower), last, tuple(doubts))
     if doubts or len(_inconclusive_nights(line, results, decisions)) >= INCONCLUSIVE_NIGHTS:
         return Assessment(TrackState("unjudged", (), host_slower), last, tuple(doubts))

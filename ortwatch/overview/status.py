@@ -63,25 +63,46 @@ def _gpu(run: RunSummary) -> str | None:
 
 
 def standing_errors(assessment: Assessment) -> tuple[Finding, ...]:
-    """Return the errors of the run that explains a state, each with only the cases that it still stands for."""
-    faults = [fault for fault in assessment.errors if fault.run is assessment.cause]
-    return tuple(
-        finding.with_subjects(subject for subject in finding.subjects if subject in own)
-        for finding in assessment.cause.findings
-        if (own := {(fault.title, fault.key) for fault in faults if fault.finding == finding})
+    """Return every open error, each with only the cases that it is still open for.
+
+    The run that explains the state comes first. The errors of other runs follow, newest first, and name their run.
+    """
+    others = {fault.run.head.number: fault.run for fault in reversed(assessment.errors)}
+    others.pop(assessment.cause.head.number, None)
+    return (
+        *_open_errors(assessment, assessment.cause),
+        *(
+            replace(error, message=f"Still open from run {number}: {error.message}")
+            for number, run in others.items()
+            for error in _open_errors(assessment, run)
+        ),
     )
+
+
+def _open_errors(assessment: Assessment, run: RunSummary) -> Iterator[Finding]:
+    faults = [fault for fault in assessment.errors if fault.run is run]
+    for finding in run.findings:
+        if subjects := {(fault.title, fault.key) for fault in faults if fault.finding == finding}:
+            yield finding.with_subjects(subject for subject in finding.subjects if subject in subjects)
 
 
 def last_good(
     line: Sequence[RunSummary], assessment: Assessment, assess: Callable[[Sequence[RunSummary]], Assessment]
 ) -> int | None:
-    """Return the place of the last run that passed or was accepted and left a broken line with no open fault."""
+    """Return the index of the last run after which a broken line had no open fault, or None if there is none."""
     places = {run.head.number: place for place, run in enumerate(line)}
+    decided = {run.head.build_id: run.decisions[-1].time for run in line if run.decisions}
+
+    def may_be_good(run: RunSummary) -> bool:
+        # Accepting a run also ends the faults that its build repeated before the decision.
+        is_repeat = run.head.build_id in decided and run.finished < decided[run.head.build_id]
+        return run.head.verdict == "pass" or bool(run.decisions) or (is_repeat and run.head.verdict == "fail")
+
     place = len(line) - 1
     while assessment.is_broken:
         # The line has been broken at least since its oldest open fault was last seen.
         place = min((places[fault.run.head.number] for fault in assessment.faults), default=place) - 1
-        while place >= 0 and line[place].head.verdict != "pass" and not line[place].decisions:
+        while place >= 0 and not may_be_good(line[place]):
             place -= 1
         if place < 0:
             return None
@@ -97,8 +118,11 @@ def first_alike(line: Sequence[RunSummary]) -> RunSummary:
 
 def as_verdict(status: TrackStatus, cause: Run) -> Run:
     """Return the run that explains a track's status, with that status as its verdict, for Markdown and JUnit."""
-    if (cause := _after_decisions(status, cause)).verdict != "pass":
-        return cause
+    messages = {finding.message for finding in cause.findings}
+    own = tuple(error for error in status.errors if error.message in messages)
+    if (cause := _after_decisions(replace(status, errors=own), cause)).verdict != "pass":
+        findings = (*cause.findings, *(error for error in status.errors if error.message not in messages))
+        return replace(cause, findings=tuple(sorted(findings, key=lambda finding: finding.severity != "error")))
     if status.missed_interval:
         message = f"The track {cause.track} has stopped running. Its last run passed, on {cause.started:%Y-%m-%d}."
         fix = f"Check its schedule. If it was stopped on purpose: ortwatch retire {shlex.quote(cause.track)}"
@@ -146,7 +170,8 @@ def changes_since(before: Run, after: Run) -> tuple[Change, ...]:
         case = result.case
         if earlier := by_case.get(case.key) or by_suite.get((case.suite, case.model)) or by_model.get(case.model):
             pairs.append((earlier, result))
-    return changed_files(pairs) + changes_between_runs(before, after, ())
+    hosts = () if before.host == after.host else (Change("host", before.host, after.host),)
+    return changed_files(pairs) + changes_between_runs(before, after, ()) + hosts
 
 
 def missed_interval(times: Sequence[datetime], now: datetime) -> timedelta | None:

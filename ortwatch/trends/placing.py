@@ -18,7 +18,7 @@ _ODDS = 20
 """A place stays possible until the values favour another by more than this."""
 _NEIGHBOURS = 20
 _NAMES_ONLY = {"revision", "version", "build", "host"}
-"""These may change with every run, and so say little about where a step is."""
+"""The components that may change with every run, and so say little about where a step is."""
 
 
 class Paired(NamedTuple):

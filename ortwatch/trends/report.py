@@ -18,7 +18,7 @@ from ortwatch.trends.records import ChangePoint, RunHead, Trend
 
 BLOCKS, ASCII = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _LEAST_RANGE = math.log(1.2)
-"""So that noise of a percent or two doesn't look like a mountain range."""
+"""The smallest range of a sparkline, so that noise of a percent or two looks flat."""
 _MOST_CHANGES = 4
 _LABEL = 10
 

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 LEAST_NOISE = 0.001
-"""In logs. Memory can be exactly constant."""
+"""The floor for the noise of log values, since memory can be exactly constant."""
 FEWEST_RUNS = 3
-"""At one level. Two in a row are spikes."""
+"""The fewest runs that make a level. Two in a row count as spikes."""
 NEAR = 30
 """The runs on each side that give the level at a step."""
 _SPIKE = 4.0
-"""In jitters from the running median."""
+"""A spike is further than this many times the `jitter` from the running median."""
 _WIDTH = 15
 _CONTEXT = 200
 """The runs on each side whose spikes count."""
 _ENDED = 1.6
-"""A stretch that is over takes two steps to explain, so it needs so many times the evidence."""
+"""A level that has ended takes two steps to explain, so it needs this many times the evidence."""
 _OWN_NOISE_RUNS = 10
 _INDEPENDENT = 0.5
 """The prior weight of independent noise. The other kinds share the rest."""

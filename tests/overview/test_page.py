@@ -13,7 +13,7 @@ from ortwatch.db.writes import save_run
 from ortwatch.records.environment import Build, Change, Environment, Gpu
 from ortwatch.records.finding import Finding
 from ortwatch.records.request import Selection
-from tests.support.browser import DESKTOP, PHONE, chromium, drawn, opened, visit, write_page
+from tests.support.browser import PHONE, drawn, opened, visit, write_page
 from tests.support.records import a_result, a_run, save_nights
 
 VIEWS = ["#overview", "#latency", "#throughput", "#gpu", "#builds", "#compare", "#runs"]
@@ -55,12 +55,6 @@ def nightly(night, **fields):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """Runs 1 to 24 are broker's, where btsbot slows on the T4 at 13. 25 loses the GPU, and 26 is a candidate."""
     database = Database(str(tmp_path_factory.mktemp("page") / "history.db"))
@@ -75,24 +69,6 @@ def history(tmp_path_factory):
         save_run(database, a_run(a_result("old", speed="same"), track="archive", started=when(night)))
     save_run(database, a_run(a_result("new", speed="same"), track="filter", started=TODAY))
     return database
-
-
-@pytest.fixture(scope="module")
-def file(history, tmp_path_factory):
-    return write_page(history, tmp_path_factory.mktemp("page") / "report.html")
-
-
-@pytest.fixture(scope="module")
-def shared_page(browser, file):
-    with opened(browser, file) as page:
-        yield page
-
-
-@pytest.fixture
-def page(shared_page):
-    """One page serves most tests, since each new one has to load Plotly."""
-    shared_page.set_viewport_size(DESKTOP)
-    return shared_page
 
 
 def sideways_scroll(page):
@@ -341,7 +317,7 @@ def test_a_history_of_one_run_that_measured_nothing_has_every_view(browser, tmp_
 
 def test_imported_and_matrix_runs_alone_set_no_state_and_only_the_imported_form_a_series(browser, tmp_path):
     database = Database(str(tmp_path / "history.db"))
-    save_nights(database, [1.0] * 12 + [2.0] * 12, purpose="imported", imported=True)
+    save_nights(database, [1.0] * 12 + [2.0] * 12, purpose="imported", imported=True, build=Build(label="old"))
     save_run(database, nightly(NIGHTS - 1, purpose="matrix"))
     with opened(browser, write_page(database, tmp_path / "report.html"), "#builds") as page:
         expect(page.locator(".grid .tag")).to_have_text(["matrix", *["imported"] * 24])
@@ -349,6 +325,10 @@ def test_imported_and_matrix_runs_alone_set_no_state_and_only_the_imported_form_
         expect(page.locator("main")).to_contain_text("Only tracked runs give a track a state")
         expect(page.locator(".event")).to_contain_text("Imported measurements don't say what changed")
         expect(page.locator(".series h2 a")).to_have_text(["m"])
+        visit(page, "#runs?verdict=pass")
+        expect(page.locator(".runs tbody th")).to_have_text(["25"])
+        visit(page, "#compare?a=1&b=24")
+        expect(page.locator("main")).to_contain_text("The software of run 1 isn't known.")
 
 
 def test_names_labels_and_logs_stay_text_however_long(browser, tmp_path):

@@ -19,7 +19,7 @@ from ortwatch.records.environment import Build, Change, Environment, Gpu
 from ortwatch.records.finding import Finding
 from ortwatch.records.metric import METRICS, TREND_METRICS
 from ortwatch.report.wording import figure
-from tests.support.browser import DESKTOP, PHONE, chromium, drawn, opened, visit, write_page
+from tests.support.browser import PHONE, drawn, opened, visit
 from tests.support.records import a_result, a_run
 
 SLOWER, HOST_SLOWER, GREW = 4, 6, 8
@@ -62,9 +62,9 @@ def night(number):
 
 
 def awkward_figures():
-    """A run whose figures span every size, and lie just beside the places where rounding turns."""
+    """Return a run whose figures span every size, and lie on or beside the places where rounding turns."""
     random = np.random.default_rng(0)
-    values = [*10 ** random.uniform(-3, 6.9, 30), 1.234997, 1.245003, 0.0349, 0.0451, 1234.4996, 0.0]
+    values = [*10 ** random.uniform(-3, 6.9, 30), 1.234997, 1.245003, 0.0349, 0.0451, 1234.4996, 12.25, 100.5, 0.0]
     results = [a_result(f"m{place}", **dict.fromkeys(METRICS, float(value))) for place, value in enumerate(values)]
     results = [replace(result, spread=result.spread % 3) for result in results]
     return a_run(*results, track="awkward", purpose="candidate")
@@ -81,29 +81,6 @@ def history(tmp_path_factory):
     wont_start = Finding("runtime-missing", "error", "The image has no ONNX Runtime.")
     save_run(database, a_run(track="lost", verdict="fail", findings=(wont_start,)))
     return database
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def file(history, tmp_path_factory):
-    return write_page(history, tmp_path_factory.mktemp("views") / "report.html")
-
-
-@pytest.fixture(scope="module")
-def shared_page(browser, file):
-    with opened(browser, file) as page:
-        yield page
-
-
-@pytest.fixture
-def page(shared_page):
-    shared_page.set_viewport_size(DESKTOP)
-    return shared_page
 
 
 def marked_days(page):
@@ -141,6 +118,20 @@ def test_a_date_in_a_link_is_that_whole_day_in_any_time_zone(browser, file, zone
     with opened(browser, file, "#runs?since=2025-03-03&until=2025-03-05", timezone_id=zone) as page:
         expect(page.locator(".runs tbody th")).to_have_text(["5", "4", "3"])
         expect(page.get_by_label("Period").locator(":checked")).to_have_text("3 Mar 2025 to 5 Mar 2025")
+
+
+@pytest.mark.parametrize("until", ["20250305", "2025-03-05T15:00+02:00", "2025-03-05 13:00Z"])
+def test_a_link_takes_the_times_that_the_command_line_takes(page, history, until):
+    listed = command(history, "history", "--json", "--until", until)["runs"]
+    visit(page, f"#runs?until={until.replace(' ', '%20')}")
+    assert len(listed) == page.locator(".runs tbody tr").count() == 5
+
+
+@pytest.mark.parametrize("until", ["7", "2025-02-31", "2025-3-5"])
+def test_a_time_that_cant_be_read_is_named_and_hides_no_run(page, until):
+    visit(page, f"#runs?until={until}")
+    assert page.locator(".notice").text_content().startswith(f"until={until} is no time")
+    assert page.locator(".runs tbody tr").count() == 12
 
 
 def test_a_chart_marks_the_runs_that_found_fault_with_its_metric(page):
@@ -192,6 +183,7 @@ def test_on_a_phone_a_runs_figures_start_on_the_screen(page):
         ("twice as long", [4]),
         ("the cooling", [6]),
         ("300 mhz", [6]),
+        ("error 300 mhz", [6]),
         ("accepted", [8]),
         ("model is bigger", [8]),
         ("3 Mar 2025", [3]),

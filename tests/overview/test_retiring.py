@@ -7,10 +7,12 @@ import pytest
 
 from ortwatch.db.baselines import read_baselines
 from ortwatch.db.database import Database
+from ortwatch.db.writes import save_run
 from ortwatch.overview.queries import read_overview
+from ortwatch.records.finding import Finding
 from ortwatch.records.request import Selection
 from tests.support.command import ortwatch
-from tests.support.records import save_nights
+from tests.support.records import a_run, save_nights
 from tests.support.transfers import carry, command
 
 
@@ -50,6 +52,15 @@ def test_a_tracked_run_brings_back_its_own_suite_and_a_candidate_nothing(databas
     assert states(database) == ["retired", "retired"]
     save_nights(database, [1.0], speed="same", track="old", **now)
     assert states(database) == ["good", "retired"]
+
+
+@pytest.mark.parametrize(("verdict", "state"), [("fail", "broken"), ("error", "unmeasured")])
+def test_a_run_that_goes_wrong_brings_a_retired_track_back_into_the_reports(database, tmp_path, verdict, state):
+    command("retire", "old")
+    save_run(database, a_run(track="old", verdict=verdict, findings=(Finding("no-runtime", "error", "It has none."),)))
+    assert states(database) == states(database, since=datetime(2026, 2, 1, tzinfo=UTC)) == [state]
+    command("report", "--out", tmp_path / "r.md", "--track=old")
+    assert (tmp_path / "r.md").read_text().startswith(f"### ortwatch {verdict}")
 
 
 def test_a_track_wasnt_retired_in_a_period_before_the_decision(database):

@@ -178,6 +178,15 @@ def test_a_break_after_a_recovery_or_an_accept_is_a_new_one(track, accepted):
     assert (status.since, status.changes) == (4, (Change("onnxruntime", "1.21", "1.22"),))
 
 
+def test_a_night_that_repeated_an_accepted_fault_is_not_the_start_of_the_next_break(track):
+    for run in (on("1.21", of_build(SLOW, "b")), on("1.21", of_build(SLOW, "b"))):
+        track.save(run)
+    track.accept(2)
+    track.save(on("1.22", of_build(CRASHED, "c")))
+    (status,) = read_overview(track.database, Selection()).statuses
+    assert (status.since, status.runs_since, status.changes[0]) == (4, 1, Change("onnxruntime", "1.21", "1.22"))
+
+
 def test_a_period_that_starts_long_after_a_fault_has_it_unless_a_run_in_between_ended_it(track):
     def status():
         (found,) = read_overview(track.database, Selection(since=track.runs[-1].started)).statuses

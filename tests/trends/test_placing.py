@@ -64,6 +64,14 @@ def test_without_pairs_all_that_changed_where_the_step_may_be_is_listed():
     assert "anywhere from run 21 to run 22" in CliRunner().invoke(cli, ["trend"]).stdout
 
 
+def test_a_change_that_was_undone_where_the_step_may_be_is_listed_if_nothing_else_changed():
+    def environment(night):
+        return Environment(packages={"undone": "2" if night == STEP else "1"})
+
+    save_nights(Database(None), times(20), environment=environment)
+    assert found() == [(22, 21, 22, ["package undone"])]
+
+
 def test_without_pairs_the_runtime_is_a_likelier_cause_than_a_package():
     def environment(night):
         return replace(upgrades(other=21)(night), onnxruntime="1.22" if night >= STEP else "1.21")

@@ -8,8 +8,8 @@ const CELLS = [
   [(result) => result.status === "failed", "bad", "fail", () => "Failed"],
   [(result) => result.outputs === "differ", "bad", "differ", () => "Differs"],
   [(result) => result.speed === "slower", "bad", "slower", (results) => percent(slowest(results))],
-  [(result) => result.status === "ok" && !result.passed, "bad", "fail", () => "Failed"],
-  [(result) => result.speed === "inconclusive", "warn", "inconclusive", () => "Inconclusive"],
+  [failedACheck, "bad", "fail", () => "Failed"],
+  [(result) => result.speed === "inconclusive" || isUndecided(result), "warn", "inconclusive", () => "Inconclusive"],
   [(result) => result.speed === "faster", "good", "faster", (results) => percent(fastest(results))],
   [(result) => result.speed === "same", "fine", "pass", () => "Same"],
   [(result) => result.status === "ok", "calm", "none", () => "Ran"],
@@ -88,6 +88,7 @@ function buildRow(runs, groups, models, withSite) {
     el("a.subject", { href: runHref(run) }, buildName(run)),
     tags(run),
     el("p.muted", dotted(day(run.time), withSite && siteOf(run), repeats)),
+    results.length > 0 && el("p.codes", findingCodes(errorsOfWhole(run))),
   );
   const why = errorsFirst(run.findings)[0]?.code;
   const cells = results.length
@@ -104,7 +105,7 @@ function buildRow(runs, groups, models, withSite) {
           `a.cell.${VERDICTS[run.verdict][0]}`,
           { href: runHref(run), tabindex: -1 },
           icon("warning"),
-          dotted("Nothing was measured", why),
+          dotted(withoutResults(run), why),
         ),
       );
   return el("tr", head, cells);

@@ -2,6 +2,7 @@
 
 const BUILDS_OFFERED = 300;
 const NOTICEABLE = 0.1;
+const LOADED_ON_USE = ["cuda", "cudnn", "tensorrt"];
 const ONLY_IN_CHANGES = /^(model |inputs of |revision$|version$)/;
 
 function compareView(selection) {
@@ -55,6 +56,10 @@ function sideCard(letter, run, typed, change) {
     "data-focus": letter,
     change,
   });
+  // CI systems number their builds too.
+  const isNumber = run && String(run.number) === typed;
+  const namesake = isNumber && report.runs.findLast((other) => other.label === typed && other !== run);
+  const instead = namesake && hrefHere({ [letter.toLowerCase()]: namesake.number });
   const missing = typed ? `This report has no run, label or build "${typed}".` : "Choose a build.";
   return el(
     "div.card.padded.side",
@@ -64,22 +69,30 @@ function sideCard(letter, run, typed, change) {
           el("h2", el("span", buildName(run)), tags(run)),
           el("p", verdictBadge(run), " in ", runLink(run), el("span.muted", `, ${moment(run.time)}`)),
           el("p.muted", dotted(siteOf(run), run.suite, run.host)),
+          namesake &&
+            el("p", `${typed} is also the label of `, el("a", { href: instead }, `run ${namesake.number}`), "."),
         ]
       : el("p.muted", missing),
   );
 }
 
+const hasKnownBuild = (run) => Boolean(run.buildId ?? run.environment.onnxruntime);
+const asksForCuda = (run) => resultsOf(run).some(({ group }) => ["cuda", "tensorrt"].includes(group.provider));
+
 /** What differs between two runs, likeliest cause first. It follows `changes_between` in verdicts/builds.py. */
 function changesBetween(a, b) {
+  if (![a, b].every(hasKnownBuild)) return [];
   const [before, after] = [a, b].map((run) => new Map(run.environment.components.map((at) => report.components[at])));
   const runtime = [before, after].map((side) => side.get("onnxruntime"));
   const repeatsTheVersion = (change) =>
     change.component === "onnxruntime build"
       ? runtime[0] !== runtime[1]
       : change.component.startsWith("package onnxruntime") && change.before === runtime[0] && change.after === runtime[1];
+  const bothAskForCuda = [a, b].every(asksForCuda);
+  const isUnused = (name) => !bothAskForCuda && LOADED_ON_USE.includes(name) && !(before.get(name) && after.get(name));
   const change = (component, one, other) => ({ component, before: one ?? "none", after: other ?? "none" });
   const names = mergedInOrder([...before.keys()], [...after.keys()]);
-  const software = names.map((name) => change(name, before.get(name), after.get(name)));
+  const software = names.filter((name) => !isUnused(name)).map((name) => change(name, before.get(name), after.get(name)));
   return [
     ...changesOfFiles(a, b),
     ...software.filter((each) => !repeatsTheVersion(each)),
@@ -113,6 +126,8 @@ function changesOfFiles(a, b) {
 }
 
 function whatDiffers(a, b, changes) {
+  const unknown = [a, b].find((run) => !hasKnownBuild(run));
+  if (unknown) return section("What differs", null, el("p.card.empty", `The software of run ${unknown.number} isn't known.`));
   const command = el("code", `ortwatch compare '#${a.number}' '#${b.number}'`);
   const rest = changesSinceSharedBaseline(a, b) ? "For their outputs: " : "For their model files and outputs: ";
   return section(
@@ -172,7 +187,7 @@ function comparedCell(before, after, metric) {
   return el(
     "td.number",
     { "data-metric": metric.field },
-    el("p", el("span.muted", figureOf(one, metric), " → "), figureOf(other, metric)),
+    el("p", (one ?? other) !== null && el("span.muted", figureOf(one, metric), " → "), figureOf(other, metric)),
     ratio && el(Math.abs(ratio - 1) < NOTICEABLE ? "p.change.muted" : "p.change.noticeable", percent(ratio)),
   );
 }

@@ -17,11 +17,21 @@ const HOURS = { h: 1, d: 24, w: 7 * 24, y: 365 * 24 };
  * was made, so that a link means the same next week.
  */
 function timeOf(text = "", daysLater = 0) {
-  const age = /^(\d+)([hdwy])$/.exec(text);
+  const age = /^(\d{1,5}) ?([hdwy])$/.exec(text.trim().toLowerCase());
   if (age) return report.made - age[1] * HOURS[age[2]] * 3_600_000;
-  if (!/^\d{4}-\d\d-\d\d$/.test(text)) return Date.parse(text) || null;
-  const midnight = new Date(`${text}T00:00`);
-  return midnight.setDate(midnight.getDate() + daysLater) || null;
+  const [, year, month, date, clock] = /^(\d{4})-?(\d\d)-?(\d\d)(?:[T ](.+))?$/.exec(text.trim()) ?? [];
+  const midnight = new Date(`${year}-${month}-${date}T00:00`);
+  if (midnight.getDate() !== Number(date)) return null;
+  // A URL reads the plus sign of an offset as a space.
+  if (clock) return Date.parse(`${year}-${month}-${date}T${clock.replace(" ", "+")}`) || null;
+  return midnight.setDate(midnight.getDate() + daysLater);
+}
+
+function unreadableTimes(query) {
+  const fix = "Give an age such as 30d, a date such as 2026-03-31, or a time such as 2026-03-31T02:00Z.";
+  return ["since", "until"]
+    .filter((name) => query[name] && timeOf(query[name]) === null)
+    .map((name) => el("p.notice", el("code", `${name}=${query[name]}`), ` is no time, so it is ignored. ${fix}`));
 }
 
 /** As on the command line, `T4` finds Tesla T4, unless something has that very name. */

@@ -58,7 +58,7 @@ function runOf(
     imported,
     excluded,
     decisions,
-    accepted: decisions.some(([action]) => action === "accept"),
+    accepted: !excluded && decisions.some(([action]) => action === "accept"),
     time: started * 1000,
     environment: pools.environments[environment],
     changes: pools.changes(changes),
@@ -155,25 +155,44 @@ function lastPoint(group, keep, metric = report.median) {
 
 /**
  * How a series stands at the end of a period, or null if it has nothing in it.
- * `last` is its last point, `failedIn` the latest run that has failed it since, and `isOld` says whether its track
- * has run since at all.
+ * `last` is its last point, and `failedIn` is the latest run that has failed it since. `isOld` says whether its track
+ * has since run without it, stopped or been retired.
  */
 function seriesEnd(group, inPeriod, metric = report.median) {
   const end = report.runs.findLast(inPeriod)?.place ?? -1;
   const timed = lastPoint(group, (run) => run.place <= end);
   if (!timed) return null;
-  const later = (timed.run.trackStatus?.runs ?? []).filter((run) => run.place > timed.run.place && run.place <= end);
+  const status = timed.run.trackStatus;
+  const later = (status?.runs ?? []).filter((run) => run.place > timed.run.place && run.place <= end);
   const failedRow = rowsOf(group, (row) => row > timed.row && outcomeAt(row).status === "failed").findLast(
     (row) => runAt(row).inTrends && inPeriod(runAt(row)),
   );
   // A build that won't start fails its cases without leaving a result for them.
-  const failedWhole = (run) => inPeriod(run) && run.verdict === "fail" && !resultsOf(run).length;
+  const failedWhole = (run) =>
+    inPeriod(run) && run.verdict === "fail" && errorsOfWhole(run).length > 0 && !resultsOf(run).length;
   const failedIn = failedRow === undefined ? later.findLast(failedWhole) : runAt(failedRow);
   const last = lastPoint(group, (run) => run.place <= end, metric);
   if (!last || !(failedIn || inPeriod(last.run))) return null;
-  return { last, failedIn, isOld: later.length > 0 || last.run !== timed.run };
+  const hasEnded = !status || Boolean(status.missedDays || status.retirement);
+  return { last, failedIn, isOld: hasEnded || later.length > 0 || last.run !== timed.run };
 }
 
-/** Whether a finding with that code is about the result's case. */
-const hasFinding = ({ run, group }, code) =>
-  run.findings.some((finding) => finding.code === code && finding.cases.includes(group.title));
+const isError = (finding) => finding.severity === "error";
+const errorsOfWhole = (run) => run.findings.filter((finding) => isError(finding) && !finding.cases.length);
+
+/** The findings about a result's case. Cases can share a title, but an error is never about one that passed. */
+const findingsAbout = ({ run, group, passed }) =>
+  run.findings.filter((finding) => finding.cases.includes(group.title) && !(passed && isError(finding)));
+const hasFinding = (result, code) => findingsAbout(result).some((finding) => finding.code === code);
+
+/** Whether a case ran, and didn't pass only because a regression couldn't be ruled out. */
+function isUndecided(result) {
+  if (result.status !== "ok" || result.passed) return false;
+  const codes = findingsAbout(result).flatMap((finding) => (isError(finding) ? finding.code : []));
+  const isAboutSpeed = (code) => ["speed-inconclusive", "host-slower"].includes(code);
+  return result.run.verdict === "error" || (codes.length > 0 && codes.every(isAboutSpeed));
+}
+
+/** Whether a case ran and failed a check other than that of its speed, such as a limit. */
+const failedACheck = (result) =>
+  result.status === "ok" && !result.passed && result.speed !== "slower" && !isUndecided(result);

@@ -2,6 +2,7 @@
 // and its change points.
 
 const STEPS_LISTED = 2;
+const CHANGES_ON_HOVER = 3;
 
 function latencyView(selection) {
   const { query } = selection;
@@ -74,8 +75,12 @@ function overBaseline(result, metric) {
 
 /** Whether the run found fault with this figure. A slow host is a finding, and not the case's verdict on speed. */
 function judgedWorse(result, metric) {
-  if (metric.code) return hasFinding(result, metric.code);
-  return result.speed === "slower" || hasFinding(result, "host-slower");
+  if (!metric.code) return result.speed === "slower" || hasFinding(result, "host-slower");
+  if (!hasFinding(result, metric.code)) return false;
+  // Host and GPU memory share a code, so the one that has hardly moved leaves the finding to the other.
+  const growth = overBaseline(result, metric);
+  const grewMore = (other) => other.code === metric.code && overBaseline(result, other) > growth;
+  return !growth || growth > 1 + NOTICEABLE || !report.metrics.some(grewMore);
 }
 
 function latencyKey(paired, metric) {
@@ -164,8 +169,12 @@ function latestOf({ last, failedIn, isOld }, metric) {
 }
 
 function againstBaseline(result, metric) {
+  const { run, group } = result;
+  const hasOpenError = run.trackStatus?.errors.some((error) => error.cases.includes(group.title));
+  if (run.number === group.baseline && !hasOpenError) return el("span.muted", "The baseline");
   if (result.outputs === "differ") return badge("bad", "differ", "Other numbers");
-  if (result.run.number === result.group.baseline) return el("span.muted", "The baseline");
+  if (failedACheck(result) && !judgedWorse(result, metric))
+    return badge("bad", "fail", findingsAbout(result).find(isError)?.code ?? "Failed");
   if (metric === report.median) {
     if (result.speed !== "slower" && judgedWorse(result, metric)) return badge("bad", "slower", "Host slower");
     return result.speed === "same" ? el("span.muted", "Same as baseline") : result.speed && speedBadge(result);
@@ -176,8 +185,10 @@ function againstBaseline(result, metric) {
   return grew ? badge("bad", "slower", words) : words && el("span.muted", words);
 }
 
+const spanLine = ({ span: [earliest, latest] }) =>
+  earliest !== latest && el("p.muted", `It may have come in any run from ${earliest} to ${latest}.`);
+
 function stepLine(step) {
-  const [earliest, latest] = step.span;
   return el(
     "li",
     el(
@@ -188,7 +199,7 @@ function stepLine(step) {
     el(
       "div",
       el("p", runLink(step.run, day(step.run.time)), el("span.muted", ` · ${buildName(step.run)}`)),
-      earliest !== latest && el("p.muted", `It may have come in any run from ${earliest} to ${latest}.`),
+      spanLine(step),
       stepCauses([step], 2),
     ),
   );
@@ -201,7 +212,7 @@ function pointDetails(result, metric) {
   const figures = [metric, ...report.metrics.filter((each) => alongside.includes(each.field))]
     .filter((each) => metricOf(result, each))
     .map((each) => [each.title, withUnit(metricOf(result, each), each)]);
-  const codes = findingCodes(result.run.findings.filter((finding) => finding.cases.includes(result.group.title)));
+  const codes = findingCodes(findingsAbout(result));
   const previous = !step && lastPoint(result.group, (run) => run.place < result.run.place, metric);
   const changes = previous ? changesBetween(previous.run, result.run).filter((each) => each.component !== "build") : [];
   return [
@@ -221,13 +232,20 @@ function pointDetails(result, metric) {
       el(
         "div.causes",
         stepBadge(step.ratio, `${stepSize([step.ratio])} from here`),
-        el("ul.changes", step.changes.slice(0, 3).map(changeLine)),
+        spanLine(step),
+        firstChanges(step.changes),
       ),
     changes.length > 0 &&
       el(
         "div.causes",
         el("p.muted", `Changed since run ${previous.run.number}`),
-        el("ul.changes", changes.slice(0, 3).map(changeLine)),
+        firstChanges(changes),
       ),
   ];
+}
+
+function firstChanges(changes) {
+  const more = changes.length - CHANGES_ON_HOVER;
+  const first = changes.slice(0, CHANGES_ON_HOVER).map(changeLine);
+  return el("ul.changes", first, more > 0 && el("li.muted", `and ${more} more`));
 }

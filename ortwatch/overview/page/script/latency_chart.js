@@ -15,9 +15,11 @@ function latencyChart(group, steps, inPeriod, paired, metric, width) {
   const drawn = (value) => value && value * (metric.unit ? 1 : 100);
   const valueOf = (result) => (paired ? result.pairedRatio : drawn(metricOf(result, metric)));
   const points = resultsWhere(isPoint).filter(valueOf);
+  const isFault = (result) =>
+    result.status === "failed" || result.outputs === "differ" || (failedACheck(result) && !judgedWorse(result, metric));
   const faults = resultsWhere(
-    (row) => runAt(row).inTrends && (outcomeAt(row).status === "failed" || outcomeAt(row).outputs === "differ"),
-  );
+    (row) => runAt(row).inTrends && (!outcomeAt(row).passed || outcomeAt(row).outputs === "differ"),
+  ).filter(isFault);
   const [x, y] = [timesOf(points), points.map(valueOf)];
   const span = timeRange([...points, ...faults].map((result) => result.run.time));
   const levelIn = (number) => drawn(figureIn(group, number, metric));

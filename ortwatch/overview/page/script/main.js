@@ -35,7 +35,8 @@ function show() {
   showFilters(address);
   document.getElementById("filters").hidden = isRun || !report.runs.length;
   document.title = `${isRun ? `${title} ${address.run}` : title} · ortwatch`;
-  fill(main, report.runs.length ? view(selectionOf(address.query), address) : emptyView());
+  const content = report.runs.length ? view(selectionOf(address.query), address) : emptyView();
+  fill(main, unreadableTimes(address.query), content);
   scrollTo(0, remembered("scroll") ?? 0);
   if (shownPath !== null) restoreFocus(focused, address.path !== shownPath);
   shownPath = address.path;

@@ -61,7 +61,7 @@ function pastTracks(statuses, selection) {
     .map(({ gpu, runs }) => ({ gpu, runs: runs.filter(selection.inPeriod) }))
     .filter(({ runs }) => runs.length)
     .sort((a, b) => byName(a.runs[0].track, b.runs[0].track));
-  const row = (line) => lineRow(line, verdictBadge(line.runs.at(-1)));
+  const row = (line) => lineRow(line, [verdictBadge(line.runs.at(-1)), tags(line.runs.at(-1))]);
   const hint = el(
     "p.muted",
     "A track's state is shown only for a period that is still going on. ",
@@ -179,24 +179,36 @@ function whyNotGood({ health, cause, errors: said, since, changes, latest }) {
       el("p", "Its cases run, but none has had a verdict on speed for three nights."),
       errorsFirst(explaining.findings).slice(0, 1).map(brief),
     ];
-  const retire = `If its cases were dropped on purpose: ortwatch accept ${latest.number} --retire`;
+  // An error of another run has that run's number in its message, so it is none of this run's findings.
+  const isOwn = (error) => explaining.findings.some(({ message }) => message === error.message);
+  const [worst = errorsFirst(explaining.findings)[0], ...rest] = said;
+  const ofOtherRuns = rest.filter((error) => !isOwn(error));
   const first = report.byNumber.get(since.number);
   const began = [
     first ? runLink(first) : `run ${since.number}`,
     `, ${day(since.time)}`,
     since.runs > 1 && el("span.muted", ` · ${counted(since.runs, "run")}`),
   ];
-  const staysBroken = health === "unmeasured" && (changes || first?.verdict === "fail");
+  const staysBroken = health === "unmeasured" && said.some((error) => !isOwn(error));
   return [
-    said.slice(0, 1).map(brief),
+    worst && brief(worst),
     facts([
-      ["Fix", said[0] && fixText(said[0])],
-      codes("Also", said.slice(1)),
-      ["Still open", cause !== latest && `No later run has shown that this is mended. ${retire}`],
+      ["Fix", worst && fixText(worst)],
+      codes("Also", rest.filter(isOwn)),
+      ["Still open", cause !== latest && whyStillOpen(worst, latest)],
+      ["Other errors", ofOtherRuns.length > 0 && groupBy(ofOtherRuns, ({ code }) => code).map(([one]) => brief(one))],
       [staysBroken ? "Broken since" : "Since", began],
       ["Changed", changes && briefChanges(changes, 2)],
     ]),
   ];
+}
+
+/** `accept --retire` also accepts the cases that ran, so it is offered only when the last run left a faulty one out. */
+function whyStillOpen(error, latest) {
+  const tried = resultsOf(latest).flatMap((result) => (result.status === "skipped" ? [] : result.group.title));
+  const isDropped = tried.length > 0 && error?.cases.some((title) => !tried.includes(title));
+  const retire = ` If its cases were dropped on purpose: ortwatch accept ${latest.number} --retire`;
+  return `No later run has shown that this is mended.${isDropped ? retire : ""}`;
 }
 
 function speedEventList(selection) {

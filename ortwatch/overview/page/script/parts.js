@@ -22,6 +22,10 @@ const tags = (run) => tagWords(run).map((word) => el(word === "accepted" ? "span
 const failedLink = (run) =>
   el("a", { href: runHref(run), title: `Run ${run.number}, ${moment(run.time)}` }, badge("bad", "fail", "Failed"));
 
+/** Explains why a run has no results on this page. */
+const withoutResults = (run) =>
+  report.selection.length && !errorsOfWhole(run).length ? "No result is among those selected" : "Nothing was measured";
+
 function heading(title, about, ...controls) {
   return el("div.heading", el("div", el("h1", { tabindex: -1 }, title), about && el("p.muted", about)), controls);
 }
@@ -95,10 +99,10 @@ function changeLine({ component, before, after }) {
   );
 }
 
-/** The likeliest causes. That the build is another one goes without saying when more is known. */
+/** The likeliest causes. The build's id is left out when a likelier cause is known. */
 function briefChanges(changes, most) {
   if (!changes.length) return el("p.muted", "Nothing changed in the build, the host or the files.");
-  const telling = changes.length > 1 ? changes.filter((change) => change.component !== "build") : changes;
+  const telling = changes.filter((change, place) => !place || change.component !== "build");
   const rest = telling.slice(most);
   return [
     el("ul.changes", telling.slice(0, most).map(changeLine)),

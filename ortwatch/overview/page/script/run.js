@@ -25,7 +25,7 @@ function runView(selection, address) {
   return [
     heading(
       [`Run ${run.number} `, el("span.verdict", verdictBadge(run)), tags(run)],
-      closingLine(results),
+      closingLine(run, results),
       neighbours(run),
     ),
     run.accepted && acceptance(run),
@@ -87,9 +87,8 @@ function keyFigures(timed) {
   );
 }
 
-function closingLine(results) {
-  if (!results.length)
-    return report.selection.length ? "It has no result among those selected." : "Nothing was measured.";
+function closingLine(run, results) {
+  if (!results.length) return `${withoutResults(run)}.`;
   const ran = results.filter((result) => result.status === "ok");
   const count = (list, key, value) => list.filter((result) => result[key] === value).length;
   const counts = {
@@ -155,6 +154,7 @@ function changedSince(run, results) {
 
 function changeTable(run, results) {
   if (!run.changes.length) {
+    if (!results.length) return el("p.card.empty", "No change is on record.");
     const compared = results.some((result) => result.baseline || result.compared_by);
     return el(
       "p.card.empty",

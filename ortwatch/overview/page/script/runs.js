@@ -6,7 +6,7 @@ function runsView(selection) {
   const choices = [["", "All"], ...Object.entries(VERDICTS).map(([value, [, , word]]) => [value, word])];
   function showFound() {
     const { verdict, find } = readAddress().query;
-    const ended = selected.filter((run) => !verdict || run.verdict === verdict);
+    const ended = selected.filter((run) => !verdict || (run.verdict === verdict && run.purpose !== "imported"));
     const runs = find ? found(ended, find) : ended;
     fill(about, extent(runs) ?? "0 runs");
     fill(verdicts, switcher("Verdict", "verdict", choices));
@@ -47,7 +47,6 @@ function found(runs, typed) {
 /** All that a run's row and its findings show, in lower case. It is made once. */
 function searchable(run) {
   const { number, buildId, track, suite, target, host, purpose, environment } = run;
-  const ofFinding = ({ code, message, evidence, cause, fix, cases }) => [code, message, evidence, cause, fix, cases];
   return (run.searchable ??= [
     `run ${number}`,
     purpose === "imported" ? "not judged" : run.verdict,
@@ -55,7 +54,7 @@ function searchable(run) {
     [track, dotted(suite, gpuOf(run)), target, host, purpose],
     [buildName(run), buildId, tagWords(run)],
     [environment.software, environment.onnxruntime && `ORT ${environment.onnxruntime}`],
-    run.findings.map(ofFinding),
+    run.findings.map(Object.values),
     run.decisions.map(([, , author, reason]) => [author, reason]),
   ]
     .flat(Infinity)

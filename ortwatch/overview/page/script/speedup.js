@@ -20,7 +20,8 @@ function speedupPairs(results, inPeriod) {
   return results.flatMap((gpu) => {
     const alike = report.cpuGroups
       .filter((group) => ["track", "suite", "model", "batch"].every((key) => group[key] === gpu.group[key]))
-      .sort((a, b) => (b.settings === gpu.group.settings) - (a.settings === gpu.group.settings));
+      .filter((group) => doTheSameWork(group, gpu.group))
+      .sort((a, b) => otherSettings(a, gpu.group) - otherSettings(b, gpu.group));
     const latest = () =>
       alike
         .map((group) => seriesEnd(group, inPeriod))
@@ -29,6 +30,22 @@ function speedupPairs(results, inPeriod) {
     const cpu = resultsOf(gpu.run, alike).find((result) => result.p50) ?? latest();
     return cpu ? { gpu, cpu, gain: cpu.p50 / gpu.p50 } : [];
   });
+}
+
+const settingsOf = (group) => (group.settings ? group.settings.split(", ") : []);
+
+/** Counts the settings that only one of two cases has. */
+function otherSettings(one, other) {
+  const all = [...settingsOf(one), ...settingsOf(other)];
+  return 2 * distinct(all).length - all.length;
+}
+
+/** Two cases may differ in their mode and their provider's options, but not in a dimension or their callers. */
+function doTheSameWork(one, other) {
+  const callers = (group) => settingsOf(group).find((setting) => setting.endsWith(" callers"));
+  const nameOf = (setting) => setting.split("=")[0];
+  const conflicts = (setting) => settingsOf(other).some((its) => its !== setting && nameOf(its) === nameOf(setting));
+  return callers(one) === callers(other) && !settingsOf(one).some(conflicts);
 }
 
 function speedupTables(pairs) {
@@ -84,6 +101,7 @@ function speedupCell(pair, { low, high }) {
       el("p.muted", `${figure(gpu.p50)} vs ${figure(cpu.p50)} ms`),
       el("div.gauge", { style: `--even: ${share(-low)}` }, bar),
       gpu.isOld && el("p.muted", lastTimed),
+      day(cpu.run.time) !== day(gpu.run.time) && el("p.muted", `CPU timed ${day(cpu.run.time)}`),
     ),
   );
 }

@@ -3,11 +3,10 @@
 const stepBadge = (ratio, ...words) => (ratio > 1 ? badge("bad", "slower", words) : badge("good", "faster", words));
 
 function stepSize(ratios) {
-  const sizes = ratios.map((ratio) => Math.round(Math.abs(ratio - 1) * 100));
-  const range = distinct([Math.min(...sizes), Math.max(...sizes)])
-    .map(whole)
-    .join("–");
-  return `${range}% ${ratios[0] > 1 ? "slower" : "faster"}`;
+  const sorted = [...ratios].sort((a, b) => Math.abs(a - 1) - Math.abs(b - 1));
+  const ends = distinct([sorted[0], sorted.at(-1)].map((ratio) => percent(ratio).replace(/^[+−]/, "")));
+  const range = ends.join(" to ").replace(/% to (?=\d+%)/, "–");
+  return `${range} ${ratios[0] > 1 ? "slower" : "faster"}`;
 }
 
 function stepCauses(steps, most) {

@@ -4,7 +4,9 @@ const DAY = 86_400_000;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const distinct = (values) => [...new Set(values)];
-const whole = (number) => Math.round(number).toLocaleString("en");
+/** Rounds an exact half to the even neighbour, as Python does for the commands. */
+const rounded = (number) => (Math.abs(number % 1) === 0.5 ? 2 * Math.round(number / 2) : Math.round(number));
+const whole = (number) => rounded(number).toLocaleString("en");
 const counted = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 const twoDigits = (number) => String(number).padStart(2, "0");
@@ -12,7 +14,9 @@ const twoDigits = (number) => String(number).padStart(2, "0");
 function figure(value) {
   if (value === null) return "–";
   if (value >= 100) return whole(value);
-  return value.toFixed([100, 10, 1, 0.1].filter((limit) => value < limit).length);
+  const decimals = [100, 10, 1, 0.1].filter((limit) => value < limit).length;
+  const isExactHalf = (value * 2 ** (decimals + 1)) % 2 === 1;
+  return (isExactHalf ? rounded(value * 10 ** decimals) / 10 ** decimals : value).toFixed(decimals);
 }
 
 /** A metric without a unit is a share. */
@@ -21,7 +25,7 @@ const withUnit = (value, metric) => `${figureOf(value, metric)} ${metric.unit}`.
 
 function percent(ratio) {
   if (ratio >= 3) return `${ratio < 9.95 ? ratio.toFixed(1) : whole(Number(ratio.toPrecision(2)))} times`;
-  const change = Math.round((ratio - 1) * 100);
+  const change = rounded((ratio - 1) * 100);
   return `${change < 0 ? "−" : "+"}${whole(Math.abs(change))}%`;
 }
 
