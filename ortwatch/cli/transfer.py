@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from ortwatch.records.request import Selection
     from ortwatch.transfer.records import Imported
 
+_NOT_TEXT = {
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods", ".numbers"], ("a workbook", "Save its sheet as a UTF-8 CSV.")),
+    **dict.fromkeys([".gz", ".zip", ".xz", ".bz2", ".zst"], ("compressed", "Unpack it first.")),
+    **dict.fromkeys([".db", ".sqlite"], ("a database", "Open it with --db, or export it to a .jsonl file first.")),
+}
+"""By a file's suffix, what it is and what to do, once it has proved unreadable."""
+
 
 def _out(ctx: click.Context, param: click.Parameter, path: Path) -> Path:
     if path.suffix.lower() not in (".csv", ".jsonl"):
@@ -112,7 +119,13 @@ def _import(file: Path, track: str | None, encoding: str, db: str | None) -> "Im
 
     if not file.is_file():
         raise Refused(None, "it is a pipe or a device, which can be read only once", "Save it as a file first.")
-    sheet = None if looks_like_json(file, encoding) else Sheet(file, encoding)
+    try:
+        sheet = None if looks_like_json(file, encoding) else Sheet(file, encoding)
+    except Refused as error:
+        if error.line or file.suffix.lower() not in _NOT_TEXT:
+            raise
+        kind, fix = _NOT_TEXT[file.suffix.lower()]
+        raise Refused(None, f"it is {kind}, and not a CSV or an export", fix) from None
     if sheet and not is_export(sheet):
         imported = import_older(db, sheet, track)
     elif track:

@@ -16,6 +16,7 @@ from ortwatch.records.metric import METRICS, TIMES_FIRST
 from ortwatch.records.run import EXCLUSIONS, Decision, Result, Run
 from ortwatch.records.serial import dump, record_of
 from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun
+from ortwatch.transfer.retyping import is_retyped, may_be_retyped
 from ortwatch.transfer.sheet import Sheet, read_cell, read_time, sorted_on_disk
 
 T = TypeVar("T")
@@ -38,11 +39,13 @@ _RUN_RIGHT = (
     *("track", "purpose", "verdict", "excluded", "imported", *VERSIONS),
     *("host", "target", "run_suite", "build_id", "finished", "uuid"),
 )
-_COLUMNS = (*_RUN_LEFT, *_OF_RESULT, *_RUN_RIGHT, "details")
-_COUNT = "rows"
-"""The last column, so that a file that was cut anywhere is known for it."""
 _OPTIONAL = dict.fromkeys(list(METRICS)[9:], "") | _LATER_OF_CASE
 """The columns that the first release's exports lack, with the cells that stand in for them."""
+_COLUMNS = (*_RUN_LEFT, *(name for name in _OF_RESULT if name not in _OPTIONAL), *_RUN_RIGHT, *_OPTIONAL, "details")
+"""Later columns go to the right, because a spreadsheet's formulas refer to columns by their places."""
+_COUNT = "rows"
+"""The last column, so that a file that was cut anywhere is known for it."""
+_RUN_NAMES = ("build", "track", "host", "run_suite")
 _KEYWORDS = ("status", "outputs", "speed", "compared_by", "mode", "optimisation", "purpose", "verdict")
 _REQUIRED = {"run", "time", "finished", "batch", "status", "passed", "together", "excluded", "options", "dims"}
 
@@ -62,6 +65,10 @@ class _Details:
     changes: tuple[Change, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     exclusions: tuple[Decision, ...] = ()
+    names: dict[str, str] = field(default_factory=dict)
+    """A copy, by column, of each of the run's names that a spreadsheet may retype, as it does 1.20 to 1.2."""
+    case_names: tuple[str, ...] = ()
+    """The same for the names of its models and suites."""
 
 
 def write_table(file: TextIO, runs: Iterable[PortableRun], rows: int) -> int:
@@ -70,13 +77,14 @@ def write_table(file: TextIO, runs: Iterable[PortableRun], rows: int) -> int:
     writer.writerow([*_COLUMNS, _COUNT])
     for run in (portable.run for portable in runs if portable.run.results):
         values = _run_values(run)
-        left, right = ([_cell(values[name]) for name in names] for names in (_RUN_LEFT, _RUN_RIGHT))
-        details = _cell(dump(_details(run)))
+        cells = {name: _cell(values[name]) for name in (*_RUN_LEFT, *_RUN_RIGHT)}
+        cells["details"] = _cell(dump(_details(run, values)))
         for result in run.results:
             low, high = result.ratio_interval or (None, None)
             values = vars(result) | vars(result.case) | {"ratio_low": low, "ratio_high": high}
-            writer.writerow([*left, *[_cell(values[name]) for name in _OF_RESULT], *right, details, rows])
-            details = None
+            cells |= {name: _cell(values[name]) for name in _OF_RESULT}
+            writer.writerow([*(cells[name] for name in _COLUMNS), rows])
+            cells["details"] = None
         written += 1
     return written
 
@@ -86,9 +94,13 @@ def _run_values(run: Run) -> dict[str, Any]:
     return vars(run) | vars(run.environment) | renamed | {"build": run.build.label, "build_id": run.build.id}
 
 
-def _details(run: Run) -> _Details:
+def _details(run: Run, values: Mapping[str, Any]) -> _Details:
     exclusions = tuple(decision for decision in run.decisions if decision.action in EXCLUSIONS)
-    return _Details(run.environment, run.build.image, run.build.place, run.changes, run.settings, exclusions)
+    names = {column: values[column] for column in _RUN_NAMES if may_be_retyped(values[column] or "")}
+    of_cases = {name for result in run.results for name in (result.case.model, result.case.suite)}
+    case_names = tuple(sorted(filter(may_be_retyped, of_cases)))
+    build = run.build
+    return _Details(run.environment, build.image, build.place, run.changes, run.settings, exclusions, names, case_names)
 
 
 def _cell(value: object) -> object:
@@ -205,10 +217,12 @@ def _run(rows: Sequence[_Row], readers: Mapping[str, Callable[[str], Any]]) -> R
     with_details = next((row for row in rows if row[1]["details"]), rows[0])
     plain = {"environment": {name: values[name] for name in VERSIONS}}
     details = _record(_Details, with_details[0], _values(with_details, ["details"], readers)["details"] or plain)
+    values |= {column: name for column, name in details.names.items() if column in _RUN_NAMES}
     renamed = {"number": values["run"], "started": values["time"], "suite": values["run_suite"]}
     build = Build(values["build_id"], values["build"], details.image, details.place)
     run = _record(Run, line, values | renamed | vars(details) | {"build": build, "imported": True})
-    run = replace(run, results=tuple(_result(row, readers) for row in rows), decisions=details.exclusions)
+    results = tuple(_result(row, readers, details.case_names) for row in rows)
+    run = replace(run, results=results, decisions=details.exclusions)
     if values["excluded"] == run.excluded:
         return run
     # Someone edited the column. The time must be the same at every import, or each would add a decision.
@@ -217,8 +231,11 @@ def _run(rows: Sequence[_Row], readers: Mapping[str, Callable[[str], Any]]) -> R
     return replace(run, decisions=(*run.decisions, edit))
 
 
-def _result(row: _Row, readers: Mapping[str, Callable[[str], Any]]) -> Result:
+def _result(row: _Row, readers: Mapping[str, Callable[[str], Any]], names: Sequence[str]) -> Result:
     values = _values(row, _OF_RESULT, readers)
+    for column in ("model", "suite"):
+        if (cell := values[column]) and cell not in names:
+            values[column] = next((name for name in names if is_retyped(name, cell)), cell)
     interval = [values["ratio_low"], values["ratio_high"]]
     values["ratio_interval"] = None if interval == [None, None] else interval
     return _record(Result, row[0], values | {"case": values})

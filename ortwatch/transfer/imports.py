@@ -215,4 +215,6 @@ def show_imported(console: Console, imported: Imported, history: str) -> None:
         say(console, f"From {first} to {last}." if first != last else f"From {first}.")
     if imported.known:
         say(console, f"It had {imported.known} of the file's results already.")
+    if imported.ignored_columns:  # One of them may name the hardware.
+        say(console, f"These columns were ignored: {', '.join(imported.ignored_columns)}.")
     show_findings(console, imported.findings)

@@ -22,9 +22,11 @@ from ortwatch.records.environment import Build
 from ortwatch.records.finding import Finding, Refused
 from ortwatch.records.run import Result, Run
 from ortwatch.report.wording import counted
+from ortwatch.secrets.forms import redact
 from ortwatch.transfer.imports import Importer
-from ortwatch.transfer.older_table import Row, read_older
+from ortwatch.transfer.older_table import Row, columns_read, read_older
 from ortwatch.transfer.records import Imported, PortableRun
+from ortwatch.transfer.retyping import is_retyped
 from ortwatch.transfer.sheet import Sheet
 
 IMPORTED = "imported"
@@ -63,7 +65,8 @@ def import_older(db: str | None, sheet: Sheet, track: str | None) -> Imported:
     if mended:
         message = f"The file's hardware and names were given to {counted(mended, 'result')} of an earlier import."
         findings.append(Finding("series-joined", "info", message))
-    return replace(imported, known=imported.known + known, findings=tuple(findings))
+    ignored = sheet.other_columns(columns_read(sheet))
+    return replace(imported, known=imported.known + known, findings=tuple(findings), ignored_columns=ignored)
 
 
 _NO_TRACK = Finding(
@@ -88,7 +91,7 @@ def _run(first: Row, track: str, made: Sequence[Result]) -> Run:
         track=track,
         host="unknown",
         verdict="pass",
-        build=Build(label=first.build),
+        build=Build(label=redact(first.build)),
         results=tuple(made),
         settings={key: value for key, value in settings.items() if value},
     )
@@ -114,28 +117,31 @@ class _StoredResult(NamedTuple):
     @property
     def hardware(self) -> str:
         """Return the hardware that a file named, in lower case. The result's own may be its track's instead."""
-        return str(self.run.settings.get(_HARDWARE) or self.run.settings.get(self.hardware_key, "")).casefold()
+        return str(self.run.settings.get(self.hardware_key) or self.run.settings.get(_HARDWARE, "")).casefold()
 
 
-_ByMinute = dict[tuple[str, datetime], list[tuple[datetime, _StoredRun]]]
+_ByMinute = dict[datetime, dict[str, list[tuple[datetime, _StoredRun]]]]
+"""Runs with their times, by minute and then by label."""
 
 
 class _Earlier:
     """The measurements that earlier imports put on the track.
 
-    A spreadsheet that saves a file again may drop seconds and digits. ortwatch 0.1 took a time with no zone for UTC,
-    dropped the hardware, and read as cp1252 whatever wasn't UTF-8.
+    A spreadsheet that saves a file again may drop seconds and digits, and retype a label. ortwatch 0.1 took a time
+    with no zone for UTC, dropped the hardware, kept a label's secrets, and read as cp1252 whatever wasn't UTF-8.
     """
 
     def __init__(self, connection: Connection, track: str, encoding: str) -> None:
         self._connection, self._encoding = connection, encoding
         self._started: _ByMinute = {}
         self._written: _ByMinute = {}
+        self._matched: set[int] = set()
         query = select(runs.c.started, runs.c.number, runs.c.label, runs.c.settings)
         for started, number, label, settings in connection.execute(query.filter_by(track=track, purpose="imported")):
             written = started + timedelta(seconds=settings.get(_OFFSET, 0))
+            shown, run = redact(label or ""), _StoredRun(number, label, settings)
             for index, time in ((self._started, started), (self._written, written)):
-                index.setdefault((label, _minute(time)), []).append((time, _StoredRun(number, label, settings)))
+                index.setdefault(_minute(time), {}).setdefault(shown, []).append((time, run))
 
     def match(self, group: Sequence[Row]) -> Iterator[tuple[Row, _StoredResult | None]]:
         """Pair each row of one time and build with the result that an earlier import made of it, if there is one."""
@@ -144,12 +150,13 @@ class _Earlier:
         for row in group:
             twins = stored.get(row.subject) or stored.get((self._garbled(row.model), *row.subject[1:]), [])
             own = [twin for twin in twins if twin.hardware == (row.hardware or "").casefold()]
-            # Where only one side names its hardware, the figure shows whether they are one measurement.
+            # Where one side says less about its hardware, the figure shows whether they are one measurement.
             unclaimed = [twin for twin in twins if (row.subject, twin.hardware) not in in_file]
-            possible = own or [twin for twin in unclaimed if not (row.hardware and twin.hardware)]
+            possible = own or [twin for twin in unclaimed if _may_be_same_hardware(row.hardware, twin.hardware)]
             possible.sort(key=lambda twin: abs(twin.p50_ms - row.p50_ms))
             if found := next((twin for twin in possible if _is_same_figure(row.p50_ms, twin.p50_ms)), None):
                 twins.remove(found)
+                self._matched.add(found.id)
             elif rivals := own if row.hardware else own or twins:
                 was = f"was {rivals[0].p50_ms:g} for this time, build and case in run {rivals[0].run.number}"
                 fix = "Correct the row. If it is from other hardware, name that in a column called hardware."
@@ -158,13 +165,14 @@ class _Earlier:
 
     def mend(self, stored: _StoredResult, row: Row, result: Result) -> bool:
         """Give a stored result the hardware and the names that its import lost, and return whether it lacked any."""
-        lacks_hardware = bool(row.hardware and not stored.hardware)
-        if not lacks_hardware and (stored.run.label, stored.subject) == (row.build, row.subject):
+        lacks_hardware = bool(row.hardware and row.hardware.casefold() != stored.hardware)
+        label = stored.run.label if is_retyped(stored.run.label, row.build) else redact(row.build)
+        if not lacks_hardware and (stored.run.label, stored.subject) == (label, row.subject):
             return False
         if row.hardware:
             stored.run.settings[stored._replace(subject=row.subject).hardware_key] = row.hardware
         run = update(runs).where(runs.c.number == stored.run.number)
-        self._connection.execute(run.values(label=row.build, settings=stored.run.settings))
+        self._connection.execute(run.values(label=label, settings=stored.run.settings))
         (case_id,) = Writer(self._connection).case_ids([result.case])
         moved = update(results).where(results.c.id == stored.id)
         self._connection.execute(moved.values(case_id=case_id, hardware=result.hardware))
@@ -172,19 +180,23 @@ class _Earlier:
 
     def _results_near(self, row: Row) -> dict[_Subject, list[_StoredResult]]:
         stored: dict[_Subject, list[_StoredResult]] = {}
-        if near := self._runs_near(row, row.build) or self._runs_near(row, self._garbled(row.build)):
+        if near := self._runs_near(row, redact(row.build)) or self._runs_near(row, self._garbled(row.build)):
             query = select(
                 results.c.id, results.c.run, results.c.p50_ms, cases.c.model, cases.c.provider, cases.c.batch
             )
             query = query.join_from(results, cases).where(results.c.run.in_(near), results.c.status == "ok")
             for id, number, p50_ms, model, provider, batch in self._connection.execute(query.order_by(results.c.id)):
-                subject = model, provider, batch
-                stored.setdefault(subject, []).append(_StoredResult(id, near[number], subject, p50_ms))
+                if id not in self._matched:  # An earlier row of the same minute may have it.
+                    subject = model, provider, batch
+                    stored.setdefault(subject, []).append(_StoredResult(id, near[number], subject, p50_ms))
         return stored
 
     def _runs_near(self, row: Row, label: str) -> dict[int, _StoredRun]:
         for index in (self._started, self._written) if row.time.tzinfo else (self._written,):
-            in_minute = index.get((label, _minute(row.written_time)), [])
+            by_label = index.get(_minute(row.written_time), {})
+            in_minute = by_label.get(label) or [
+                timed for stored, its_runs in by_label.items() if is_retyped(stored, label) for timed in its_runs
+            ]
             if near := {run.number: run for time, run in in_minute if _is_same_moment(row.written_time, time)}:
                 return near
         return {}
@@ -212,6 +224,15 @@ def _is_same_figure(one: float, other: float) -> bool:
     return abs(one - other) <= 0.5001 * 10.0**last_digit and math.isclose(one, other, rel_tol=0.05)
 
 
+def _has_words(hardware: str, words: str) -> bool:
+    """Return whether the name of some hardware has those whole words. A Tesla T4 has `T4`, and an A100 lacks `A10`."""
+    return bool(re.search(rf"(?<!\w){re.escape(words)}(?!\w)", hardware, re.IGNORECASE))
+
+
+def _may_be_same_hardware(one: str | None, other: str | None) -> bool:
+    return not one or not other or _has_words(one, other) or _has_words(other, one)
+
+
 class _Placer:
     """Puts measurements in a track's series where that is unambiguous.
 
@@ -237,13 +258,12 @@ class _Placer:
         return Result(case, "ok", hardware, p50_ms=row.p50_ms, passed=True)
 
     def _fitting(self, subject: _Subject, hardware: str | None) -> list[_Series]:
-        """Return the track's series that a row may belong to. `T4` fits a Tesla T4, and `A10` doesn't fit an A100."""
+        """Return the track's series that a row may belong to. A whole name goes before a part of one."""
         own = self._own.get(subject, [])
         if not hardware:
             return own
-        words = re.compile(rf"(?<!\w){re.escape(hardware)}(?!\w)", re.IGNORECASE)
-        fitting = [series for series in own if words.search(series[1] or "")]
-        return [series for series in fitting if words.fullmatch(series[1] or "")] or fitting
+        fitting = [series for series in own if _has_words(series[1] or "", hardware)]
+        return [series for series in fitting if _has_words(hardware, series[1] or "")] or fitting
 
     def _join(self, apart: _Series, series: _Series) -> _Series:
         """Join a series, and move into it the measurements that were imported before the track had it."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -13,7 +13,7 @@ from ortwatch.data.suite_file import provider_name
 from ortwatch.records.case import PROVIDERS
 from ortwatch.records.finding import InputError, Refused
 from ortwatch.transfer.records import OlderMeasurement
-from ortwatch.transfer.sheet import COLUMNS, Sheet, plain_name, quoted, read_cell, read_time, sorted_on_disk
+from ortwatch.transfer.sheet import COLUMNS, ZONE_NAME, Sheet, plain_name, quoted, read_cell, read_time, sorted_on_disk
 
 _EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
 _FASTEST_MS, _SLOWEST_MS = 1e-4, 86_400_000
@@ -24,7 +24,11 @@ _NOTHING = ("", "na", "nan", "none", "null", "unknown")
 """What people put in a cell that has no value, as plain names."""
 _MILLISECONDS = re.compile(r"ms(ecs?)?|milliseconds?")
 _OTHER_UNITS = re.compile(r"[nuμ]?s(ecs?)?|(nano|micro)?seconds?")
-_SUMMARY = re.compile(r"\W*((grand |sub)?totals?|sum|averages?|avg|mean|median|min(imum)?|max(imum)?|stdev)\b", re.I)
+_STATISTIC = r"((grand |sub)?totals?|sum|averages?|avg|mean|median|min(imum)?|max(imum)?|stdev)"
+_SUMMARY = re.compile(rf"\W*{_STATISTIC}\b|.* {_STATISTIC}$", re.I)
+"""A spreadsheet's subtotals end in the word, as in `btsbot Average`."""
+_UTC = re.compile(r"(utc|gmt|z|etc/utc)?([+-]0+(:00)?)?", re.I)
+_OTHER_ZONE = re.compile(rf"(UTC|GMT)? ?[+-]\d[\d:]*|{ZONE_NAME}|[A-Z][a-z]+(/[A-Z][\w-]+)+")
 _CLOCK = re.compile(r"\d\d?(:\d\d){1,2}([.,]\d+)? ?([ap]\.?m\.?)? ?(z|utc|gmt)?([+-][\d:]+)?", re.I)
 
 
@@ -43,23 +47,29 @@ class Row(OlderMeasurement):
 def read_older(sheet: Sheet) -> Iterator[list[Row]]:
     """Return the measurements of each build at each time, oldest first. Every cell is checked before this returns."""
     notation, count = Notation(sheet.separator), 0
-    in_utc = sheet.name_of("time").endswith("utc")
+    zones = {"UTC" for column in ("time", "date") if sheet.name_of(column).endswith("utc")}
     for line, cells in _cells(sheet):
-        in_utc |= plain_name(cells["time"]) == "utc"  # In a row of units.
+        zones.add(cells.get("time_zone", ""))
         if reason := _why_skipped(line, cells):
             sheet.skip(line, reason)
+            if _MILLISECONDS.fullmatch(plain_name(cells["p50_ms"])) or plain_name(cells["time"]) == "utc":
+                zones.add(cells["time"].strip("()[] "))  # A row of units may name the zone.
         else:
             notation.learn(_without_unit(cells["p50_ms"]), cells["time"])
             count += 1
     if not count:
         problem = "it has column names and no rows with a figure in p50_ms"
         raise Refused(None, problem, "Check that the whole table was saved.")
-    rows = _rows(sheet, _readers(notation, in_utc))
+    rows = _rows(sheet, _readers(notation, zones - {""}))
     return _groups(sheet, sorted_on_disk(((row.written_time - _EARLIEST) // timedelta.resolution, row) for row in rows))
 
 
+def columns_read(sheet: Sheet) -> list[str]:
+    return [*COLUMNS, *filter(sheet.has, ["hardware", "date", "time_zone"])]
+
+
 def _cells(sheet: Sheet) -> Iterator[tuple[int, dict[str, str]]]:
-    columns = [*COLUMNS, *filter(sheet.has, ["hardware", "date"])]
+    columns = columns_read(sheet)
     for line, texts in sheet.rows(columns):
         cells = dict(zip(columns, map(str.strip, texts), strict=True))
         if (date := cells.pop("date", "")) and _CLOCK.fullmatch(cells["time"]):
@@ -102,6 +112,7 @@ def _rows(sheet: Sheet, readers: Mapping[str, Callable[[str], Any]]) -> Iterator
         if not _why_skipped(line, cells):
             if plain_name(cells.get("hardware", "")) in _NOTHING:
                 cells.pop("hardware", None)
+            cells.pop("time_zone", None)
             values = {column: read_cell(line, column, text, readers[column]) for column, text in cells.items()}
             yield Row(line, hardware=values.pop("hardware", None), **values)
 
@@ -122,13 +133,19 @@ def _groups(sheet: Sheet, rows: Iterator[Row]) -> Iterator[list[Row]]:
         yield from (list(group.values()) for group in builds.values())
 
 
-def _readers(notation: Notation, in_utc: bool) -> dict[str, Callable[[str], Any]]:
+def _readers(notation: Notation, zones: Collection[str]) -> dict[str, Callable[[str], Any]]:
+    """Make a reader for each column. `zones` are the texts, apart from the times, that may name the file's zone."""
     tomorrow = datetime.now(UTC) + timedelta(days=1)
+    in_utc = any(map(_UTC.fullmatch, zones))
+    other_zone = min((zone for zone in zones if _OTHER_ZONE.fullmatch(zone) and not _UTC.fullmatch(zone)), default=None)
 
     def time(text: str) -> datetime:
         written = _as_utc(found := read_time(notation, text))
         if not _EARLIEST <= written <= tomorrow:
             raise BadCell(f"is {found:%Y-%m-%d}, {'in the future' if written > tomorrow else 'too long ago'}", _CORRECT)
+        if other_zone and not found.tzinfo:
+            fix = "Delete the row or column that names it, and set TZ for the command, as in TZ=Europe/Paris."
+            raise BadCell(f"has no offset, and the file names the time zone {other_zone} apart from it", fix)
         return written if in_utc else found
 
     def batch(text: str) -> int:

@@ -65,3 +65,4 @@ class Imported:
     span: tuple[datetime, datetime] | None
     """When the first and the last of the new runs started."""
     findings: tuple[Finding, ...]
+    ignored_columns: tuple[str, ...] = ()

@@ -30,8 +30,12 @@ _OTHER_NAMES = {
     "batch": ("batch_size",),
     "p50_ms": ("median_ms", "p50_latency_ms", "latency_p50_ms", "median_latency_ms"),
     "hardware": ("gpu", "gpu_name"),
+    "date": ("date_utc",),
+    "time_zone": ("tz", "utc_offset"),
 }
 """Where a header lacks a column's own name, the first of these that it has stands in."""
+ZONE_NAME = r"(?!GMT|SAT|SEPT|OCT)[A-Z]{2,4}T"
+"""A pattern for the abbreviation of a time zone other than UTC."""
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE = 50
 _MEND_QUOTES = "Mend the quotes, or save the file again."
@@ -54,9 +58,14 @@ class Sheet:
         ]
         best = max(candidates, key=lambda candidate: _columns_among(candidate[2]), default=None)
         if best is None or _columns_among(best[2]) < 2:
-            problem = "it has no line of column names" if any(map(str.strip, top)) else "it is empty"
+            where = f" in its first {_LINES_ABOVE} lines" if len(top) == _LINES_ABOVE else ""
+            problem = f"it has no line of column names{where}" if any(map(str.strip, top)) else "it is empty"
             raise Refused(None, problem, f"Give an export, or save a CSV with the columns {', '.join(COLUMNS)}.")
         self._header_line, self.separator, self._names = best
+        if "\0" in (header := top[self._header_line - 1]):
+            fix = "Save it as UTF-8 text, or name its encoding, as in --encoding utf-16-le."
+            raise Refused(None, "it has zero bytes between its letters, as UTF-16 without a byte order mark has", fix)
+        self._titles = _cells(header, self.separator)
         for line, text in enumerate(top[: self._header_line - 1], 1):
             if not (hint and line == 1):
                 self._skip_title(line, _cells(text, self.separator))
@@ -67,6 +76,11 @@ class Sheet:
 
     def has(self, column: str) -> bool:
         return bool(self.name_of(column))
+
+    def other_columns(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """Return the named columns that aren't among `columns`, as the header writes them."""
+        read = {"", *map(self.name_of, columns)}
+        return tuple(title.strip() for title, name in zip(self._titles, self._names, strict=True) if name not in read)
 
     def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line number and its cells in `columns`, skipping blanks, comments and repeated headers."""
@@ -132,7 +146,9 @@ class Sheet:
         """Refuse a row whose cells don't fall into the columns, or one that has swallowed the next row."""
         width, separator = len(self._names), self.separator
         named = width if self._names[-1] else max(place for place, name in enumerate(self._names) if name) + 1
-        if len(row) > width or any(map(str.strip, row[named:])):
+        # Where the last column can't be empty, a spare empty cell is a closing separator, and not a pushed-out value.
+        is_too_wide = len(row) > width and not _columns_among([self._names[named - 1]])
+        if is_too_wide or any(map(str.strip, row[named:])):
             fix = f'Put quotes round a cell that holds {separator!r}, as in "0{separator}21".'
             raise Refused(line, "the row has more cells than there are column names", fix)
         if not any(map(str.strip, row[2:])) and any(row[0].count(mark) >= len(COLUMNS) - 1 for mark in _SEPARATORS):
@@ -176,6 +192,9 @@ def quoted(text: str) -> str:
 
 def read_time(notation: Notation, text: str) -> datetime:
     """Parse a time. One that names no zone comes back naive, which Python takes for local time, as the filters do."""
+    if ":" in text and (zone := re.search(rf"\b{ZONE_NAME}\b", text)):
+        fix = "Write its offset, such as +01:00. Or remove it, and set TZ for the command, as in TZ=Europe/Paris."
+        raise BadCell(f"has the time zone {zone[0]}, and such a name may stand for several offsets", fix)
     time = notation.time(text)
     return time if _names_zone(text) else time.replace(tzinfo=None)
 

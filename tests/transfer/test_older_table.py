@@ -80,6 +80,11 @@ def test_a_time_without_a_zone_is_read_in_its_usual_spellings_and_gets_none(read
         (f"Date,{HEADER},hardware\n14.03.2025,2:30 PM,b,m,cpu,1,5,T4", None),
         (f"date,label,gpu,{HEADER},hardware\n2020-01-01,x,0,2025-03-14 14:30,b,m,cpu,1,5,T4", None),
         ("Time (UTC),build,model,provider,batch,p50_ms,hardware\n2025-03-14 14:30,b,m,cpu,1,5,T4", UTC),
+        (f"Date (UTC),{HEADER},hardware\n2025-03-14,14:30,b,m,cpu,1,5,T4", UTC),
+        (f"{HEADER},hardware,Time zone\n2025-03-14 14:30,b,m,cpu,1,5,T4,UTC", UTC),
+        (f"{HEADER},hardware,tz\n2025-03-14 15:30+01:00,b,m,cpu,1,5,T4,Europe/Paris", UTC),
+        (f"{HEADER},hardware\nYYYY-MM-DD,,,,,ms\n2025-03-14 14:30,b,m,cpu,1,5,T4", None),
+        (f"hardware,{HEADER}\nT4,2025-03-14 14:30,b,m,cpu,1,5,", None),
         (f"{HEADER},hardware\n(UTC),,,,,[ms]\n2025-03-14 14:30,b,m,cpu,1,5,T4", UTC),
     ],
 )
@@ -152,7 +157,14 @@ def test_the_other_rows_settle_what_a_cell_means(read, column, cells, meant):
             for cell in ("March 2025", "14 March", "14:30", "030425", "2025-14-03")
         ),
         (table("time", "45730.5"), 2, "count of days"),
-        (table("time", "2025-03-14 10:00 CST"), 2, "isn't a date"),
+        (table("time", "2025-03-14 10:00 CST"), 2, "the time zone CST"),
+        (table("time", "Fri Mar 14 02:00:00 CET 2025"), 2, "the time zone CET"),
+        (f"{HEADER},timezone\n2025-03-14 02:00,b,m,cpu,1,5,Europe/Paris", 2, "the time zone Europe/Paris"),
+        (f"{HEADER}\n(CET),,,,,ms\n2025-03-14 02:00,b,m,cpu,1,5", 3, "the time zone CET"),
+        (f"{HEADER}\nUTC+2,,,,,ms\n2025-03-14 02:00,b,m,cpu,1,5", 3, "the time zone UTC+2"),
+        (f"{HEADER}\n2025-03-14,b,m,cpu,1,0,5,", 2, "more cells"),
+        ("\n" * 49 + f"Our timings\n{HEADER}", None, "first 50 lines"),
+        (table("model", "m").encode("utf-16-le"), None, "UTF-16 without a byte order mark"),
         (table("time", "2025-02-30"), 2, "isn't a date"),
         (table("time", "2925-03-14"), 2, "in the future"),
         (table("p50_ms", "7", "1,234"), 3, "may be 1.234 or 1234"),
@@ -193,6 +205,15 @@ def test_what_is_ambiguous_or_wrong_is_refused_with_its_line(read, content, line
     with pytest.raises(Refused) as caught:
         read(content)
     assert (caught.value.line, words in caught.value.problem, bool(caught.value.fix)) == (line, True, True)
+
+
+def test_a_spreadsheets_subtotals_are_skipped(read):
+    rows = ["2025-03-14,b,m,cpu,1,5", ",,m Average,,,5", "2025-03-14 Total,,,,,5", "2025-03-15,b,rolling mean,cpu,1,5"]
+    assert [row.line for row in read("\n".join([HEADER, *rows]))] == [2, 5]
+
+
+def test_a_heading_in_capitals_is_no_time_zone(read):
+    assert len(read(f"{HEADER}\nBERT\n2025-03-14,b,m,cpu,1,5")) == 1
 
 
 def test_a_row_that_is_there_twice_counts_once(read):
