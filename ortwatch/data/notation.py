@@ -55,7 +55,7 @@ class Notation:
         return int(_only_number(text, values))
 
     def time(self, text: str) -> datetime:
-        """Return a cell's time in UTC, which is also the zone of a time that names none."""
+        """Return a cell's time in UTC, or a naive time if the cell names no zone."""
         if not (times := sorted(set(_readings(_time, text, self._orders, _ORDERS).values()))):
             if re.fullmatch(r"\d{5}([.,]\d+)?", text.strip()):  # Counted from 1900 or from 1904, by the workbook.
                 raise BadCell("is a spreadsheet's count of days", "Format the column as dates, and save it again.")
@@ -63,7 +63,7 @@ class Notation:
         if len(times) > 1:
             either = " or ".join(f"{time.day} {time:%B %Y}" for time in times)
             raise BadCell(f"may be {either}, and the other dates don't settle which", _AS_ISO)
-        return times[0].astimezone(UTC)
+        return times[0].astimezone(UTC) if times[0].tzinfo else times[0]
 
     def _values(self, text: str) -> set[float]:
         # Commas separate the cells only where points mark the decimals.
@@ -127,11 +127,12 @@ def _parse_time(text: str, first: str) -> datetime | None:
     with suppress(ValueError, ArithmeticError):
         # A date that lacks its day, month or year would take it from the default.
         if (time := parse(default=datetime(2000, 1, 1))) == parse(default=datetime(2004, 3, 15)):
-            return time if 1 < time.year < 9999 and time.utcoffset() is not None else None
+            time.utcoffset()  # This refuses an offset of a day or more.
+            return time if 1 < time.year < 9999 else None
     return None
 
 
-def _offset(name: str | None, seconds: int | None) -> int:
+def _offset(name: str | None, seconds: int | None) -> int | None:
     if name not in (None, "UTC", "GMT", "Z"):
         raise ValueError(f"{name} may stand for several time zones")
-    return seconds or 0
+    return seconds

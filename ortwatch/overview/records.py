@@ -105,7 +105,7 @@ class TrackStatus:
     cause: int
     """The run whose findings explain the health."""
     errors: tuple[Finding, ...]
-    """The errors of `cause` that still stand, each with only the cases that it still stands for."""
+    """The open errors: those of `cause` first, then those of other runs, whose messages name their run."""
     since: int
     """While a fault is open, the first run to fail after the last good one. Else the first that ended like the last."""
     since_started: datetime

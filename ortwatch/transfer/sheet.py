@@ -6,14 +6,12 @@ import re
 import sqlite3
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime
 from functools import lru_cache
 from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar
-
-from dateutil import parser
 
 from ortwatch.data.notation import BadCell, Notation
 from ortwatch.data.text_files import lines_of
@@ -195,17 +193,7 @@ def read_time(notation: Notation, text: str) -> datetime:
     if ":" in text and (zone := re.search(rf"\b{ZONE_NAME}\b", text)):
         fix = "Write its offset, such as +01:00. Or remove it, and set TZ for the command, as in TZ=Europe/Paris."
         raise BadCell(f"has the time zone {zone[0]}, and such a name may stand for several offsets", fix)
-    time = notation.time(text)
-    return time if _names_zone(text) else time.replace(tzinfo=None)
-
-
-@lru_cache(1024)
-def _names_zone(text: str) -> bool:
-    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").upper().replace(".M.", "M").strip()
-    if not re.search(r"^(\d{10}(\.\d+)?|\d{13})$|\+00:00$", text):  # Unix times, and an export's many times in UTC.
-        with suppress(ValueError, ArithmeticError):
-            return parser.parse(text, tzinfos=lambda name, offset: offset).tzinfo is not None
-    return True
+    return notation.time(text)
 
 
 def sorted_on_disk(items: Iterable[tuple[int, T]]) -> Iterator[T]:
