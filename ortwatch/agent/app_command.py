@@ -89,7 +89,6 @@ def _read(path: str, inherited: Mapping[str, str]) -> Message:
         **session,
         "variables": {name: value for name, value in own.items() if not name.startswith("PYTHON")},
         "path": session["path"] if is_there or not session["copy"] else None,
-        "opened_as": session["path"],
         "calls": calls,
         "called": bool(calls),
     }

@@ -12,6 +12,7 @@ import importlib.util
 import itertools
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -143,6 +144,7 @@ class _Recorder:
         switches = {"cpu_mem_arena": options.enable_cpu_mem_arena, "mem_pattern": options.enable_mem_pattern}
         described = {
             **_keep_model(path_or_bytes, name + ".model"),
+            "opened_as": None if isinstance(path_or_bytes, bytes) else _without_random_name(path_or_bytes),
             "runtime": os.path.dirname(self._ort.__file__),
             "threads": options.intra_op_num_threads,
             "level": int(options.graph_optimization_level),
@@ -228,6 +230,16 @@ def _asked(providers: Any, options: Any) -> dict[str, dict[str, str]]:
 
 def _got(session: Any) -> list[str]:
     return [usual_name(provider) for provider in session.get_providers()]
+
+
+def _without_random_name(source: Any) -> str:
+    """Return a model's path, with `tmp` for a name that `tempfile` made: a private one with eight random characters."""
+    path, temporary = os.path.abspath(source), os.path.join(tempfile.gettempdir(), "")
+    first, slash, rest = path[len(temporary) :].partition("/")
+    if path.startswith(temporary) and re.search(r"[a-z0-9_]{8}", first):
+        first = first if os.stat(temporary + first).st_mode & 0o077 else "tmp"
+        return f"{temporary}{first}{slash}{rest}"
+    return str(path)
 
 
 def _keep_model(source: Any, folder: str) -> dict[str, str | None]:

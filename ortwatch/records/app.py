@@ -30,7 +30,7 @@ class AppSession:
     raised: bool = False
     """Whether any of its calls raised an error, which the application may have caught."""
     opened_as: str | None = None
-    """The path that it was opened by, even if that is gone."""
+    """The path that it was opened by, even if that is gone. A random name from `tempfile` is replaced with `tmp`."""
 
 
 @dataclass(frozen=True)
@@ -40,4 +40,4 @@ class Recording:
     stopped: bool = False
     """Whether the command didn't end by itself."""
     output: str = ""
-    """The lines that ONNX Runtime logged, without the application's own."""
+    """The lines that ONNX Runtime logged, without the application's own or the errors of calls."""

@@ -16,7 +16,7 @@ from tests.support.command import ortwatch, run
 from tests.support.images import build_image, ort_image
 from tests.support.models import write_linked_model, write_model, write_suite
 from tests.support.real_models import minilm
-from tests.support.runtimes import cpu_python, extensions_python, openvino_python, python38
+from tests.support.runtimes import cpu_python, extensions_python, gpu122_python, openvino_python, python38
 
 # Folding the constants saves nearly all of its work.
 FOLDABLE = """g (float[N, 4] x) => (float[N, 4] y) <int64[2] size = {300, 300}> {
@@ -134,10 +134,21 @@ def test_a_model_that_was_added_later_keeps_its_own_settings(gate, tmp_path):
     assert [*codes, gate(before="options.log_severity_level = 3", after=second, **lenient).code] == [0, 0, 0]
 
 
+@pytest.mark.slow
+def test_new_settings_in_only_one_of_a_models_sessions_are_compared_too(gate, tmp_path):
+    new = patched_python(cpu_python(), tmp_path / "new", "IS_NEW = True")
+    second = f"""if hasattr(onnxruntime, "IS_NEW"): {UNOPTIMISED}
+onnxruntime.InferenceSession(model, options, providers=providers).run(None, dict(x=numpy.ones((2, 4), "f")))"""
+    settings = "causes.budget = 0\nspeed = { threshold = 0.9, floor_us = 100, budget = 0.2 }"
+    outcome = gate(f"--against=python:{cpu_python()}", python=new, after=second, settings=settings)
+    speeds = {result["model"]: result["speed"] for result in outcome.results}
+    assert (outcome.code, speeds["scorer-2"]) == (1, "slower")
+
+
 def test_a_model_in_a_temporary_folder_is_kept_with_its_weights(gate, tmp_path):
     write_linked_model(tmp_path / "linked", {})
-    copied = 'import shutil, tempfile; model = shutil.copytree("linked", tempfile.mktemp()) + "/model.onnx"'
-    outcome = gate(before=copied, after="shutil.rmtree(model.rpartition('/')[0])")
+    copied = 'import shutil, tempfile; model = shutil.copytree("linked", tempfile.mkdtemp(prefix="svc-") + "/v1")'
+    outcome = gate(before=f"{copied} + '/model.onnx'", after="shutil.rmtree(model.rpartition('/v1/')[0])")
     assert (outcome.code, outcome.results[0]["model"]) == (0, "model")
 
 
@@ -146,6 +157,8 @@ def test_a_model_in_a_temporary_folder_is_kept_with_its_weights(gate, tmp_path):
     [
         ("/models/search/v7/model.onnx", "search"),
         ("/app/encoder.onnx", "encoder"),
+        ("/models/search/ab12cd3/model.onnx", "search"),
+        ("/models/search/c9bf9e57-1685-4c89-bafb-ff5af830be8a.onnx", "search"),
         ("/tmp/tmpx1_b/tmp8a.onnx", "model"),
         (f"/hub/models--Xenova--MiniLM/snapshots/{'a1' * 20}/onnx/model.onnx", "MiniLM"),
         (f"/hub/models--Xenova--MiniLM/snapshots/{'a1' * 20}/onnx/model_quantized.onnx", "MiniLM-model_quantized"),
@@ -228,6 +241,18 @@ session.run(None, dict(x=numpy.array([271828])))"""
     log = Path(os.environ["ORTWATCH_HOME"], "apps", "last-failure-of-table.log")
     assert outcome.code == 1 and "271828" in log.read_text()
     assert "Name:'lookup'" in outcome.stdout and str(log) in outcome.stdout
+
+
+def test_the_cause_of_a_lost_provider_quotes_no_input_from_the_commands_output(gate, tmp_path):
+    write_model(tmp_path / "m.onnx", "g (int64[1] x) => (float[N] y) <float[2] t = {1, 2}> { y = Reshape(t, x) }")
+    source = """import numpy, onnxruntime
+session = onnxruntime.InferenceSession("m.onnx", providers=["CUDAExecutionProvider"])
+session.run(None, dict(x=numpy.array([2])))
+try: session.run(None, dict(x=numpy.array([271828])))
+except Exception: print("Customer 271828 met CUDA failure 100: no CUDA-capable device is detected")"""
+    outcome = gate("--provider=cuda", source=source, python=gpu122_python(), settings="causes.budget = 0")
+    assert (outcome.code, "cuda-library-missing" in outcome.codes("error")) == (1, True)
+    assert "271828" not in outcome.stdout
 
 
 def test_inputs_that_are_bound_are_recorded(gate):

@@ -67,7 +67,7 @@ class Application:
 
     def own_job(self, job: Job, baseline: Baseline | None) -> Job | None:
         """Return another build's job with this one's model and settings, if it opens that model on that provider."""
-        session = self._recording.sessions.get(job.case.model)
+        session = self._recording.sessions.get(job.case.model) or self._session_of_file(job)
         if not session or provider_of(session, False) != job.case.provider:
             return None
         # A baseline's copy of a model from memory is gone, and the new build's serves if it is the same.
@@ -76,6 +76,15 @@ class Application:
             with suppress(TargetError):
                 file = self._agent.examine(str(path))
                 return replace(job, file=file, overrides=settings_of(session, job.case.provider))
+        return None
+
+    def _session_of_file(self, job: Job) -> AppSession | None:
+        """Find a job's file under another name, as when only one of a model's sessions has got new settings."""
+        for session in self._recording.sessions.values():
+            if (path := session.path or session.copy) and provider_of(session, False) == job.case.provider:
+                with suppress(TargetError):
+                    if self._agent.examine(path).hash == job.file.hash:
+                        return session
         return None
 
     def _load(self, model: Model, session: AppSession, had: Sequence[Case]) -> Loaded:

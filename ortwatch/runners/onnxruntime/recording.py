@@ -28,8 +28,9 @@ from ortwatch.targets.transport.probe import probe
 from ortwatch.verdicts.app import described
 
 MOST_SESSIONS = 200
-_RUNTIME_LINE = re.compile(r"\[[EW]:onnxruntime|^EP Error|CUDA failure|Specified provider")
-_SAYS_NOTHING = re.compile(r"models?|onnx|tmp.*|v?\d[\d._-]*|[0-9a-f]{12,}")
+_RUNTIME_TEXT = re.compile(r"(?:\[[EW]:onnxruntime|^EP Error |CUDA failure \d|Specified provider ').*")
+_ERROR_OF_A_CALL = re.compile(r"Non-zero status code|^EP Error:")
+_SAYS_NOTHING = re.compile(r"models?|onnx|tmp.*|v?\d[\d._-]*|[0-9a-f]{12,}|(?=.*\d)[0-9a-f-]{7,}")
 _NO_SESSION_FIX = (
     "It must make an onnxruntime.InferenceSession in Python 3.8 or newer, started without -E, -I or -S. "
     "If it sets PYTHONPATH, it must keep what is there, as PYTHONPATH=src:$PYTHONPATH does."
@@ -57,8 +58,13 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
     if other := next((each.runtime for each in sessions if each.runtime != environment.onnxruntime_path), None):
         message = f"The application uses the ONNX Runtime in {other}, and not that in {environment.onnxruntime_path}."
         raise MeasureError("ort-ambiguous", message, "Name the application's Python as the target, or with --python.")
-    of_the_runtime = "\n".join(line for line in output.splitlines() if _RUNTIME_LINE.search(line))
-    return Recording(_by_name(agent, sessions), status is None, of_the_runtime)
+    return Recording(_by_name(agent, sessions), status is None, _of_the_runtime(output))
+
+
+def _of_the_runtime(output: str) -> str:
+    """Return what ONNX Runtime logged, without the errors of calls, which can quote a private input."""
+    lines = (line for line in output.splitlines() if not _ERROR_OF_A_CALL.search(line))
+    return "\n".join(found[0] for found in map(_RUNTIME_TEXT.search, lines) if found)
 
 
 def _with_log(fix: str, output: str) -> str:
