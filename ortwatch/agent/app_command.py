@@ -14,7 +14,9 @@ import tempfile
 import time
 from typing import Callable, Mapping
 
+from . import procfs
 from .frames import Capture, Message
+from .recorder import MAILBOX, MAILBOX_BYTES
 from .variables import relevant
 
 _SHELL = "/bin/sh"
@@ -34,41 +36,62 @@ def record(
 ) -> Message:
     """Return the command's `status`, which is None if it had to be stopped, its `output` and its `sessions`.
 
+    `unrecorded` says whether one of its processes was seen to load ONNX Runtime without the recorder.
     `python` is the one that has ONNX Runtime, and comes first on the command's PATH.
     """
     root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     site = tempfile.mkdtemp(prefix="app-", dir=root)
     os.mkdir(os.path.join(site, "recorded"))
+    with open(mailbox := os.path.join(site, "recorded", MAILBOX), "wb") as empty:
+        empty.write(b" " * MAILBOX_BYTES)
     with open(os.path.join(site, "sitecustomize.py"), "w", encoding="utf-8") as file:
         file.write(_SITECUSTOMIZE.format(root=root, package=__package__, site=site))
     environment = {**os.environ, **variables, "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
     for name, first in (("PATH", os.path.dirname(python)), ("PYTHONPATH", site)):
         environment[name] = os.pathsep.join(filter(None, [first, environment.get(name)]))
-    status, output = _run(command, seconds, environment, heartbeat)
+    status, output, unrecorded = _run(command, seconds, environment, heartbeat)
     paths = sorted(glob.glob(os.path.join(glob.escape(site), "recorded", "*.json")))
-    return {"status": status, "output": output, "sessions": [_read(path, relevant(environment)) for path in paths]}
+    sessions = [_read(path, relevant(environment)) for path in paths]
+    return {"status": status, "output": output + procfs.read(mailbox), "unrecorded": unrecorded, "sessions": sessions}
 
 
 def _run(
     command: str, seconds: float, environment: Mapping[str, str], heartbeat: Callable[[], None]
-) -> tuple[int | None, str]:
+) -> tuple[int | None, str, bool]:
     try:
         words = [_SHELL, "-c", command] if os.path.exists(_SHELL) else shlex.split(command)
         pipes = subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT
         process = subprocess.Popen(words, -1, None, *pipes, env=environment, start_new_session=True)
     except (OSError, ValueError) as error:
-        return 127, str(error)
+        return 127, str(error), False
     with process:
         assert process.stdout
         capture, deadline = Capture(process.stdout.fileno()), time.monotonic() + seconds
+        unrecorded = False
         try:
             while process.poll() is None and time.monotonic() < deadline:
                 select.select(capture.fds, [], [], 0.05)
                 capture.drain()
                 heartbeat()
-            return process.poll(), capture.take()
+                unrecorded = unrecorded or _has_unrecorded_process(process.pid)
+            return process.poll(), capture.take(), unrecorded
         finally:
             _end(process)
+
+
+def _has_unrecorded_process(session: int) -> bool:
+    """Say whether a process of the command has mapped ONNX Runtime's Python module, and not the recorder's mailbox."""
+    for path in glob.glob("/proc/[0-9]*/maps"):
+        with contextlib.suppress(OSError):
+            # The list of a process that is ending may be cut short, so it counts only if it can be read twice.
+            if os.getsid(int(path.split("/")[2])) == session and all(_lacks_mailbox(path) for _ in range(2)):
+                return True
+    return False
+
+
+def _lacks_mailbox(maps: str) -> bool:
+    mapped = procfs.read(maps)
+    return "onnxruntime_pybind11_state" in mapped and MAILBOX not in mapped
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -86,6 +86,8 @@ class PythonBackend:
 
 
 def _session_options(settings: Settings) -> Any:
+    if settings.optimisation not in map(int, ort.GraphOptimizationLevel.__members__.values()):
+        raise ValueError(f'`optimisation = "layout"` needs ONNX Runtime 1.23 or newer, and this is {ort.__version__}')
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel(settings.optimisation)
     options.intra_op_num_threads = settings.threads or 0

@@ -7,10 +7,12 @@ a line of JSON, then the bytes that it lists. The application's own calls are pa
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib.machinery
 import importlib.util
 import itertools
 import json
+import mmap
 import os
 import re
 import shutil
@@ -26,11 +28,14 @@ from .files import model_files
 from .graph import BadModel, read_graph
 
 COMPLAINT = "ortwatch can't record a session: "
+MAILBOX, MAILBOX_BYTES = "ortwatch-mailbox", 512
+"""A file in `recorded` that every recorded process maps. That marks the process, and gives it a place to complain."""
 MOST_CALLS, MOST_OF_A_SHAPE, MOST_BYTES = 16, 2, 32 << 20
 """For a session. Its first call is kept whatever its size."""
 _ATTRIBUTES = ("enable_mem_reuse", "use_deterministic_compute", "enable_profiling", "log_severity_level")
 _ADDRESSES = ("user_compute_stream", "has_user_compute_stream", "gpu_external_")
 """Provider options that mean something only in the application's own process."""
+_mailboxes: list[mmap.mmap] = []
 
 
 def install(site: str) -> None:
@@ -51,8 +56,24 @@ class _Finder:
         others = (finder for finder in sys.meta_path if finder is not self and name == "onnxruntime")
         spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            _map_mailbox(self._folder)
             _after(spec.loader, "exec_module", lambda module: _Recorder(module, self._folder))
         return spec
+
+
+def _map_mailbox(folder: str) -> None:
+    with contextlib.suppress(OSError), open(os.path.join(folder, MAILBOX), "r+b") as file:
+        _mailboxes.append(mmap.mmap(file.fileno(), MAILBOX_BYTES))
+        # Python would unmap it while shutting down, and the process would then seem to be unrecorded.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_mailboxes[-1]))
+
+
+def _complain(error: Exception) -> None:
+    """Report a failure to record, also in the mailbox, since a test runner hides what is written to stderr."""
+    text = f"\n{COMPLAINT}{error!r}\n".encode(errors="replace")
+    for mailbox in _mailboxes:
+        mailbox[:] = text[:MAILBOX_BYTES].ljust(MAILBOX_BYTES)
+    os.write(2, text)
 
 
 def _after(owner: Any, name: str, note: Callable[..., object], on_error: Callable[..., object] | None = None) -> None:
@@ -66,7 +87,7 @@ def _after(owner: Any, name: str, note: Callable[..., object], on_error: Callabl
             if whom:
                 whom(*arguments, **keywords)
         except Exception as error:  # The application isn't to blame, and goes on.
-            os.write(2, f"\n{COMPLAINT}{error!r}\n".encode(errors="replace"))
+            _complain(error)
 
     @wraps(real)
     def noted(*arguments: Any, **keywords: Any) -> Any:

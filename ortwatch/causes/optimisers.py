@@ -73,7 +73,8 @@ class OptimiserSearch:
         lower = levels[: levels.index(self._contrast.bad.job.settings.optimisation)]
         if not (lower and self._off_cures):
             return None
-        return next((level for level in lower[:0:-1] if self._is_cured(Cure(level=level))), "none")
+        tried = (level for level in lower[:0:-1] if level != "layout")  # Releases before 1.23 lack it.
+        return next((level for level in tried if self._is_cured(Cure(level=level))), "none")
 
     @property
     def is_ruled_out(self) -> bool:

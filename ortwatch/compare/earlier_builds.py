@@ -17,7 +17,7 @@ from ortwatch.records.measurement import Measurement
 from ortwatch.runners.protocol import Job
 from ortwatch.targets.kinds import target_at
 from ortwatch.targets.target import Target
-from ortwatch.verdicts.builds import Side, is_same_build
+from ortwatch.verdicts.builds import Side, is_late_module, is_same_build
 
 
 def find_earlier(target: Target, ours: Side, baseline: Baseline) -> list[Target]:
@@ -53,7 +53,9 @@ def require_same_build(earlier: Target, theirs: Side, baseline: Baseline, ours: 
         return
     (build, environment), known = theirs, earlier.copy.contents.files | baseline.environment.files
     # A file that the baseline never loaded comes from outside the copy, and so may have changed for both builds.
-    if others := sorted(name for name, digest in environment.files.items() if known.get(name) != digest):
+    # A late module comes from its package's folder, which is in the copy.
+    loaded = {name: digest for name, digest in environment.files.items() if name in known or not is_late_module(name)}
+    if others := sorted(name for name, digest in loaded.items() if known.get(name) != digest):
         raise _unavailable(f"Its kept copy lacks the baseline's own {', '.join(others)}, and would use today's.")
     if build.id != baseline.build.id:
         raise _unavailable("Its kept copy doesn't load as the baseline did.")

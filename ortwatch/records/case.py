@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Mode = Literal["host", "device", "cuda-graph", "alternating"]
-Optimisation = Literal["none", "basic", "extended", "all"]
+Optimisation = Literal["none", "basic", "extended", "layout", "all"]
 
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",

@@ -10,7 +10,7 @@ from ortwatch.records.environment import Environment
 from ortwatch.records.finding import Finding
 from ortwatch.secrets.forms import is_secret_name, redact_credentials
 
-_LEVELS: dict[int, Optimisation] = {0: "none", 1: "basic", 2: "extended"}
+_LEVELS: dict[int, Optimisation] = {0: "none", 1: "basic", 2: "extended", 3: "layout"}
 _SHORT = {full: short for short, full in PROVIDERS.items()}
 _NO_ACCELERATOR = (PROVIDERS["cpu"], "AzureExecutionProvider")
 _WORK, _SOME_RAISE = "work", "some raise"

@@ -43,7 +43,7 @@ def is_same_build(earlier: Side, now: Side) -> bool:
     on_both += [(digest, new.files.get(name)) for name, digest in old.files.items()]
     on_both += [(settings, new.sessions.get(model)) for model, settings in old.sessions.items()]
     in_one_place = old_build.place and old_build.place == new_build.place
-    ignored = _SEARCH_PATHS if in_one_place and old.files and old.files.keys() == new.files.keys() else ()
+    ignored = _SEARCH_PATHS if in_one_place and old.files and _names(old) == _names(new) else ()
     if _variables(old, *ignored) != _variables(new, *ignored):
         return False
     if any(one and other and one != other for one, other in on_both):
@@ -57,8 +57,20 @@ def is_same_build(earlier: Side, now: Side) -> bool:
 
 def loads_the_same(one: Environment, other: Environment) -> bool:
     """Say whether two builds that have both run their cases did so with the same files, settings and CPU limits."""
-    facts = [(side.files, _variables(side, *_SEARCH_PATHS), len(side.cpus), side.cpu_quota) for side in (one, other)]
-    return bool(one.files) and facts[0] == facts[1] and one.sessions == other.sessions
+    facts = [(_names(side), _variables(side, *_SEARCH_PATHS), len(side.cpus), side.cpu_quota) for side in (one, other)]
+    return bool(one.files) and facts[0] == facts[1] and one.sessions == other.sessions and not _edited_files(one, other)
+
+
+def is_late_module(name: str) -> bool:
+    """Say whether a name in `Environment.files` is a module that its package imported on use.
+
+    Which ones are imported depends on the cases, so a module counts only where both runs have it.
+    """
+    return "/" in name
+
+
+def _names(environment: Environment) -> set[str]:
+    return {name for name in environment.files if not is_late_module(name)}
 
 
 def _variables(environment: Environment, *ignored: str) -> dict[str, str]:

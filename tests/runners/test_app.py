@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ortwatch.runners.onnxruntime.recording import stable_name
-from tests.support.builds import patched_python, with_each_session
+from tests.support.builds import after_each_call, patched_python, with_each_session
 from tests.support.command import ortwatch, run
 from tests.support.images import build_image, ort_image
 from tests.support.models import write_linked_model, write_model, write_suite
@@ -191,6 +191,49 @@ def test_a_command_that_fails_or_opens_nothing_fails_the_run(gate, before, code,
     log = Path(os.environ["ORTWATCH_HOME"], "apps", "last-failure.log")
     assert words in log.read_text() and str(log) in outcome.findings()[0]["fix"]
     assert "licence" not in outcome.stdout
+
+
+def test_a_worker_that_cannot_be_recorded_is_an_error_and_a_forked_or_spawned_one_is_not(gate):
+    worker = "import subprocess; subprocess.run([sys.executable, *{}, '-c', 'import onnxruntime, time; time.sleep(1)'])"
+    unseen = gate(after=worker.format(["-E"]))
+    assert (unseen.code, unseen.codes("error")) == (3, ["agent-failed"])
+    assert "PYTHONPATH" in unseen.findings("error")[0]["fix"]
+    assert gate(after=f"{worker.format([])}; import os, time; os.fork(); time.sleep(0.2)").code == 0
+
+
+def test_a_failure_to_record_is_reported_when_the_command_hides_stderr(gate):
+    hidden = """import os
+os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+session.get_inputs = lambda: 1 / 0
+session.run(None, dict(x=numpy.ones((5, 4), "f")))"""
+    outcome = gate(after=hidden)
+    assert (outcome.code, "ZeroDivisionError" in outcome.findings("error")[0]["evidence"]) == (3, True)
+
+
+def test_models_from_memory_keep_their_names_when_they_are_opened_in_another_order(gate, tmp_path):
+    write_model(tmp_path / "echo.onnx", ECHO)
+    source = "import onnxruntime\nfor name in {batches}: onnxruntime.InferenceSession(open(name, 'rb').read())"
+    names = ["scorer.onnx", "echo.onnx"]
+    runs = [gate(source=source, batches=order) for order in (names, names[::-1])]
+    hashes = [{result["model"]: result["model_hash"] for result in outcome.results} for outcome in runs]
+    assert ([outcome.code for outcome in runs], len(hashes[0]), hashes[0]) == ([0, 0], 2, hashes[1])
+
+
+def test_the_layout_level_of_optimisation_is_told_from_all(gate):
+    outcome = gate(before=UNOPTIMISED.replace("ORT_DISABLE_ALL", "ORT_ENABLE_LAYOUT"))
+    assert (outcome.code, outcome.json["environment"]["sessions"]["scorer"]["optimisation"]) == (0, "layout")
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_module_that_is_imported_on_use_is_a_new_build(gate, keeping, tmp_path):
+    on_use = after_each_call("import onnxruntime.late; outputs[0] *= onnxruntime.late.FACTOR")
+    python = patched_python(cpu_python(), tmp_path / "env", on_use, copy=True)
+    (late := tmp_path / "env/onnxruntime/late.py").write_text("FACTOR = 1")
+    assert [gate(python=python).code for _ in range(2)] == [0, 0]
+    late.write_text("FACTOR = 2.0")
+    outcome = gate(python=python, settings="causes.budget = 0")
+    assert (outcome.code, "outputs-differ" in outcome.codes("error")) == (1, True)
+    assert "file onnxruntime/late.py" in [change["component"] for change in outcome.json["changes"]]
 
 
 @pytest.mark.slow

@@ -81,6 +81,12 @@ def test_a_name_that_the_runtime_would_ignore_is_refused(tmp_path, target, setti
     assert (outcome.code, outcome.codes("error")) == (1, ["setting-unknown"])
 
 
+def test_a_release_without_the_layout_level_refuses_it(tmp_path):
+    suite = suite_of(tmp_path, f'{BRIEF}optimisation = "layout"', double=DOUBLE)
+    outcome = run(suite, f"--target=python:{python38()}")
+    assert (outcome.code, "needs ONNX Runtime 1.23" in json.dumps(outcome.findings("error"))) == (1, True)
+
+
 def test_a_c_api_that_cannot_disable_an_optimiser_says_so(tmp_path):
     suite = suite_of(tmp_path, f'{BRIEF}session.disabled_optimizers = "ConstantFolding"', double=DOUBLE)
     assert "disable_specified_optimizers" in run(suite, f"--target=lib:{old_library()}").said("setting-unknown")

@@ -31,10 +31,11 @@ MOST_SESSIONS = 200
 _RUNTIME_TEXT = re.compile(r"(?:\[[EW]:onnxruntime|^EP Error |CUDA failure \d|Specified provider ').*")
 _ERROR_OF_A_CALL = re.compile(r"Non-zero status code|^EP Error:")
 _SAYS_NOTHING = re.compile(r"models?|onnx|tmp.*|v?\d[\d._-]*|[0-9a-f]{12,}|(?=.*\d)[0-9a-f-]{7,}")
-_NO_SESSION_FIX = (
-    "It must make an onnxruntime.InferenceSession in Python 3.8 or newer, started without -E, -I or -S. "
-    "If it sets PYTHONPATH, it must keep what is there, as PYTHONPATH=src:$PYTHONPATH does."
+_RECORDABLE = (
+    "Each Python must be 3.8 or newer, and be started as the command's user, without -E, -I or -S. "
+    "If the command sets PYTHONPATH, it must keep what is there, as PYTHONPATH=src:$PYTHONPATH does."
 )
+_NO_SESSION_FIX = f"It must make an onnxruntime.InferenceSession. {_RECORDABLE}"
 
 
 def record(agent: Agent, environment: Environment, app: App) -> Recording:
@@ -55,6 +56,9 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
         within = f" within {app.seconds:g} s" if status is None else ""
         message = f"The application's command opened no session in {agent.name}{within}."
         raise TargetError("app-no-session", message, _with_log(_NO_SESSION_FIX, output))
+    if reply.get("unrecorded"):
+        message = f"One of the application's processes in {agent.name} loaded ONNX Runtime without being recorded."
+        raise MeasureError("agent-failed", f"{message} Its models would go unmeasured.", _RECORDABLE)
     if other := next((each.runtime for each in sessions if each.runtime != environment.onnxruntime_path), None):
         message = f"The application uses the ONNX Runtime in {other}, and not that in {environment.onnxruntime_path}."
         raise MeasureError("ort-ambiguous", message, "Name the application's Python as the target, or with --python.")
@@ -85,7 +89,7 @@ def sessions_of(target: Target, command: str, progress: Progress) -> dict[str, A
 def _by_name(agent: Agent, sessions: Sequence[AppSession]) -> dict[str, AppSession]:
     """Join the sessions of one model that are set up alike, as a server's workers open them, and name each."""
     joined: dict[tuple[str, str], AppSession] = {}
-    for session in sorted(sessions, key=lambda session: session.path or ""):
+    for session in sorted(sessions, key=lambda session: (session.path or "", _interface(agent, session))):
         settings = described(replace(session, called=False, raised=False))
         key = agent.examine(session.copy).hash if session.copy else session.path or "", dump(settings)
         first = joined.get(key, replace(session, calls=()))
@@ -99,6 +103,12 @@ def _by_name(agent: Agent, sessions: Sequence[AppSession]) -> dict[str, AppSessi
         seen[name := stable_name(session.opened_as or "")] += 1
         named[name if seen[name] == 1 else f"{name}-{seen[name]}"] = session
     return named
+
+
+def _interface(agent: Agent, session: AppSession) -> list[str]:
+    """Return the names of a copied model's inputs and outputs, which outlast retraining and a new order of loading."""
+    file = agent.examine(session.copy) if session.copy else None
+    return [value.name for value in (*file.inputs, *file.outputs)] if file else []
 
 
 def stable_name(path: str) -> str:

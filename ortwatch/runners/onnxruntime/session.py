@@ -22,7 +22,7 @@ from ortwatch.runners.onnxruntime.private import without_quotes, without_text
 from ortwatch.runners.protocol import Job
 from ortwatch.targets.transport.agent import Agent, ChildFailed, Stage
 
-_LEVELS = dict(zip(get_args(Optimisation), (0, 1, 2, 99), strict=True))
+_LEVELS = dict(zip(get_args(Optimisation), (0, 1, 2, 3, 99), strict=True))
 _NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 _numbers = count()
 ENGINE_PATIENCE = 6

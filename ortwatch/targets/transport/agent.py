@@ -55,7 +55,10 @@ class LoadedFiles:
     """The folders, or the one file, of each name that is a Python package."""
     standard_library: str
     hashed: dict[str, list[str]] = field(default_factory=dict)
-    """The paths that a name had when it was first seen, and so those that its hash covers."""
+    """The paths that each hash covers: those that a name had when it was first seen.
+
+    A module that its package imports later is hashed by itself, as `PACKAGE/PATH`.
+    """
 
     def after(self, earlier: "LoadedFiles | None") -> "LoadedFiles":
         """Return these files together with those that were seen earlier."""
@@ -63,6 +66,9 @@ class LoadedFiles:
             return replace(self, hashed=self.paths)
         paths = {name: sorted({*earlier.paths.get(name, ()), *paths}) for name, paths in self.paths.items()}
         packages, hashed = self.packages | earlier.packages, self.paths | earlier.hashed
+        for name in self.packages:
+            for path in set(self.paths[name]).difference(hashed[name]):
+                hashed.setdefault(f"{name}/{path.rpartition(f'/{name}/')[2]}", [path])
         return replace(self, paths=earlier.paths | paths, packages=packages, hashed=hashed)
 
 

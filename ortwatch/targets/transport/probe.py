@@ -165,7 +165,8 @@ def note_loaded_libraries(agent: Agent) -> None:
 def _note_loaded_files(agent: Agent) -> dict[str, str]:
     known: dict[str, str] = agent.loaded.get("files", {})
     seen = agent.parse(LoadedFiles, agent.ask("files", "import", IMPORT_SECONDS)[0])
-    groups, agent.loaded_files = seen.paths, seen.after(agent.loaded_files)
+    agent.loaded_files = seen.after(agent.loaded_files)
+    groups = agent.loaded_files.hashed
     agent.loaded["files"] = files = known | agent.hash_files({name: groups[name] for name in groups.keys() - known})
     return files
 
