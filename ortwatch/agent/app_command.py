@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import json
 import os
+import re
 import select
 import shlex
-import signal
-import subprocess
 import tempfile
 import time
 from typing import Callable, Mapping
 
 from . import procfs
 from .frames import Capture, Message
+from .process_tree import ProcessTree
 from .recorder import MAILBOX, MAILBOX_BYTES
 from .variables import relevant
 
 _SHELL = "/bin/sh"
-_SECONDS_TO_END = 3
+_RUNS_PYTHON = re.compile(r"python|uwsgi|gunicorn|celery")
+"""The servers embed Python, or give their workers their own name."""
 _SITECUSTOMIZE = """
 import sys
 if sys.version_info >= (3, 8):
@@ -36,7 +36,7 @@ def record(
 ) -> Message:
     """Return the command's `status`, which is None if it had to be stopped, its `output` and its `sessions`.
 
-    `unrecorded` says whether one of its processes was seen to load ONNX Runtime without the recorder.
+    `unrecorded` says whether one of its processes was seen to load ONNX Runtime without the recorder, or may have.
     `python` is the one that has ONNX Runtime, and comes first on the command's PATH.
     """
     root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -59,47 +59,37 @@ def _run(
     command: str, seconds: float, environment: Mapping[str, str], heartbeat: Callable[[], None]
 ) -> tuple[int | None, str, bool]:
     try:
-        words = [_SHELL, "-c", command] if os.path.exists(_SHELL) else shlex.split(command)
-        pipes = subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT
-        process = subprocess.Popen(words, -1, None, *pipes, env=environment, start_new_session=True)
+        tree = ProcessTree([_SHELL, "-c", command] if os.path.exists(_SHELL) else shlex.split(command), environment)
     except (OSError, ValueError) as error:
         return 127, str(error), False
-    with process:
-        assert process.stdout
+    process, unrecorded = tree.command, False
+    assert process.stdout
+    with process.stdout:
         capture, deadline = Capture(process.stdout.fileno()), time.monotonic() + seconds
-        unrecorded = False
         try:
             while process.poll() is None and time.monotonic() < deadline:
                 select.select(capture.fds, [], [], 0.05)
                 capture.drain()
                 heartbeat()
-                unrecorded = unrecorded or _has_unrecorded_process(process.pid)
+                # What is read of a process that is ending may be cut short, so it counts only if it is seen twice.
+                suspects = [pid for pid in tree.running() if _is_unrecorded(pid) and _is_unrecorded(pid)]
+                unrecorded = unrecorded or bool(suspects)
             return process.poll(), capture.take(), unrecorded
         finally:
-            _end(process)
+            tree.end()  # What it started would otherwise run beside the timing.
 
 
-def _has_unrecorded_process(session: int) -> bool:
-    """Say whether a process of the command has mapped ONNX Runtime's Python module, and not the recorder's mailbox."""
-    for path in glob.glob("/proc/[0-9]*/maps"):
-        with contextlib.suppress(OSError):
-            # The list of a process that is ending may be cut short, so it counts only if it can be read twice.
-            if os.getsid(int(path.split("/")[2])) == session and all(_lacks_mailbox(path) for _ in range(2)):
-                return True
-    return False
+def _is_unrecorded(pid: int) -> bool:
+    """Say whether a process has mapped ONNX Runtime's Python module, and not the recorder's mailbox.
 
-
-def _lacks_mailbox(maps: str) -> bool:
-    mapped = procfs.read(maps)
-    return "onnxruntime_pybind11_state" in mapped and MAILBOX not in mapped
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """End the command and all that it started, which would otherwise run beside the timing."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, number)
-            process.wait(_SECONDS_TO_END)
+    In a container, even root can't see what another user's process has mapped. Such a Python can't reach the recorder
+    either, so it counts.
+    """
+    if mapped := procfs.read(f"/proc/{pid}/maps"):
+        return "onnxruntime_pybind11_state" in mapped and MAILBOX not in mapped
+    users = {int(line.split()[1]) for line in procfs.values(procfs.read(f"/proc/{pid}/status"), "Uid")}
+    program = os.path.basename(re.split(r"[\0 ]", procfs.read(f"/proc/{pid}/cmdline"))[0])
+    return bool(users - {os.geteuid()} and _RUNS_PYTHON.search(program))
 
 
 def _read(path: str, inherited: Mapping[str, str]) -> Message:

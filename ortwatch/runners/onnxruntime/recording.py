@@ -57,8 +57,11 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
         message = f"The application's command opened no session in {agent.name}{within}."
         raise TargetError("app-no-session", message, _with_log(_NO_SESSION_FIX, output))
     if reply.get("unrecorded"):
-        message = f"One of the application's processes in {agent.name} loaded ONNX Runtime without being recorded."
-        raise MeasureError("agent-failed", f"{message} Its models would go unmeasured.", _RECORDABLE)
+        message = (
+            f"One of the application's processes in {agent.name} loaded ONNX Runtime without being recorded, or is "
+            "another user's Python. Its models would go unmeasured."
+        )
+        raise MeasureError("agent-failed", message, _RECORDABLE)
     if other := next((each.runtime for each in sessions if each.runtime != environment.onnxruntime_path), None):
         message = f"The application uses the ONNX Runtime in {other}, and not that in {environment.onnxruntime_path}."
         raise MeasureError("ort-ambiguous", message, "Name the application's Python as the target, or with --python.")
