@@ -6,6 +6,7 @@ from ortwatch.compare.limits import with_limits
 from ortwatch.doctor.examination import explain_failures
 from ortwatch.records.finding import MeasureError
 from ortwatch.records.pipeline import Context, TargetRun
+from ortwatch.runners.onnxruntime.generated import with_generated_outputs
 from ortwatch.soak.models import soak_models
 
 
@@ -19,6 +20,8 @@ def run_inference(context: Context, run: TargetRun) -> TargetRun:
         run = replace(run, measurements={**measurements, **run.measurements}, environment=runner.environment)
         try:
             if runner.probed:
+                run = run.with_measurements(longer := with_generated_outputs(runner.probed.agent, measured))
+                measured |= longer
                 run = run.with_measurements(explain_failures(runner.probed, measured, context.progress))
                 run = run.with_measurements(soak_models(runner.probed, measured, context.progress))
             runner.rest()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ortwatch.records.case import NVIDIA_PROVIDERS, Case
 from ortwatch.records.environment import Build, Change, Environment
-from ortwatch.records.run import Result, Run, Speed
+from ortwatch.records.run import Outputs, Result, Run, Speed
 from ortwatch.records.suite import Tolerance
 from ortwatch.verdicts.outputs import allowance_for
 from ortwatch.verdicts.sketch import compare_sketches
@@ -214,5 +214,6 @@ def _against(new: Result, old: Result, was_reference: bool) -> Result:
     new = replace(new, outputs="unchecked", max_abs_error=None)
     if new.sketch and old.sketch and new.inputs_hash == old.inputs_hash:
         check = compare_sketches(new.sketch, old.sketch, allowance_for(new.case, Tolerance(), half_weights=False))
-        new = replace(new, outputs="differ" if check.difference else "match", max_abs_error=check.max_abs_error)
+        agreed: Outputs = "match" if check.complete else "unchecked"
+        new = replace(new, outputs="differ" if check.difference else agreed, max_abs_error=check.max_abs_error)
     return new

@@ -7,11 +7,20 @@ from dataclasses import replace
 from ortwatch.records.baseline import Baseline, Comparison, Estimate
 from ortwatch.records.case import Case
 from ortwatch.records.finding import Finding
-from ortwatch.records.measurement import Check, Measurement
+from ortwatch.records.measurement import Allowance, Check, Measurement
 from ortwatch.records.run import Result
 from ortwatch.verdicts.cases import operator_list
 from ortwatch.verdicts.outputs import allowance_for, between_builds
-from ortwatch.verdicts.sketch import compare_sketches
+from ortwatch.verdicts.sketch import compare_sketches, generated_sketches, is_private
+
+_ONLY_A_SUMMARY = (
+    "Its build didn't run the case here, and the history has only a summary of them, or has them for other inputs or "
+    "settings."
+)
+_OTHER_BITS = (
+    "They have changed on the application's inputs, though the build and the CPU seem the same, and the history has "
+    "only their digest."
+)
 
 
 def baseline_for(result: Result, baselines: Mapping[str, Baseline]) -> Baseline | None:
@@ -72,10 +81,10 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
     ours = comparison.at_baseline_batch or result
     stored = _stored(ours, comparison, needed=new_file or not other)
 
-    live, old = measurement.against_reference, None
+    live, old, has_moved = measurement.against_reference, None, False
     if live and other and other.model_hash != result.model_hash:
         live = replace(live, reference="old-file")
-    if stored and stored.sketch and (allowance := measurement.allowance) and ours.inputs_hash == stored.inputs_hash:
+    if stored and stored.sketch and (allowance := measurement.allowance):
         if ours.model_hash != stored.model_hash:  # A new file's float16 weights must not excuse its own differences.
             was_half = bool(comparison.baseline and comparison.baseline.half_weights)
             of_old_file = allowance_for(result.case, allowance.tolerance, was_half)
@@ -83,8 +92,13 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
         # Beside a running reference, the stored outputs of the same file can show only what a new driver has moved.
         if (new_file or not other) and stored.hardware == ours.hardware:
             allowance = between_builds(allowance, measurement.rounding)
-        old = compare_sketches(ours.sketch, stored.sketch, allowance)
-        old = replace(old, reference="old-file") if new_file else old
+        if ours.inputs_hash == stored.inputs_hash:
+            old = compare_sketches(ours.sketch, stored.sketch, allowance)
+        if not (live or (old and _is_decided(old))):
+            generated = generated_sketches(result.sketch, stored.sketch)
+            has_moved = old is not None and _is_more_than_rounding(ours, stored, generated)
+            old = _on_generated_inputs(*generated, allowance) if generated else old
+        old = replace(old, reference="old-file") if old and new_file else old
     of_files = [check for check in (live, old) if check and check.reference == "old-file"]
     findings = list(_what_is_new(result, comparison, new_file, of_files, accept))
 
@@ -94,7 +108,9 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
     checks = [check for check in (live, old if keeps_old else None) if check]
     is_first_run = comparison.same_build or comparison.estimate.speed == "no-baseline"
     if comparison.baseline and measurement.allowance and not (is_first_run or any(map(_is_decided, checks))):
-        findings.append(_uncompared(comparison.baseline, accept))
+        findings.append(_uncompared(comparison.baseline, _ONLY_A_SUMMARY, accept))
+    elif comparison.baseline and comparison.same_build and has_moved and not any(map(_is_decided, checks)):
+        findings.append(_uncompared(comparison.baseline, _OTHER_BITS, accept))
     for reference in filter(None, (other, None if new_file else stored)):
         findings += _moved_to_cpu(result, reference, accept)
     return _with(measurement, checks, findings)
@@ -117,6 +133,23 @@ def _stored(result: Result, comparison: Comparison, needed: bool) -> Result | No
     return None
 
 
+def _is_more_than_rounding(result: Result, stored: Result, generated: tuple[bytes, bytes] | None) -> bool:
+    """Say whether private outputs that have other bits show a change, even in what counts as the same build.
+
+    One CPU rounds alike on every run. CPUs can share a name, but then the outputs on generated inputs move too.
+    """
+    rounds_otherwise = result.hardware != stored.hardware or (generated is not None and generated[0] != generated[1])
+    return result.case.provider == "cpu" and is_private(stored.sketch) and not rounds_otherwise
+
+
+def _on_generated_inputs(sketch: bytes, baseline: bytes, allowance: Allowance) -> Check:
+    """Check what stands in for private outputs. A difference there is one, but a match doesn't vouch for them."""
+    check = compare_sketches(sketch, baseline, replace(allowance, generated=True))
+    if check.difference:
+        return replace(check, difference=f"{check.difference}, on generated inputs")
+    return Check("baseline", None, complete=False)
+
+
 def _is_decided(check: Check) -> bool:
     return check.complete or check.difference is not None
 
@@ -125,11 +158,8 @@ def _with(measurement: Measurement, checks: Sequence[Check], findings: Sequence[
     return replace(measurement, checks=(*measurement.checks, *checks), findings=(*measurement.findings, *findings))
 
 
-def _uncompared(baseline: Baseline, accept: str) -> Finding:
-    message = (
-        f"The outputs couldn't be compared value by value with those of run {baseline.run}. Its build didn't run the "
-        "case here, and the history has only a summary of them, or has them for other inputs or settings."
-    )
+def _uncompared(baseline: Baseline, why: str, accept: str) -> Finding:
+    message = f"The outputs couldn't be compared value by value with those of run {baseline.run}. {why}"
     fix = f"Name the earlier build: ortwatch run … --against TARGET\nOr, if this build is known to be good: {accept}"
     return Finding("outputs-uncompared", "error", message, fix)
 

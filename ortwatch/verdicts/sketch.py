@@ -6,6 +6,9 @@ integers that are too large for float64. Of a random or unreadable output, only 
 
 Histories store these bytes: zlib over a line of JSON, then the arrays that it lists. Sketches of ortwatch 0.1 have no
 `size`, no digest beside an array, and no entry for an output that isn't a tensor.
+
+A sketch of private outputs may be followed by a generated part: the SHA-256 of some generated inputs, and then the
+sketch of the model's outputs on them.
 """
 
 import hashlib
@@ -36,6 +39,7 @@ STATISTICS = ("first value", "least value", "greatest value", "mean", "greatest 
 """Sketches of ortwatch 0.1 have the first four. The rest leave out NaN and infinity."""
 FIRST, LEAST, GREATEST, MEAN, MAGNITUDE, WEIGHTED = range(6)
 _SIGMAS = 7
+_HASH_BYTES = 32
 MAX_VALUES = 1 << 16
 """For all of a case's tensors together, and once more for its sequences and maps."""
 
@@ -94,6 +98,7 @@ def make_sketch(
     random: Collection[str] = (),
     unread: Collection[str] = (),
     private: bool = False,
+    most: int = MAX_VALUES,
 ) -> bytes:
     """Summarise the outputs of `inferences`, which is read twice. The same outputs always give the same bytes.
 
@@ -107,8 +112,8 @@ def make_sketch(
                 dtypes[name] = values.dtype.name
             sizes[name] = sizes.get(name, 0) + (0 if output_of(name) in random else values.size)
     writers = {
-        name: _Writer(dtypes[name], sizes[name], most, private)
-        for name, most in _shares(sizes).items()
+        name: _Writer(dtypes[name], sizes[name], share, private)
+        for name, share in _shares(sizes, most).items()
         if output_of(name) not in random
     }
     for outputs in inferences:
@@ -126,13 +131,13 @@ def _is_container(name: str, names: Collection[str]) -> bool:
     return output_of(name) + LAYOUT in names
 
 
-def _shares(sizes: Mapping[str, int]) -> dict[str, int]:
+def _shares(sizes: Mapping[str, int], most: int) -> dict[str, int]:
     """Return how many values each output may keep. Tensors share by themselves, so their blocks are those of 0.1."""
     shares: dict[str, int] = {}
     for containers in (False, True):
         names = [name for name in sizes if _is_container(name, sizes) == containers]
-        fits = sum(sizes[name] for name in names) <= MAX_VALUES
-        shares |= dict.fromkeys(names, MAX_VALUES if fits else max(MAX_VALUES // len(names), 64))
+        fits = sum(sizes[name] for name in names) <= most
+        shares |= dict.fromkeys(names, most if fits else max(most // len(names), 64))
     return shares
 
 
@@ -264,6 +269,25 @@ def compare_sketches(sketch: bytes, baseline: bytes, allowance: Allowance) -> Ch
     ]
     shared = [name for name in before.outputs if name in now.outputs]
     return worst(checks + [_compare(name, now.outputs[name], before.outputs[name], allowance) for name in shared])
+
+
+def is_private(sketch: bytes) -> bool:
+    """Say whether it has nothing but the digest of some floats."""
+    return any("float" in output.dtype and output.is_digest_only for output in _read(sketch).outputs.values())
+
+
+def generated_part(inputs_hash: str, sketch: bytes) -> bytes:
+    return bytes.fromhex(inputs_hash) + sketch
+
+
+def generated_sketches(sketch: bytes, baseline: bytes) -> tuple[bytes, bytes] | None:
+    """Return the sketches in two generated parts, if both have one for the same inputs."""
+    parts = []
+    for stored in (sketch, baseline):
+        (first := zlib.decompressobj()).decompress(stored)
+        parts.append(first.unused_data)
+    now, before = parts
+    return (now[_HASH_BYTES:], before[_HASH_BYTES:]) if now and now[:_HASH_BYTES] == before[:_HASH_BYTES] else None
 
 
 def _known_to(other: _Sketch, sketch: _Sketch) -> list[str]:

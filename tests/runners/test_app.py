@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from ortwatch.runners.onnxruntime.recording import stable_name
+from ortwatch.verdicts.sketch import generated_sketches
 from tests.support.builds import after_each_call, patched_python, with_each_session
 from tests.support.command import ortwatch, run
 from tests.support.images import build_image, ort_image
@@ -37,6 +38,7 @@ for batch in {batches}:
     session.run(None, dict(x=numpy.full((batch, 4), 3, "f")))
 {after}
 """
+RANDOM_INPUTS = SERVICE.replace('numpy.full((batch, 4), 3, "f")', 'numpy.random.rand(batch, 4).astype("f")')
 UNOPTIMISED = "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL"
 
 
@@ -84,9 +86,8 @@ def test_a_changed_comment_passes_and_a_changed_option_fails_and_heads_the_chang
 
 @pytest.mark.slow
 def test_both_builds_get_the_same_inputs_when_the_application_makes_random_ones(gate, tmp_path):
-    source = SERVICE.replace('numpy.full((batch, 4), 3, "f")', 'numpy.random.rand(batch, 4).astype("f")')
     other = patched_python(cpu_python(), tmp_path / "other", "# Another build.")
-    outcome = gate(f"--against=python:{other}", source=source, settings="speed.threshold = 0.5")
+    outcome = gate(f"--against=python:{other}", source=RANDOM_INPUTS, settings="speed.threshold = 0.5")
     assert (outcome.code, outcome.results[0]["outputs"]) == (0, "match")
 
 
@@ -201,6 +202,70 @@ def test_a_worker_that_cannot_be_recorded_is_an_error_and_a_forked_or_spawned_on
     assert gate(after=f"{worker.format([])}; import os, time; os.fork(); time.sleep(0.2)").code == 0
 
 
+DAEMON = """import os, subprocess, time
+script = "import onnxruntime, os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
+subprocess.run(["setsid", "--fork", sys.executable, *{}, "-c", script])
+while not os.path.exists("pid"): time.sleep(0.05)
+time.sleep(0.5)"""
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 0), (["-E"], 3)])
+def test_a_daemon_is_watched_and_ended_like_any_worker(gate, tmp_path, flags, code):
+    outcome = gate(after=DAEMON.format(flags))
+    assert (outcome.code, outcome.codes("error")) == (code, ["agent-failed"] if code else [])
+    assert not Path("/proc", (tmp_path / "pid").read_text()).exists()
+
+
+def test_a_command_can_wait_for_its_own_daemon_to_end(gate):
+    waiting = """import os, subprocess, time
+pid = subprocess.check_output("setsid sleep 0.2 >/dev/null & echo $!", shell=True, text=True).strip()
+while os.path.exists(f"/proc/{pid}"): time.sleep(0.05)"""
+    outcome = gate(after=waiting, settings="app_seconds = 30")
+    assert (outcome.code, "app-stopped" in outcome.codes()) == (0, False)
+
+
+@pytest.mark.slow
+def test_another_users_python_in_a_container_is_an_error_and_its_other_programs_are_not(tmp_path):
+    worker = "import subprocess; subprocess.run(sys.argv[1:], user=65534, check=True)"
+    files = {
+        "scorer.onnx": write_model(tmp_path / "scorer.onnx"),
+        "service.py": SERVICE.format(before="", batches=[2], after=worker),
+    }
+    image = build_image("localhost/ortwatch-tests/two-users", f"FROM {ort_image()}\nCOPY . /", files)
+    workers = ["python -c 'import onnxruntime, time; time.sleep(1)'", "sleep 1"]
+    unseen, harmless = (run(f"--app=python service.py {worker}", f"--target=podman:{image}") for worker in workers)
+    assert (unseen.code, unseen.codes("error"), harmless.code) == (3, ["agent-failed"], 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "change", "code", "errors"),
+    [
+        pytest.param(SERVICE, "y * 2", 1, ["outputs-differ"], id="wrong"),
+        pytest.param(RANDOM_INPUTS, "y * 2", 1, ["outputs-differ"], id="wrong-on-new-inputs"),
+        pytest.param(SERVICE, "y + (x == 3)", 3, ["outputs-uncompared"], id="wrong-on-private-inputs-only"),
+        pytest.param(SERVICE, "y * 1.000001", 0, [], id="rounded-otherwise"),
+        pytest.param(RANDOM_INPUTS, "y", 0, [], id="right-on-new-inputs"),
+    ],
+)
+@pytest.mark.slow
+def test_private_outputs_are_checked_when_the_build_counts_as_the_same(gate, tmp_path, source, change, code, errors):
+    # This file stands in for what is no part of a build, such as the host's CPU.
+    (host := tmp_path / "host").write_text("y")
+    statement = f"outputs[0] = eval(open({str(host)!r}).read(), dict(x=feed['x'], y=outputs[0]))"
+    python = patched_python(cpu_python(), tmp_path / "ort", after_each_call(statement))
+    assert gate(source=source, python=python).code == 0
+    host.write_text(change)
+    outcome = gate(source=source, python=python, settings="causes.budget = 0")
+    assert (outcome.code, outcome.codes("error"), outcome.results[0]["compared_by"]) == (code, errors, "identity")
+
+
+def test_a_model_that_refuses_generated_inputs_is_gated_on_its_recorded_ones(gate, tmp_path):
+    write_model(tmp_path / "m.onnx", "g (int64[1] x) => (float[N] y) <float[2] t = {1, 2}> { y = Reshape(t, x) }")
+    source = 'import numpy, onnxruntime; onnxruntime.InferenceSession("m.onnx").run(None, dict(x=numpy.array([2])))'
+    _, again = (gate(source=source) for _ in range(2))
+    assert (again.code, again.results[0]["outputs"]) == (0, "match")
+
+
 def test_a_failure_to_record_is_reported_when_the_command_hides_stderr(gate):
     hidden = """import os
 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -258,6 +323,7 @@ onnxruntime.InferenceSession("echo.onnx").run(None, feed, secret)"""
     with closing(sqlite3.connect(tmp_path / "history.db")) as history:
         (sketch,) = history.execute("SELECT sketch FROM outputs").fetchone()
         stored = "\n".join(history.iterdump()).encode() + zlib.decompress(sketch)
+        stored += zlib.decompress(generated_sketches(sketch, sketch)[0])
     notes = b"".join(path.read_bytes() for path in Path(os.environ["ORTWATCH_HOME"], "apps").iterdir())
     assert b"opensesame" not in stored + outcome.stdout.encode()
     for private in (b"diagnosis", b"1234.5", struct.pack("<f", 1234.5625), struct.pack("<d", 1234.5625)):
