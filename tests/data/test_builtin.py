@@ -15,8 +15,10 @@ import onnxruntime
 import pytest
 
 from ortwatch.data import ztf as boom
-from ortwatch.data.builtin import demo_suite, ztf_suite
+from ortwatch.data.builtin import boom_suite, demo_suite, ztf_suite
 from ortwatch.records.finding import Finding, MeasureError
+from tests.support.command import run
+from tests.support.runtimes import cpu_python
 
 FIRST, LAST = boom.MODELS[0].file, boom.MODELS[-1].file
 
@@ -182,6 +184,17 @@ def test_the_ztf_suite_expects_the_scores_that_the_real_models_give(tmp_path, mi
         }
         [(output, score)] = entry["expected"].items()
         assert model.run([output], inputs)[0].item() == pytest.approx(score, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.slow
+def test_the_boom_suite_runs_on_a_cpu_with_that_services_batch_and_settings(tmp_path, mirror, ztf, monkeypatch):
+    monkeypatch.setattr(boom, "MODELS", boom.MODELS[:1])  # BTSbot takes seconds a call at this batch.
+    mirror.files = {FIRST: (ztf / "models" / FIRST).read_bytes()}
+    pin(mirror.files, monkeypatch)
+    outcome = run(boom_suite(tmp_path), f"--target=python:{cpu_python()}", "--provider=cpu")
+    (result,) = outcome.results
+    assert (outcome.code, result["batch"], result["threads"], result["outputs"]) == (0, 750, 1, "match")
+    assert result["session"] == {"config": {"session.disable_cpu_ep_fallback": "1"}}
 
 
 def test_a_mirror_replaces_the_pinned_address_and_may_redirect(tmp_path, mirror, monkeypatch):
