@@ -19,6 +19,7 @@ from tests.support.transfers import carry, command, series
 
 HEADER = "time,build,model,provider,batch,p50_ms"
 RETYPED = {"1.20": "1.2", "007": "7", "2025-03-14": "3/14/25", "1234e56": "1.23E+59", "0.50": "0,5"}
+RETYPED |= {"1.4.3": "01.04.2003", "2-11": "11-Feb", "1.12": "01. Dez", "3-1": "3/1/2026"}
 """Names, and the cells that spreadsheets save for them."""
 
 
