@@ -15,10 +15,11 @@ from typing import Callable, Mapping
 from . import procfs
 from .frames import Capture, Message
 from .process_tree import ProcessTree
-from .recorder import MAILBOX, MAILBOX_BYTES
+from .recorder import MAILBOX, MAILBOX_BYTES, sample_hash
 from .variables import relevant
 
 _SHELL = "/bin/sh"
+_LOOK_SECONDS = 0.05
 _RUNS_PYTHON = re.compile(r"python|uwsgi|gunicorn|celery")
 """The servers embed Python, or give their workers their own name."""
 _SITECUSTOMIZE = """
@@ -65,18 +66,19 @@ def _run(
     process, unrecorded = tree.command, False
     assert process.stdout
     with process.stdout:
-        capture, deadline = Capture(process.stdout.fileno()), time.monotonic() + seconds
+        capture, deadline, next_look = Capture(process.stdout.fileno()), time.monotonic() + seconds, 0.0
         try:
             while process.poll() is None and time.monotonic() < deadline:
-                select.select(capture.fds, [], [], 0.05)
+                select.select(capture.fds, [], [], _LOOK_SECONDS)
                 capture.drain()
                 heartbeat()
-                # What is read of a process that is ending may be cut short, so it counts only if it is seen twice.
-                suspects = [pid for pid in tree.running() if _is_unrecorded(pid) and _is_unrecorded(pid)]
-                unrecorded = unrecorded or bool(suspects)
+                if time.monotonic() >= next_look:
+                    # What is read of a process that is ending may be cut short, so it counts only if it is seen twice.
+                    unrecorded |= any(_is_unrecorded(pid) and _is_unrecorded(pid) for pid in tree.running())
+                    next_look = time.monotonic() + _LOOK_SECONDS
             return process.poll(), capture.take(), unrecorded
         finally:
-            tree.end()  # What it started would otherwise run beside the timing.
+            tree.end(capture.drain)  # What it started would otherwise run beside the timing.
 
 
 def _is_unrecorded(pid: int) -> bool:
@@ -96,12 +98,13 @@ def _read(path: str, inherited: Mapping[str, str]) -> Message:
     with open(path) as file:
         session: Message = json.load(file)
     own = {name: value for name, value in session["variables"].items() if inherited.get(name) != value}
-    is_there = session["path"] and os.path.exists(session["path"])
-    calls = sorted(glob.glob(glob.escape(path[: -len("json")]) + "*.calls"))
+    sample, stem = session.pop("sample"), path[: -len("json")]
+    if session["path"] and session["copy"] and sample_hash(session["path"]) != sample:
+        session["path"] = None
     return {
         **session,
         "variables": {name: value for name, value in own.items() if not name.startswith("PYTHON")},
-        "path": session["path"] if is_there or not session["copy"] else None,
-        "calls": calls,
-        "called": bool(calls),
+        "overwritten": bool(sample) and sample_hash(session["path"] or session["copy"]) not in (sample, None),
+        "calls": sorted(glob.glob(glob.escape(stem) + "*.calls")),
+        **{ending: os.path.exists(stem + ending) for ending in ("called", "raised")},
     }

@@ -9,7 +9,7 @@ import os
 import signal
 import subprocess
 import time
-from typing import Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from . import procfs
 
@@ -54,16 +54,26 @@ class ProcessTree:
             found += children.pop(process.pid, [])
         return sorted({process.pid for process in found if not process.is_zombie})
 
-    def end(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            deadline, signalled = time.monotonic() + _SECONDS_TO_END, set()
-            _signal(-self.command.pid, number)  # Without /proc, only its process group is known.
-            while ((pids := self.running()) or self.command.poll() is None) and time.monotonic() < deadline:
-                for pid in set(pids) - signalled:
-                    _signal(pid, number)
-                signalled.update(pids)
-                time.sleep(0.02)
-        _adopt_orphans(False)
+    def end(self, meanwhile: Callable[[], None]) -> None:
+        """Ask each process once to end, since a server takes a second signal for haste, and then kill what is left."""
+        try:
+            self._signal(signal.SIGTERM)
+            self._wait(meanwhile)
+        finally:
+            self._signal(signal.SIGKILL)
+            self._wait(lambda: self._signal(signal.SIGKILL))
+            _adopt_orphans(False)
+
+    def _signal(self, number: int) -> None:
+        for pid in self.running() or [-self.command.pid]:  # Without /proc, only its process group is known.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+
+    def _wait(self, meanwhile: Callable[[], None]) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_END
+        while (self.command.poll() is None or self.running()) and time.monotonic() < deadline:
+            meanwhile()
+            time.sleep(0.02)
 
 
 def _processes() -> Iterator[_Process]:
@@ -74,8 +84,3 @@ def _processes() -> Iterator[_Process]:
 
 def _adopt_orphans(is_on: bool) -> None:
     procfs.call(procfs.load(None), "prctl", _PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(is_on))
-
-
-def _signal(pid: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, number)

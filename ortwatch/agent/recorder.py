@@ -1,13 +1,15 @@
 """Record the sessions that an application opens, from inside its own Python, as its `sitecustomize`.
 
 Each session leaves NAME.json in the folder `recorded`, and a few of its calls' inputs in NAME.PID.calls: for each call
-a line of JSON, then the bytes that it lists. The application's own calls are passed on untouched.
+a line of JSON, then the bytes that it lists. The empty files NAME.called and NAME.raised say how calls ended, in
+whichever forked process. The application's own calls are passed on untouched.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import hashlib
 import importlib.machinery
 import importlib.util
 import itertools
@@ -32,6 +34,7 @@ MAILBOX, MAILBOX_BYTES = "ortwatch-mailbox", 512
 """A file in `recorded` that every recorded process maps. That marks the process, and gives it a place to complain."""
 MOST_CALLS, MOST_OF_A_SHAPE, MOST_BYTES = 16, 2, 32 << 20
 """For a session. Its first call is kept whatever its size."""
+_SAMPLE_BYTES = 1 << 20
 _ATTRIBUTES = ("enable_mem_reuse", "use_deterministic_compute", "enable_profiling", "log_severity_level")
 _ADDRESSES = ("user_compute_stream", "has_user_compute_stream", "gpu_external_")
 """Provider options that mean something only in the application's own process."""
@@ -121,9 +124,10 @@ class _Recorder:
         _after(session, "set_providers", self._set_providers)
         for bind in ("bind_cpu_input", "bind_ortvalue_input", "bind_input"):
             _after(ort.IOBinding, bind, _bound)
-        runs = {"run": self._ran, "run_with_ort_values": self._ran, "run_with_iobinding": self._ran_bound}
+        runs: dict[str, Callable[..., None]] = dict.fromkeys(("run", "run_with_ort_values"), self._ran)
+        runs.update(run_with_iobinding=self._ran_bound, run_async=self._ran_async)
         for run, note in runs.items():
-            _after(session, run, note, lambda session: session._ortwatch.update(raised=True))
+            _after(session, run, note, lambda session: session._ortwatch.mark("raised"))
 
     def _adding(self, kind: str) -> Callable[..., None]:
         def add(options: object, key: str, value: object = None) -> None:
@@ -165,6 +169,7 @@ class _Recorder:
         switches = {"cpu_mem_arena": options.enable_cpu_mem_arena, "mem_pattern": options.enable_mem_pattern}
         described = {
             **_keep_model(path_or_bytes, name + ".model"),
+            "sample": None if isinstance(path_or_bytes, bytes) else sample_hash(path_or_bytes),
             "opened_as": None if isinstance(path_or_bytes, bytes) else _without_random_name(path_or_bytes),
             "runtime": os.path.dirname(self._ort.__file__),
             "threads": options.intra_op_num_threads,
@@ -185,6 +190,7 @@ class _Recorder:
 
     def _ran(self, session: Any, *arguments: Any, **keywords: Any) -> None:
         given = dict(zip(("output_names", "input_feed", "run_options"), arguments), **keywords)
+        session._ortwatch.mark("called")
         if run_config := self._added_to(given.get("run_options"), "run_config"):
             session._ortwatch.update(session={**session._ortwatch.described["session"], "run_config": run_config})
         # Only tensors of the types that NumPy has can be recorded.
@@ -193,6 +199,11 @@ class _Recorder:
 
     def _ran_bound(self, session: Any, iobinding: Any, run_options: Any = None) -> None:
         self._ran(session, None, getattr(iobinding, "_ortwatch", None), run_options)
+
+    def _ran_async(
+        self, session: Any, output_names: Any, input_feed: Any, callback: Any, user_data: Any, run_options: Any = None
+    ) -> None:
+        self._ran(session, output_names, input_feed, run_options)
 
 
 def _bound(binding: Any, name: str, *arguments: Any, **keywords: Any) -> None:
@@ -207,6 +218,7 @@ class _Session:
     def __init__(self, name: str, described: dict[str, Any]) -> None:
         self._name, self._bytes = name, 0
         self._shapes: list[object] = []
+        self._marks: set[str] = set()
         self.described: dict[str, Any] = {}
         self.update(**described)
 
@@ -216,6 +228,11 @@ class _Session:
             with open(partial := f"{self._name}.{os.getpid()}.{threading.get_ident()}", "w") as file:
                 json.dump(self.described, file)
             os.replace(partial, self._name + ".json")
+
+    def mark(self, ending: str) -> None:
+        if ending not in self._marks:
+            open(f"{self._name}.{ending}", "a").close()
+            self._marks.add(ending)
 
     def add_call(self, session: Any, feed: dict[str, Any]) -> None:
         if len(self._shapes) >= MOST_CALLS:
@@ -261,6 +278,15 @@ def _without_random_name(source: Any) -> str:
         first = first if os.stat(temporary + first).st_mode & 0o077 else "tmp"
         return f"{temporary}{first}{slash}{rest}"
     return str(path)
+
+
+def sample_hash(path: str) -> str | None:
+    """Hash a file's two ends, which tell one model from another however large they are. A missing file gives None."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start = file.read(_SAMPLE_BYTES)
+        file.seek(max(file.tell(), os.path.getsize(path) - _SAMPLE_BYTES))
+        return hashlib.sha256(start + file.read()).hexdigest()
+    return None
 
 
 def _keep_model(source: Any, folder: str) -> dict[str, str | None]:

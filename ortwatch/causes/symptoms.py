@@ -65,7 +65,7 @@ class Differs(Symptom):
     def in_job(cls, job: Job, least: float = 0, rounding: Collection[Check] = ()) -> "Differs":
         """Return the difference that the gate refuses in a job's outputs. `rounding` narrows it between two builds."""
         allowance = between_builds(allowance_for(job.settings, job.model.tolerance, job.file.half), rounding)
-        return cls(replace(allowance, generated=job.feeds.generated), least)
+        return cls(replace(allowance, generated=job.feeds.generated, private=job.model.recorded), least)
 
     def score(self, bad: Outcome, good: Good) -> float:
         return 0 if bad.failure or (wanted := good()).failure else max(self.errors(bad, wanted).values(), default=0)

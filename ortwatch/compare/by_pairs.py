@@ -67,7 +67,7 @@ class Pair:
         for job in measured:
             if job.model.recorded:
                 assert isinstance(theirs, OnnxRuntimeRunner)
-                if own := theirs.own_job(job, baselines.get(job)):
+                if own := theirs.own_job(job, baselines.get(job), setup.ours.environment):
                     self.their_jobs[job] = _brief(own, own.file)
             elif file := files[job.model.path]:
                 self.their_jobs[job] = _brief(job, file)

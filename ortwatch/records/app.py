@@ -31,6 +31,8 @@ class AppSession:
     """Whether any of its calls raised an error, which the application may have caught."""
     opened_as: str | None = None
     """The path that it was opened by, even if that is gone. A random name from `tempfile` is replaced with `tmp`."""
+    overwritten: bool = False
+    """Whether its file holds another model by now."""
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,8 @@ class Allowance:
     floor: float
     generated: bool = False
     """Whether an input was filled with random values. A NaN or an infinity in the reference then proves nothing."""
+    private: bool = False
+    """Whether the inputs are an application's. An output may repeat one, so no value is quoted."""
 
 
 @dataclass(frozen=True)

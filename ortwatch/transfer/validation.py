@@ -13,7 +13,7 @@ from ortwatch.records.metric import METRICS
 from ortwatch.records.suite import Tolerance
 from ortwatch.runners.registry import runner_for
 from ortwatch.transfer.records import PortableDecision, PortableEntry, PortableRun, Sketch
-from ortwatch.verdicts.sketch import compare_sketches, generated_sketches
+from ortwatch.verdicts.sketch import compare_generated_parts, compare_sketches
 
 _Name = Annotated[str, Field(min_length=1)]
 _Count = Annotated[int, Field(gt=0, lt=10**9)]
@@ -87,8 +87,8 @@ def _violations(model: type[BaseModel], record: object, prefix: str = "") -> Ite
 
 def _is_readable(sketch: bytes) -> bool:
     try:
-        for pair in filter(None, [(sketch, sketch), generated_sketches(sketch, sketch)]):
-            compare_sketches(*pair, Allowance(Tolerance(), 0, 0))
+        for compare in (compare_sketches, compare_generated_parts):
+            compare(sketch, sketch, Allowance(Tolerance(), 0, 0))
     except (zlib.error, ValueError, LookupError, TypeError, AttributeError, OverflowError):
         return False
     return True

@@ -13,7 +13,9 @@ from ortwatch.secrets.forms import is_secret_name, redact_credentials
 _LEVELS: dict[int, Optimisation] = {0: "none", 1: "basic", 2: "extended", 3: "layout"}
 _SHORT = {full: short for short, full in PROVIDERS.items()}
 _NO_ACCELERATOR = (PROVIDERS["cpu"], "AzureExecutionProvider")
-_WORK, _SOME_RAISE = "work", "some raise"
+_CALLS = {(True, False): "work", (True, True): "some raise", (False, True): "all raise", (False, False): "none"}
+"""By whether any call worked, and whether any raised an error."""
+_WORSE_CALLS = {"work": ("some raise", "all raise", "none"), "some raise": ("all raise", "none")}
 
 
 def accelerators(names: Mapping[str, Any] | tuple[str, ...]) -> list[str]:
@@ -46,7 +48,7 @@ def described(session: AppSession) -> dict[str, str]:
     nested = {
         "providers": accelerators(session.got) or "cpu",
         "providers asked for": accelerators(session.asked) or "cpu",
-        "calls": _SOME_RAISE if session.raised else _WORK if session.called else "none",
+        "calls": _CALLS[session.called, session.raised],
         "threads": settings["threads"] or "default",
         "optimisation": settings["optimisation"],
         "options": {_SHORT.get(name, name): options for name, options in session.asked.items()},
@@ -55,6 +57,17 @@ def described(session: AppSession) -> dict[str, str]:
         "variables": session.variables,
     }
     return {name: "***" if is_secret_name(name) else redact_credentials(text) for name, text in _flat(nested)}
+
+
+def named_as_before(named: Mapping[str, AppSession], known: Mapping[str, Mapping[str, str]]) -> dict[str, AppSession]:
+    """Swap the names of one file's sessions, so that each keeps the name that its settings have in another build."""
+    left, kept = list(named.values()), {}
+    for name in filter(known.__contains__, named):
+        before = {**known[name], "calls": ""}
+        if same := next((session for session in left if {**described(session), "calls": ""} == before), None):
+            kept[name] = same
+            left.remove(same)
+    return {name: kept.get(name) or left.pop(0) for name in named}
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -90,7 +103,7 @@ def _session_findings(model: str, now: Mapping[str, str], then: Mapping[str, str
         yield Finding(
             "app-provider-changed", "error", message, "Check its figures, and accept the run if they are fine."
         )
-    if then["calls"] not in (now["calls"], "none") and now["calls"] != _WORK:
-        what = "raise errors" if now["calls"] == _SOME_RAISE else "are gone"
+    if now["calls"] in _WORSE_CALLS.get(then["calls"], ()):
+        what = "are gone" if now["calls"] == "none" else "raise errors"
         message = f"The application's own calls of {model} {what}, and worked in the reference."
         yield Finding("app-calls-failed", "error", message, "Run its command in the target, and read its log.")

@@ -11,7 +11,7 @@ from ortwatch.records.environment import Build, Change, Environment
 from ortwatch.records.run import Outputs, Result, Run, Speed
 from ortwatch.records.suite import Tolerance
 from ortwatch.verdicts.outputs import allowance_for
-from ortwatch.verdicts.sketch import compare_sketches
+from ortwatch.verdicts.sketch import compare_generated_parts, compare_sketches
 
 Side = tuple[Build, Environment]
 LOADED_ON_USE = ("cuda", "cudnn", "tensorrt")
@@ -212,8 +212,11 @@ def _against(new: Result, old: Result, was_reference: bool) -> Result:
     if was_reference:
         return new  # Its own verdict on the outputs knew the suite's tolerance.
     new = replace(new, outputs="unchecked", max_abs_error=None)
-    if new.sketch and old.sketch and new.inputs_hash == old.inputs_hash:
-        check = compare_sketches(new.sketch, old.sketch, allowance_for(new.case, Tolerance(), half_weights=False))
+    if new.sketch and old.sketch:
+        compared = new.sketch, old.sketch, allowance_for(new.case, Tolerance(), half_weights=False)
+        check = compare_sketches(*compared) if new.inputs_hash == old.inputs_hash else None
+        if not (check := check if check and check.complete else compare_generated_parts(*compared)):
+            return new
         agreed: Outputs = "match" if check.complete else "unchecked"
         new = replace(new, outputs="differ" if check.difference else agreed, max_abs_error=check.max_abs_error)
     return new

@@ -13,6 +13,7 @@ from ortwatch.verdicts.blame import NEW_FILE_FIX, signatures_for, suspect_of, wi
 from ortwatch.verdicts.log_search import Signature
 from ortwatch.verdicts.log_text import clean
 from ortwatch.verdicts.logs import named_errors
+from ortwatch.verdicts.outputs import roughly
 from ortwatch.verdicts.throttling import throttled_finding
 
 PROVIDER_WHEELS = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"}
@@ -142,6 +143,8 @@ def judge_case(measurement: Measurement, signatures: Sequence[Signature], accept
             )
     if checks:
         errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
+        if measurement.allowance and measurement.allowance.private:
+            errors = list(map(roughly, errors))
         whole = all(check.complete and not check.unchecked for check in checks)
         agreed: Outputs = "match" if whole else "unchecked"
         outputs = "differ" if any(check.difference for check in checks) else agreed

@@ -165,6 +165,8 @@ def _compare_one(name: str, values: Array, wanted: Array, allowance: Allowance, 
         if wrong.any():
             at = block.start + int(np.argmax(np.where(wrong, errors, -1)))
             difference = f"{describe_value(name, values, at)} where it should be {_shown(wanted[at])}"
+            if allowance.private:
+                difference = f"{_place(name, values, at)} {_without_values(flat[at], wanted[at])}"
         error = largest if scale and np.isfinite(largest) else None
         checks.append(Check(reference, error, difference, unchecked=unchecked, share=share))
     return worst(checks)
@@ -172,8 +174,23 @@ def _compare_one(name: str, values: Array, wanted: Array, allowance: Allowance, 
 
 def describe_value(name: str, values: Array, at: int) -> str:
     """Say what an output holds at a flat position, as in `y[0, 2] is 0.5`."""
-    index = [int(position) for position in np.unravel_index(at, values.shape)] if values.size > 1 else ""
-    return f"{name}{index} is {_shown(values.flat[at])}"
+    return f"{_place(name, values, at)} is {_shown(values.flat[at])}"
+
+
+def _place(name: str, values: Array, at: int) -> str:
+    return f"{name}{[int(position) for position in np.unravel_index(at, values.shape)] if values.size > 1 else ''}"
+
+
+def _without_values(value: Any, wanted: Any) -> str:
+    if isinstance(wanted, str) or "float" not in wanted.dtype.name or not wanted:
+        return "has another value"
+    share = abs(float(value) / float(wanted) - 1)
+    return f"is off by about {roughly(100 * share):g}%" if np.isfinite(share) else "is or was NaN or infinity"
+
+
+def roughly(figure: float) -> float:
+    """Keep one digit of a figure that could give a private value away."""
+    return float(f"{figure:.1g}")
 
 
 def slices(flat: Array) -> Iterator[slice]:

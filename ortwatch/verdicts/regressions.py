@@ -7,19 +7,15 @@ from dataclasses import replace
 from ortwatch.records.baseline import Baseline, Comparison, Estimate
 from ortwatch.records.case import Case
 from ortwatch.records.finding import Finding
-from ortwatch.records.measurement import Allowance, Check, Measurement
+from ortwatch.records.measurement import Check, Measurement
 from ortwatch.records.run import Result
 from ortwatch.verdicts.cases import operator_list
 from ortwatch.verdicts.outputs import allowance_for, between_builds
-from ortwatch.verdicts.sketch import compare_sketches, generated_sketches, is_private
+from ortwatch.verdicts.sketch import compare_generated_parts, compare_sketches, has_private_floats, read_generated_part
 
 _ONLY_A_SUMMARY = (
     "Its build didn't run the case here, and the history has only a summary of them, or has them for other inputs or "
     "settings."
-)
-_OTHER_BITS = (
-    "They have changed on the application's inputs, though the build and the CPU seem the same, and the history has "
-    "only their digest."
 )
 
 
@@ -81,7 +77,7 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
     ours = comparison.at_baseline_batch or result
     stored = _stored(ours, comparison, needed=new_file or not other)
 
-    live, old, has_moved = measurement.against_reference, None, False
+    live, old = measurement.against_reference, None
     if live and other and other.model_hash != result.model_hash:
         live = replace(live, reference="old-file")
     if stored and stored.sketch and (allowance := measurement.allowance):
@@ -95,9 +91,7 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
         if ours.inputs_hash == stored.inputs_hash:
             old = compare_sketches(ours.sketch, stored.sketch, allowance)
         if not (live or (old and _is_decided(old))):
-            generated = generated_sketches(result.sketch, stored.sketch)
-            has_moved = old is not None and _is_more_than_rounding(ours, stored, generated)
-            old = _on_generated_inputs(*generated, allowance) if generated else old
+            old = compare_generated_parts(result.sketch, stored.sketch, allowance) or old
         old = replace(old, reference="old-file") if old and new_file else old
     of_files = [check for check in (live, old) if check and check.reference == "old-file"]
     findings = list(_what_is_new(result, comparison, new_file, of_files, accept))
@@ -107,10 +101,11 @@ def with_regressions(measurement: Measurement, baseline: Baseline | None, accept
     keeps_old = old and not is_outranked and (old.difference or ours is result)
     checks = [check for check in (live, old if keeps_old else None) if check]
     is_first_run = comparison.same_build or comparison.estimate.speed == "no-baseline"
-    if comparison.baseline and measurement.allowance and not (is_first_run or any(map(_is_decided, checks))):
-        findings.append(_uncompared(comparison.baseline, _ONLY_A_SUMMARY, accept))
-    elif comparison.baseline and comparison.same_build and has_moved and not any(map(_is_decided, checks)):
-        findings.append(_uncompared(comparison.baseline, _OTHER_BITS, accept))
+    if comparison.baseline and measurement.allowance and not any(map(_is_decided, checks)):
+        if not is_first_run:
+            findings.append(_uncompared(comparison.baseline, _ONLY_A_SUMMARY, accept))
+        elif stored and stored.sketch and stored.case == result.case and (sign := _sign_of_change(result, stored)):
+            findings.append(_uncompared(comparison.baseline, sign, accept))
     for reference in filter(None, (other, None if new_file else stored)):
         findings += _moved_to_cpu(result, reference, accept)
     return _with(measurement, checks, findings)
@@ -133,21 +128,18 @@ def _stored(result: Result, comparison: Comparison, needed: bool) -> Result | No
     return None
 
 
-def _is_more_than_rounding(result: Result, stored: Result, generated: tuple[bytes, bytes] | None) -> bool:
-    """Say whether private outputs that have other bits show a change, even in what counts as the same build.
-
-    One CPU rounds alike on every run. CPUs can share a name, but then the outputs on generated inputs move too.
-    """
-    rounds_otherwise = result.hardware != stored.hardware or (generated is not None and generated[0] != generated[1])
-    return result.case.provider == "cpu" and is_private(stored.sketch) and not rounds_otherwise
-
-
-def _on_generated_inputs(sketch: bytes, baseline: bytes, allowance: Allowance) -> Check:
-    """Check what stands in for private outputs. A difference there is one, but a match doesn't vouch for them."""
-    check = compare_sketches(sketch, baseline, replace(allowance, generated=True))
-    if check.difference:
-        return replace(check, difference=f"{check.difference}, on generated inputs")
-    return Check("baseline", None, complete=False)
+def _sign_of_change(result: Result, stored: Result) -> str | None:
+    """Say why private outputs that the history can't judge may be wrong, though the build counts as the same."""
+    now, before = (read_generated_part(each.sketch) for each in (result, stored))
+    if result.model_hash != stored.model_hash or result.case.provider != "cpu":
+        return None
+    if any(before) and not any(now):
+        return "The history has only their digest, and the model no longer works on generated inputs."
+    # One CPU rounds alike on every run. CPUs can share a name, but then the outputs on generated inputs move too.
+    rounds_alike = result.hardware == stored.hardware and (now == before or now[0] != before[0])
+    if rounds_alike and result.inputs_hash == stored.inputs_hash and has_private_floats(stored.sketch):
+        return "The history has only their digest, which has changed, though the build and the CPU seem the same."
+    return None
 
 
 def _is_decided(check: Check) -> bool:

@@ -271,8 +271,7 @@ def compare_sketches(sketch: bytes, baseline: bytes, allowance: Allowance) -> Ch
     return worst(checks + [_compare(name, now.outputs[name], before.outputs[name], allowance) for name in shared])
 
 
-def is_private(sketch: bytes) -> bool:
-    """Say whether it has nothing but the digest of some floats."""
+def has_private_floats(sketch: bytes) -> bool:
     return any("float" in output.dtype and output.is_digest_only for output in _read(sketch).outputs.values())
 
 
@@ -280,14 +279,20 @@ def generated_part(inputs_hash: str, sketch: bytes) -> bytes:
     return bytes.fromhex(inputs_hash) + sketch
 
 
-def generated_sketches(sketch: bytes, baseline: bytes) -> tuple[bytes, bytes] | None:
-    """Return the sketches in two generated parts, if both have one for the same inputs."""
-    parts = []
-    for stored in (sketch, baseline):
-        (first := zlib.decompressobj()).decompress(stored)
-        parts.append(first.unused_data)
-    now, before = parts
-    return (now[_HASH_BYTES:], before[_HASH_BYTES:]) if now and now[:_HASH_BYTES] == before[:_HASH_BYTES] else None
+def read_generated_part(sketch: bytes) -> tuple[str, bytes]:
+    """Return the hash of its inputs and its sketch, which are empty if there is no such part."""
+    (first := zlib.decompressobj()).decompress(sketch)
+    return first.unused_data[:_HASH_BYTES].hex(), first.unused_data[_HASH_BYTES:]
+
+
+def compare_generated_parts(sketch: bytes, baseline: bytes, allowance: Allowance) -> Check | None:
+    """Check what stands in for private outputs. A difference there is one, but a match doesn't vouch for them."""
+    (inputs, now), (old_inputs, before) = read_generated_part(sketch), read_generated_part(baseline)
+    if not inputs or inputs != old_inputs:
+        return None
+    if (check := compare_sketches(now, before, replace(allowance, generated=True))).difference:
+        return replace(check, difference=f"{check.difference}, on generated inputs")
+    return Check("baseline", None, complete=False)
 
 
 def _known_to(other: _Sketch, sketch: _Sketch) -> list[str]:

@@ -1,6 +1,7 @@
 """`--app`: a real application's sessions are recorded, and each build is measured as its own application sets it up."""
 
 import os
+import re
 import sqlite3
 import struct
 import tomllib
@@ -11,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from ortwatch.runners.onnxruntime.recording import stable_name
-from ortwatch.verdicts.sketch import generated_sketches
-from tests.support.builds import after_each_call, patched_python, with_each_session
+from ortwatch.verdicts.sketch import read_generated_part
+from tests.support.builds import after_each_call, patched_python, with_each_session, wrong_by
 from tests.support.command import ortwatch, run
 from tests.support.images import build_image, ort_image
 from tests.support.models import write_linked_model, write_model, write_suite
@@ -119,10 +120,12 @@ def test_each_build_has_the_cpus_for_its_own_threads(gate, tmp_path):
     assert min(map(int, (tmp_path / "cpus-2").read_text().split())) >= min(2, len(os.sched_getaffinity(0)))
 
 
+@pytest.mark.parametrize("had_errors", [False, True])
 @pytest.mark.slow
-def test_calls_that_the_application_makes_in_vain_fail_the_run(gate):
-    assert gate().code == 0
-    outcome = gate(batches="[]", after="try: session.run(None, dict(wrong=[1]))\nexcept ValueError: pass")
+def test_calls_that_the_application_makes_in_vain_fail_the_run(gate, had_errors):
+    in_vain = "try: session.run(None, dict(wrong=[1]))\nexcept ValueError: pass"
+    assert gate(after=in_vain * had_errors).code == 0
+    outcome = gate(batches="[]", after=in_vain)
     assert outcome.code == 1 and "raise errors" in outcome.said("app-calls-failed")
 
 
@@ -144,6 +147,26 @@ onnxruntime.InferenceSession(model, options, providers=providers).run(None, dict
     outcome = gate(f"--against=python:{cpu_python()}", python=new, after=second, settings=settings)
     speeds = {result["model"]: result["speed"] for result in outcome.results}
     assert (outcome.code, speeds["scorer-2"]) == (1, "slower")
+
+
+@pytest.mark.slow
+def test_a_models_sessions_keep_their_names_when_they_are_opened_in_another_order(gate):
+    source = """import onnxruntime
+for level in {batches}:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel(level)
+    onnxruntime.InferenceSession("scorer.onnx", options)"""
+    first, swapped = (gate(source=source, batches=levels) for levels in ([99, 0], [0, 99]))
+    assert (swapped.code, swapped.json["environment"]["sessions"]) == (0, first.json["environment"]["sessions"])
+
+
+@pytest.mark.parametrize(("second", "code"), [("scorer.onnx", 0), ("echo.onnx", 3)])
+def test_a_model_that_the_command_writes_another_over_is_an_error(gate, tmp_path, second, code):
+    write_model(tmp_path / "echo.onnx", ECHO)
+    source = """import shutil, onnxruntime
+for name in {batches}: onnxruntime.InferenceSession(shutil.copyfile(name, "current.onnx"))"""
+    outcome = gate(source=source, batches=["scorer.onnx", second])
+    assert (outcome.code, "wrote another model over it" in outcome.stdout) == (code, bool(code))
 
 
 def test_a_model_in_a_temporary_folder_is_kept_with_its_weights(gate, tmp_path):
@@ -216,6 +239,20 @@ def test_a_daemon_is_watched_and_ended_like_any_worker(gate, tmp_path, flags, co
     assert not Path("/proc", (tmp_path / "pid").read_text()).exists()
 
 
+def test_a_server_gets_one_signal_and_can_finish_its_shutdown(gate, tmp_path):
+    server = """import os, signal, subprocess, time
+def stop(*_):
+    open("signals", "a").write("TERM ")
+    print("x" * 200_000, flush=True)
+    subprocess.run("sleep 0.2; echo done >> signals", shell=True)
+    sys.exit()
+signal.signal(signal.SIGTERM, stop)
+if os.fork(): sys.exit()
+time.sleep(600)"""
+    assert gate(after=server).code == 0
+    assert (tmp_path / "signals").read_text().split() == ["TERM", "done"]
+
+
 def test_a_command_can_wait_for_its_own_daemon_to_end(gate):
     waiting = """import os, subprocess, time
 pid = subprocess.check_output("setsid sleep 0.2 >/dev/null & echo $!", shell=True, text=True).strip()
@@ -243,6 +280,7 @@ def test_another_users_python_in_a_container_is_an_error_and_its_other_programs_
         pytest.param(SERVICE, "y * 2", 1, ["outputs-differ"], id="wrong"),
         pytest.param(RANDOM_INPUTS, "y * 2", 1, ["outputs-differ"], id="wrong-on-new-inputs"),
         pytest.param(SERVICE, "y + (x == 3)", 3, ["outputs-uncompared"], id="wrong-on-private-inputs-only"),
+        pytest.param(RANDOM_INPUTS, "y if len(x) > 1 else 1 / 0", 3, ["outputs-uncompared"], id="fails-on-others"),
         pytest.param(SERVICE, "y * 1.000001", 0, [], id="rounded-otherwise"),
         pytest.param(RANDOM_INPUTS, "y", 0, [], id="right-on-new-inputs"),
     ],
@@ -323,11 +361,22 @@ onnxruntime.InferenceSession("echo.onnx").run(None, feed, secret)"""
     with closing(sqlite3.connect(tmp_path / "history.db")) as history:
         (sketch,) = history.execute("SELECT sketch FROM outputs").fetchone()
         stored = "\n".join(history.iterdump()).encode() + zlib.decompress(sketch)
-        stored += zlib.decompress(generated_sketches(sketch, sketch)[0])
+        stored += zlib.decompress(read_generated_part(sketch)[1])
     notes = b"".join(path.read_bytes() for path in Path(os.environ["ORTWATCH_HOME"], "apps").iterdir())
     assert b"opensesame" not in stored + outcome.stdout.encode()
     for private in (b"diagnosis", b"1234.5", struct.pack("<f", 1234.5625), struct.pack("<d", 1234.5625)):
         assert private not in stored + notes + outcome.stdout.encode()
+
+
+@pytest.mark.slow
+def test_a_wrong_output_that_repeats_a_private_input_is_not_quoted(gate, tmp_path):
+    write_model(tmp_path / "scorer.onnx", "g (float[N, 4] x) => (float[N, 4] y) { y = Identity(x) }")
+    wrong = patched_python(cpu_python(), tmp_path / "ort", wrong_by(1))
+    flags = f"--against=python:{cpu_python()}", f"--db={tmp_path}/history.db"
+    outcome = gate(*flags, source=SERVICE.replace(", 3, ", ", 271828, "), python=wrong)
+    assert (outcome.code, outcome.findings("error")[0]["evidence"]) == (1, "y[0, 0] is off by about 100%")
+    with closing(sqlite3.connect(tmp_path / "history.db")) as history:
+        assert not re.search("271828|543656", "\n".join([*history.iterdump(), outcome.stdout]))
 
 
 @pytest.mark.parametrize(
@@ -376,6 +425,15 @@ binding.bind_output("y")
 session.run_with_iobinding(binding)"""
     outcome = gate(batches="[]", after=bound)
     assert (outcome.code, [each["batch"] for each in outcome.results]) == (0, [3, 5])
+
+
+def test_an_asynchronous_call_is_recorded(gate):
+    call = """import threading
+done = threading.Event()
+session.run_async(None, feed := dict(x=numpy.ones((3, 4), "f")), lambda *_: done.set(), None)
+done.wait()"""
+    outcome = gate(before="options.intra_op_num_threads = 2", batches="[]", after=call)
+    assert (outcome.code, [each["batch"] for each in outcome.results]) == (0, [3])
 
 
 def test_custom_operators_are_registered_as_the_application_does(gate, tmp_path):

@@ -43,8 +43,10 @@ class Application:
         """The fields of an environment that describe it."""
 
     @classmethod
-    def of_reference(cls, agent: Agent, environment: Environment, app: App, then: Baseline | None) -> "Application":
-        """Return the application as the reference has it. `then` is a baseline of that build, if it is one's.
+    def of_reference(
+        cls, agent: Agent, environment: Environment, app: App, then: Baseline | None, other: Environment
+    ) -> "Application":
+        """Return the application as the reference of `other` has it. `then` is the reference's baseline, if any.
 
         Outside an image, or in a folder that is mounted into one, the application's code is today's. So a baseline's
         settings come from the note that its run left.
@@ -52,7 +54,7 @@ class Application:
         note = then and then.environment.app_note
         if then and note and not then.build.image:
             return cls(agent, environment, noted_settings(note))
-        fresh = record(agent, environment, app)
+        fresh = record(agent, environment, app, (then.environment if then else other).sessions)
         if then and note and then.environment.sessions != {n: described(s) for n, s in fresh.sessions.items()}:
             copies = {name: session.copy for name, session in fresh.sessions.items()}
             noted = noted_settings(note).sessions.items()

@@ -234,7 +234,7 @@ def _compare(ours: CaseOutputs, theirs: CaseOutputs, allowance: Allowance, refer
 
 def allowance_of(job: Job) -> Allowance:
     allowance = outputs.allowance_for(job.settings, job.model.tolerance, job.file.half)
-    return replace(allowance, generated=job.feeds.generated)
+    return replace(allowance, generated=job.feeds.generated, private=job.model.recorded)
 
 
 def _only(parts: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:

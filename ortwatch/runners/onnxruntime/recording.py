@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -25,7 +25,7 @@ from ortwatch.runners.onnxruntime.private import app_folder, keep_log
 from ortwatch.targets.target import Target
 from ortwatch.targets.transport.agent import Agent
 from ortwatch.targets.transport.probe import probe
-from ortwatch.verdicts.app import described
+from ortwatch.verdicts.app import described, named_as_before
 
 MOST_SESSIONS = 200
 _RUNTIME_TEXT = re.compile(r"(?:\[[EW]:onnxruntime|^EP Error |CUDA failure \d|Specified provider ').*")
@@ -33,12 +33,13 @@ _ERROR_OF_A_CALL = re.compile(r"Non-zero status code|^EP Error:")
 _SAYS_NOTHING = re.compile(r"models?|onnx|tmp.*|v?\d[\d._-]*|[0-9a-f]{12,}|(?=.*\d)[0-9a-f-]{7,}")
 _RECORDABLE = (
     "Each Python must be 3.8 or newer, and be started as the command's user, without -E, -I or -S. "
-    "If the command sets PYTHONPATH, it must keep what is there, as PYTHONPATH=src:$PYTHONPATH does."
+    "If the command sets PYTHONPATH, it must keep what is there in front, as PYTHONPATH=$PYTHONPATH:src does."
 )
 _NO_SESSION_FIX = f"It must make an onnxruntime.InferenceSession. {_RECORDABLE}"
 
 
-def record(agent: Agent, environment: Environment, app: App) -> Recording:
+def record(agent: Agent, environment: Environment, app: App, known: Mapping[str, Mapping[str, str]]) -> Recording:
+    """Run the command. `known` has the described sessions of the build that this one will be compared with."""
     if agent.runtime.library:
         message = f"{agent.name} has ONNX Runtime as a library, and only a Python application can be recorded."
         raise MeasureError("app-no-session", message, "Describe its sessions in a suite, under [session].")
@@ -65,7 +66,10 @@ def record(agent: Agent, environment: Environment, app: App) -> Recording:
     if other := next((each.runtime for each in sessions if each.runtime != environment.onnxruntime_path), None):
         message = f"The application uses the ONNX Runtime in {other}, and not that in {environment.onnxruntime_path}."
         raise MeasureError("ort-ambiguous", message, "Name the application's Python as the target, or with --python.")
-    return Recording(_by_name(agent, sessions), status is None, _of_the_runtime(output))
+    if reused := next((each for each in sessions if each.overwritten), None):
+        message = f"The application opened {reused.opened_as}, and then wrote another model over it."
+        raise MeasureError("agent-failed", f"{message} The first can't be measured.", "Give each model its own file.")
+    return Recording(_by_name(agent, sessions, known), status is None, _of_the_runtime(output))
 
 
 def _of_the_runtime(output: str) -> str:
@@ -86,10 +90,12 @@ def sessions_of(target: Target, command: str, progress: Progress) -> dict[str, A
     assert app
     with closing(target.start(progress)) as agent:
         progress("Running the application's command", 0, 0)
-        return record(agent, probe(agent)[0], app).sessions
+        return record(agent, probe(agent)[0], app, {}).sessions
 
 
-def _by_name(agent: Agent, sessions: Sequence[AppSession]) -> dict[str, AppSession]:
+def _by_name(
+    agent: Agent, sessions: Sequence[AppSession], known: Mapping[str, Mapping[str, str]]
+) -> dict[str, AppSession]:
     """Join the sessions of one model that are set up alike, as a server's workers open them, and name each."""
     joined: dict[tuple[str, str], AppSession] = {}
     for session in sorted(sessions, key=lambda session: (session.path or "", _interface(agent, session))):
@@ -101,11 +107,12 @@ def _by_name(agent: Agent, sessions: Sequence[AppSession]) -> dict[str, AppSessi
     if len(joined) > MOST_SESSIONS:
         message = f"The application's command opened over {MOST_SESSIONS} different sessions."
         raise MeasureError("too-large", message, "Name a command that opens only those that you serve.")
-    named, seen = {}, Counter[str]()
-    for session in joined.values():
+    of_file: dict[str, dict[str, AppSession]] = {}
+    seen = Counter[str]()
+    for (file, _), session in joined.items():
         seen[name := stable_name(session.opened_as or "")] += 1
-        named[name if seen[name] == 1 else f"{name}-{seen[name]}"] = session
-    return named
+        of_file.setdefault(file, {})[name if seen[name] == 1 else f"{name}-{seen[name]}"] = session
+    return {name: session for named in of_file.values() for name, session in named_as_before(named, known).items()}
 
 
 def _interface(agent: Agent, session: AppSession) -> list[str]:

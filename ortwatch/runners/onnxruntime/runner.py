@@ -77,7 +77,10 @@ class OnnxRuntimeRunner:
             loaded.append(self._load_model(model))
         if app := plan.suite.app:
             self._progress("Running the application's command", 0, 0)
-            self._application = Application(self._agent, self._environment, record(self._agent, self._environment, app))
+            had = {each.result.case.model: each.environment.sessions for each in plan.baselines.values()}
+            known = {name: sessions[name] for name, sessions in had.items() if name in sessions}
+            recording = record(self._agent, self._environment, app, known)
+            self._application = Application(self._agent, self._environment, recording)
             loaded += self._application.load(plan, app)
         jobs = [job for part in loaded for job in part.jobs]
         unmeasured = [measurement for part in loaded for measurement in part.unmeasured]
@@ -97,11 +100,11 @@ class OnnxRuntimeRunner:
     def measure(self, jobs: Iterable[Job]) -> dict[Job, Measurement]:
         return measure_jobs(self._agent, self._environment, self._place(list(jobs)), self._progress)
 
-    def own_job(self, job: Job, baseline: Baseline | None) -> Job | None:
+    def own_job(self, job: Job, baseline: Baseline | None, other: Environment) -> Job | None:
         """Return another build's recorded job as this build's application sets it up, if it opens that model."""
         if not self._application and (app := self._plan.suite.app):
             self._progress(f"Finding the sessions of {self._agent.name}", 0, 0)
-            self._application = Application.of_reference(self._agent, self._environment, app, baseline)
+            self._application = Application.of_reference(self._agent, self._environment, app, baseline, other)
         return self._application.own_job(job, baseline) if self._application else None
 
     def rest(self) -> None:
