@@ -28,6 +28,8 @@ _LEAST_EFFORT = 0.25
 """Enough to see a change past the margin, which is all that identity has to."""
 _MOST_ONCE_FAILED = 15
 """Pairs. More would change a case's label at best, and not the run's verdict."""
+_OVERTIME = 3
+"""Times the budget, for the cases that would otherwise refuse the build without having shown that it is slower."""
 
 
 def decide_in_pairs(
@@ -46,7 +48,7 @@ def decide_in_pairs(
     """
     decided: dict[Job, tuple[Estimate, ComparedBy]] = {}
     pairs: dict[Job, list[PairRatio]] = {job: [] for job in reference_ms}
-    spent, has_failed = 0.0, False
+    spent, has_failed, in_overtime = 0.0, False, set[Job]()
     for count in range(1, LOOKS[-1] + 1):
         if not (undecided := [job for job in pairs if job not in decided]):
             break
@@ -67,20 +69,28 @@ def decide_in_pairs(
             strictly = (judge_pairs(pairs[job], noise, cases, thresholds[job], settings.margin) for job in gated)
             has_failed = any(estimate.speed == "slower" for estimate in strictly)
         is_spent = is_spent or (has_failed and count >= _MOST_ONCE_FAILED)
+        has_overtime = not has_failed and count < LOOKS[-1] and spent + seconds <= _OVERTIME * settings.budget
         for job, threshold in thresholds.items():
             is_suspect = job in gated and not has_failed and seems_slower(pairs[job], threshold * _CLEARLY)
-            if not ((last := count == LOOKS[-1] or (is_spent and not is_suspect)) or count in LOOKS):
+            last, may_go_on = count == LOOKS[-1] or (is_spent and not is_suspect), has_overtime and job in gated
+            if count not in LOOKS and (not last or (may_go_on and job in in_overtime)):
                 continue
             estimate = judge_pairs(pairs[job], noise, None if has_failed else cases, threshold, settings.margin)
             # Each further look is another chance for a slower build, so those must point lower.
             limit = max(settings.margin / (1 if count == LOOKS[0] else 2), threshold)
             if job in identical and estimate.speed != "slower" and not seems_slower(pairs[job], limit):
                 decided[job] = Estimate("same", math.exp(median(pair.median.value for pair in pairs[job]))), "identity"
+            elif last and may_go_on and _would_refuse(estimate, max(settings.margin, threshold)):
+                in_overtime.add(job)
             elif last and estimate.speed == "inconclusive":
                 decided[job] = replace(estimate, reason=f"{count} pairs of processes weren't enough to tell"), "pairs"
             elif last or is_settled(estimate, threshold):
                 decided[job] = estimate, "pairs"
     return decided
+
+
+def _would_refuse(estimate: Estimate, margin: float) -> bool:
+    return estimate.speed == "inconclusive" and not (estimate.interval and estimate.interval[1] < 1 + margin)
 
 
 def _effort(pairs: Sequence[PairRatio], threshold: float) -> float:

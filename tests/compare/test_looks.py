@@ -50,3 +50,23 @@ def test_a_run_that_has_failed_spends_little_on_what_is_plain_and_stops_on_what_
     decided = decide_in_pairs(next_pairs, {JOB: 1.0, noisy: 1.0}, [], SpeedSettings(), 2)
     assert (decided[JOB][0].speed, decided[noisy][0].speed) == ("slower", "inconclusive")
     assert (efforts[:5], len(efforts)) == ([1, 0.25, 0.25, 0.25, 0.25], 15)
+
+
+@pytest.mark.parametrize(
+    ("noise", "settings", "pairs", "is_bounded"),
+    [
+        pytest.param(0.06, SpeedSettings(budget=11), 11, True, id="bounded-in-time"),
+        pytest.param(0.11, SpeedSettings(budget=11), 24, True, id="bounded-in-overtime"),
+        pytest.param(0.50, SpeedSettings(budget=11), 33, False, id="never-bounded"),
+        pytest.param(0.11, SpeedSettings(budget=11, gate=()), 11, False, id="not-gated"),
+    ],
+)
+def test_only_a_case_that_would_refuse_the_build_goes_past_the_budget(noise, settings, pairs, is_bounded):
+    asked = []
+
+    def next_pairs(efforts, count):
+        asked.append(count)
+        return {JOB: a_pair(noise * (count % 3 - 1))}, 1
+
+    estimate, _ = decide_in_pairs(next_pairs, {JOB: 1.0}, [], settings, 1)[JOB]
+    assert (estimate.speed, asked[-1], estimate.interval[1] < 1.1) == ("inconclusive", pairs, is_bounded)
