@@ -135,9 +135,12 @@ def _sign_of_change(result: Result, stored: Result) -> str | None:
         return None
     if any(before) and not any(now):
         return "The history has only their digest, and the model no longer works on generated inputs."
+    if result.inputs_hash != stored.inputs_hash or not has_private_floats(stored.sketch):
+        return None
+    if not now[0] or now[0] != before[0]:
+        return "The history has only their digest, which has changed, and no outputs on generated inputs to go by."
     # One CPU rounds alike on every run. CPUs can share a name, but then the outputs on generated inputs move too.
-    rounds_alike = result.hardware == stored.hardware and (now == before or now[0] != before[0])
-    if rounds_alike and result.inputs_hash == stored.inputs_hash and has_private_floats(stored.sketch):
+    if result.hardware == stored.hardware and now == before:
         return "The history has only their digest, which has changed, though the build and the CPU seem the same."
     return None
 

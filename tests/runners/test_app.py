@@ -297,6 +297,20 @@ def test_private_outputs_are_checked_when_the_build_counts_as_the_same(gate, tmp
     assert (outcome.code, outcome.codes("error"), outcome.results[0]["compared_by"]) == (code, errors, "identity")
 
 
+@pytest.mark.slow
+def test_changed_private_outputs_are_no_pass_on_new_hardware_when_nothing_stands_in_for_them(gate, tmp_path):
+    (factor := tmp_path / "factor").write_text("1")
+    statement = f"assert (feed['x'] == 3).all(); outputs[0] *= int(open({str(factor)!r}).read())"
+    python = patched_python(cpu_python(), tmp_path / "ort", after_each_call(statement))
+    first = gate(python=python)
+    factor.write_text("2")
+    python.write_text(python.read_text().replace("exec ", f"exec taskset -c {min(os.sched_getaffinity(0))} "))
+    moved = gate(python=python)
+    assert first.results[0]["hardware"] != moved.results[0]["hardware"]
+    assert (first.code, moved.code, moved.codes("error")) == (0, 3, ["outputs-uncompared"])
+    assert moved.results[0]["compared_by"] == "identity"
+
+
 def test_a_model_that_refuses_generated_inputs_is_gated_on_its_recorded_ones(gate, tmp_path):
     write_model(tmp_path / "m.onnx", "g (int64[1] x) => (float[N] y) <float[2] t = {1, 2}> { y = Reshape(t, x) }")
     source = 'import numpy, onnxruntime; onnxruntime.InferenceSession("m.onnx").run(None, dict(x=numpy.array([2])))'
